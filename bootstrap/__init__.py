@@ -1,0 +1,1 @@
+"""Turns bare-metal servers into a highly available Kubernetes GPU cluster."""

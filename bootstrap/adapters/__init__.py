@@ -1,0 +1,1 @@
+"""The outside world: SSH, Ansible and the Kubernetes API."""

@@ -1,0 +1,1 @@
+"""Flags in, exit codes out. Imports stay inside the commands, so that `--help` is instant."""

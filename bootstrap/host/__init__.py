@@ -1,0 +1,1 @@
+"""Code that runs on the hosts: standard library only, Python 3.9 and later."""

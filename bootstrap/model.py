@@ -1,0 +1,78 @@
+"""An inventory once it has been read: typed, templated and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bootstrap.errors import Problem
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to log in and become root. What is None is left to `ssh` and its config."""
+
+    address: str
+    port: int | None = None
+    user: str | None = None
+    private_key: str | None = None
+    password: str | None = field(default=None, repr=False)
+    ssh_executable: str = "ssh"
+    ssh_args: tuple[str, ...] = ()
+    sudo_password: str | None = field(default=None, repr=False)
+    python: str = "python3"
+    timeout: int = 10
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    node_name: str
+    control_plane: bool
+    worker: bool
+    connection: Connection
+    # Every setting, with defaults filled in. Hosts with equal settings may share one mapping.
+    settings: Mapping[str, Any] = field(repr=False)
+    pools: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inventory:
+    path: Path
+    hosts: Mapping[str, Host]
+    # The hosts that `--limit` leaves; all of them without it.
+    selected: frozenset[str]
+    untouched: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # Understood, but no cluster can be built from it. `inventory` shows these as warnings.
+    blockers: tuple[Problem, ...] = ()
+    # Passwords and the values of `no_log` settings, to be struck from all output.
+    secrets: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def control_planes(self) -> list[Host]:
+        return [host for host in self.hosts.values() if host.control_plane]
+
+    @property
+    def workers(self) -> list[Host]:
+        return [host for host in self.hosts.values() if host.worker]
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """For cluster-wide settings, which are checked to be equal on every host."""
+        return self.control_planes[0].settings
+
+
+@dataclass(frozen=True)
+class InventoryOptions:
+    """Ansible's flags, as given on the command line. Prompts have been answered already."""
+
+    limit: str | None = None
+    extra_vars: tuple[str, ...] = field(default=(), repr=False)
+    user: str | None = None
+    private_key: str | None = None
+    password: str | None = field(default=None, repr=False)
+    sudo_password: str | None = field(default=None, repr=False)
+    vault_ids: tuple[str, ...] = ()
+    vault_password_files: tuple[str, ...] = ()
+    ask_vault_password: bool = False

@@ -1,0 +1,1 @@
+"""What the operator sees: tables, progress and JSON."""

@@ -1,0 +1,1 @@
+"""Pure functions from an inventory and its probes to a plan."""
