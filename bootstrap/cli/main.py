@@ -1,0 +1,59 @@
+"""The `bootstrap` command."""
+
+import json
+import sys
+
+import typer
+
+from bootstrap.cli import cluster, inventory, lab
+from bootstrap.errors import BootstrapError, Exit, Refused
+
+app = typer.Typer(
+    help="Turns servers that answer on SSH into a highly available Kubernetes GPU cluster.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    inventory.init,
+    inventory.inventory,
+    cluster.plan,
+    cluster.cluster,
+    cluster.status,
+    cluster.kubeconfig,
+    cluster.reset,
+):
+    app.command()(command)
+app.add_typer(lab.app, name="lab")
+
+
+def main() -> None:
+    try:
+        app()
+    except BootstrapError as error:
+        _report(error)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        _report(BootstrapError(f"{error.strerror or error}: {error.filename or ''}".rstrip(": ")))
+        sys.exit(Exit.FAILED)
+
+
+def _report(error: BootstrapError) -> None:
+    refused = isinstance(error, Refused)
+    if len(error.problems) == 1:
+        print(f"{'Refused' if refused else 'Failed'}: {error}", file=sys.stderr)
+    else:
+        print("Refused, with nothing changed:" if refused else "Failed:", file=sys.stderr)
+        for problem in error.problems:
+            print(f"- {problem}", file=sys.stderr)
+    if "--json" in sys.argv:
+        details: dict[str, list[str]] = {}
+        for problem in error.problems:
+            for host in problem.hosts:
+                details.setdefault(host, []).append(problem.detail)
+        result = "refused" if refused else "failed"
+        hosts = {
+            host: {"result": result, "changes": [], "pending": [], "error": " ".join(found)}
+            for host, found in details.items()
+        }
+        print(json.dumps({"hosts": hosts, "error": str(error)}, indent=2))

@@ -1,0 +1,92 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bootstrap.model import InventoryOptions
+
+InventoryPath = Annotated[Path, typer.Argument(metavar="INV", help="An Ansible inventory.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
+MaxAbsent = Annotated[
+    str, typer.Option(metavar="N|N%", help="How many dead workers may be set aside.")
+]
+AcceptHostKey = Annotated[
+    list[str] | None, typer.Option(metavar="HOST", help="Trust this host's changed SSH key. Repeatable.")
+]
+
+
+@dataclass(frozen=True)
+class AnsibleFlags:
+    inventory: InventoryOptions
+    forks: int
+    verbosity: int
+
+
+def _flag(*names: str, help: str, **more: Any) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Ansible's flags", **more)
+
+
+def _collect(
+    limit: Annotated[str | None, _flag("--limit", "-l", help="Act on these hosts only.")] = None,
+    extra_vars: Annotated[
+        list[str] | None, _flag("--extra-vars", "-e", help="Set variables: k=v, JSON or @file.")
+    ] = None,
+    user: Annotated[str | None, _flag("--user", "-u", help="Log in as this user.")] = None,
+    private_key: Annotated[
+        str | None, _flag("--private-key", "--key-file", help="Log in with this key.")
+    ] = None,
+    ask_pass: Annotated[bool, _flag("--ask-pass", "-k", help="Ask for the SSH password.")] = False,
+    ask_become_pass: Annotated[
+        bool, _flag("--ask-become-pass", "-K", help="Ask for the sudo password.")
+    ] = False,
+    vault_id: Annotated[list[str] | None, _flag("--vault-id", help="A vault identity.")] = None,
+    vault_password_file: Annotated[
+        list[str] | None,
+        _flag("--vault-password-file", "--vault-pass-file", help="A file with the vault password."),
+    ] = None,
+    ask_vault_pass: Annotated[
+        bool, _flag("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password.")
+    ] = False,
+    forks: Annotated[int, _flag("--forks", "-f", min=1, help="Hosts to work on at once.")] = 50,
+    verbose: Annotated[
+        int, _flag("--verbose", "-v", count=True, show_default=False, help="Show the log as it is written.")
+    ] = 0,
+) -> AnsibleFlags:
+    def ask(prompt: str) -> str:
+        return str(typer.prompt(prompt, hide_input=True, err=True))
+
+    options = InventoryOptions(
+        limit=limit,
+        extra_vars=tuple(extra_vars or ()),
+        user=user,
+        private_key=private_key,
+        password=ask("SSH password") if ask_pass else None,
+        sudo_password=ask("sudo password") if ask_become_pass else None,
+        vault_ids=tuple(vault_id or ()),
+        vault_password_files=tuple(vault_password_file or ()),
+        ask_vault_password=ask_vault_pass,
+    )
+    return AnsibleFlags(options, forks, verbose)
+
+
+def ansible_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds Ansible's flags to a command, which receives them as `flags`."""
+    shared = inspect.signature(_collect).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        flags = _collect(**{name: given.pop(name) for name in shared})
+        command(flags=flags, **given)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+    return with_flags

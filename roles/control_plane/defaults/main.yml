@@ -1,0 +1,6 @@
+---
+api_extra_sans: []
+audit_log_days: 30
+
+bootstrap_init: false
+bootstrap_encrypt_secrets: true

@@ -1,0 +1,3 @@
+---
+kubernetes_apt_repository: https://pkgs.k8s.io
+kubernetes_apt_key_fingerprints: [DE15B14486CD377B9E876E1A234654DA9A296436]

@@ -1,0 +1,6 @@
+---
+argument_specs:
+  main:
+    short_description: Joins a worker
+    description: All of its inputs are defined by the common role.
+    options: {}
