@@ -1,0 +1,1 @@
+"""Reads an Ansible inventory into `bootstrap.model.Inventory`. Start at `load`."""

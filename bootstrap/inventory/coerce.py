@@ -1,0 +1,206 @@
+"""Turns what was typed into plain values of the type that a setting declares."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+from urllib.parse import unquote
+
+from bootstrap.inventory.findings import Invalid, quote
+from bootstrap.inventory.settings import Setting
+
+_TRUE = ("true", "yes", "on", "y", "t", "1")
+_FALSE = ("false", "no", "off", "n", "f", "0")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_PEM = re.compile(r"(?:[ -~]*\r?\n)*?-----BEGIN [ -~\r\n]*")
+
+
+class Numeral(str):
+    """A number whose spelling parsing would lose, such as 1.30 or 007. Its setting decides which it is."""
+
+    number: int | float
+
+
+def keep_spelling(text: str, number: int | float) -> int | float | Numeral:
+    if isinstance(number, int) and str(number) == text:
+        return number
+    numeral = Numeral(text)
+    numeral.number = number
+    return numeral
+
+
+def coerce(setting: Setting, value: Any) -> Any:
+    """Raises `Invalid`."""
+    if setting.type == "list":
+        element = replace(setting, type=setting.elements or "raw")
+        return [coerce(element, item) for item in _as_list(value, setting.elements)]
+    if setting.type == "dict":
+        mapping = _as_dict(value)
+        if setting.name.endswith("_labels"):
+            return {text(key): _label(item) for key, item in mapping.items()}
+        return _options(setting, mapping) if setting.options else _plain(mapping)
+    if setting.type == "raw":
+        return _plain(value)
+    result = _SCALARS.get(setting.type, text)(value)
+    if setting.name.endswith("_version") and isinstance(result, str):
+        result = re.sub(r"^[vV](?=\d)", "", result)
+    if not setting.choices:
+        return result
+    for choice in setting.choices:
+        if str(choice).lower() == str(result).lower():
+            return choice
+    found = "" if setting.secret else f", not {quote(result)}"
+    raise Invalid(f"must be one of {', '.join(map(str, setting.choices))}{found}.")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, float):
+        raise Invalid("was read as a number, which drops trailing zeros (1.30 becomes 1.3). Quote it.")
+    if isinstance(value, bool):
+        raise Invalid("was read as true or false, but must be text. Quote it.")
+    if not isinstance(value, str | int):
+        raise Invalid("must be a single value.")
+    result = _untagged(value).strip()
+    if _CONTROL.search(result) and not _PEM.fullmatch(result):
+        raise Invalid("holds a line break or a control character. Write it on one line.")
+    return result
+
+
+def password(value: Any) -> str:
+    """Unlike other text, its spaces count."""
+    text(value)
+    return _untagged(value).rstrip("\r\n")
+
+
+def boolean(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise Invalid("must be true or false.")
+    return word in _TRUE
+
+
+def integer(value: Any) -> int:
+    digits = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0+)?", str(value).strip())
+    if not digits:
+        raise Invalid("must be a whole number.")
+    return int(digits[1])
+
+
+def _float(value: Any) -> float:
+    if not re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", str(value).strip()):
+        raise Invalid("must be a number, such as 2.5.")
+    return float(value)
+
+
+_SCALARS: Mapping[str, Any] = {"bool": boolean, "int": integer, "float": _float}
+
+
+def _untagged(value: object) -> str:
+    # str() hands back Ansible's tagged subclass unchanged.
+    return "".join(list(str(value)))
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else text(value)
+
+
+def _literal(written: str) -> Any:
+    """JSON or Python; None if it is neither."""
+    try:
+        return json.loads(written, parse_float=lambda digits: keep_spelling(digits, float(digits)))
+    except (ValueError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(written)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+
+
+def _as_list(value: Any, elements: str | None) -> list[Any]:
+    if isinstance(value, str) and not isinstance(value, Numeral):
+        written = value.strip()
+        if written.startswith(("[", "{")) and (literal := _literal(written)) is not None:
+            value = literal
+        elif elements == "dict" and written:
+            raise Invalid("must be a list of mappings. Write it as JSON, or as YAML in group_vars.")
+        else:
+            # On a host's line the quotes inside ["a","b"] are gone before the value is read.
+            if written.startswith("[") and written.endswith("]"):
+                written = written[1:-1]
+            return [item for part in written.split(",") if (item := part.strip().strip("'\""))]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _as_dict(value: Any) -> Mapping[Any, Any]:
+    if isinstance(value, str):
+        written = value.strip()
+        if written.startswith("{"):
+            value = _literal(written)
+        else:
+            pairs = [part.partition("=") for part in written.split(",") if part.strip()]
+            if all(equals for _, equals, _ in pairs):
+                value = {key.strip(): item.strip() for key, _, item in pairs}
+    if not isinstance(value, Mapping):
+        raise Invalid(
+            "must be a mapping. Write key=value,key=value or JSON (in single quotes on a host's line), "
+            "or YAML in group_vars."
+        )
+    return value
+
+
+def _options(setting: Setting, given: Mapping[Any, Any]) -> dict[str, Any]:
+    for key in given:
+        if key not in setting.options:
+            near = get_close_matches(str(key), setting.options, 1)
+            advice = f"Did you mean {near[0]}?" if near else f"It takes {', '.join(setting.options)}."
+            raise Invalid(f"has an unknown key. {advice}")
+    result = {}
+    for key, option in setting.options.items():
+        try:
+            if given.get(key) is not None:
+                secret_text = option.secret and option.type == "str"
+                result[key] = password(given[key]) if secret_text else coerce(option, given[key])
+            elif option.required:
+                raise Invalid("is missing.")
+            elif option.default:
+                result[key] = option.default
+        except Invalid as error:
+            raise Invalid(f"has a key {key} that {error}") from None
+    return result
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Numeral):
+        return _plain(value.number)
+    if isinstance(value, Mapping):
+        return {_untagged(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    return float(value) if isinstance(value, float) else _untagged(value)
+
+
+def secrets_in(setting: Setting | None, value: Any, secret: bool = False) -> Iterator[str]:
+    """The values of `no_log` options, and the password of any URL."""
+    secret = secret or bool(setting and setting.secret)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from secrets_in(setting.options.get(key) if setting else None, item, secret)
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(setting, item, secret)
+    elif isinstance(value, str) and value:
+        if secret:
+            yield value
+        if login := re.match(r"\w+://[^/:@]*:(.+)@", value):
+            yield from (login[1], unquote(login[1]))

@@ -1,0 +1,153 @@
+"""Ansible's file loader, with limits, vault passwords, and numbers that keep their spelling."""
+
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from ansible import constants
+from ansible._internal._yaml._loader import AnsibleLoader
+from ansible.errors import AnsibleError
+from ansible.parsing.dataloader import DataLoader
+from ansible.parsing.vault import PromptVaultSecret, VaultSecretsContext, get_file_vault_secret, is_encrypted
+from ansible.template import trust_as_template
+from ansible.utils.display import Display
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.inventory import limits
+from bootstrap.inventory.coerce import keep_spelling
+from bootstrap.inventory.findings import Findings
+from bootstrap.model import InventoryOptions
+
+VAULT_ADVICE = "Give its password with --ask-vault-pass, --vault-password-file or --vault-id."
+
+# Ansible's warnings that mean that something the user wrote has no effect. They quote only names.
+_WORTH_TELLING = ("Skipping ", "Found duplicate mapping key", "Could not match supplied host pattern")
+
+
+class _YamlLoader(AnsibleLoader):  # type: ignore[misc]
+    def construct_yaml_float(self, node: yaml.ScalarNode) -> Any:
+        return keep_spelling(node.value, super().construct_yaml_float(node))
+
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> Any:
+        return keep_spelling(node.value, super().construct_yaml_int(node))
+
+    def construct_yaml_timestamp(self, node: yaml.ScalarNode) -> Any:
+        return node.value
+
+
+class Files(DataLoader):  # type: ignore[misc]
+    """Every failure is a `Refused` that names the file and quotes none of it."""
+
+    def read(self, path: Path | str) -> str:
+        try:
+            with Path(path).open("rb") as file:
+                data = file.read(limits.MAX_FILE_BYTES + 1)
+        except OSError as error:
+            raise Refused(Problem(f"Cannot read {path}: {error.strerror}.", "Check the path.")) from None
+        if len(data) > limits.MAX_FILE_BYTES:
+            found = f"{path} is larger than the limit of {limits.MAX_FILE_BYTES // 2**20} MiB."
+            raise Refused(Problem(found, "Shorten it with host ranges and group variables."))
+        try:
+            if is_encrypted(vaulted := data.removeprefix(BOM_UTF8)):
+                data = self._vault.decrypt(vaulted)
+            return data.decode("utf-8-sig")
+        except AnsibleError:
+            raise Refused(Problem(f"{path} is vaulted and could not be decrypted.", VAULT_ADVICE)) from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise Refused(Problem(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.")) from None
+
+    def parse(self, text: str, source: Path | str) -> Any:
+        """YAML or JSON."""
+        try:
+            limits.check_yaml(text)
+            if _is_json(text):
+                return self.load(trust_as_template(text), file_name=str(Path(source).absolute()))
+            return yaml.load(trust_as_template(text), Loader=_YamlLoader)
+        except limits.OverLimit as error:
+            raise Refused(Problem(f"{source}: {error}.", "Simplify it.")) from None
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            # The parser quotes tags and aliases, which an unquoted password can look like.
+            cause = re.sub(r""" ['"].{4,}['"]""", "", error.problem or "")
+            advice = "Indent with spaces, and quote values that start with a symbol or hold ': '."
+            raise Refused(Problem(f"{source}{line}: not valid YAML ({cause}).", advice)) from None
+        except (yaml.YAMLError, AnsibleError, ValueError):
+            found = f"{source}: not valid YAML (a character or value cannot be read)."
+            raise Refused(Problem(found, "Save it as plain UTF-8 text.")) from None
+
+    def variables(self, path: Path | str) -> dict[str, Any]:
+        data = self.parse(self.read(path), path)
+        if data is not None and not isinstance(data, dict):
+            raise Refused(Problem(f"{path} holds no variables.", "Write one `name: value` on each line."))
+        return data or {}
+
+    def unlock(self, options: InventoryOptions) -> None:
+        """As `ansible.cli` does, which cannot be imported: it exits on a C locale or a non-blocking pipe."""
+        sources = [*constants.DEFAULT_VAULT_IDENTITY_LIST, *options.vault_ids]
+        files = [*options.vault_password_files, constants.DEFAULT_VAULT_PASSWORD_FILE]
+        sources += [f"@{file}" for file in files if file]
+        if options.ask_vault_password or constants.DEFAULT_ASK_VAULT_PASS:
+            sources.append("prompt")
+        secrets: list[tuple[str, Any]] = []
+        failures = []
+        for entry in sources:
+            label, source = entry.split("@", 1) if "@" in entry else ("", entry)
+            label = label or constants.DEFAULT_VAULT_IDENTITY
+            try:
+                secrets.append((label, self.password(source, label)))
+            except Refused as error:
+                failures += error.problems
+            self.set_vault_secrets(secrets)
+        if failures and not secrets:
+            raise Refused(*failures)
+        # Inline `!vault` values look here, and the context can be set only once in a process.
+        if context := VaultSecretsContext.current(optional=True):
+            context.secrets = secrets
+        else:
+            VaultSecretsContext.initialize(VaultSecretsContext(secrets))
+
+    def password(self, source: str, label: str | None = None) -> Any:
+        """From a prompt, a file or a script."""
+        try:
+            if source == "prompt":
+                secret = PromptVaultSecret(vault_id=label)
+            else:
+                secret = get_file_vault_secret(filename=source, vault_id=label, loader=self)
+            secret.load()
+        except (AnsibleError, OSError):
+            advice = "Name a file that holds the password, or an executable that prints it."
+            raise Refused(Problem(f"No password could be read from {source}.", advice)) from None
+        return secret
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+@contextmanager
+def quiet_ansible(warnings: Findings) -> Iterator[None]:
+    """Keeps Ansible off the terminal, and passes on the few warnings that matter."""
+
+    def warn(msg: str = "", *_args: Any, **_kwargs: Any) -> None:
+        if str(msg).startswith(_WORTH_TELLING):
+            warnings.add(str(msg).rstrip(".") + ".")
+
+    display = Display()
+    methods = ("warning", "deprecated", "error_as_warning")
+    for method in methods:
+        setattr(display, method, warn)
+    try:
+        yield
+    finally:
+        for method in methods:
+            delattr(display, method)

@@ -1,0 +1,41 @@
+"""Collects what is wrong, so that a fault shared by a thousand hosts is told once."""
+
+import re
+from collections.abc import Iterable
+
+from bootstrap.errors import Problem
+
+
+class Invalid(Exception):
+    """A value cannot be used. The message follows the variable's name and holds no secret."""
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._hosts: dict[tuple[str, str], dict[str, None]] = {}
+
+    def add(self, found: str, next_step: str = "", hosts: Iterable[str] = ()) -> None:
+        self._hosts.setdefault((found, next_step), {}).update(dict.fromkeys(hosts))
+
+    def problems(self, fleet_size: int = 0) -> tuple[Problem, ...]:
+        """A fault of the whole fleet lies in a shared variable, so it names no host."""
+        return tuple(
+            Problem(found, next_step, () if len(hosts) == fleet_size > 1 else tuple(hosts))
+            for (found, next_step), hosts in self._hosts.items()
+        )
+
+
+class Report:
+    def __init__(self) -> None:
+        self.refusals = Findings()
+        self.blockers = Findings()
+        self.warnings = Findings()
+        self.secrets: set[str] = set()
+
+
+def quote(value: object) -> str:
+    """A value for a message, less the parts in which a password may hide."""
+    text = re.sub(r"(^|//)[^/]*:.*@", r"\1…@", str(value), flags=re.DOTALL)
+    # Two assignments on one line of [all:vars] are read as one value.
+    text = re.sub(r"([\s,;]\w+\s*[=:]).*", r"\1…", text, flags=re.DOTALL)
+    return repr(text if len(text) <= 80 else text[:80] + "…")

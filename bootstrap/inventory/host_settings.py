@@ -1,0 +1,79 @@
+"""Gives each host its typed and checked settings, working once on each distinct value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bootstrap.inventory import value_checks
+from bootstrap.inventory.coerce import coerce, password, secrets_in
+from bootstrap.inventory.findings import Invalid, Report
+from bootstrap.inventory.settings import Setting
+from bootstrap.inventory.variables import Scope, Variables
+
+
+class HostSettings:
+    def __init__(self, catalog: Mapping[str, Setting], variables: Variables, report: Report) -> None:
+        self._catalog, self._variables, self._report = catalog, variables, report
+        self._defaults = {name: setting.default for name, setting in catalog.items()}
+        self._required = [name for name, setting in catalog.items() if setting.required]
+        # By the id of what was written, which is held so that the id is not reused.
+        self._checked: dict[tuple[str, int], tuple[Any, Any, list[str]]] = {}
+        self._mappings: dict[tuple[tuple[str, int], ...], Mapping[str, Any]] = {}
+        # Settings that were faulty or missing on some host, where the default stands in.
+        self.rejected: set[str] = set()
+
+    def of(self, scope: Scope) -> Mapping[str, Any]:
+        given = {}
+        faulty = set()
+        for name in scope.values:
+            if name not in self._catalog:
+                continue
+            value, faults = self._read(scope, self._catalog[name])
+            for fault in faults:
+                self._report.blockers.add(f"{name} {fault}", hosts=[scope.name])
+                faulty.add(name)
+            if not faults and value is not None:
+                given[name] = value
+        for name in self._required:
+            if name not in given and name not in faulty:
+                self._report.blockers.add(f"{name} is not set.", "Set it under [all:vars].", [scope.name])
+                faulty.add(name)
+        self.rejected |= faulty
+        key = tuple((name, id(value)) for name, value in given.items())
+        if key not in self._mappings:
+            self._mappings[key] = self._defaults | given
+        return self._mappings[key]
+
+    def _read(self, scope: Scope, setting: Setting) -> tuple[Any, list[str]]:
+        try:
+            written = self._variables.value(scope, setting.name)
+        except Invalid as error:
+            return None, [str(error)]
+        key = (setting.name, id(written))
+        if key not in self._checked:
+            self._checked[key] = (written, *self._check(setting, written))
+        return self._checked[key][1:]
+
+    def _check(self, setting: Setting, written: Any) -> tuple[Any, list[str]]:
+        """None stands for a setting left blank, which keeps its default."""
+        if written is None or (isinstance(written, str) and not written.strip() and setting.type != "list"):
+            return None, []
+        try:
+            value = (
+                password(written) if setting.secret and setting.type == "str" else coerce(setting, written)
+            )
+        except Invalid as error:
+            return None, [str(error)]
+        self._report.secrets.update(secrets_in(setting, value))
+        faults = _faults(setting, value)
+        return value, ["is not valid."] if faults and setting.secret else faults
+
+
+def _faults(setting: Setting, value: Any) -> list[str]:
+    if not setting.options:
+        return value_checks.faults(setting.name, value)
+    return [
+        f"has a key {key} that {'is not valid.' if setting.options[key].secret else fault}"
+        for entry in (value if isinstance(value, list) else [value])
+        for key, item in entry.items()
+        for fault in _faults(setting.options[key], item)
+    ]

@@ -1,0 +1,61 @@
+"""How large an inventory may be. Each limit is checked before anything is expanded."""
+
+import re
+import string
+
+import yaml
+
+MAX_HOSTS = 50_000
+# A host counts once for each place that names it.
+MAX_HOST_MENTIONS = 10 * MAX_HOSTS
+MAX_FILE_BYTES = 16 * 2**20
+MAX_LINE_LENGTH = 65_536
+MAX_NESTING = 64
+MAX_GROUP_NESTING = 20
+MAX_YAML_VALUES = 2_000_000
+
+_RANGE = re.compile(r"\[(\w*):(\w+)(?::([+-]?\w+))?\]")
+
+
+class OverLimit(Exception):
+    """The message is safe to show: it holds no text of the file."""
+
+
+def hosts_in_pattern(pattern: str) -> int:
+    """How many names `gpu[01:16]` stands for. Malformed ranges are left for Ansible to reject."""
+    count = 1
+    for first, last, step in _RANGE.findall(re.sub(r"[\s+]", "", pattern)):
+        try:
+            length = (_position(last) - _position(first or "0")) // int(step or 1) + 1
+        except (ValueError, ZeroDivisionError):
+            continue
+        if length < 1:
+            raise OverLimit("a host range runs backwards, so it names no host")
+        count *= length
+    return count
+
+
+def _position(bound: str) -> int:
+    return string.ascii_letters.index(bound) if bound.isalpha() else int(bound)
+
+
+def check_yaml(text: str) -> None:
+    """Measures a document from its events, since building it is what deep nesting and aliases blow up."""
+    values = 0
+    open_nodes: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    for event in yaml.parse(text, Loader=yaml.CSafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+            if len(open_nodes) > MAX_NESTING:
+                raise OverLimit(f"values are nested more than {MAX_NESTING} deep")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_nodes):
+                raise OverLimit("a YAML alias refers to the value that holds it")
+            values += sizes.get(event.anchor, 0)
+        values += 1
+        if values > MAX_YAML_VALUES:
+            raise OverLimit(f"it holds more than {MAX_YAML_VALUES:,} values, counting what aliases repeat")

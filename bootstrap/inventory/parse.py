@@ -1,0 +1,198 @@
+"""Runs Ansible's INI and YAML inventory parsers, with every failure fatal."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+from ansible.errors import AnsibleError
+from ansible.inventory.manager import IGNORED, InventoryManager
+from ansible.plugins.inventory import BaseFileInventoryPlugin
+from ansible.plugins.inventory.ini import InventoryModule as AnsibleIni
+from ansible.plugins.inventory.yaml import InventoryModule as AnsibleYaml
+from ansible.template import trust_as_template
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.inventory import limits
+from bootstrap.inventory.coerce import keep_spelling
+from bootstrap.inventory.files import Files
+
+_EXPORT = "Save its hosts with `ansible-inventory -i FILE --list --yaml --export`, and use that file."
+_FIRST_LINE = re.compile(r"^[ \t]*([^#;\s].*)", re.MULTILINE)
+_YAML_START = re.compile(r"---|%YAML|\{|\S+ *:(\s|$)")
+_INI_SECTION = re.compile(r"^\[[^\]\s]+\]", re.MULTILINE)
+
+# These messages of Ansible's end with the line itself, which may hold a password.
+_REWORDED = {
+    "Expected key=value host": "a word after the host's name is not name=value. Quote values that hold "
+    "spaces, put no spaces around =, and start a trailing comment with #",
+    "Expected key=value": "a line in a :vars section is not name=value",
+    "Expected group name": "a line in a :children section is not one group name",
+    "Error parsing host definition": "a quote is not closed, or the line ends with a backslash",
+    "Invalid section entry": "a section is written [group], [group:vars] or [group:children], with no spaces",
+    "Invalid data from file": "a host's variables are not `name: value` lines",
+    "invalid literal for int": "a host range is not [first:last], or a group's priority is not a number",
+}
+
+
+@dataclass
+class Parsed:
+    manager: Any = None
+    # Values in :vars sections that took in a trailing comment: (name, value) -> file and line.
+    commented: dict[tuple[str, str], str] = field(default_factory=dict)
+    mentions: int = 0
+
+
+class _Bounded(BaseFileInventoryPlugin):  # type: ignore[misc]
+    def __init__(self, parsed: Parsed, path: Path) -> None:
+        super().__init__()
+        self.parsed, self.path = parsed, path
+        self.inventory = parsed.manager._inventory
+
+    def _expand_hostpattern(self, hostpattern: Any) -> Any:
+        if not isinstance(hostpattern, str):
+            raise ValueError(f"the host name {hostpattern} is not text. Quote it")
+        if "=" in hostpattern:
+            raise ValueError("a variable stands where a host's name belongs. Move it to a :vars section")
+        count = limits.hosts_in_pattern(hostpattern)
+        self.parsed.mentions += count
+        if count <= limits.MAX_HOSTS and self.parsed.mentions <= limits.MAX_HOST_MENTIONS:
+            names, port = super()._expand_hostpattern(hostpattern)
+            known = self.inventory.hosts
+            if len(known) + sum(name not in known for name in names) <= limits.MAX_HOSTS:
+                return names, port
+        raise limits.OverLimit(
+            f"this passes the limit of {limits.MAX_HOSTS:,} hosts, listed {limits.MAX_HOST_MENTIONS:,} "
+            "times in all. Check the host ranges"
+        )
+
+    def _populate_host_vars(self, hosts: Any, variables: Any, group: Any = None, port: Any = None) -> None:
+        if not isinstance(variables, dict):
+            raise ValueError("Invalid data from file")
+        # Ansible would hand the variables of a host named like a group to that whole group.
+        for name in hosts:
+            host = self.inventory.hosts[self.inventory.add_host(name, group=group, port=port)]
+            for key, value in variables.items():
+                host.set_variable(key, value)
+
+
+class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self._origin.line_num}"
+
+    def run(self, text: str) -> None:
+        self._text = text
+        AnsibleIni.parse(self, self.inventory, self, str(self.path.absolute()))
+
+    def _get_file_contents(self, _path: str) -> tuple[bytes, bool]:
+        """The parser asks its loader for the file, which has been read already."""
+        return self._text.encode(), False
+
+    def _parse(self, lines: list[str]) -> None:
+        for number, line in enumerate(lines, 1):
+            if len(line) > limits.MAX_LINE_LENGTH:
+                found = f"{self.path}, line {number}: longer than {limits.MAX_LINE_LENGTH:,} characters."
+                raise Refused(Problem(found, "Move long values to group_vars."))
+        try:
+            super()._parse(lines)
+        except Exception as error:
+            raise _unreadable(self.place, error) from None
+
+    def _parse_value(self, v: str) -> Any:
+        try:
+            value = super()._parse_value(v)
+        except (TypeError, MemoryError, RecursionError):
+            # Python fails in these ways on text such as {{1}}, which is no literal after all.
+            return trust_as_template(v)
+        if value is None:
+            return "None"
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            return keep_spelling(v.partition("#")[0].strip(), value)
+        if isinstance(value, list) and v[0].isdigit():
+            return v.partition("#")[0].strip()
+        return value
+
+    def _parse_variable_definition(self, line: str) -> Any:
+        name, value = super()._parse_variable_definition(line)
+        written = line.partition("=")[2].strip()
+        if value == written and re.search(r"(^|\s)[#;]", written):
+            self.parsed.commented[name, written] = self.place
+        return name, value
+
+
+class _Yaml(_Bounded, AnsibleYaml):  # type: ignore[misc]
+    def run(self, groups: Any) -> None:
+        if not isinstance(groups, dict):
+            raise Refused(Problem(f"{self.path} holds no groups.", "`bootstrap init DIR` writes an example."))
+        if "plugin" in groups:
+            raise Refused(Problem(f"{self.path} configures a dynamic inventory, which is not run.", _EXPORT))
+        for name, group in groups.items():
+            try:
+                self._parse_group(name, group)
+            except Exception as error:
+                raise _unreadable(f"{self.path}, under {name}", error) from None
+
+
+def _unreadable(place: str, error: Exception) -> Refused:
+    cause = error.message if isinstance(error, AnsibleError) else str(error)
+    if isinstance(error, RecursionError):
+        cause = f"groups are nested more than {limits.MAX_GROUP_NESTING} deep, or in a circle"
+    cause = next((ours for theirs, ours in _REWORDED.items() if cause.startswith(theirs)), cause)
+    cause = re.sub(r"<class '[\w.]*?(?:_AnsibleTagged)?(\w+)'>", lambda found: found[1].lower(), cause)
+    return Refused(Problem(f"{place}: {cause.rstrip('.')}."))
+
+
+def parse(path: Path, files: Files) -> Parsed:
+    parsed = Parsed(InventoryManager(files, parse=False))
+    problems: list[Problem] = []
+    for source in _sources(path):
+        parsed.manager._inventory.current_source = str(source.absolute())
+        try:
+            _parse_file(source, files, parsed)
+        except Refused as error:
+            problems += error.problems
+    if problems:
+        raise Refused(*problems)
+    if any(group.depth > limits.MAX_GROUP_NESTING for group in parsed.manager.groups.values()):
+        raise Refused(f"{path}: groups are nested more than {limits.MAX_GROUP_NESTING} deep.")
+    try:
+        parsed.manager.reconcile_inventory()
+    except AnsibleError as error:
+        raise _unreadable(str(path), error) from None
+    return parsed
+
+
+def _sources(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    # Ansible skips .ini files in a directory, or not, by version; `init` writes one.
+    entries = [
+        e for e in sorted(path.iterdir()) if not IGNORED.search(os.fsencode(e.name.removesuffix(".ini")))
+    ]
+    return [source for entry in entries for source in _sources(entry)]
+
+
+def _parse_file(path: Path, files: Files, parsed: Parsed) -> None:
+    text = files.read(path)
+    if text.startswith("#!") and os.access(path, os.X_OK) and not _INI_SECTION.search(text):
+        raise Refused(Problem(f"{path} is an inventory script, which is not run.", _EXPORT))
+    if path.suffix == ".toml":
+        raise Refused(Problem(f"{path} is TOML; only INI, YAML and JSON are read.", _EXPORT))
+    first = _FIRST_LINE.search(text)
+    starts_as_yaml = bool(first and _YAML_START.match(first[1]))
+    named_yaml = path.suffix in constants.YAML_FILENAME_EXTENSIONS
+    if _INI_SECTION.search(text) or not (starts_as_yaml or named_yaml):
+        try:
+            _Ini(parsed, path).run(text)
+        except AnsibleError as error:
+            # The parser wraps whatever it catches.
+            cause = error.__cause__
+            raise cause if isinstance(cause, Refused) else _unreadable(str(path), error) from None
+    elif named_yaml or not path.suffix:
+        _Yaml(parsed, path).run(files.parse(text, path))
+    else:
+        found = f"{path} holds YAML, but Ansible reads a file named {path.suffix} as INI."
+        raise Refused(Problem(found, f"Rename it to {path.with_suffix('.yml').name}."))

@@ -1,0 +1,193 @@
+"""What a single setting's value must look like. Pure: no host, no network."""
+
+import re
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from functools import cache
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from bootstrap.inventory.findings import quote
+
+OLDEST_MINOR, NEWEST_MINOR = 33, 38
+
+# Yields what is wrong, worded to follow the setting's name.
+Check = Callable[[Any], Iterator[str]]
+
+_DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_DNS_NAME = rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*"
+_LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_LABEL_KEY = rf"(?:(?=[^/]{{1,253}}/){_DNS_NAME}/)?{_LABEL_VALUE}"
+LABEL_RULE = "at most 63 letters, digits and - _ . that start and end with a letter or digit"
+
+# `reset` erases the data directories, so none may be one of these, or lie under the trees.
+_SYSTEM_TREES = ("bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
+_SYSTEM_DIRECTORY = re.compile(
+    r"/(data|home|media|mnt|opt|root|snap|srv|tmp|var)?|/home/[^/]+|/root/\.ssh"
+    r"|/var/(backups|cache|lib|local|lock|log|mail|opt|run|spool|tmp)|/var/lib/(apt|dpkg|systemd)(/.*)?"
+)
+
+
+def ipv4(text: str) -> IPv4Address | None:
+    try:
+        return IPv4Address(text)
+    except ValueError:
+        return None
+
+
+def is_label_value(text: str) -> bool:
+    return bool(re.fullmatch(_LABEL_VALUE, text))
+
+
+def is_node_name(text: str) -> bool:
+    # The kubelet copies the name into a label, which is shorter than a DNS name may be.
+    return len(text) <= 63 and bool(re.fullmatch(_DNS_NAME, text))
+
+
+def _is_host(text: str) -> bool:
+    if re.fullmatch(r"[\d.]+", text):
+        return ipv4(text) is not None
+    return len(text) <= 253 and bool(re.fullmatch(_DNS_NAME, text.lower()))
+
+
+def _needs(test: Callable[[Any], object], wanted: str) -> Check:
+    def check(value: Any) -> Iterator[str]:
+        if not test(value):
+            yield f"is {quote(value)}, but must be {wanted}."
+
+    return check
+
+
+def _matches(pattern: str, wanted: str) -> Check:
+    return _needs(lambda value: re.fullmatch(pattern, str(value), re.ASCII), wanted)
+
+
+def _between(least: int, most: int) -> Check:
+    return _needs(lambda value: least <= value <= most, f"from {least} to {most}")
+
+
+def _kubernetes_version(value: str) -> Iterator[str]:
+    exact = re.fullmatch(r"([1-9][0-9]{0,3})\.(0|[1-9][0-9]{0,3})\.(0|[1-9][0-9]{0,3})", value)
+    if not exact:
+        yield f"is {quote(value)}, but must be an exact version with three parts, such as 1.36.4."
+    elif exact[1] != "1" or not OLDEST_MINOR <= int(exact[2]) <= NEWEST_MINOR:
+        yield f"is {value}, but only 1.{OLDEST_MINOR} to 1.{NEWEST_MINOR} are supported."
+
+
+def _is_usable_address(value: str) -> bool:
+    address = ipv4(value)
+    return address is not None and not (
+        address.is_loopback or address.is_multicast or address.is_unspecified or address.is_reserved
+    )
+
+
+def _subnet(value: str) -> Iterator[str]:
+    try:
+        network = IPv4Network(value, strict=False)
+    except ValueError:
+        network = None
+    if network is None or "/" not in value:
+        yield f"is {quote(value)}, but must be an IPv4 range, such as 10.244.0.0/16."
+    elif str(network) != value:
+        yield f"is {value}, which is not how a range is written. Did you mean {network}?"
+
+
+def _is_endpoint(value: str) -> bool:
+    host, colon, port = value.partition(":")
+    return _is_host(host) and (not colon or bool(re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536))
+
+
+def _is_url(value: str) -> bool:
+    try:
+        parts = urlsplit(value)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(usable) and not re.search(r"""[\s"'`\\<>]""", value)
+
+
+def _data_directory(value: str) -> Iterator[str]:
+    path = PurePosixPath(value)
+    if not re.fullmatch(r"/|(/[\w.+@-]+)+/?", value, re.ASCII) or {".", ".."} & set(value.split("/")):
+        yield f"is {quote(value)}, but must be an absolute path of letters, digits and . _ - only."
+    elif _SYSTEM_DIRECTORY.fullmatch(str(path)) or path.parts[1] in _SYSTEM_TREES:
+        yield f"is {value}, which `reset` would erase. Give it a directory of its own, such as /data/NAME."
+
+
+def _labels(labels: dict[str, str]) -> Iterator[str]:
+    for key, value in labels.items():
+        if not re.fullmatch(_LABEL_KEY, key):
+            yield f"has the key {quote(key)}, but a key is an optional domain/ and then {LABEL_RULE}."
+        elif value and not is_label_value(value):
+            yield f"gives {key} the value {quote(value)}, but a value is {LABEL_RULE}."
+
+
+def _sysctls(sysctls: dict[str, Any]) -> Iterator[str]:
+    for key, value in sysctls.items():
+        if not re.fullmatch(r"\w[\w./*-]*", key, re.ASCII):
+            yield f"has the key {quote(key)}, which is no sysctl's name."
+        elif type(value) not in (str, int) or not str(value).isprintable():
+            yield f"must give {key} a whole number or one line of text."
+
+
+_URL = _needs(_is_url, "an http:// or https:// URL")
+
+# The first pattern that matches a setting's name applies. A list is checked item by item.
+_CHECKS: dict[str, Check] = {
+    "kubernetes_version": _kubernetes_version,
+    "containerd_version": _matches(r"(\d+:)?\d+\.\d+\.\d+[\w.+~-]*", "an exact version, such as 2.1.4"),
+    "*_version": _matches(r"\d[\w.+~:-]*", "an exact version"),
+    "ip": _needs(_is_usable_address, "an IPv4 address that other hosts can reach"),
+    "api_vip": _needs(_is_usable_address, "an IPv4 address that other hosts can reach, with no /prefix"),
+    "api_endpoint": _needs(
+        _is_endpoint, "a host name or IPv4 address with an optional :port, and no https://"
+    ),
+    "api_extra_sans": _needs(lambda san: _is_host(san.removeprefix("*.")), "a host name or IPv4 address"),
+    "ntp_servers": _needs(_is_host, "a host name or IPv4 address"),
+    "cluster_name": _matches(_LABEL_VALUE, LABEL_RULE),
+    "rack": _matches(_LABEL_VALUE, LABEL_RULE),
+    "image_repository": _matches(
+        r"[A-Za-z0-9][\w.-]*(:\d{1,5})?(/[a-z0-9][a-z0-9._-]*)*", "HOST[:PORT][/PATH], with no https://"
+    ),
+    "no_proxy": _matches(r"[\w.*:/\[\]-]+", "a host, a .domain or an address range"),
+    "node_labels": _labels,
+    "node_taints": _matches(
+        rf"{_LABEL_KEY}(=({_LABEL_VALUE})?)?:(NoSchedule|PreferNoSchedule|NoExecute)",
+        "key[=value]:Effect, where Effect is NoSchedule, PreferNoSchedule or NoExecute",
+    ),
+    "host_sysctls": _sysctls,
+    "*_kernel_modules": _matches(r"\w[\w-]*", "a kernel module's name"),
+    "*_preflight_errors": _matches(r"\w[\w./-]*", "the name of a kubeadm check"),
+    "*_router_id": _between(1, 255),
+    "*_port": _between(1, 65535),
+    "*_timeout": _needs(lambda value: not isinstance(value, int) or value >= 0, "0 or more"),
+    "*_interface": _matches(r"\w[\w.-]{0,14}", "a network interface's name"),
+    "*_subnet": _subnet,
+    "*_data_dir": _data_directory,
+    "*_fingerprints": _matches(
+        r"[0-9A-Fa-f]{40}|[0-9A-Fa-f]{64}", "a key's full fingerprint, with no spaces"
+    ),
+    "*_proxy": _URL,
+    "*_repository": _URL,
+    "*_url": _URL,
+    "url": _URL,
+    "endpoint": _URL,
+    "endpoints": _URL,
+}
+
+
+@cache
+def _check_for(name: str) -> Check | None:
+    return next((check for pattern, check in _CHECKS.items() if fnmatchcase(name, pattern)), None)
+
+
+def faults(name: str, value: Any) -> list[str]:
+    """What is wrong with a value of the right type. An empty value means that the setting is not used."""
+    if value == "" or isinstance(value, bool):
+        return []
+    if isinstance(value, list):
+        return [fault for item in value for fault in faults(name, item)]
+    check = _check_for(name)
+    return list(check(value)) if check else []

@@ -1,0 +1,251 @@
+"""A host's variables at Ansible's precedence, templated only when they are asked for."""
+
+import re
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleError, AnsibleUndefinedVariable
+from ansible.inventory.helpers import sort_groups
+from ansible.parsing.splitter import parse_kv
+from ansible.parsing.vault import EncryptedString
+from ansible.plugins.loader import init_plugin_loader
+from ansible.template import Templar, trust_as_template
+from ansible.utils.collection_loader import AnsibleCollectionConfig
+from ansible.utils.vars import combine_vars
+from ansible.vars.hostvars import HostVars
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.inventory.coerce import Numeral
+from bootstrap.inventory.files import VAULT_ADVICE, Files
+from bootstrap.inventory.findings import Findings, Invalid
+from bootstrap.inventory.parse import Parsed
+
+_JINJA = re.compile(r"\{[{%#]")
+# A template that names one of these may give each host a different value.
+_PER_HOST = frozenset({"inventory_hostname", "inventory_hostname_short", "vars", "varnames"})
+
+
+@dataclass
+class _Shared:
+    """What the hosts of one set of groups have in common."""
+
+    values: dict[str, Any]
+    group_names: list[str]
+    # Variable -> the names that its template may read, and its outcome.
+    rendered: dict[str, tuple[set[str], Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Scope:
+    """One host's variables, untemplated."""
+
+    name: str
+    own: dict[str, Any]
+    shared: _Shared
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        return {**self.shared.values, **self.own}
+
+
+class Variables:
+    def __init__(
+        self,
+        path: Path,
+        parsed: Parsed,
+        files: Files,
+        extra_vars: tuple[str, ...],
+        defaults: Mapping[str, Any],
+        refusals: Findings,
+    ) -> None:
+        self._directory = path if path.is_dir() else path.parent
+        self._parsed, self._files, self._defaults, self._refusals = parsed, files, defaults, refusals
+        self._extra = _merge(*(self._extra_vars(argument) for argument in extra_vars if argument))
+        self._shared: dict[frozenset[Any], _Shared] = {}
+        self._files_of = cache(self._read_files)
+        self._listing = cache(self._list)
+        # By id, holding the value so that the id is not reused.
+        self._inspected: dict[int, tuple[Any, bool]] = {}
+        # Every name that a template has read.
+        self.referenced: set[str] = set()
+
+    def scope(self, name: str) -> Scope:
+        host = self._parsed.manager.hosts[name]
+        key = frozenset(host.get_groups())
+        if key not in self._shared:
+            groups = sort_groups(key | {self._parsed.manager.groups["all"]})
+            layers = [group.vars for group in groups] + [self._files_of("group_vars", g.name) for g in groups]
+            names = sorted(group.name for group in groups if group.name != "all")
+            self._shared[key] = _Shared(_merge(*layers, self._extra), names)
+        shared = self._shared[key]
+        own = _merge(host.vars, self._files_of("host_vars", name))
+        # Merged rather than overlaid, for sites that set hash_behaviour=merge.
+        below = {key: shared.values[key] for key in own if key in shared.values}
+        above = {key: self._extra[key] for key in own if key in self._extra}
+        return Scope(name, _merge(below, own, above), shared)
+
+    def comment_in(self, scope: Scope, name: str) -> str | None:
+        """The file and line, if the value took in a trailing comment."""
+        value = scope.values[name]
+        return self._parsed.commented.get((name, value)) if isinstance(value, str) else None
+
+    def value(self, scope: Scope, name: str) -> Any:
+        """Raises `Invalid`. Hosts that share a value get the same object."""
+        if place := self.comment_in(scope, name):
+            raise Invalid(
+                f"includes a trailing comment ({place}): in a :vars section the value runs to the end "
+                "of the line. Move the comment to a line of its own, or quote the value."
+            )
+        return self.verbatim(scope, name)
+
+    def verbatim(self, scope: Scope, name: str) -> Any:
+        """As `value`, for passwords, in which # may be meant."""
+        raw = scope.values[name]
+        if id(raw) not in self._inspected:
+            dynamic = any(isinstance(leaf, EncryptedString) or _JINJA.search(leaf) for leaf in _texts(raw))
+            self._inspected[id(raw)] = (raw, dynamic)
+        if not self._inspected[id(raw)][1]:
+            return raw
+        reads, outcome = scope.shared.rendered.get(name, (None, None))
+        if reads is None or not reads.isdisjoint(scope.own):
+            reads = _reads(name, scope.values)
+            self.referenced |= reads
+            outcome = self._render(raw, scope)
+            if reads.isdisjoint(scope.own) and reads.isdisjoint(_PER_HOST):
+                scope.shared.rendered[name] = (reads, outcome)
+        if isinstance(outcome, Invalid):
+            raise Invalid(*outcome.args)
+        return outcome
+
+    def get_vars(self, host: Any, **_options: Any) -> dict[str, Any]:
+        """What Ansible's `hostvars` asks of a variable manager."""
+        known = host.name in self._parsed.manager.hosts
+        return dict(self._context(self.scope(host.name))) if known else {}
+
+    def _render(self, raw: Any, scope: Scope) -> Any:
+        if not AnsibleCollectionConfig.collection_finder:
+            init_plugin_loader()
+        try:
+            return _expand(raw, Templar(loader=self._files, variables=self._context(scope)))
+        except AnsibleError as error:
+            # Ansible's text may quote values, so only a variable's name is taken from it.
+            if re.search(r"vault secret|[dD]ecrypt", str(error)):
+                return Invalid(f"is vaulted and could not be decrypted. {VAULT_ADVICE}")
+            if isinstance(error, AnsibleUndefinedVariable):
+                missing = re.search(r"'(\w+)' is undefined|no attribute '(\w+)'", str(error))
+                what = (missing[1] or missing[2]) if missing else "a variable"
+                return Invalid(f"uses {what}, which is undefined. Define it; facts are not available here.")
+            return Invalid("holds a Jinja expression that fails. Correct it, or mark the text !unsafe.")
+
+    def _context(self, scope: Scope) -> ChainMap[str, Any]:
+        magic = {
+            "inventory_hostname": scope.name,
+            "inventory_hostname_short": self._parsed.manager.hosts[scope.name].get_magic_vars()[
+                "inventory_hostname_short"
+            ],
+            "group_names": scope.shared.group_names,
+            "groups": self._parsed.manager.get_groups_dict(),
+            "hostvars": HostVars(self._parsed.manager, self, self._files),
+        }
+        return ChainMap(magic, _for_jinja(scope.values, self.referenced), dict(self._defaults))
+
+    def _list(self, kind: str) -> frozenset[str]:
+        entries = list((self._directory / kind).glob("*"))
+        return frozenset(name for entry in entries for name in (entry.name, entry.stem))
+
+    def _read_files(self, kind: str, name: str) -> dict[str, Any]:
+        if name not in self._listing(kind):
+            return {}
+        layers = []
+        for file in self._files.find_vars_files(str((self._directory / kind).absolute()), name):
+            try:
+                layers.append(self._files.variables(file))
+            except Refused as error:
+                self._refuse(error)
+        return _merge(*layers)
+
+    def _extra_vars(self, argument: str) -> dict[str, Any]:
+        try:
+            if argument.startswith("@"):
+                return self._files.variables(Path(argument[1:]).expanduser())
+            if argument.startswith(("{", "[")):
+                values = self._files.parse(argument, "-e")
+            else:
+                values = parse_kv(trust_as_template(argument))
+            if isinstance(values, dict) and "_raw_params" not in values:
+                return values
+        except Refused as error:
+            self._refuse(error)
+            return {}
+        except AnsibleError:
+            pass
+        self._refuse(Refused(Problem("A value of -e cannot be read.", "Give name=value, JSON or @FILE.")))
+        return {}
+
+    def _refuse(self, error: Refused) -> None:
+        for problem in error.problems:
+            self._refusals.add(problem.found, problem.next_step)
+
+
+def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    return reduce(combine_vars, filter(None, layers), {})
+
+
+def _texts(value: Any) -> Iterator[Any]:
+    if isinstance(value, str | EncryptedString):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _reads(name: str, values: Mapping[str, Any]) -> set[str]:
+    """Every word in the variable's templates, and in theirs: more than it reads, never less."""
+    words, pending = {name}, [name]
+    while pending:
+        for leaf in _texts(values.get(pending.pop())):
+            if isinstance(leaf, str) and _JINJA.search(leaf):
+                new = set(re.findall(r"\w+", leaf)) - words
+                words |= new
+                pending += new
+    return words
+
+
+def _expand(value: Any, templar: Any) -> Any:
+    """Leaf by leaf, so that the numerals beside a template keep both their readings."""
+    if isinstance(value, dict):
+        return {key: _expand(item, templar) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, templar) for item in value]
+    if isinstance(value, EncryptedString):
+        return str(value)
+    if isinstance(value, str) and _JINJA.search(value):
+        return _decrypted(templar.template(value))
+    return value
+
+
+def _decrypted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _decrypted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_decrypted(item) for item in value]
+    return str(value) if isinstance(value, EncryptedString) else value
+
+
+def _for_jinja(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
+    return {**values, **{name: _without_numerals(values[name]) for name in names & values.keys()}}
+
+
+def _without_numerals(value: Any) -> Any:
+    """Ansible's templating takes only its own types. 1.30 goes in as text and 1.5 as a number."""
+    if isinstance(value, dict):
+        return {key: _without_numerals(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_numerals(item) for item in value]
+    if isinstance(value, Numeral):
+        return value.number if str(value.number) == value else str(value)
+    return value
