@@ -1,0 +1,80 @@
+"""`bootstrap lab`. The lab itself is imported inside the commands, to keep `--help` fast."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Run a cluster of containers on this host, to try and rehearse.", no_args_is_help=True)
+
+Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory, which holds its inventory.")]
+HostName = Annotated[str, typer.Argument(metavar="HOST", help="A lab host, such as cp1 or w2.")]
+
+
+def _progress(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+@app.command()
+def up(
+    directory: Directory,
+    control_plane: Annotated[
+        int | None, typer.Option(min=1, help="Control-plane hosts. A new lab has 3.", show_default=False)
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=0, help="Worker hosts. A new lab has 2.", show_default=False)
+    ] = None,
+) -> None:
+    """Start bare hosts and write their inventory. Run it again to grow or mend the lab."""
+    from bootstrap.lab import layout, lifecycle
+
+    lab = layout.Lab.at(directory)
+    lifecycle.up(lab, control_plane, workers, _progress)
+    _progress(f"The lab is up. Next: bootstrap cluster {shlex.quote(str(directory / lab.inventory.name))}")
+
+
+@app.command()
+def down(directory: Directory) -> None:
+    """Remove the hosts, their network and the files that the lab wrote."""
+    from bootstrap.lab import layout, lifecycle
+
+    lifecycle.down(layout.Lab.at(directory))
+
+
+@app.command("exec")
+def exec_(
+    directory: Directory,
+    host: HostName,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
+) -> None:
+    """Run a command on a host as root, passing on its input, output and exit code."""
+    from bootstrap.lab import layout, lifecycle
+
+    argv = lifecycle.exec_command(layout.Lab.at(directory), host, command)
+    os.execvp(argv[0], argv)
+
+
+@app.command()
+def stop(directory: Directory, host: HostName) -> None:
+    """Power a host off."""
+    from bootstrap.lab import layout, lifecycle
+
+    lifecycle.stop(layout.Lab.at(directory), host)
+
+
+@app.command()
+def start(directory: Directory, host: HostName) -> None:
+    """Power a host on, and wait until it answers on SSH."""
+    from bootstrap.lab import layout, lifecycle
+
+    lifecycle.start(layout.Lab.at(directory), host)
+
+
+@app.command()
+def wipe(directory: Directory, host: HostName) -> None:
+    """Give a host a fresh OS, with a new host key and machine id."""
+    from bootstrap.lab import layout, lifecycle
+
+    lifecycle.wipe(layout.Lab.at(directory), host, _progress)

@@ -1,0 +1,93 @@
+"""What a lab host may do. Its root is an unprivileged user of the workstation."""
+
+import json
+import os
+import resource
+from pathlib import Path
+
+from bootstrap.errors import Failed
+from bootstrap.lab.requirements import SECCOMP_PROFILE
+from bootstrap.lab.system import run
+
+# Above the ranges that useradd and systemd hand out.
+ROOT_ID = 0x7000_0000
+ID_COUNT = 65536
+
+# These count only inside the host's user namespace.
+CAPABILITIES = (
+    # The default set of a pod, which containerd can only grant if it has it.
+    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
+    *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
+    # systemd, runc, the kubelet and the pod network.
+    *("DAC_READ_SEARCH", "NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE", "SYS_RESOURCE"),
+    # Training pods ask for these, and would not start without.
+    *("IPC_LOCK", "SYS_NICE"),
+)
+
+# All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
+# Told that there are no keyrings, runc and systemd do without.
+KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
+
+
+def podman_options(state: Path) -> list[str]:
+    profile = json.loads(SECCOMP_PROFILE.read_text())
+    for rule in profile["syscalls"]:
+        rule["names"] = [name for name in rule["names"] if name not in KEYRING_CALLS]
+    profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
+    (state / "seccomp.json").write_text(json.dumps(profile))
+    return [
+        f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",
+        f"--gidmap=0:{ROOT_ID}:{ID_COUNT}",
+        "--cap-drop=ALL",
+        f"--cap-add={','.join(CAPABILITIES)}",
+        f"--security-opt=seccomp={state / 'seccomp.json'}",
+        # Podman's AppArmor and SELinux policies forbid every mount.
+        "--security-opt=apparmor=unconfined",
+        "--security-opt=label=disable",
+        "--cgroupns=private",
+        "--network=none",
+        "--pids-limit=8192",
+        # Podman's defaults may be above what the workstation lets it grant.
+        _own_limit("nofile", resource.RLIMIT_NOFILE),
+        _own_limit("nproc", resource.RLIMIT_NPROC),
+    ]
+
+
+def _own_limit(name: str, kind: int) -> str:
+    hard = resource.getrlimit(kind)[1]
+    return f"--ulimit={name}={hard}:{hard}"
+
+
+def cgroup_directories(membership: str, container_id: str, root: Path) -> list[Path]:
+    """The container's own cgroups, from the text of /proc/PID/cgroup."""
+    unified = (root / "cgroup.controllers").exists()
+    directories = []
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if container_id not in path or (unified and controllers):
+            continue
+        hierarchy = root if unified else root / (controllers.removeprefix("name=") or "unified")
+        directories.append(hierarchy / path.lstrip("/"))
+    return [directory for directory in directories if directory.is_dir()]
+
+
+def delegate_cgroups(pid: int, container_id: str) -> None:
+    """Lets the host make cgroups below its own. The limits of its own stay out of its hands."""
+    membership = Path(f"/proc/{pid}/cgroup").read_text()
+    directories = cgroup_directories(membership, container_id, Path("/sys/fs/cgroup"))
+    if not directories:
+        raise Failed("Podman gave the container no cgroup of its own. Check `cgroups` in containers.conf.")
+    for directory in directories:
+        for name in (".", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads", "tasks"):
+            if (directory / name).exists():
+                os.chown(directory / name, ROOT_ID, ROOT_ID)
+
+
+def allow_privileged_pods(pid: int) -> None:
+    """kube-proxy's pod mounts sysfs read-write, which fails while the superblock is read-only.
+
+    Each network namespace has its own superblock. The host's /sys remains a read-only mount,
+    and its files remain the real root's.
+    """
+    script = "mount -t sysfs -o ro sysfs /sys && mount -o remount,rw /sys"
+    run("nsenter", f"--net=/proc/{pid}/ns/net", "unshare", "--mount", "sh", "-c", script)

@@ -1,0 +1,68 @@
+"""What makes each host itself, and how SSH gets in."""
+
+import uuid
+from pathlib import Path
+
+from bootstrap.lab.layout import MIRROR_NAME, USER, Host, Lab
+from bootstrap.lab.system import run, write_atomically
+
+HOST_KEY = "ssh_host_ed25519_key"
+
+
+def _generate_key(path: Path) -> None:
+    for stale in (path, path.with_suffix(".pub")):
+        stale.unlink(missing_ok=True)
+    run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", path)
+
+
+def write_login_key(lab: Lab) -> None:
+    """The state holds the original, so that `up` can put a deleted copy back."""
+    original = lab.state / lab.key.name
+    if not original.with_suffix(".pub").exists():
+        _generate_key(original)
+    lab.key.touch(mode=0o600)
+    lab.key.write_bytes(original.read_bytes())
+
+
+def write_seed(host: Host, owner: int) -> None:
+    """Gives the host a new machine id and host key. Its product UUID is its hardware's, and stays."""
+    lab = host.lab
+    host.seed.mkdir(mode=0o700, exist_ok=True)
+    _generate_key(host.seed / HOST_KEY)
+    files = {
+        "product_uuid": str(uuid.uuid5(uuid.NAMESPACE_DNS, host.container)),
+        "machine-id": uuid.uuid4().hex,
+        "hostname": host.name,
+        "hosts": f"127.0.0.1 localhost\n{host.address} {host.name}\n{lab.gateway} {MIRROR_NAME}",
+        "resolv.conf": f"nameserver {lab.gateway}",
+        "authorized_keys": (lab.state / f"{lab.key.name}.pub").read_text().strip(),
+    }
+    for name, text in files.items():
+        (host.seed / name).write_text(text + "\n")
+    run("chown", "-R", f"{owner}:{owner}", host.seed)
+
+
+def trust(host: Host) -> None:
+    key = (host.seed / f"{HOST_KEY}.pub").read_text().strip()
+    with host.lab.known_hosts.open("a") as known_hosts:
+        known_hosts.write(f"{host.address} {key}\n")
+
+
+def write_ssh_config(lab: Lab) -> None:
+    aliases = "".join(f"Host {host.name}\n  HostName {host.address}\n" for host in lab.hosts())
+    write_atomically(
+        lab.ssh_config,
+        f"""\
+# Rewritten by `bootstrap lab up`. To log in: ssh -F ssh_config cp1
+{aliases}
+Host *
+  # The lab's addresses exist only in its own network namespace.
+  ProxyCommand nsenter --net={lab.namespace} socat - TCP:%h:%p,nodelay
+  User {USER}
+  IdentityFile "{lab.key}"
+  IdentitiesOnly yes
+  UserKnownHostsFile "{lab.known_hosts}"
+  GlobalKnownHostsFile /dev/null
+  StrictHostKeyChecking accept-new
+""",
+    )

@@ -1,0 +1,91 @@
+"""The lab's inventory: ordinary settings, of the kind that any site could use."""
+
+import re
+import shlex
+
+from bootstrap.lab.build.versions import CONTAINERD, ETCD_TAG, KUBERNETES
+from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
+
+
+def _settings(lab: Lab, fingerprint: str) -> dict[str, dict[str, object]]:
+    """Settings, under the reason for them."""
+    return {
+        "SSH enters the lab's network namespace, and checks the lab's own known_hosts.": {
+            "ansible_user": USER,
+            "ansible_ssh_private_key_file": str(lab.key),
+            "ansible_ssh_common_args": f"-F {shlex.quote(str(lab.ssh_config))}",
+        },
+        f"The lab serves Kubernetes {' and '.join(KUBERNETES)}, and Debian's containerd.": {
+            "kubernetes_version": KUBERNETES[0],
+            "containerd_version": CONTAINERD,
+        },
+        "A free address on the hosts' subnet.": {"api_vip": lab.api_vip},
+        "The one pod network that needs no images.": {"cni": "bridge"},
+        "The clock and the kernel-wide sysctls belong to the workstation.": {
+            "time_sync": False,
+            "host_sysctls": {},
+        },
+        "The lab has no route out; its gateway serves packages and images.": {
+            "kubernetes_apt_repository": f"http://{lab.gateway}/kubernetes",
+            "kubernetes_apt_key_fingerprints": [fingerprint],
+            "registry_mirrors": [
+                {"registry": "registry.k8s.io", "url": f"http://{lab.gateway}:{REGISTRY_PORT}"}
+            ],
+        },
+        "In a user namespace, containerd can neither lower an OOM score nor load an AppArmor profile.": {
+            "containerd_cri_options": {"restrict_oom_score_adj": True, "disable_apparmor": True},
+        },
+        "Nor can the kubelet tune the kernel. How full the workstation's disk is must not evict pods.": {
+            "kubelet_config": {
+                "featureGates": {"KubeletInUserNamespace": True},
+                "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
+                "imageGCHighThresholdPercent": 100,
+            },
+        },
+        "The tag tells kubeadm which flags Debian's etcd knows. kube-proxy must leave conntrack alone.": {
+            "kubeadm_patches": {
+                "ClusterConfiguration": {"etcd": {"local": {"imageTag": ETCD_TAG}}},
+                "KubeProxyConfiguration": {
+                    "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"}
+                },
+            },
+        },
+        "This check reads the kernel's build configuration, which a container does not have.": {
+            "kubeadm_ignore_preflight_errors": ["SystemVerification"],
+        },
+    }
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value) else repr(value)
+
+
+def without_hosts(lab: Lab, fingerprint: str) -> str:
+    lines = ["# Written by `bootstrap lab up`, which keeps your edits. `bootstrap lab down` deletes it.", ""]
+    for kind in KINDS:
+        lines += [f"[{kind.group}]", ""]
+    lines.append("[all:vars]")
+    for reason, settings in _settings(lab, fingerprint).items():
+        lines += [f"# {reason}", *(f"{name}={_literal(value)}" for name, value in settings.items()), ""]
+    return "\n".join(lines)
+
+
+def with_host(text: str, host: Host) -> str:
+    """Adds the host at the end of its group, unless the text has it, and changes nothing else."""
+    lines = text.splitlines()
+    if any(line.split()[:1] == [host.name] for line in lines):
+        return text
+    headers = [number for number, line in enumerate(lines) if line.lstrip().startswith("[")]
+    header = f"[{host.kind.group}]"
+    start = next((number for number in headers if lines[number].lstrip().startswith(header)), None)
+    entry = f"{host.name} ansible_host={host.address}"
+    if start is None:
+        lines += ["", header, entry]
+    else:
+        end = next((number for number in headers if number > start), len(lines))
+        while lines[end - 1].lstrip()[:1] in ("", "#", ";"):
+            end -= 1
+        lines.insert(end, entry)
+    return "\n".join(lines) + "\n"

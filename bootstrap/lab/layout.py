@@ -1,0 +1,139 @@
+"""The names, addresses and paths of a lab and its hosts."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from bootstrap.errors import Problem, Refused
+
+# Kept apart from the user's directory, so that `down` still works once that is deleted.
+STATE = Path("/var/lib/bootstrap-lab")
+ADDRESSES = IPv4Network("10.77.0.0/16")
+USER = "lab"
+MIRROR_NAME = "mirror.lab"
+REGISTRY_PORT = 5000
+
+
+@dataclass(frozen=True)
+class Kind:
+    group: str
+    prefix: str
+    offset: int
+    most: int
+
+
+CONTROL_PLANE = Kind("control_plane", "cp", offset=10, most=9)
+WORKERS = Kind("workers", "w", offset=20, most=200)
+KINDS = (CONTROL_PLANE, WORKERS)
+
+
+@dataclass(frozen=True)
+class Lab:
+    directory: Path
+
+    @classmethod
+    def at(cls, directory: Path) -> "Lab":
+        return cls(directory.resolve())
+
+    @property
+    def name(self) -> str:
+        """Also the name of its network namespace."""
+        return "lab-" + hashlib.sha256(bytes(self.directory)).hexdigest()[:10]
+
+    @property
+    def state(self) -> Path:
+        return STATE / self.name
+
+    @property
+    def namespace(self) -> Path:
+        return Path("/run/netns") / self.name
+
+    @property
+    def inventory(self) -> Path:
+        return self.directory / "inventory.ini"
+
+    @property
+    def ssh_config(self) -> Path:
+        return self.directory / "ssh_config"
+
+    @property
+    def known_hosts(self) -> Path:
+        return self.directory / "known_hosts"
+
+    @property
+    def key(self) -> Path:
+        return self.directory / "id_ed25519"
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that the lab puts in the user's directory."""
+        return self.inventory, self.ssh_config, self.known_hosts, self.key
+
+    @property
+    def subnet(self) -> IPv4Network:
+        return IPv4Network((self.state / "subnet").read_text())
+
+    @property
+    def gateway(self) -> str:
+        return str(self.subnet[1])
+
+    @property
+    def api_vip(self) -> str:
+        return str(self.subnet[10])
+
+    def hosts(self) -> list["Host"]:
+        names = {path.name for path in self.state.glob("hosts/*")}
+        every = (Host(self, kind, number) for kind in KINDS for number in range(1, kind.most + 1))
+        return [host for host in every if host.name in names]
+
+    def host(self, name: str) -> "Host":
+        hosts = {host.name: host for host in self.hosts()}
+        if not hosts:
+            raise Refused(Problem(f"There is no lab in {self.directory}.", "Run `bootstrap lab up` first."))
+        if name not in hosts:
+            raise Refused(f"The lab has no host {name}. It has {', '.join(hosts)}.")
+        return hosts[name]
+
+    def refuse_unquotable_directory(self) -> None:
+        if found := re.search(r"""["\\%${}\x00-\x1f]""", str(self.directory)):
+            raise Refused(
+                Problem(
+                    f"The lab's path contains {found[0]!r}, which SSH or Ansible would misread.",
+                    "Choose another --dir.",
+                )
+            )
+
+
+@dataclass(frozen=True)
+class Host:
+    lab: Lab
+    kind: Kind
+    number: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind.prefix}{self.number}"
+
+    @property
+    def address(self) -> str:
+        return str(self.lab.subnet[self.kind.offset + self.number])
+
+    @property
+    def container(self) -> str:
+        return f"{self.lab.name}-{self.name}"
+
+    @property
+    def state(self) -> Path:
+        return self.lab.state / "hosts" / self.name
+
+    @property
+    def seed(self) -> Path:
+        """What the host reads at boot. It cannot write here."""
+        return self.state / "seed"
+
+    @property
+    def power(self) -> Path:
+        """Where the host says why it shut down. It can write here, so only names are ever read."""
+        return self.state / "power"

@@ -1,0 +1,193 @@
+"""What the `lab` commands do."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.lab import build, identity, inventory, machine, network, podman, requirements, services
+from bootstrap.lab.build.cache import Progress
+from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Kind, Lab
+from bootstrap.lab.system import locked, write_atomically
+
+DEFAULT_COUNTS = {CONTROL_PLANE: 3, WORKERS: 2}
+
+
+def up(lab: Lab, control_plane: int | None, workers: int | None, progress: Progress) -> None:
+    """Creates, grows or mends the lab. A host that was switched off on purpose stays off."""
+    _require()
+    lab.refuse_unquotable_directory()
+    wanted = _wanted(lab, CONTROL_PLANE, control_plane) + _wanted(lab, WORKERS, workers)
+    _refuse_to_overwrite(lab)
+    artifacts = build.everything(progress)
+    image = podman.ensure_image(artifacts.host_image)
+
+    _make_directories(lab)
+    with locked(lab.state):
+        network.reserve_subnet(lab)
+        for host in wanted:
+            host.state.mkdir(parents=True, exist_ok=True)
+        identity.write_login_key(lab)
+        identity.write_ssh_config(lab)
+        _start_network(lab, artifacts)
+
+        def bring_up(host: Host) -> None:
+            with locked(host.state):
+                if podman.inspect(host.container) is None:
+                    machine.install(host, image)
+                elif machine.was_switched_off(host):
+                    progress(f"{host.name} stays off until `bootstrap lab start`")
+                    return
+                machine.power_on(host)
+            machine.wait_for_ssh(host)
+
+        _for_each(lab.hosts(), bring_up)
+        services.wait(lab)
+        _announce(lab, artifacts.kubernetes_key_fingerprint)
+
+
+def down(lab: Lab) -> None:
+    if not lab.state.exists() and not lab.namespace.exists():
+        return
+    _require()
+    lab.state.mkdir(parents=True, exist_ok=True)
+    with locked(lab.state):
+        # In this order: no namespace is deleted while anything still runs in it.
+        _for_each(lab.hosts(), _erase)
+        if strays := podman.containers(lab):
+            podman.podman("rm", "--force", "--volumes", *strays)
+        services.stop(lab)
+        network.delete(lab)
+        # ssh-keygen -R leaves the last of these.
+        for file in (*lab.files, lab.known_hosts.with_suffix(".old")):
+            file.unlink(missing_ok=True)
+        if (lab.state / "made-directory").exists():
+            with suppress(OSError):
+                lab.directory.rmdir()
+        shutil.rmtree(lab.state)
+
+
+def stop(lab: Lab, name: str) -> None:
+    with _host(lab, name) as host:
+        machine.power_off(host)
+
+
+def start(lab: Lab, name: str) -> None:
+    with _host(lab, name) as host:
+        _require_network(lab)
+        machine.power_on(host)
+    machine.wait_for_ssh(host)
+
+
+def wipe(lab: Lab, name: str, progress: Progress) -> None:
+    """Like a real reinstall, this leaves the old host key in known_hosts."""
+    with _host(lab, name) as host:
+        _require_network(lab)
+        image = podman.ensure_image(build.everything(progress).host_image)
+        machine.erase(host)
+        machine.install(host, image)
+        machine.power_on(host)
+    machine.wait_for_ssh(host)
+
+
+def exec_command(lab: Lab, name: str, command: Sequence[str]) -> list[str]:
+    """The command line that runs `command` on the host as root."""
+    _require()
+    host = lab.host(name)
+    if not machine.is_running(host):
+        raise Refused(Problem("It is powered off.", "Run `bootstrap lab start`.", (name,)))
+    return [*podman.COMMAND, "exec", "--interactive", host.container, *command]
+
+
+def _require() -> None:
+    if reason := requirements.missing():
+        raise Refused(reason)
+    # The hosts' root is another user here, and has to read what the lab writes for it.
+    os.umask(0o022)
+
+
+def _require_network(lab: Lab) -> None:
+    if not network.exists(lab):
+        raise Refused(Problem("The lab's network is gone.", "Run `bootstrap lab up` to mend it."))
+
+
+@contextmanager
+def _host(lab: Lab, name: str) -> Iterator[Host]:
+    _require()
+    host = lab.host(name)
+    with locked(host.state):
+        yield host
+
+
+def _wanted(lab: Lab, kind: Kind, count: int | None) -> list[Host]:
+    hosts = lab.hosts()
+    present = sum(host.kind == kind for host in hosts)
+    if count is None:
+        count = present if hosts else DEFAULT_COUNTS[kind]
+    if count > kind.most:
+        raise Refused(f"A lab has room for {kind.most} hosts in [{kind.group}], not {count}.")
+    if count < present:
+        found = f"The lab has {present} hosts in [{kind.group}] and cannot shrink to {count}."
+        raise Refused(Problem(found, "Run `bootstrap lab down` first."))
+    return [Host(lab, kind, number) for number in range(1, count + 1)]
+
+
+def _refuse_to_overwrite(lab: Lab) -> None:
+    if not lab.state.exists() and (foreign := [file for file in lab.files if os.path.lexists(file)]):
+        raise Refused(Problem(f"{foreign[0]} exists and is not this lab's.", "Choose another --dir."))
+
+
+def _make_directories(lab: Lab) -> None:
+    is_new = not lab.directory.exists()
+    try:
+        lab.directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        found = f"Cannot make the directory {lab.directory}: {error.strerror}."
+        raise Refused(Problem(found, "Choose another --dir.")) from error
+    lab.state.mkdir(parents=True, exist_ok=True)
+    if is_new:
+        (lab.state / "made-directory").touch()
+
+
+def _start_network(lab: Lab, artifacts: build.Artifacts) -> None:
+    if not network.exists(lab):
+        # Whatever still runs is plugged into a bridge that nothing can reach any more.
+        _for_each(lab.hosts(), _unplug)
+        services.stop(lab)
+        network.create(lab)
+    services.start(lab, artifacts)
+
+
+def _unplug(host: Host) -> None:
+    with locked(host.state):
+        if machine.monitor(host).alive():
+            machine.power_off(host)
+            machine.forget_shutdown(host)
+
+
+def _erase(host: Host) -> None:
+    with locked(host.state):
+        machine.erase(host)
+
+
+def _announce(lab: Lab, fingerprint: str) -> None:
+    """Enters each host in known_hosts and the inventory once; from then on those lines are the user's."""
+    hosts = lab.hosts()
+    new = [host for host in hosts if not (host.state / "announced").exists()]
+    for host in new if lab.known_hosts.exists() else hosts:
+        identity.trust(host)
+    exists = lab.inventory.exists()
+    if new or not exists:
+        text = lab.inventory.read_text() if exists else inventory.without_hosts(lab, fingerprint)
+        for host in new if exists else hosts:
+            text = inventory.with_host(text, host)
+        write_atomically(lab.inventory, text)
+    for host in new:
+        (host.state / "announced").touch()
+
+
+def _for_each(hosts: list[Host], action: Callable[[Host], None]) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(action, hosts))

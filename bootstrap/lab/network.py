@@ -1,0 +1,96 @@
+"""The lab's network: a bridge in a namespace of its own, with no way out."""
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import TypeVar
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.lab.layout import ADDRESSES, Host, Lab
+from bootstrap.lab.system import locked, run, write_atomically
+
+T = TypeVar("T")
+CLONE_NEWNET = 0x40000000
+
+
+def reserve_subnet(lab: Lab) -> None:
+    """Labs cannot see each other, but Ansible shares SSH connections between equal addresses."""
+    with locked(lab.state.parent):
+        if (lab.state / "subnet").exists():
+            return
+        taken = {path.read_text() for path in lab.state.parent.glob("*/subnet")}
+        free = [subnet for subnet in map(str, ADDRESSES.subnets(new_prefix=24)) if subnet not in taken]
+        if not free:
+            raise Refused(Problem(f"Other labs use all of {ADDRESSES}.", "Take one of them down."))
+        write_atomically(lab.state / "subnet", free[0])
+
+
+def exists(lab: Lab) -> bool:
+    return lab.gateway in run("ip", "-n", lab.name, "address", "show", "up", check=False)
+
+
+def create(lab: Lab) -> None:
+    delete(lab)
+    run("ip", "netns", "add", lab.name)
+
+    def refuse_at_once() -> None:
+        # A router with no routes answers "unreachable"; anything else would let clients hang.
+        Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+        Path("/proc/sys/net/ipv4/icmp_ratemask").write_text("0")
+
+    inside(lab.namespace, refuse_at_once)
+    _ip(
+        lab.namespace,
+        "link set lo up",
+        f"link add br0 address {_mac(lab.gateway)} up type bridge",
+        f"address add {lab.gateway}/{lab.subnet.prefixlen} dev br0",
+    )
+
+
+def delete(lab: Lab) -> None:
+    if lab.namespace.exists():
+        run("ip", "netns", "delete", lab.name)
+
+
+def plug_in(host: Host, pid: int) -> None:
+    lab = host.lab
+    # The kernel frees the last boot's namespace, and so its cable, only some time later.
+    run("ip", "-n", lab.name, "link", "delete", host.name, check=False)
+    _ip(
+        lab.namespace,
+        f"link add name {host.name} type veth peer name eth0 address {_mac(host.address)} netns {pid}",
+        f"link set dev {host.name} master br0 up",
+        f"neighbour flush to {host.address}",
+    )
+    _ip(
+        Path(f"/proc/{pid}/ns/net"),
+        "link set lo up",
+        f"address add {host.address}/{lab.subnet.prefixlen} dev eth0",
+        "link set eth0 up",
+        f"route add default via {lab.gateway}",
+    )
+
+
+def inside(namespace: Path, action: Callable[[], T]) -> T:
+    """Runs `action` in a thread that has entered the namespace. Sockets that it makes stay there."""
+
+    def enter() -> T:
+        with namespace.open() as handle:
+            if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), CLONE_NEWNET):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(namespace))
+        return action()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter).result()
+
+
+def _ip(namespace: Path, *commands: str) -> None:
+    run("nsenter", f"--net={namespace}", "ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+
+def _mac(address: str) -> str:
+    """The same at every boot, so that neighbours' ARP caches stay right."""
+    return (b"\x02\x00" + IPv4Address(address).packed).hex(":")

@@ -1,0 +1,21 @@
+"""Stand-in for a host's power circuit: boots it again when it shuts down to reboot."""
+
+import sys
+from pathlib import Path
+
+from bootstrap.lab import machine
+from bootstrap.lab.layout import Host, Lab
+from bootstrap.lab.system import locked
+
+
+def supervise(host: Host) -> None:
+    while True:
+        machine.monitor(host).wait(None)
+        with locked(host.state):
+            if not machine.wants_reboot(host):
+                return
+            machine.boot(host)
+
+
+if __name__ == "__main__":
+    supervise(Lab(Path(sys.argv[1])).host(sys.argv[2]))
