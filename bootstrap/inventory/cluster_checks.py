@@ -122,6 +122,8 @@ def _ranges(hosts: Sequence[Host], first: Host, rejected: set[str], report: Repo
     for (name, network), (other_name, other) in combinations(ranges.items(), 2):
         if network.overlaps(other):
             report.blockers.add(f"{name} {network} overlaps {other_name} {other}.", "Change one of them.")
+    if "pod_subnet" in ranges:
+        _room_for_nodes(ranges["pod_subnet"], len(hosts), first, report)
     vip = ipv4(first.settings.get("api_vip", ""))
     for name, network in ranges.items():
         if vip and vip in network:
@@ -135,6 +137,17 @@ def _ranges(hosts: Sequence[Host], first: Host, rejected: set[str], report: Repo
                 if address in network:
                     found = f"{name} {network} overlaps the hosts' addresses."
                     report.blockers.add(found, f"Choose an unused {name}.", [host.name])
+
+
+def _room_for_nodes(pods: IPv4Network, nodes: int, first: Host, report: Report) -> None:
+    room = pods.num_addresses // 256
+    if room < nodes and "node-cidr-mask-size" not in str(first.settings.get("kubeadm_patches")):
+        # A pod network that the site installs may hand out addresses its own way.
+        findings = report.warnings if first.settings.get("cni") == "none" else report.blockers
+        findings.add(
+            f"pod_subnet {pods} has room for {room} nodes at a /24 each, but there are {nodes}.",
+            f"Use a /{24 - (nodes - 1).bit_length()} or larger.",
+        )
 
 
 def _data_directories(hosts: Sequence[Host], report: Report) -> None:

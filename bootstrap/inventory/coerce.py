@@ -16,7 +16,8 @@ from bootstrap.inventory.settings import Setting
 _TRUE = ("true", "yes", "on", "y", "t", "1")
 _FALSE = ("false", "no", "off", "n", "f", "0")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_PEM = re.compile(r"(?:[ -~]*\r?\n)*?-----BEGIN [ -~\r\n]*")
+# Settings that hold PEM text, the only text with more than one line.
+_PEM_SETTING = re.compile(r"(.*_)?(ca|cert|certificate|key|pem)")
 
 
 class Numeral(str):
@@ -45,6 +46,8 @@ def coerce(setting: Setting, value: Any) -> Any:
         return _options(setting, mapping) if setting.options else _plain(mapping)
     if setting.type == "raw":
         return _plain(value)
+    if _PEM_SETTING.fullmatch(setting.name) and isinstance(value, str) and "-----BEGIN " in value:
+        return "".join(text(line) + "\n" for line in value.strip().splitlines())
     result = _SCALARS.get(setting.type, text)(value)
     if setting.name.endswith("_version") and isinstance(result, str):
         result = re.sub(r"^[vV](?=\d)", "", result)
@@ -64,8 +67,8 @@ def text(value: Any) -> str:
         raise Invalid("was read as true or false, but must be text. Quote it.")
     if not isinstance(value, str | int):
         raise Invalid("must be a single value.")
-    result = _untagged(value).strip()
-    if _CONTROL.search(result) and not _PEM.fullmatch(result):
+    result = untagged(value).strip()
+    if _CONTROL.search(result):
         raise Invalid("holds a line break or a control character. Write it on one line.")
     return result
 
@@ -73,7 +76,7 @@ def text(value: Any) -> str:
 def password(value: Any) -> str:
     """Unlike other text, its spaces count."""
     text(value)
-    return _untagged(value).rstrip("\r\n")
+    return untagged(value).rstrip("\r\n")
 
 
 def boolean(value: Any) -> bool:
@@ -99,9 +102,9 @@ def _float(value: Any) -> float:
 _SCALARS: Mapping[str, Any] = {"bool": boolean, "int": integer, "float": _float}
 
 
-def _untagged(value: object) -> str:
-    # str() hands back Ansible's tagged subclass unchanged.
-    return "".join(list(str(value)))
+def untagged(value: object) -> str:
+    """A plain `str`. Ansible's subclass survives `str()`, and YAML writers do not know it."""
+    return str.__str__(str(value))
 
 
 def _label(value: Any) -> str:
@@ -180,14 +183,14 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Numeral):
         return _plain(value.number)
     if isinstance(value, Mapping):
-        return {_untagged(key): _plain(item) for key, item in value.items()}
+        return {untagged(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
         return int(value)
-    return float(value) if isinstance(value, float) else _untagged(value)
+    return float(value) if isinstance(value, float) else untagged(value)
 
 
 def secrets_in(setting: Setting | None, value: Any, secret: bool = False) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -135,19 +136,20 @@ def _is_json(text: str) -> bool:
 
 
 @contextmanager
-def quiet_ansible(warnings: Findings) -> Iterator[None]:
+def quiet_ansible(findings: Findings) -> Iterator[None]:
     """Keeps Ansible off the terminal, and passes on the few warnings that matter."""
 
     def warn(msg: str = "", *_args: Any, **_kwargs: Any) -> None:
         if str(msg).startswith(_WORTH_TELLING):
-            warnings.add(str(msg).rstrip(".") + ".")
+            findings.add(str(msg).rstrip(".") + ".")
 
     display = Display()
     methods = ("warning", "deprecated", "error_as_warning")
     for method in methods:
         setattr(display, method, warn)
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
         for method in methods:
             delattr(display, method)

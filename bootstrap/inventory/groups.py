@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bootstrap.errors import name_hosts
+from bootstrap.inventory.coerce import untagged
 from bootstrap.inventory.findings import Report
 
 ACCEPTED = "control_plane, kube_control_plane, kube-master, masters, controllers or server"
@@ -54,6 +55,10 @@ def _qualifiers(name: str, role: str) -> list[str]:
     return [word for word in words if not re.fullmatch(f"{role}|{_PRODUCT}|{_MACHINES}|cluster", word)]
 
 
+def _names_kubernetes(name: str) -> bool:
+    return any(re.fullmatch(_PRODUCT, word) for word in _words(name))
+
+
 def _is_cluster(name: str) -> bool:
     return bool(re.fullmatch(rf"(?:{_PRODUCT})(?:cluster)?", "".join(_words(name))))
 
@@ -85,7 +90,7 @@ class _Groups:
         return [group.name for group in self.all[name].get_ancestors()]
 
     def _in_cluster(self, name: str) -> bool:
-        return bool(re.search(_PRODUCT, name.lower())) or any(map(_is_cluster, self._ancestors(name)))
+        return _names_kubernetes(name) or any(map(_is_cluster, self._ancestors(name)))
 
     def _under_foreign(self, name: str) -> bool:
         """As [compute] and [controller] are under [slurm:children]."""
@@ -104,7 +109,7 @@ def _control_groups(groups: _Groups) -> list[str]:
     found = [
         name
         for name in groups.named("servers?|managers?|leaders?|heads?")
-        if (has_workers or name == "server" or re.search(_PRODUCT, name.lower()))
+        if (has_workers or name == "server" or _names_kubernetes(name))
         and not (workers and workers < groups.members[name])
     ]
     return found or groups.qualified("controlplanes?|masters?", any_word=True)
@@ -140,8 +145,9 @@ def assign(ansible_groups: Mapping[str, Any], host_names: Iterable[str], report:
         key=lambda name: (-groups.all[name].depth, len(groups.members[name]), name),
     ):
         for host in groups.members[pool]:
-            pools_of[host] = (*pools_of.get(host, ()), "".join(list(pool)))
+            pools_of[host] = (*pools_of.get(host, ()), untagged(pool))
 
+    _check_one_cluster(groups, control, report)
     _check_etcd(groups, control_plane, report)
     _warn_of_lookalikes(groups, control_plane | workers, report)
     jump = "bastions?|jump|jumpbox"
@@ -150,6 +156,21 @@ def assign(ansible_groups: Mapping[str, Any], host_names: Iterable[str], report:
     if len(bastions) > 1:
         report.warnings.add(f"There are {len(bastions)} bastions; only {bastion} is used.")
     return Roles(frozenset(control_plane), frozenset(workers), pools_of, bastion)
+
+
+def _check_one_cluster(groups: _Groups, control: list[str], report: Report) -> None:
+    """prod_masters and staging_masters must not be merged on a guess."""
+    declared = groups.hosts(name for name in control if _named(name, _CONTROL))
+    sites = {
+        tuple(word for word in _qualifiers(name, _CONTROL) if not _QUALIFIER.fullmatch(word))
+        for name in control
+        if not groups.members[name] <= declared
+    }
+    if len(sites | {()} if declared else sites) > 1:
+        report.blockers.add(
+            f"The groups {name_hosts(control)} look like the control planes of different clusters.",
+            "Keep one cluster in an inventory; if they are one, list them under [control_plane:children].",
+        )
 
 
 def _check_etcd(groups: _Groups, control_plane: set[str], report: Report) -> None:

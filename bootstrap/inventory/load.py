@@ -9,6 +9,7 @@ from ansible.errors import AnsibleError
 
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.inventory import cluster_checks, groups, ssh_args
+from bootstrap.inventory.coerce import untagged
 from bootstrap.inventory.connection import Connections
 from bootstrap.inventory.files import Files, quiet_ansible
 from bootstrap.inventory.findings import Report
@@ -31,8 +32,7 @@ def _load(path: Path, options: InventoryOptions, report: Report) -> Inventory:
     files = Files()
     files.unlock(options)
     parsed = parse(path, files)
-    # Plain strings: Ansible's carry tags that YAML and JSON writers do not know.
-    names = ["".join(list(name)) for name in parsed.manager.hosts]
+    names = [untagged(name) for name in parsed.manager.hosts]
     roles = groups.assign(parsed.manager.groups, names, report)
     if not roles.control_plane:
         raise Refused(_no_control_plane(path, parsed.manager.groups), *report.warnings.problems())

@@ -8,6 +8,7 @@ from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleError
+from ansible.inventory.data import InventoryData
 from ansible.inventory.manager import IGNORED, InventoryManager
 from ansible.plugins.inventory import BaseFileInventoryPlugin
 from ansible.plugins.inventory.ini import InventoryModule as AnsibleIni
@@ -20,6 +21,7 @@ from bootstrap.inventory.coerce import keep_spelling
 from bootstrap.inventory.files import Files
 
 _EXPORT = "Save its hosts with `ansible-inventory -i FILE --list --yaml --export`, and use that file."
+_TOO_DEEP = f"groups are nested more than {limits.MAX_GROUP_NESTING} deep"
 _FIRST_LINE = re.compile(r"^[ \t]*([^#;\s].*)", re.MULTILINE)
 _YAML_START = re.compile(r"---|%YAML|\{|\S+ *:(\s|$)")
 _INI_SECTION = re.compile(r"^\[[^\]\s]+\]", re.MULTILINE)
@@ -43,6 +45,18 @@ class Parsed:
     # Values in :vars sections that took in a trailing comment: (name, value) -> file and line.
     commented: dict[tuple[str, str], str] = field(default_factory=dict)
     mentions: int = 0
+
+
+class _ShallowGroups(InventoryData):  # type: ignore[misc]
+    """Checks each link as it is made: Ansible's work grows with the square of the depth."""
+
+    def add_child(self, group: str, child: str) -> Any:
+        added = super().add_child(group, child)
+        below = self.groups[child].get_descendants(include_self=True) if child in self.groups else ()
+        # Top-level groups are put under `all` last, which is no nesting of the user's.
+        if group != "all" and any(member.depth > limits.MAX_GROUP_NESTING for member in below):
+            raise limits.OverLimit(_TOO_DEEP)
+        return added
 
 
 class _Bounded(BaseFileInventoryPlugin):  # type: ignore[misc]
@@ -139,7 +153,7 @@ class _Yaml(_Bounded, AnsibleYaml):  # type: ignore[misc]
 def _unreadable(place: str, error: Exception) -> Refused:
     cause = error.message if isinstance(error, AnsibleError) else str(error)
     if isinstance(error, RecursionError):
-        cause = f"groups are nested more than {limits.MAX_GROUP_NESTING} deep, or in a circle"
+        cause = f"{_TOO_DEEP}, or in a circle"
     cause = next((ours for theirs, ours in _REWORDED.items() if cause.startswith(theirs)), cause)
     cause = re.sub(r"<class '[\w.]*?(?:_AnsibleTagged)?(\w+)'>", lambda found: found[1].lower(), cause)
     return Refused(Problem(f"{place}: {cause.rstrip('.')}."))
@@ -147,6 +161,7 @@ def _unreadable(place: str, error: Exception) -> Refused:
 
 def parse(path: Path, files: Files) -> Parsed:
     parsed = Parsed(InventoryManager(files, parse=False))
+    parsed.manager._inventory = _ShallowGroups()
     problems: list[Problem] = []
     for source in _sources(path):
         parsed.manager._inventory.current_source = str(source.absolute())
@@ -156,8 +171,6 @@ def parse(path: Path, files: Files) -> Parsed:
             problems += error.problems
     if problems:
         raise Refused(*problems)
-    if any(group.depth > limits.MAX_GROUP_NESTING for group in parsed.manager.groups.values()):
-        raise Refused(f"{path}: groups are nested more than {limits.MAX_GROUP_NESTING} deep.")
     try:
         parsed.manager.reconcile_inventory()
     except AnsibleError as error:

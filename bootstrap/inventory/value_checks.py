@@ -22,6 +22,8 @@ _LABEL_VALUE = r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"(?:(?=[^/]{{1,253}}/){_DNS_NAME}/)?{_LABEL_VALUE}"
 LABEL_RULE = "at most 63 letters, digits and - _ . that start and end with a letter or digit"
 
+_KUBEADM_KINDS = tuple(f"{kind}Configuration" for kind in ("Cluster", "Init", "Join", "Kubelet", "KubeProxy"))
+
 # `reset` erases the data directories, so none may be one of these, or lie under the trees.
 _SYSTEM_TREES = ("bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
 _SYSTEM_DIRECTORY = re.compile(
@@ -92,6 +94,8 @@ def _subnet(value: str) -> Iterator[str]:
         yield f"is {quote(value)}, but must be an IPv4 range, such as 10.244.0.0/16."
     elif str(network) != value:
         yield f"is {value}, which is not how a range is written. Did you mean {network}?"
+    elif not 8 <= network.prefixlen <= 28:
+        yield f"is {value}, but its size must be from /8 to /28."
 
 
 def _is_endpoint(value: str) -> bool:
@@ -132,6 +136,19 @@ def _sysctls(sysctls: dict[str, Any]) -> Iterator[str]:
             yield f"must give {key} a whole number or one line of text."
 
 
+def _kubeadm_patches(patches: dict[str, Any]) -> Iterator[str]:
+    for kind, fields in patches.items():
+        if kind not in _KUBEADM_KINDS:
+            yield f"has the key {quote(kind)}, but its keys are {', '.join(_KUBEADM_KINDS)}."
+        elif not isinstance(fields, dict):
+            yield f"must give {kind} a mapping of fields."
+
+
+def _certificate(value: str) -> Iterator[str]:
+    if "-----BEGIN CERTIFICATE-----\n" not in value:
+        yield "must be a certificate's PEM text. To read a file, write {{ lookup('file', 'PATH') }}."
+
+
 _URL = _needs(_is_url, "an http:// or https:// URL")
 
 # The first pattern that matches a setting's name applies. A list is checked item by item.
@@ -158,6 +175,17 @@ _CHECKS: dict[str, Check] = {
         "key[=value]:Effect, where Effect is NoSchedule, PreferNoSchedule or NoExecute",
     ),
     "host_sysctls": _sysctls,
+    "kubeadm_patches": _kubeadm_patches,
+    "api_vip_port": _needs(
+        lambda port: 1 <= port <= 65535 and port != 6443, "from 1 to 65535, and not the API servers' own 6443"
+    ),
+    "registry": _needs(
+        lambda name: name == "_default" or _is_endpoint(name),
+        "HOST[:PORT] as in image names, with no https://",
+    ),
+    "ca": _certificate,
+    "*_sha256": _matches(r"[0-9A-Fa-f]{64}", "64 hexadecimal digits"),
+    "*_days": _between(0, 36500),
     "*_kernel_modules": _matches(r"\w[\w-]*", "a kernel module's name"),
     "*_preflight_errors": _matches(r"\w[\w./-]*", "the name of a kubeadm check"),
     "*_router_id": _between(1, 255),
@@ -173,8 +201,6 @@ _CHECKS: dict[str, Check] = {
     "*_repository": _URL,
     "*_url": _URL,
     "url": _URL,
-    "endpoint": _URL,
-    "endpoints": _URL,
 }
 
 

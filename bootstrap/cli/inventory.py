@@ -1,0 +1,43 @@
+"""The commands that need no host: `init` and `inventory`."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, ansible_flags
+
+
+def init(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write inventory.ini.")],
+    as_json: Json = False,
+) -> None:
+    """Write a commented inventory to start from.
+
+    Example: bootstrap init site
+    """
+    from bootstrap.operations.init import init as write_inventory
+
+    path = write_inventory(directory)
+    if as_json:
+        print(json.dumps({"inventory": str(path)}))
+    else:
+        print(f"Wrote {path}. Put your hosts in it, then run: bootstrap inventory {shlex.quote(str(path))}")
+
+
+@ansible_flags
+def inventory(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
+    """Read and check an inventory, and show what was understood. Uses no network.
+
+    Example: bootstrap inventory site/inventory.ini
+    """
+    from bootstrap.inventory.load import load
+    from bootstrap.output.inventory import document, show
+
+    understood = load(path, flags.inventory)
+    if as_json:
+        print(json.dumps(document(understood), indent=2))
+    else:
+        show(understood)

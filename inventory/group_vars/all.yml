@@ -1,0 +1,35 @@
+---
+# Settings for every host. A group's own file, such as training.yml, overrides them.
+
+# More names for the API's certificate.
+api_extra_sans:
+  - k8s.example.test
+
+ntp_servers:
+  - ntp1.example.test
+  - ntp2.example.test
+
+# Behind a proxy. The cluster's own addresses are added to no_proxy for you.
+# http_proxy: http://proxy.example.test:3128
+# https_proxy: http://proxy.example.test:3128
+# no_proxy: [.example.test]
+
+# From your own mirrors.
+# kubernetes_apt_repository: https://mirror.example.test/kubernetes
+# image_repository: mirror.example.test/kubernetes
+
+# A registry that needs a login. Keep the password in a vaulted file, such as group_vars/all/vault.yml,
+# and move this file to group_vars/all/main.yml.
+# registry_mirrors:
+#   - registry: registry.example.test
+#     url: https://registry.example.test
+#     username: puller
+#     password: "{{ vault_registry_password }}"
+
+# Fields for kubeadm's configuration, by kind.
+kubeadm_patches:
+  ClusterConfiguration:
+    apiServer:
+      extraArgs:
+        - name: event-ttl
+          value: 24h

@@ -1,0 +1,16 @@
+---
+# Settings for the training pool.
+
+# Only pods that tolerate this run here.
+node_taints:
+  - example.test/training=true:NoSchedule
+
+node_labels:
+  example.test/tier: batch
+
+# Training images are large, so they go on the big disk. `bootstrap reset` erases this directory.
+containerd_data_dir: /data/containerd
+
+kubelet_config:
+  maxPods: 60
+  topologyManagerPolicy: best-effort
