@@ -22,3 +22,7 @@ _node_registration:
   ignorePreflightErrors: "{{ kubeadm_ignore_preflight_errors }}"
   # Keeps work away until the node has been verified.
   taints: "{{ [{'key': 'bootstrap/unverified', 'effect': 'NoSchedule'}] if bootstrap_receipts else [] }}"
+_join_configuration:
+  apiVersion: kubeadm.k8s.io/v1beta4
+  kind: JoinConfiguration
+  nodeRegistration: "{{ _node_registration }}"

@@ -5,8 +5,9 @@ argument_specs:
     options:
       containerd_version:
         type: str
-        required: true
-        description: The exact containerd version, such as 2.2.1. The source must offer it.
+        description: >-
+          The exact containerd version, which the source must offer. Left empty with the distribution as the
+          source, it is 1.7.24 on Debian 13 and 2.2.1 on Ubuntu.
       containerd_source:
         type: str
         choices: [distribution, docker, archive]
@@ -14,6 +15,10 @@ argument_specs:
       containerd_docker_repository:
         type: str
         description: Docker's apt repository or a mirror of it, without the distribution's name.
+      containerd_docker_key_fingerprints:
+        type: list
+        elements: str
+        description: The keys that may sign it.
       containerd_archive_repository:
         type: str
         description: Upstream's release downloads or a mirror of them.

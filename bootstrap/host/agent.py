@@ -1,0 +1,24 @@
+"""Answers the controller's calls, one JSON line each, until its SSH session ends. Nothing is installed."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+
+from .shell import HostError
+
+ANSWER = "bootstrap-answer "
+
+
+def serve() -> None:
+    for line in sys.stdin:
+        call = json.loads(line)
+        try:
+            function = getattr(importlib.import_module(f".{call['module']}", __package__), call["function"])
+            answer = {"result": function(*call["args"], **call["kwargs"])}
+        except HostError as error:
+            answer = {"error": str(error)}
+        except Exception as error:  # The operator gets a sentence, never a traceback.
+            answer = {"error": f"{call['module']}.{call['function']} failed: {type(error).__name__}: {error}"}
+        print(f"\n{ANSWER}{json.dumps(answer)}", flush=True)

@@ -1,0 +1,54 @@
+"""What the roles' modules have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .shell import HostError
+
+if TYPE_CHECKING:
+    # Mitogen ships only the modules that it sees imported by their full name.
+    from ansible.module_utils.bootstrap_host import (  # noqa: F401
+        apt,
+        apt_sources,
+        cluster_view,
+        containerd,
+        containerd_archive,
+        credentials,
+        download,
+        dpkg,
+        etcd,
+        files,
+        kernel,
+        kube,
+        kubeadm,
+        membership,
+        openpgp,
+        processes,
+        receipts,
+        registries,
+        shell,
+        swap,
+        teardown,
+        units,
+    )
+
+PROXY = {
+    "type": "dict",
+    "default": {},
+    "options": {"http_proxy": {"no_log": True}, "https_proxy": {"no_log": True}, "no_proxy": {}},
+}
+
+
+def respond(module: Any, work: Callable[[dict[str, Any], bool], dict[str, Any]]) -> None:
+    """Calls `work(parameters, check_mode)` and reports its result.
+
+    A result says in `disturbs` what the change does to a node in service. The planner reads that in check mode.
+    """
+    try:
+        result = work(module.params, module.check_mode)
+    except (HostError, OSError) as error:
+        module.fail_json(msg=str(error))
+    else:
+        module.exit_json(**result)

@@ -1,0 +1,71 @@
+"""The cluster as this control plane sees it."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any, TypedDict
+
+from . import etcd, kube
+
+TOKEN_DESCRIPTION = "made by bootstrap for one run"
+_TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
+SYSTEM = "/api/v1/namespaces/kube-system"
+
+
+class Node(TypedDict):
+    ready: bool
+    # The kubelet's own words on why it is not.
+    reason: str
+    reporting: bool
+    cordoned: bool
+    version: str
+    labels: dict[str, str]
+    taints: list[str]
+    annotations: dict[str, str]
+
+
+class ClusterView(TypedDict):
+    nodes: dict[str, Node]
+    etcd: list[etcd.Member]
+    # kubeadm's ClusterConfiguration, as YAML.
+    configuration: str
+    leftover_tokens: int
+
+
+def taint_text(taint: dict[str, str]) -> str:
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"
+
+
+def summarise(node: dict[str, Any]) -> Node:
+    conditions = {condition["type"]: condition for condition in node["status"].get("conditions", [])}
+    ready = conditions.get("Ready", {"status": "Unknown"})
+    annotations = node["metadata"].get("annotations", {})
+    return {
+        "ready": ready["status"] == "True",
+        "reason": ready.get("message", "no status yet"),
+        "reporting": ready["status"] != "Unknown",
+        "cordoned": bool(node["spec"].get("unschedulable")),
+        "version": node["status"].get("nodeInfo", {}).get("kubeletVersion", "").lstrip("v"),
+        "labels": node["metadata"].get("labels", {}),
+        "taints": [taint_text(taint) for taint in node["spec"].get("taints", [])],
+        "annotations": {key: value for key, value in annotations.items() if key.startswith("bootstrap/")},
+    }
+
+
+def nodes() -> dict[str, Node]:
+    return {node["metadata"]["name"]: summarise(node) for node in kube.expect("GET", "/api/v1/nodes")["items"]}
+
+
+def our_tokens() -> list[str]:
+    secrets = kube.expect("GET", f"{SYSTEM}/secrets?fieldSelector=type=bootstrap.kubernetes.io/token")["items"]
+    return [s["metadata"]["name"] for s in secrets if s["data"].get("description") == _TOKEN_DESCRIPTION_BASE64]
+
+
+def view() -> ClusterView:
+    return {
+        "nodes": nodes(),
+        "etcd": etcd.members(),
+        "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"]["ClusterConfiguration"],
+        "leftover_tokens": len(our_tokens()),
+    }

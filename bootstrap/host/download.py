@@ -1,0 +1,87 @@
+"""HTTP requests from the host, through the site's proxy where it applies."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import ipaddress
+import ssl
+import time
+import urllib.error
+import urllib.parse
+import urllib.request
+from collections.abc import Mapping
+
+from .shell import HostError
+
+Proxy = Mapping[str, str]
+_LARGEST = 256 << 20
+
+
+def without_login(url: str) -> str:
+    parts = urllib.parse.urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+
+
+def is_direct(hostname: str, no_proxy: str) -> bool:
+    for entry in filter(None, no_proxy.split(",")):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(hostname) in ipaddress.ip_network(entry, strict=False):
+                return True
+        if f".{hostname}".endswith(f".{entry.lstrip('*.')}") or entry == "*":
+            return True
+    return False
+
+
+def _get(url: str, proxy: Proxy, timeout: float, ca: str = "") -> bytes:
+    parts = urllib.parse.urlsplit(url)
+    via = proxy.get(f"{parts.scheme}_proxy")
+    direct = not via or is_direct(parts.hostname or "", proxy.get("no_proxy", ""))
+    handlers: list[urllib.request.BaseHandler] = [
+        urllib.request.ProxyHandler({} if direct else {parts.scheme: str(via)})
+    ]
+    if ca:
+        context = ssl.create_default_context()
+        context.load_verify_locations(cadata=ca)
+        handlers.append(urllib.request.HTTPSHandler(context=context))
+    if parts.username:
+        logins = urllib.request.HTTPPasswordMgrWithPriorAuth()
+        user, password = (urllib.parse.unquote(part or "") for part in (parts.username, parts.password))
+        logins.add_password(None, without_login(url), user, password, is_authenticated=True)
+        handlers.append(urllib.request.HTTPBasicAuthHandler(logins))
+    with urllib.request.build_opener(*handlers).open(without_login(url), timeout=timeout) as response:
+        return bytes(response.read(_LARGEST))
+
+
+def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> bytes:
+    """Retries what a mirror can recover from, and nothing else."""
+    for attempt in range(attempts):
+        try:
+            return _get(url, proxy, timeout)
+        except (OSError, http.client.HTTPException) as error:
+            lasting = isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429
+            if lasting or attempt == attempts - 1:
+                raise HostError(f"Cannot fetch {without_login(url)}: {_reason(error)}.") from None
+            time.sleep(2**attempt)
+    raise AssertionError("attempts must be positive")
+
+
+def unreachable(url: str, proxy: Proxy, ca: str = "") -> str | None:
+    """Why the URL cannot be had. A demand for a login is an answer: apt and containerd have their own."""
+    reason = None
+    for _ in range(2):
+        try:
+            _get(url, proxy, 5, ca)
+        except (OSError, http.client.HTTPException) as error:
+            if isinstance(error, urllib.error.HTTPError) and error.code == 401:
+                return None
+            reason = _reason(error)
+        else:
+            return None
+    return reason
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, urllib.error.HTTPError):
+        return f"HTTP {error.code}"
+    return str(getattr(error, "reason", error))

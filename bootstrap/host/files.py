@@ -1,0 +1,77 @@
+"""Reading the host's files, and the versioned records that bootstrap keeps on it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .shell import HostError
+
+STATE = Path("/var/lib/bootstrap")
+FORMAT = 1
+_LARGEST_HASHED = 1 << 20
+
+
+def read(path: str | Path) -> str:
+    """The file's text, or nothing if it cannot be read: processes and devices come and go."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
+    """Leaves the old content or the new, whenever the power goes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        os.fchmod(file.fileno(), mode)
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def fingerprint(path: str | Path) -> str:
+    """Changes when the file's content, mode or owner does; empty if it is missing."""
+    file = Path(path)
+    if not file.exists():
+        return ""
+    status = file.stat()
+    if not file.is_file():
+        content = os.path.realpath(file)
+    elif status.st_size > _LARGEST_HASHED:
+        content = f"{status.st_size}@{status.st_mtime_ns}"
+    else:
+        content = hashlib.sha256(file.read_bytes()).hexdigest()
+    return f"{status.st_mode:o}:{status.st_uid}:{content}"
+
+
+def load_record(path: Path) -> dict[str, Any] | None:
+    """None for a missing or damaged record: whatever wrote it will then write it again."""
+    try:
+        record = json.loads(read(path))
+    except ValueError:
+        return None
+    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+        return None
+    if record["format"] > FORMAT:
+        raise HostError(
+            f"{path} has format {record['format']}, and this bootstrap reads up to {FORMAT}. Upgrade bootstrap."
+        )
+    return record
+
+
+def save_record(path: Path, record: Mapping[str, Any]) -> None:
+    write(path, json.dumps({**record, "format": FORMAT}, indent=1, sort_keys=True))
+
+
+def memory_file(content: bytes) -> int:
+    """A file descriptor for secrets that a program insists on reading from a path."""
+    descriptor = os.memfd_create("bootstrap")
+    os.write(descriptor, content)
+    return descriptor

@@ -1,0 +1,107 @@
+"""Requests to the API server and etcd member on this control plane."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import http.client
+import json
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any
+
+from . import files
+from .shell import HostError
+
+KUBERNETES = Path("/etc/kubernetes")
+PKI = KUBERNETES / "pki"
+MANIFESTS = KUBERNETES / "manifests"
+ADMIN_CONF = KUBERNETES / "admin.conf"
+
+
+def kubeconfig_field(kubeconfig: Path, name: str) -> str:
+    found = re.search(rf"^[\s-]*{name}:\s*(\S+)", files.read(kubeconfig), re.MULTILINE)
+    return found[1].strip("\"'") if found else ""
+
+
+def api_server_flag(name: str) -> str:
+    found = re.search(rf"--{name}=([^\s\"']+)", files.read(MANIFESTS / "kube-apiserver.yaml"))
+    return found[1] if found else ""
+
+
+def local_api() -> str:
+    return f"{api_server_flag('advertise-address')}:{api_server_flag('secure-port')}"
+
+
+def exchange(
+    address: str, context: ssl.SSLContext, method: str, path: str, body: Any, content_type: str, timeout: float
+) -> tuple[int, Any]:
+    """The status and the answer, decoded if it is JSON."""
+    try:
+        connection = http.client.HTTPSConnection(address, context=context, timeout=timeout)
+        headers = {"Content-Type": content_type, "Accept": "application/json, */*"}
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        response = connection.getresponse()
+        text = response.read().decode(errors="replace")
+        connection.close()
+    except (OSError, http.client.HTTPException) as error:
+        raise HostError(f"{address} does not answer: {error}") from None
+    return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+
+
+@functools.lru_cache(maxsize=1)
+def _admin_context(certificate: str, key: str) -> ssl.SSLContext:
+    descriptor = files.memory_file(base64.b64decode(certificate) + base64.b64decode(key))
+    try:
+        context = ssl.create_default_context(cafile=PKI / "ca.crt")
+        # Python 3.13 wants certificate extensions that older kubeadm releases left out.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.load_cert_chain(f"/proc/self/fd/{descriptor}")
+    except OSError as error:
+        raise HostError(f"{ADMIN_CONF} has no usable credentials: {error}") from None
+    finally:
+        os.close(descriptor)
+    return context
+
+
+def request(
+    method: str,
+    path: str,
+    body: Any = None,
+    content_type: str = "application/json",
+    address: str = "",
+    timeout: float = 20,
+) -> tuple[int, Any]:
+    credentials = (kubeconfig_field(ADMIN_CONF, f"client-{part}-data") for part in ("certificate", "key"))
+    return exchange(address or local_api(), _admin_context(*credentials), method, path, body, content_type, timeout)
+
+
+def expect(method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
+    status, answer = request(method, path, body, content_type)
+    if status >= 300:
+        reason = answer.get("message") if isinstance(answer, dict) else answer
+        raise HostError(f"The API answered {method} {path} with {status}: {str(reason)[:300]}")
+    return answer
+
+
+def is_ready(address: str = "") -> bool:
+    try:
+        return request("GET", "/readyz", address=address, timeout=4)[0] == 200
+    except HostError:
+        return False
+
+
+def admin_kubeconfig() -> str:
+    return ADMIN_CONF.read_text()
+
+
+def apply(path: str, manifest: dict[str, Any], dry_run: bool) -> bool:
+    """Creates or updates an object. Returns whether it differed."""
+    status, current = request("GET", path)
+    if status == 200 and all(current.get(key) == manifest[key] for key in manifest if key != "metadata"):
+        return False
+    if not dry_run:
+        expect("PATCH", f"{path}?fieldManager=bootstrap&force=true", manifest, "application/apply-patch+yaml")
+    return True

@@ -1,0 +1,94 @@
+"""`kubeadm init` and `join`, made safe to interrupt."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import files, kube, membership, processes, teardown, units
+from .credentials import ENCRYPTION_FILE, Credentials
+from .shell import HostError, attempt, last_lines, wait_until
+
+Documents = Sequence[Mapping[str, Any]]
+_TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
+_TIMEOUT = 1200
+
+
+def is_member() -> bool:
+    if not wait_until(lambda: not processes.running("kubeadm"), _TIMEOUT):
+        raise HostError(f"{processes.running('kubeadm')[0]} has not ended. Let it finish or end it, and run this again.")
+    return membership.KUBELET_CONF.exists() and not membership.UNFINISHED.exists()
+
+
+def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> None:
+    _begin("init", node, True, config_digest)
+    key = {"name": "key1", "secret": base64.b64encode(os.urandom(32)).decode()}
+    encryption = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}, {"identity": {}}]}],
+    }
+    files.write(kube.PKI / ENCRYPTION_FILE, json.dumps(encryption))
+    _finish(["init", "--skip-token-print"], documents)
+
+
+def join(
+    node: Mapping[str, str], document: Mapping[str, Any], api_address: str, given: Credentials, config_digest: str
+) -> None:
+    control_plane = "controlPlane" in document
+    _begin("join", node, control_plane, config_digest)
+    if control_plane:
+        for path, content in given["files"].items():
+            files.write(Path(kube.PKI, path), content, 0o644 if path.endswith(".crt") else 0o600)
+    # Knowing the CA beforehand spares the wait for the token's signature in cluster-info.
+    ca = base64.b64encode(given["files"]["ca.crt"].encode()).decode()
+    cluster = {"name": "", "cluster": {"server": f"https://{api_address}", "certificate-authority-data": ca}}
+    discovery_file = files.STATE / "discovery.conf"
+    files.write(discovery_file, json.dumps({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}))
+    discovery = {"file": {"kubeConfigPath": str(discovery_file)}, "tlsBootstrapToken": given["token"]}
+    _finish(["join"], [{**document, "discovery": discovery}])
+
+
+def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_digest: str) -> None:
+    if membership.UNFINISHED.exists():
+        # The marker proves that what is here came from an attempt that never took work.
+        teardown.erase_cluster_state(node)
+    elif leftovers := membership.read(node, with_expiry=False)["leftovers"]:
+        raise HostError(f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased.")
+    record = {"action": action, "node": node, "control_plane": control_plane, "config": config_digest}
+    files.save_record(membership.UNFINISHED, record)
+
+
+def _finish(arguments: list[str], documents: Documents) -> None:
+    config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
+    script = 'from=$1 to=$2; shift 2; kubeadm "$@" && sync -f /etc/kubernetes && mv "$from" "$to" && sync "$to"'
+    markers = [str(membership.UNFINISHED), str(membership.MEMBER)]
+    command = ["sh", "-c", script, "sh", *markers, *arguments, "--config", f"/proc/self/fd/{config}"]
+    code, _, err = attempt(command, _TIMEOUT, pass_fds=[config])
+    os.close(config)
+    if code:
+        said = [line for line in err.splitlines() if not re.match(r"To see the stack|\s*\[WARNING|[IW]\d{4} ", line)]
+        kubelet = "" if "preflight" in err else f"\n  The kubelet's last lines:{units.journal('kubelet.service')}"
+        message = last_lines("\n".join(said)) + kubelet
+        raise HostError(f"kubeadm {arguments[0]} failed:{_TOKEN.sub('[token]', message)}")
+
+
+def _manifests() -> dict[str, str]:
+    names = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+    return {name: files.fingerprint(kube.MANIFESTS / f"{name}.yaml") for name in names}
+
+
+def runs_configuration(config_digest: str) -> bool:
+    """Whether the control plane's pods were made from this configuration and not edited since."""
+    member = files.load_record(membership.MEMBER) or {}
+    return member.get("config") == config_digest and member.get("manifests", _manifests()) == _manifests()
+
+
+def record_configuration(config_digest: str) -> None:
+    member = files.load_record(membership.MEMBER) or {}
+    files.save_record(membership.MEMBER, {**member, "config": config_digest, "manifests": _manifests()})

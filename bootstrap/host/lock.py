@@ -1,0 +1,69 @@
+"""This host's share of the lock that keeps two runs apart."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypedDict
+
+from . import files
+
+_RECORD = files.STATE / "lock.json"
+_GUARD = Path("/run/bootstrap/last-run")
+
+
+class LockState(TypedDict):
+    owner: str
+    description: str
+    renewed_at: float
+    seconds_left: float
+
+
+def read() -> LockState | None:
+    record = files.load_record(_RECORD)
+    if not record:
+        return None
+    # A clock that was set back must not stretch the lock.
+    age = abs(time.time() - record["renewed_at"])
+    return {
+        "owner": record["owner"],
+        "description": record["description"],
+        "renewed_at": record["renewed_at"],
+        "seconds_left": record["lifetime"] - age,
+    }
+
+
+def last_owner() -> str:
+    return files.read(_GUARD)
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    _GUARD.parent.mkdir(exist_ok=True)
+    with _GUARD.open("a") as guard:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        yield
+
+
+def take(owner: str, description: str, lifetime: float) -> LockState | None:
+    """Takes or renews the lock. Returns the other holder if there is one."""
+    with _alone():
+        holder = read()
+        if holder and holder["owner"] != owner and holder["seconds_left"] > 0:
+            return holder
+        record = {"owner": owner, "description": description, "lifetime": lifetime, "renewed_at": time.time()}
+        files.save_record(_RECORD, record)
+        return None
+
+
+def release(owner: str) -> None:
+    with _alone():
+        holder = read()
+        if holder and holder["owner"] == owner:
+            _GUARD.write_text(owner)
+            _RECORD.unlink()
+            with contextlib.suppress(OSError):
+                files.STATE.rmdir()

@@ -1,0 +1,99 @@
+"""Which cluster this host belongs to, and how far it got in joining."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from . import files, kube
+from .shell import attempt
+
+# Written before kubeadm starts, and renamed to MEMBER by the same shell when it succeeds.
+UNFINISHED = files.STATE / "unfinished.json"
+MEMBER = files.STATE / "member.json"
+KUBELET_CONF = kube.KUBERNETES / "kubelet.conf"
+CNI_CONFIGS = Path("/etc/cni/net.d")
+_OTHER_DISTRIBUTIONS = ("/var/lib/rancher/k3s", "/var/lib/rancher/rke2", "/var/lib/k0s", "/var/snap/microk8s")
+
+
+class Membership(TypedDict):
+    # The SHA-256 of the cluster's CA certificate; empty on a host that has none.
+    ca: str
+    joined: bool
+    control_plane: bool
+    # "init", "join" or "reset" if one was begun and not finished.
+    unfinished: str
+    # The name, address and data folders that it joined with; None unless bootstrap joined or adopted it.
+    record: dict[str, str] | None
+    node_name: str
+    leftovers: list[str]
+    cni_configs: list[str]
+    encrypts_secrets: bool
+    certificates_expire: float | None
+
+
+def decode_certificate(path: Path) -> dict[str, Any]:
+    fields = attempt(["openssl", "x509", "-in", str(path), "-noout", "-subject", "-enddate", "-nameopt", "RFC2253"]).out
+    return dict(line.partition("=")[::2] for line in fields.splitlines())
+
+
+def ca_fingerprint() -> str:
+    embedded = kube.kubeconfig_field(KUBELET_CONF, "certificate-authority-data")
+    try:
+        pem = files.read(kube.PKI / "ca.crt") or base64.b64decode(embedded).decode()
+        first = pem[: pem.index(ssl.PEM_FOOTER) + len(ssl.PEM_FOOTER)]
+        return hashlib.sha256(ssl.PEM_cert_to_DER_cert(first.strip())).hexdigest()
+    except ValueError:
+        return ""
+
+
+def _registered_name(kubelet_data_dir: str) -> str:
+    certificate = Path(kubelet_data_dir, "pki/kubelet-client-current.pem")
+    subject = decode_certificate(certificate).get("subject", "")
+    return str(subject.partition("CN=system:node:")[2].split(",")[0])
+
+
+def certificates_expire() -> float | None:
+    """When the first of the control plane's certificates does."""
+    ends = [decode_certificate(path).get("notAfter") for path in kube.PKI.rglob("*.crt")]
+    return min((ssl.cert_time_to_seconds(end) for end in ends if end), default=None)
+
+
+def _leftovers(node: Mapping[str, str]) -> list[str]:
+    folders = (kube.MANIFESTS, kube.PKI, Path(node["etcd_data_dir"]), Path("/var/lib/etcd"))
+    found = {
+        str(folder)
+        for folder in folders
+        if any(not entry.name.startswith(".") and entry.name != "lost+found" for entry in folder.glob("*"))
+    }
+    others = (*_OTHER_DISTRIBUTIONS, str(KUBELET_CONF), f"{node['kubelet_data_dir']}/pki/kubelet-client-current.pem")
+    return sorted(found | {path for path in others if Path(path).exists()})
+
+
+def read(node: Mapping[str, str], with_expiry: bool) -> Membership:
+    unfinished = files.load_record(UNFINISHED)
+    member = files.load_record(MEMBER)
+    ca = ca_fingerprint()
+    joined = bool(ca) and not unfinished and KUBELET_CONF.exists()
+    record = member["node"] if member and joined else None
+    has_manifest = (kube.MANIFESTS / "kube-apiserver.yaml").exists()
+    return {
+        "ca": ca,
+        "joined": joined,
+        "control_plane": has_manifest or bool(member and member["control_plane"]),
+        "unfinished": unfinished["action"] if unfinished else "",
+        "record": record,
+        "node_name": record["name"] if record else _registered_name(node["kubelet_data_dir"]) if joined else "",
+        "leftovers": [] if joined or unfinished else _leftovers(node),
+        "cni_configs": sorted(path.name for path in CNI_CONFIGS.glob("*") if path.suffix in (".conf", ".conflist", ".json")),
+        "encrypts_secrets": bool(kube.api_server_flag("encryption-provider-config")),
+        "certificates_expire": certificates_expire() if with_expiry and has_manifest else None,
+    }
+
+
+def adopt(node: Mapping[str, str], control_plane: bool) -> None:
+    files.save_record(MEMBER, {"action": "adopt", "node": node, "control_plane": control_plane, "config": ""})

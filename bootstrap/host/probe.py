@@ -1,0 +1,121 @@
+"""Everything that is known about a host, in one read-only call."""
+
+from __future__ import annotations
+
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypedDict
+
+from . import apt_sources, download, dpkg, files, lock, machine, membership, network, processes, receipts
+from . import cluster_view, kube
+from .shell import HostError, attempt
+
+MANAGED = "Managed by bootstrap"
+
+
+class Request(TypedDict):
+    node: dict[str, str]
+    proxy: dict[str, str]
+    # Each with the PEM text of its CA, if it has one of its own.
+    urls: dict[str, str]
+    api_vip: str
+    with_expiry: bool
+
+
+class Fitness(TypedDict):
+    """What only matters until the host has joined."""
+
+    listeners: dict[str, str]
+    foreign_balancers: list[str]
+    firewall: str
+    unreachable: dict[str, str]
+    vip_holder: str
+
+
+class Probe(TypedDict):
+    machine: machine.Machine
+    network: network.Network
+    membership: membership.Membership
+    receipts: dict[str, receipts.CheckedReceipt]
+    fitness: Fitness | None
+    installers: list[str]
+    gpu_processes: list[str]
+    lock: lock.LockState | None
+    last_run: str
+    cluster: cluster_view.ClusterView | None
+    cluster_error: str
+
+
+def clock() -> float:
+    return time.time()
+
+
+def installers() -> list[str]:
+    return processes.running("kubeadm", "dpkg")
+
+
+def _fitness(request: Request) -> Fitness:
+    site_sources = [entry for entry in apt_sources.entries() if not entry.file.name.startswith("bootstrap-")]
+    # apt's own proxy and TLS settings would make our answer differ from its own; its refresh is checked later.
+    apt_differs = "proxy" in attempt(["apt-config", "dump", "Acquire"]).out.lower()
+    urls = {e.release_url: "" for e in site_sources[:1] if e.uri.startswith("http") and not apt_differs}
+    urls.update(request["urls"])
+    with ThreadPoolExecutor(len(urls) + 1) as pool:
+        holder = pool.submit(lambda: request["api_vip"] and network.neighbour(request["api_vip"]))
+        reasons = pool.map(lambda url: download.unreachable(url, request["proxy"], urls[url]), urls)
+        listeners = network.listeners()
+        running = {"haproxy": "haproxy" in listeners.values(), "keepalived": bool(processes.running("keepalived"))}
+        configs = {"haproxy": "/etc/haproxy/haproxy.cfg", "keepalived": "/etc/keepalived/keepalived.conf"}
+        return {
+            "listeners": listeners,
+            "foreign_balancers": [n for n in configs if running[n] and MANAGED not in files.read(configs[n])],
+            "firewall": network.firewall(),
+            "unreachable": {download.without_login(url): why for url, why in zip(urls, reasons) if why},
+            "vip_holder": holder.result(),
+        }
+
+
+def _gpu_processes() -> list[str]:
+    if not Path("/dev/nvidiactl").exists():
+        return []
+    daemons = ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-smi")
+    users = {pid for pids in processes.holders(lambda path: path.startswith("/dev/nvidia")).values() for pid in pids}
+    return [processes.describe(pid) for pid in sorted(users) if processes.name(pid) not in daemons]
+
+
+def _cluster() -> tuple[cluster_view.ClusterView | None, str, set[str]]:
+    """The view, or why there is none; and which of the roles' API objects are gone."""
+    try:
+        status, checks = kube.request("GET", "/readyz", timeout=5)
+        if status != 200:
+            failing = [line[3:].split()[0] for line in str(checks).splitlines() if line.startswith("[-]")]
+            return None, f"its API server is not ready ({', '.join(failing) or status})", set()
+        owned = {path for record in receipts.load().values() for path in record["objects"]}
+        return cluster_view.view(), "", {path for path in owned if kube.request("GET", path)[0] == 404}
+    except HostError as error:
+        return None, str(error), set()
+
+
+def probe(request: Request) -> Probe:
+    node = request["node"]
+    system = machine.describe(node[key] for key in ("containerd_data_dir", "kubelet_data_dir"))
+    if not system["systemd"]:
+        raise HostError(f"It runs {system['os']} {system['os_version']} without systemd, which is needed.")
+    member = membership.read(node, request["with_expiry"])
+    view, error, missing_objects = _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
+    packages = dpkg.installed()
+    return {
+        "machine": system,
+        "network": network.describe(),
+        "membership": member,
+        "receipts": receipts.check(packages, missing_objects),
+        "fitness": None if member["joined"] or not request["urls"] else _fitness(request),
+        "installers": installers(),
+        "gpu_processes": _gpu_processes(),
+        "lock": lock.read(),
+        "last_run": lock.last_owner(),
+        "cluster": view,
+        "cluster_error": error,
+    }

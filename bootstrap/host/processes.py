@@ -1,0 +1,41 @@
+"""Which processes run, and which hold what."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from .files import read
+
+
+def _ids() -> list[str]:
+    return [entry.name for entry in os.scandir("/proc") if entry.name.isdigit()]
+
+
+def name(pid: str | int) -> str:
+    return read(f"/proc/{pid}/comm").strip()
+
+
+def describe(pid: str | int) -> str:
+    return f"{name(pid) or 'a process'} (pid {pid})"
+
+
+def running(*names: str) -> list[str]:
+    return [
+        describe(pid) for pid in _ids() if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
+    ]
+
+
+def holders(wanted: Callable[[str], bool]) -> dict[str, set[int]]:
+    """For each open file or socket that is wanted, the processes that have it open."""
+    found: dict[str, set[int]] = {}
+    for pid in _ids():
+        with contextlib.suppress(OSError):
+            for link in list(Path(f"/proc/{pid}/fd").iterdir()):
+                with contextlib.suppress(OSError):
+                    target = str(link.readlink())
+                    if wanted(target):
+                        found.setdefault(target, set()).add(int(pid))
+    return found

@@ -1,0 +1,78 @@
+"""Running programs, and the error that carries their last words."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+
+class HostError(Exception):
+    """Its text is shown to the operator as it is."""
+
+
+class Output(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def last_lines(text: str, count: int = 8) -> str:
+    lines = [line.rstrip()[:400] for line in text.splitlines() if line.strip()]
+    return "".join(f"\n    {line}" for line in lines[-count:])
+
+
+def attempt(
+    argv: Sequence[str],
+    timeout: float = 30,
+    env: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Output:
+    """Runs a program to its end, even if the SSH session dies: dpkg and kubeadm must not be cut short.
+
+    As in a shell, the code is 127 for a missing program and 124 for one that ran out of time.
+    """
+    # kubeadm would copy proxy variables into the control plane's pods.
+    inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        try:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                env={**inherited, "LC_ALL": "C.UTF-8", "PATH": path, **(env or {})},
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+        except FileNotFoundError:
+            return Output(127, "", f"{argv[0]} is not installed")
+        try:
+            code, note = process.wait(timeout), ""
+        except subprocess.TimeoutExpired:
+            # Not waited for: a process stuck in a driver outlives even SIGKILL.
+            os.killpg(process.pid, 9)
+            code, note = 124, f"\n{argv[0]} did not finish within {timeout:.0f} s"
+        out.seek(0)
+        err.seek(0)
+        return Output(code, out.read().decode(errors="replace"), err.read().decode(errors="replace") + note)
+
+
+def run(argv: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None = None) -> str:
+    code, out, err = attempt(argv, timeout, env)
+    if code:
+        raise HostError(f"`{' '.join(argv[:4])}` exited with {code}:{last_lines(out + err)}")
+    return out
+
+
+def wait_until(condition: Callable[[], object], timeout: float, every: float = 0.5) -> bool:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(every)
+    return True

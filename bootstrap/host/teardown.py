@@ -1,0 +1,100 @@
+"""Erasing a node's cluster state. Packages and images stay."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import files, kube, membership, receipts, units
+from .shell import HostError, attempt, run, wait_until
+
+_CLUSTER_RECEIPTS = ("control_plane", "node_join", "pod_network", "api_endpoint")
+_CLUSTER_UNITS = ("bootstrap-pod-routes.service", "keepalived.service", "haproxy.service")
+_CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS")
+POD_ROUTE_PROTOCOL = "111"
+
+
+def _ctr(*arguments: str) -> list[str]:
+    return attempt(["ctr", "--namespace", "k8s.io", *arguments], 120).out.split()
+
+
+def _stop_pods() -> None:
+    attempt(["systemctl", "stop", "kubelet.service"], 120)
+    attempt(["systemctl", "start", "containerd.service"], 120)
+    # Through CRI, so that pods' networks are released. The etcd member is the planner's to remove.
+    phase = ["kubeadm", "reset", "phase", "cleanup-node", "--cri-socket", "unix:///run/containerd/containerd.sock"]
+    attempt(phase, 300)
+    if tasks := _ctr("tasks", "list", "--quiet"):
+        _ctr("tasks", "delete", "--force", *tasks)
+    if not wait_until(lambda: not _ctr("tasks", "list", "--quiet"), 60):
+        raise HostError("Some containers cannot be stopped. Reboot the host, and run this again.")
+
+
+def _mounts_below(folder: Path) -> list[str]:
+    points = (line.split()[1] for line in files.read("/proc/self/mounts").splitlines())
+    plain = (re.sub(r"\\(\d{3})", lambda escape: chr(int(escape[1], 8)), point) for point in points)
+    return sorted((point for point in plain if point.startswith(f"{folder.resolve()}/")), reverse=True)
+
+
+def _empty(folder: Path) -> None:
+    """The folder itself may be a disk of its own. Below it, a mount is somebody's volume."""
+    for point in _mounts_below(folder):
+        attempt(["umount", point], 60)
+    if still_mounted := _mounts_below(folder):
+        raise HostError(f"{still_mounted[0]} is still mounted, so {folder} was kept. Unmount it, and run this again.")
+    for entry in folder.glob("*"):
+        if entry.name == "lost+found":
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+
+
+def erase_cluster_state(node: Mapping[str, str]) -> None:
+    _stop_pods()
+    for folder in (node["etcd_data_dir"], node["kubelet_data_dir"], "/var/lib/kubelet", kube.PKI, kube.MANIFESTS):
+        _empty(Path(folder))
+    for kubeconfig in kube.KUBERNETES.glob("*.conf"):
+        kubeconfig.unlink()
+
+
+def _remove_pod_network() -> None:
+    for folder in (membership.CNI_CONFIGS, Path("/var/lib/cni")):
+        _empty(folder)
+    attempt(["ip", "link", "delete", "cni0"])
+    attempt(["ip", "route", "flush", "proto", POD_ROUTE_PROTOCOL])
+    for tool in ("iptables", "ip6tables"):
+        saved = attempt([f"{tool}-save"]).out
+        if _CHAINS.search(saved):
+            kept = Path("/run/bootstrap/iptables")
+            files.write(kept, "".join(line for line in saved.splitlines(True) if not _CHAINS.search(line)))
+            run([f"{tool}-restore", str(kept)])
+
+
+def has_cluster_state(node: Mapping[str, str]) -> bool:
+    state = membership.read(node, with_expiry=False)
+    left = any((receipts.FOLDER / f"{role}.json").exists() for role in _CLUSTER_RECEIPTS)
+    return bool(state["joined"] or state["unfinished"] or state["leftovers"] or left)
+
+
+def reset(node: Mapping[str, str]) -> None:
+    # The folders that it joined with, which the inventory may no longer name.
+    earlier = files.load_record(membership.UNFINISHED) or files.load_record(membership.MEMBER)
+    node = earlier["node"] if earlier else node
+    files.save_record(membership.UNFINISHED, {"action": "reset", "node": node})
+    for unit in _CLUSTER_UNITS:
+        if units.Service(unit, []).is_ours:
+            run(["systemctl", "disable", "--now", unit], 120)
+    erase_cluster_state(node)
+    _remove_pod_network()
+    root_kubeconfig = Path("/root/.kube/config")
+    if root_kubeconfig.is_symlink() and root_kubeconfig.readlink() == kube.ADMIN_CONF:
+        root_kubeconfig.unlink()
+    for record in (*(receipts.FOLDER / f"{role}.json" for role in _CLUSTER_RECEIPTS), membership.MEMBER):
+        record.unlink(missing_ok=True)
+    membership.UNFINISHED.unlink()
+    if leftovers := membership.read(node, with_expiry=False)["leftovers"]:
+        raise HostError(f"{', '.join(leftovers)} belongs to another installer. Remove it with that installer.")

@@ -1,0 +1,47 @@
+"""Makes the host a member of a cluster, by starting one or joining one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.bootstrap_host import ansible_module, kubeadm, shell
+
+ARGUMENTS = {
+    "node": {"type": "dict", "required": True},
+    "api_address": {"required": True},
+    # kubeadm's documents for starting a cluster; given only where one is to be started.
+    "init": {"type": "list", "elements": "dict", "default": []},
+    "join": {"type": "dict", "required": True},
+    "token": {"no_log": True, "default": ""},
+    "files": {"type": "dict", "no_log": True, "default": {}},
+    "config_digest": {"default": ""},
+}
+
+
+def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    digest = params["config_digest"]
+    if kubeadm.is_member():
+        if digest and not kubeadm.runs_configuration(digest):
+            if not check_mode:
+                raise shell.HostError("The control plane runs with other settings, and changing them restarts it.")
+            return {"changed": True, "disturbs": "restarts the control plane's pods"}
+        changed = False
+    elif check_mode:
+        return {"changed": True}
+    elif params["init"]:
+        kubeadm.init(params["node"], params["init"], digest)
+        changed = True
+    elif params["token"]:
+        given = {"token": params["token"], "files": params["files"]}
+        kubeadm.join(params["node"], params["join"], params["api_address"], given, digest)
+        changed = True
+    else:
+        raise shell.HostError("This host is in no cluster, and has neither bootstrap_credentials nor bootstrap_init.")
+    if digest and not check_mode:
+        kubeadm.record_configuration(digest)
+    return {"changed": changed}
+
+
+if __name__ == "__main__":
+    ansible_module.respond(AnsibleModule(ARGUMENTS, supports_check_mode=True), work)

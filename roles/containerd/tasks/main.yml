@@ -1,0 +1,64 @@
+---
+- name: Choose the packages
+  ansible.builtin.import_tasks: packages.yml
+
+- name: Make containerd's folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop:
+    - /etc/systemd/system/containerd.service.d
+    - "{{ _containerd_hosts_dir }}"
+
+# Before the package, whose own configuration would start containerd with CRI off or the wrong cgroups.
+- name: Configure containerd
+  ansible.builtin.template:
+    src: "{{ item.key }}"
+    dest: "{{ item.value }}"
+    mode: "{{ '0600' if item.key == 'environment.j2' else '0644' }}"
+    backup: "{{ item.key == 'config.toml.j2' }}"
+  loop: "{{ _containerd_config_files | dict2items }}"
+  diff: false
+  register: containerd_config
+
+- name: Set up the registries
+  registry_hosts:
+    folder: "{{ _containerd_hosts_dir }}"
+    mirrors: "{{ registry_mirrors }}"
+  register: containerd_registries
+
+- name: Install containerd
+  apt_packages:
+    sets: ["{{ containerd_package_set }}"]
+    proxy: "{{ _proxy }}"
+    lock_timeout: "{{ dpkg_lock_timeout }}"
+  register: containerd_installed
+
+- name: Install containerd from the release archive
+  ansible.builtin.include_tasks: archive.yml
+  when: containerd_source == 'archive'
+
+- name: Run containerd
+  unit_state:
+    name: containerd.service
+    config: "{{ _containerd_config_files.values() | list + [_containerd_binary] }}"
+    config_changed: >-
+      {{ ansible_check_mode and (containerd_config is changed or containerd_release | default({}) is changed) }}
+
+- name: Verify containerd's effective configuration
+  containerd_verify:
+    version: "{{ _containerd_version }}"
+    pause_image: "{{ _containerd_pause_image }}"
+    data_dir: "{{ containerd_data_dir }}"
+  when: not ansible_check_mode
+
+- name: Leave a receipt
+  receipt:
+    role: containerd
+    stamps: "{{ bootstrap_receipts }}"
+    files: >-
+      {{ _containerd_config_files.values() | list + [_containerd_binary]
+         + containerd_registries.paths + containerd_installed.source_files }}
+    packages: "{{ containerd_package_set.packages }}"
+    units: [containerd.service]

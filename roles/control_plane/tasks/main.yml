@@ -1,0 +1,44 @@
+---
+- name: Make the control plane's folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0700"
+  loop:
+    - "{{ _audit_policy | dirname }}"
+    - "{{ _audit_logs }}"
+    - /root/.kube
+
+- name: Write the audit policy
+  ansible.builtin.copy:
+    src: audit-policy.yaml
+    dest: "{{ _audit_policy }}"
+    mode: "0600"
+
+- name: "{{ 'Start the cluster' if bootstrap_init else 'Join the control plane' }}"
+  kubeadm_node:
+    node: "{{ _node }}"
+    api_address: "{{ _api_address }}"
+    init: "{{ [_kubeadm.InitConfiguration] + _kubeadm_cluster_documents if bootstrap_init else [] }}"
+    join: "{{ _kubeadm.JoinConfiguration }}"
+    token: "{{ bootstrap_credentials.token | default('') }}"
+    files: "{{ bootstrap_credentials.files | default({}) }}"
+    config_digest: "{{ _kubeadm_cluster_documents | to_json(sort_keys=true) | hash('sha256') }}"
+
+- name: Let root use kubectl
+  ansible.builtin.command:
+    # Unlike the file module, this leaves a kubeconfig that root already has.
+    argv: [cp, --symbolic-link, --remove-destination, /etc/kubernetes/admin.conf, /root/.kube/config]
+    creates: /root/.kube/config
+
+- name: Leave a receipt
+  receipt:
+    role: control_plane
+    stamps: "{{ bootstrap_receipts }}"
+    files:
+      - "{{ _audit_policy }}"
+      - /etc/kubernetes/manifests/etcd.yaml
+      - /etc/kubernetes/manifests/kube-apiserver.yaml
+      - /etc/kubernetes/manifests/kube-controller-manager.yaml
+      - /etc/kubernetes/manifests/kube-scheduler.yaml
+    units: [kubelet.service]

@@ -1,0 +1,58 @@
+---
+_audit_policy: /etc/kubernetes/audit/policy.yaml
+_audit_logs: /var/log/kubernetes/audit
+_api_server_flags:
+  - {name: audit-policy-file, value: "{{ _audit_policy }}"}
+  - {name: audit-log-path, value: "{{ _audit_logs }}/audit.log"}
+  - {name: audit-log-maxage, value: "{{ audit_log_days | string }}"}
+  - {name: audit-log-maxbackup, value: "9"}
+  - {name: audit-log-maxsize, value: "100"}
+_encryption_flag: {name: encryption-provider-config, value: /etc/kubernetes/pki/encryption.yaml}
+_local_api:
+  advertiseAddress: "{{ ip }}"
+  bindPort: 6443
+
+_kubeadm_defaults:
+  ClusterConfiguration:
+    apiVersion: kubeadm.k8s.io/v1beta4
+    kind: ClusterConfiguration
+    clusterName: "{{ cluster_name }}"
+    kubernetesVersion: "v{{ kubernetes_version }}"
+    controlPlaneEndpoint: "{{ _api_address }}"
+    imageRepository: "{{ image_repository }}"
+    networking:
+      podSubnet: "{{ pod_subnet }}"
+      serviceSubnet: "{{ service_subnet }}"
+    etcd:
+      local:
+        dataDir: "{{ etcd_data_dir }}"
+    apiServer:
+      certSANs: "{{ api_extra_sans }}"
+      extraArgs: "{{ _api_server_flags + ([_encryption_flag] if bootstrap_encrypt_secrets else []) }}"
+      extraVolumes:
+        - {name: audit-policy, hostPath: "{{ _audit_policy | dirname }}", mountPath: "{{ _audit_policy | dirname }}",
+           readOnly: true, pathType: DirectoryOrCreate}
+        - {name: audit-logs, hostPath: "{{ _audit_logs }}", mountPath: "{{ _audit_logs }}", pathType: DirectoryOrCreate}
+  # kubeadm's own check of the host looks here, not at the kubelet's drop-in.
+  KubeletConfiguration: >-
+    {{ {'apiVersion': 'kubelet.config.k8s.io/v1beta1', 'kind': 'KubeletConfiguration'}
+       | combine(kubelet_config | dict2items | selectattr('key', 'eq', 'failCgroupV1') | items2dict) }}
+  KubeProxyConfiguration:
+    apiVersion: kubeproxy.config.k8s.io/v1alpha1
+    kind: KubeProxyConfiguration
+    mode: iptables
+  InitConfiguration:
+    apiVersion: kubeadm.k8s.io/v1beta4
+    kind: InitConfiguration
+    nodeRegistration: "{{ _node_registration }}"
+    localAPIEndpoint: "{{ _local_api }}"
+    # kubeadm insists on making one. By this description it is revoked.
+    bootstrapTokens:
+      - {ttl: 15m, description: made by bootstrap for one run}
+  JoinConfiguration: "{{ _join_configuration | combine({'controlPlane': {'localAPIEndpoint': _local_api}}) }}"
+
+_kubeadm: "{{ _kubeadm_defaults | combine(kubeadm_patches, recursive=true, list_merge='append') }}"
+_kubeadm_cluster_documents:
+  - "{{ _kubeadm.ClusterConfiguration }}"
+  - "{{ _kubeadm.KubeletConfiguration }}"
+  - "{{ _kubeadm.KubeProxyConfiguration }}"

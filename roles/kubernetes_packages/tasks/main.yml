@@ -1,0 +1,53 @@
+---
+- name: Choose the packages
+  ansible.builtin.import_tasks: packages.yml
+
+- name: Make the kubelet's folders
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: directory
+    mode: "0755"
+  loop:
+    - /etc/kubernetes/kubelet.conf.d
+    - /etc/systemd/system/kubelet.service.d
+    - /etc/needrestart/conf.d
+
+- name: Keep needrestart and unattended upgrades from restarting the node's services
+  ansible.builtin.copy:
+    src: "{{ item.key }}"
+    dest: "{{ item.value }}"
+    mode: "0644"
+  loop: "{{ _kubernetes_guard_files | dict2items }}"
+
+- name: Configure the kubelet
+  ansible.builtin.template:
+    src: "{{ item.key }}"
+    dest: "{{ item.value }}"
+    mode: "0644"
+    backup: "{{ item.key == 'kubelet.env.j2' }}"
+  loop: "{{ _kubelet_config_files | dict2items }}"
+  register: kubernetes_packages_config
+
+- name: Install kubeadm, kubectl and the kubelet
+  apt_packages:
+    sets: ["{{ kubernetes_packages_package_set }}"]
+    proxy: "{{ _proxy }}"
+    lock_timeout: "{{ dpkg_lock_timeout }}"
+  register: kubernetes_packages_installed
+
+# Until kubeadm has given it a configuration, the kubelet cannot start.
+- name: Enable the kubelet
+  unit_state:
+    name: kubelet.service
+    config: "{{ _kubelet_config_files.values() | list + ['/usr/bin/kubelet'] }}"
+    config_changed: "{{ ansible_check_mode and kubernetes_packages_config is changed }}"
+    start: false
+
+- name: Leave a receipt
+  receipt:
+    role: kubernetes_packages
+    stamps: "{{ bootstrap_receipts }}"
+    files: >-
+      {{ _kubelet_config_files.values() | list + _kubernetes_guard_files.values() | list
+         + kubernetes_packages_installed.source_files }}
+    packages: "{{ kubernetes_packages_package_set.packages }}"

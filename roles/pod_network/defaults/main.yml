@@ -1,0 +1,2 @@
+---
+bootstrap_control_plane: "{{ ip in bootstrap_control_plane_addresses }}"

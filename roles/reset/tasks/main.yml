@@ -1,0 +1,4 @@
+---
+- name: Erase the node's cluster state
+  node_reset:
+    node: "{{ _node }}"
