@@ -12,6 +12,7 @@ from bootstrap.lab.system import run
 # Above the ranges that useradd and systemd hand out.
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
+MOST_TASKS = 8192
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
@@ -46,16 +47,17 @@ def podman_options(state: Path) -> list[str]:
         "--security-opt=label=disable",
         "--cgroupns=private",
         "--network=none",
-        "--pids-limit=8192",
+        f"--pids-limit={MOST_TASKS}",
         # Podman's defaults may be above what the workstation lets it grant.
-        _own_limit("nofile", resource.RLIMIT_NOFILE),
-        _own_limit("nproc", resource.RLIMIT_NPROC),
+        _limit("nofile", resource.RLIMIT_NOFILE, 1048576),
+        _limit("nproc", resource.RLIMIT_NPROC, MOST_TASKS),
     ]
 
 
-def _own_limit(name: str, kind: int) -> str:
+def _limit(name: str, kind: int, wanted: int) -> str:
     hard = resource.getrlimit(kind)[1]
-    return f"--ulimit={name}={hard}:{hard}"
+    limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    return f"--ulimit={name}={limit}:{limit}"
 
 
 def cgroup_directories(membership: str, container_id: str, root: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from bootstrap.lab.build.versions import CONTAINERD, ETCD_TAG, KUBERNETES
+from bootstrap.lab.artifacts.versions import CONTAINERD, ETCD_TAG, KUBERNETES
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
 

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from bootstrap.errors import Problem, Refused
-from bootstrap.lab import build, identity, inventory, machine, network, podman, requirements, services
-from bootstrap.lab.build.cache import Progress
+from bootstrap.lab import identity, inventory, machine, network, podman, requirements, services
+from bootstrap.lab.artifacts import Artifacts, prepare
+from bootstrap.lab.artifacts.cache import Progress
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Kind, Lab
 from bootstrap.lab.system import locked, write_atomically
 
@@ -21,7 +22,7 @@ def up(lab: Lab, control_plane: int | None, workers: int | None, progress: Progr
     lab.refuse_unquotable_directory()
     wanted = _wanted(lab, CONTROL_PLANE, control_plane) + _wanted(lab, WORKERS, workers)
     _refuse_to_overwrite(lab)
-    artifacts = build.everything(progress)
+    artifacts = prepare(progress)
     image = podman.ensure_image(artifacts.host_image)
 
     _make_directories(lab)
@@ -85,7 +86,7 @@ def wipe(lab: Lab, name: str, progress: Progress) -> None:
     """Like a real reinstall, this leaves the old host key in known_hosts."""
     with _host(lab, name) as host:
         _require_network(lab)
-        image = podman.ensure_image(build.everything(progress).host_image)
+        image = podman.ensure_image(prepare(progress).host_image)
         machine.erase(host)
         machine.install(host, image)
         machine.power_on(host)
@@ -151,7 +152,7 @@ def _make_directories(lab: Lab) -> None:
         (lab.state / "made-directory").touch()
 
 
-def _start_network(lab: Lab, artifacts: build.Artifacts) -> None:
+def _start_network(lab: Lab, artifacts: Artifacts) -> None:
     if not network.exists(lab):
         # Whatever still runs is plugged into a bridge that nothing can reach any more.
         _for_each(lab.hosts(), _unplug)

@@ -6,7 +6,7 @@ import sys
 
 from bootstrap.errors import Failed
 from bootstrap.lab import network
-from bootstrap.lab.build import Artifacts, cache
+from bootstrap.lab.artifacts import Artifacts, cache
 from bootstrap.lab.layout import REGISTRY_PORT, Lab
 from bootstrap.lab.processes import Process
 from bootstrap.lab.system import tail, wait_until
