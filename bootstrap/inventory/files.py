@@ -2,10 +2,7 @@
 
 import json
 import re
-import warnings
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +13,13 @@ from ansible.errors import AnsibleError
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.vault import PromptVaultSecret, VaultSecretsContext, get_file_vault_secret, is_encrypted
 from ansible.template import trust_as_template
-from ansible.utils.display import Display
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import limits
 from bootstrap.inventory.coerce import keep_spelling
-from bootstrap.inventory.findings import Findings
 from bootstrap.model import InventoryOptions
 
 VAULT_ADVICE = "Give its password with --ask-vault-pass, --vault-password-file or --vault-id."
-
-# Ansible's warnings that mean that something the user wrote has no effect. They quote only names.
-_WORTH_TELLING = ("Skipping ", "Found duplicate mapping key", "Could not match supplied host pattern")
 
 
 class _YamlLoader(AnsibleLoader):  # type: ignore[misc]
@@ -77,6 +69,8 @@ class Files(DataLoader):  # type: ignore[misc]
             # The parser quotes tags and aliases, which an unquoted password can look like.
             cause = re.sub(r""" ['"].{4,}['"]""", "", error.problem or "")
             advice = "Indent with spaces, and quote values that start with a symbol or hold ': '."
+            if "\N{NO-BREAK SPACE}" in text or text.startswith("```"):
+                advice = "It seems pasted from a page: remove any ``` lines and no-break spaces."
             raise Refused(Problem(f"{source}{line}: not valid YAML ({cause}).", advice)) from None
         except (yaml.YAMLError, AnsibleError, ValueError):
             found = f"{source}: not valid YAML (a character or value cannot be read)."
@@ -133,23 +127,3 @@ def _is_json(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-@contextmanager
-def quiet_ansible(findings: Findings) -> Iterator[None]:
-    """Keeps Ansible off the terminal, and passes on the few warnings that matter."""
-
-    def warn(msg: str = "", *_args: Any, **_kwargs: Any) -> None:
-        if str(msg).startswith(_WORTH_TELLING):
-            findings.add(str(msg).rstrip(".") + ".")
-
-    display = Display()
-    methods = ("warning", "deprecated", "error_as_warning")
-    for method in methods:
-        setattr(display, method, warn)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for method in methods:
-            delattr(display, method)

@@ -1,112 +1,58 @@
-"""Reads an inventory: parse, assign roles, resolve variables, check. No network."""
+"""Reads an inventory, with Ansible kept off the terminal. No network."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
 from ansible.errors import AnsibleError
 
-from bootstrap.errors import Problem, Refused, name_hosts
-from bootstrap.inventory import cluster_checks, groups, ssh_args
-from bootstrap.inventory.coerce import untagged
-from bootstrap.inventory.connection import Connections
-from bootstrap.inventory.files import Files, quiet_ansible
-from bootstrap.inventory.findings import Report
-from bootstrap.inventory.host_settings import HostSettings
-from bootstrap.inventory.parse import parse
-from bootstrap.inventory.settings import catalog
-from bootstrap.inventory.unused import report_unused
-from bootstrap.inventory.variables import Variables
-from bootstrap.model import Connection, Host, Inventory, InventoryOptions
+from bootstrap.errors import Problem, Refused
+from bootstrap.inventory.findings import Findings, Report
+from bootstrap.model import Inventory, InventoryOptions
+
+# Ansible's warnings that mean that something the user wrote has no effect. They quote only names.
+_WORTH_TELLING = ("Skipping ", "Found duplicate mapping key", "Could not match supplied host pattern")
 
 
 def load(path: Path, options: InventoryOptions) -> Inventory:
     """Raises `Refused`, with every problem, where the hosts cannot be understood."""
     report = Report()
-    with quiet_ansible(report.warnings):
-        return _load(path, options, report)
-
-
-def _load(path: Path, options: InventoryOptions, report: Report) -> Inventory:
-    files = Files()
-    files.unlock(options)
-    parsed = parse(path, files)
-    names = [untagged(name) for name in parsed.manager.hosts]
-    roles = groups.assign(parsed.manager.groups, names, report)
-    if not roles.control_plane:
-        raise Refused(_no_control_plane(path, parsed.manager.groups), *report.warnings.problems())
-
-    defaults = {name: s.default for name, s in catalog().items() if not (s.derived or s.required)}
-    variables = Variables(path, parsed, files, options.extra_vars, defaults, report.refusals)
-    connections = Connections(variables, files, options, report)
-    settings = HostSettings(catalog(), variables, report)
-    bastion = connections.of(variables.scope(roles.bastion)) if roles.bastion else None
-    hosts: dict[str, Host] = {}
-    written: set[Any] = set()
-    for name in names:
-        if name not in roles.control_plane and name not in roles.workers:
-            continue
-        scope = variables.scope(name)
-        written.update(scope.values)
-        connection = connections.of(scope)
-        if bastion and name != roles.bastion:
-            connection = _behind(bastion, connection, report)
-        values = settings.of(scope)
-        hosts[name] = Host(
-            name=name,
-            node_name=(values.get("node_name") or name).lower(),
-            control_plane=name in roles.control_plane,
-            worker=name in roles.workers,
-            connection=connection,
-            settings=values,
-            pools=roles.pools.get(name, ()),
-        )
-
-    selected = _select(parsed.manager, options.limit, hosts, report)
-    if refusals := report.refusals.problems():
-        raise Refused(*refusals)
-    cluster_checks.check(list(hosts.values()), settings.rejected, report)
-    report_unused(map(str, written - variables.referenced), catalog(), report.warnings)
-    return Inventory(
-        path=path,
-        hosts=hosts,
-        selected=selected,
-        untouched=tuple(name for name in names if name not in hosts),
-        warnings=tuple(map(str, report.warnings.problems(len(hosts)))),
-        blockers=report.blockers.problems(len(hosts)),
-        secrets=frozenset(report.secrets),
-    )
-
-
-def _no_control_plane(path: Path, found: Mapping[str, Any]) -> Problem:
-    filled = [name for name, group in found.items() if name not in ("all", "ungrouped") and group.get_hosts()]
-    seen = f" Its groups with hosts are {name_hosts(filled, 12)}." if filled else ""
-    return Problem(f"{path} has no control plane.{seen}", f"List one or more hosts under {groups.ACCEPTED}.")
-
-
-def _behind(bastion: Connection, connection: Connection, report: Report) -> Connection:
-    if ssh_args.has_jump(connection.ssh_args):
-        return connection
-    if bastion.password and bastion.password != connection.password:
-        report.warnings.add("The bastion's own password cannot be used.", "Log in to it with a key.")
-    return replace(connection, ssh_args=connection.ssh_args + ssh_args.through(bastion))
-
-
-def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: Report) -> frozenset[str]:
-    if limit is None:
-        return frozenset(hosts)
     try:
-        manager.subset(limit)
-        # Ansible takes an empty limit for no limit; from an unset shell variable, that is a trap.
-        matched = {host.name for host in manager.get_hosts()} if any(manager._subset) else set()
-    except (AnsibleError, OSError, UnicodeError) as error:
-        report.refusals.add(f"--limit cannot be used: {str(error).rstrip('.')}.")
-        return frozenset()
-    selected = frozenset(name for name in hosts if name in matched)
-    if not selected:
-        report.refusals.add(
-            f"--limit {limit!r} matches no host of the cluster.",
-            f"Name a group, or hosts such as {name_hosts(list(hosts), 3)}.",
+        with warnings.catch_warnings(action="ignore"), _quiet_ansible(report.warnings):
+            from bootstrap.inventory.assemble import assemble
+
+            return assemble(path, options, report)
+    except AnsibleError as error:
+        # Faults of the inventory are worded where they arise; what is left comes from ansible.cfg.
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise Refused(Problem(f"Ansible cannot start: {cause}.", "Check `ansible-config dump`.")) from None
+
+
+@contextmanager
+def _quiet_ansible(findings: Findings) -> Iterator[None]:
+    # Importing this reads ansible.cfg, and prints or raises what is wrong with it.
+    with redirect_stderr(io.StringIO()) as printed:
+        from ansible.utils.display import Display
+
+        display = Display()
+    if re.search(r"world\s+writable", printed.getvalue()):
+        findings.add(
+            "./ansible.cfg is ignored, because anyone may write to this directory.", "Run chmod o-w."
         )
-    return selected
+
+    def warn(msg: str = "", *_args: Any, **_kwargs: Any) -> None:
+        if str(msg).startswith(_WORTH_TELLING):
+            findings.add(str(msg).rstrip(".") + ".")
+
+    methods = ("warning", "deprecated", "error_as_warning")
+    for method in methods:
+        setattr(display, method, warn)
+    try:
+        yield
+    finally:
+        for method in methods:
+            delattr(display, method)

@@ -196,7 +196,7 @@ def _parse_file(path: Path, files: Files, parsed: Parsed) -> None:
         raise Refused(Problem(f"{path} is TOML; only INI, YAML and JSON are read.", _EXPORT))
     first = _FIRST_LINE.search(text)
     starts_as_yaml = bool(first and _YAML_START.match(first[1]))
-    named_yaml = path.suffix in constants.YAML_FILENAME_EXTENSIONS
+    named_yaml = path.suffix.lower() in constants.YAML_FILENAME_EXTENSIONS
     if _INI_SECTION.search(text) or not (starts_as_yaml or named_yaml):
         try:
             _Ini(parsed, path).run(text)

@@ -1,6 +1,9 @@
 """`init`, `inventory`, and the example and page that ship with them."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,6 +54,30 @@ def test_output_holds_no_password_and_reads_no_markup(site):
         assert "[/red]" in shown
         assert "[all:vars]" in shown
         assert "hunter2" not in shown
+
+
+def test_ansible_cfg_is_obeyed_and_a_broken_one_is_refused(site):
+    """In a process of its own, since Ansible reads its configuration once."""
+    path = site.write("h.ini", "[masters]\na\n")
+
+    def inventory(configuration):
+        command = [
+            sys.executable,
+            "-c",
+            "from bootstrap.cli.main import main; main()",
+            "inventory",
+            path,
+            "--json",
+        ]
+        environment = os.environ | {"ANSIBLE_CONFIG": str(site.write("ansible.cfg", configuration))}
+        return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+    done = inventory("[defaults]\nremote_user=ops\n[ssh_connection]\nssh_args=-J gate\n")
+    host = json.loads(done.stdout)["hosts"]["a"]
+    assert (host["user"], host["jump"], done.stderr) == ("ops", True, "")
+    done = inventory("[defaults]\ntimeout=soon\n")
+    assert done.returncode == 2
+    assert "Traceback" not in done.stderr
 
 
 def test_the_roles_defaults_pass_their_own_checks():

@@ -46,6 +46,7 @@ def test_published_inventories(name, capfd):
         ("a,b.txt", INI),
         ("hosts.ini", "\ufeff" + INI.replace("\n", " \r\n  ").replace("cni=", "cni = ")),
         ("hosts", YAML),
+        ("hosts.YML", YAML),
         ("hosts.yaml", "\ufeff# comment\r\n---\r\n" + YAML.replace("\n", "\r\n")),
         ("hosts.json", json.dumps(JSON, indent="\t")),
     ],
