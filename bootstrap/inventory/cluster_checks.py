@@ -37,6 +37,7 @@ def check(hosts: Sequence[Host], rejected: set[str], report: Report) -> None:
     _endpoint(control_planes, rejected, report)
     _ranges(hosts, control_planes[0], rejected, report)
     _data_directories(hosts, report)
+    _containerd(hosts, rejected, report)
     if len(control_planes) % 2 == 0:
         count = len(control_planes)
         report.warnings.add(
@@ -148,6 +149,16 @@ def _room_for_nodes(pods: IPv4Network, nodes: int, first: Host, report: Report) 
             f"pod_subnet {pods} has room for {room} nodes at a /24 each, but there are {nodes}.",
             f"Use a /{24 - (nodes - 1).bit_length()} or larger.",
         )
+
+
+def _containerd(hosts: Sequence[Host], rejected: set[str], report: Report) -> None:
+    if "containerd_version" in rejected:
+        return
+    for host in hosts:
+        source = host.settings["containerd_source"]
+        if source != "distribution" and not host.settings["containerd_version"]:
+            found = f"containerd_source={source} needs containerd_version."
+            report.blockers.add(found, "Set it to an exact version.", [host.name])
 
 
 def _data_directories(hosts: Sequence[Host], report: Report) -> None:

@@ -14,6 +14,7 @@ def test_a_sound_inventory_has_no_findings(site):
         ("kubernetes_version=1.30", "is '1.30', but must be an exact version"),
         ("kubernetes_version=1.32.9", "only 1.33 to 1.38"),
         ("containerd_version=latest", "exact version"),
+        ("containerd_version=\ncontainerd_source=archive", "needs containerd_version"),
         ("cni=bridge # simple", "trailing comment"),
         ("cni=flannel", "one of bridge, none"),
         ("time_sync=maybe", "true or false"),
