@@ -42,6 +42,8 @@ def install(host: Host, image: str) -> None:
         "--systemd=false",
         "--stop-signal=SIGRTMIN+3",
         "--tmpfs=/run:exec,mode=755",
+        # Podman's own is mounted on the workstation, and stays mounted after a failed boot.
+        "--tmpfs=/dev/shm:mode=1777",
         # The root is an overlay, which cannot hold the upper layers of containerd's own.
         "--volume=/var/lib/containerd",
         "--volume=/var/lib/kubelet",
