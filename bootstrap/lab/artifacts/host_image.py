@@ -38,7 +38,7 @@ def build(progress: Progress) -> Path:
             _add_lab(system, layer)
         layout.publish([layer.blob])
 
-    recipe = [system.name, MIRROR_NAME, FILES / "host", Path(__file__), Path(oci.__file__)]
+    recipe: list[str | Path] = [system.name, MIRROR_NAME, FILES / "host", Path(__file__), Path(oci.__file__)]
     return cached("host", recipe, fill, "the host image", progress)
 
 
