@@ -14,9 +14,7 @@ from bootstrap.model import InventoryOptions
 InventoryPath = Annotated[Path, typer.Argument(metavar="INV", help="An Ansible inventory.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
-MaxAbsent = Annotated[
-    str, typer.Option(metavar="N|N%", help="How many dead workers may be set aside.")
-]
+MaxAbsent = Annotated[str, typer.Option(metavar="N|N%", help="How many dead workers may be set aside.")]
 AcceptHostKey = Annotated[
     list[str] | None, typer.Option(metavar="HOST", help="Trust this host's changed SSH key. Repeatable.")
 ]

@@ -54,7 +54,9 @@ class Apt:
     @property
     def source_files(self) -> list[str]:
         names = [source["name"] for source in self.sources]
-        return [str(path(name)) for name in names for path in (apt_sources.source_file, apt_sources.keyring_file)]
+        return [
+            str(path(name)) for name in names for path in (apt_sources.source_file, apt_sources.keyring_file)
+        ]
 
     @property
     def is_current(self) -> bool:
@@ -150,7 +152,9 @@ class Apt:
             matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
             if wanted and not matching:
                 others = ", ".join(list(dict.fromkeys(map(dpkg.upstream, offered[name])))[:8])
-                lacking.append(f"{name} {wanted} is not in the apt sources, which offer {others or 'no version'}.")
+                lacking.append(
+                    f"{name} {wanted} is not in the apt sources, which offer {others or 'no version'}."
+                )
             chosen.append(f"{name}={matching[0]}" if matching else name)
         if lacking:
             raise HostError(" ".join(lacking) + " Choose a version or a source that has it.")

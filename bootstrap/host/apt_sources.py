@@ -102,4 +102,6 @@ def place(sources: Sequence[Source], keyrings: dict[str, bytes], root: Path) -> 
             continue
         files.write(keyring_file(name, root), keyrings[name], 0o644)
         has_login = source["uri"] != download.without_login(source["uri"])
-        files.write(source_file(name, root), render(source, keyring_file(name, root)), 0o600 if has_login else 0o644)
+        files.write(
+            source_file(name, root), render(source, keyring_file(name, root)), 0o600 if has_login else 0o644
+        )

@@ -19,6 +19,7 @@ class Node(TypedDict):
     reporting: bool
     cordoned: bool
     version: str
+    address: str
     labels: dict[str, str]
     taints: list[str]
     annotations: dict[str, str]
@@ -47,6 +48,9 @@ def summarise(node: dict[str, Any]) -> Node:
         "reporting": ready["status"] != "Unknown",
         "cordoned": bool(node["spec"].get("unschedulable")),
         "version": node["status"].get("nodeInfo", {}).get("kubeletVersion", "").lstrip("v"),
+        "address": next(
+            (a["address"] for a in node["status"].get("addresses", []) if a["type"] == "InternalIP"), ""
+        ),
         "labels": node["metadata"].get("labels", {}),
         "taints": [taint_text(taint) for taint in node["spec"].get("taints", [])],
         "annotations": {key: value for key, value in annotations.items() if key.startswith("bootstrap/")},
@@ -54,18 +58,32 @@ def summarise(node: dict[str, Any]) -> Node:
 
 
 def nodes() -> dict[str, Node]:
-    return {node["metadata"]["name"]: summarise(node) for node in kube.expect("GET", "/api/v1/nodes")["items"]}
+    return {
+        node["metadata"]["name"]: summarise(node) for node in kube.expect("GET", "/api/v1/nodes")["items"]
+    }
+
+
+def dns_is_available() -> bool:
+    """True also for a cluster that was set up without CoreDNS."""
+    status, deployment = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/deployments/coredns")
+    return status == 404 or (status == 200 and bool(deployment["status"].get("readyReplicas")))
 
 
 def our_tokens() -> list[str]:
-    secrets = kube.expect("GET", f"{SYSTEM}/secrets?fieldSelector=type=bootstrap.kubernetes.io/token")["items"]
-    return [s["metadata"]["name"] for s in secrets if s["data"].get("description") == _TOKEN_DESCRIPTION_BASE64]
+    secrets = kube.expect("GET", f"{SYSTEM}/secrets?fieldSelector=type=bootstrap.kubernetes.io/token")[
+        "items"
+    ]
+    return [
+        s["metadata"]["name"] for s in secrets if s["data"].get("description") == _TOKEN_DESCRIPTION_BASE64
+    ]
 
 
 def view() -> ClusterView:
     return {
         "nodes": nodes(),
         "etcd": etcd.members(),
-        "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"]["ClusterConfiguration"],
+        "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"][
+            "ClusterConfiguration"
+        ],
         "leftover_tokens": len(our_tokens()),
     }

@@ -21,14 +21,18 @@ def parse_dump(dump: str) -> dict[str, str]:
 
 def differences(values: Mapping[str, str], pause_image: str, data_dir: str) -> list[str]:
     found = []
-    runtimes = [key[: -len(".runtime_type")] for key in values if re.search(r"\.runtimes\.[^.]+\.runtime_type$", key)]
+    runtimes = [
+        key[: -len(".runtime_type")] for key in values if re.search(r"\.runtimes\.[^.]+\.runtime_type$", key)
+    ]
     for runtime in runtimes:
         uses_runc = values[f"{runtime}.runtime_type"] == "io.containerd.runc.v2"
         if uses_runc and values.get(f"{runtime}.options.SystemdCgroup") != "true":
             found.append(f"runtime {runtime.rpartition('.')[2]} does not use systemd cgroups")
     if not runtimes:
         found.append("it has no runtime")
-    pause = [value for key, value in values.items() if key.endswith((".sandbox_image", ".pinned_images.sandbox"))]
+    pause = [
+        value for key, value in values.items() if key.endswith((".sandbox_image", ".pinned_images.sandbox"))
+    ]
     if pause_image not in pause:
         found.append(f"its pause image is {', '.join(pause) or 'unset'}, not {pause_image}")
     if values.get("root") != data_dir:
@@ -43,7 +47,9 @@ def verify(version: str, pause_image: str, data_dir: str) -> None:
         found.append(f"version {served} answers, not {version}")
     for plugin in run(["ctr", "plugins", "list"]).splitlines():
         if re.search(r"\bcri\b", plugin) and plugin.split()[-1] != "ok":
-            log = attempt(["journalctl", "--unit=containerd", "--grep=failed to load plugin", "--lines=2", "-ocat"])
+            log = attempt(
+                ["journalctl", "--unit=containerd", "--grep=failed to load plugin", "--lines=2", "-ocat"]
+            )
             found.append(f"its CRI plugin did not load:{last_lines(log.out)}")
             break
     if found:

@@ -24,7 +24,9 @@ def install(url: str, sha256: str, proxy: download.Proxy) -> None:
     expected = sha256.lower() or download.fetch(f"{url}.sha256sum", proxy).decode(errors="replace")[:64]
     found = hashlib.sha256(archive).hexdigest()
     if found != expected:
-        raise HostError(f"{download.without_login(url)} has the checksum {found}, not {expected}. Check the mirror.")
+        raise HostError(
+            f"{download.without_login(url)} has the checksum {found}, not {expected}. Check the mirror."
+        )
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         programs = {Path(entry.name).name: entry for entry in tar if entry.isfile()}
         # The daemon goes last, since its version is how a later run knows that all arrived.

@@ -12,7 +12,15 @@ from . import cluster_view, kube
 
 ENCRYPTION_FILE = "encryption.yaml"
 _LIFETIME = 1800
-_SHARED = ("ca.key", "sa.key", "sa.pub", "front-proxy-ca.crt", "front-proxy-ca.key", "etcd/ca.crt", "etcd/ca.key")
+_SHARED = (
+    "ca.key",
+    "sa.key",
+    "sa.pub",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+)
 
 
 class Credentials(TypedDict):
@@ -23,7 +31,9 @@ class Credentials(TypedDict):
 
 def issue(control_plane: bool) -> Credentials:
     """The CA keys travel inside SSH, so unlike with `kubeadm --upload-certs` they never rest in the cluster."""
-    name, secret = ("".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(n)) for n in (6, 16))
+    name, secret = (
+        "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(n)) for n in (6, 16)
+    )
     token = {
         "metadata": {"name": f"bootstrap-token-{name}"},
         "type": "bootstrap.kubernetes.io/token",
@@ -40,7 +50,10 @@ def issue(control_plane: bool) -> Credentials:
     paths = ["ca.crt"]
     if control_plane:
         # An adopted cluster keeps these two wherever its builder put them.
-        paths += [*_SHARED, *filter(None, map(kube.api_server_flag, ("encryption-provider-config", "audit-policy-file")))]
+        paths += [
+            *_SHARED,
+            *filter(None, map(kube.api_server_flag, ("encryption-provider-config", "audit-policy-file"))),
+        ]
     return {"token": f"{name}.{secret}", "files": {path: Path(kube.PKI, path).read_text() for path in paths}}
 
 

@@ -13,7 +13,12 @@ from . import processes
 from .files import read
 from .shell import HostError, wait_until
 
-_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock")
+_LOCKS = (
+    "/var/lib/dpkg/lock-frontend",
+    "/var/lib/dpkg/lock",
+    "/var/lib/apt/lists/lock",
+    "/var/cache/apt/archives/lock",
+)
 _FLOCK = "hhqqi4x"
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
@@ -40,7 +45,9 @@ def installed() -> dict[str, Package]:
 
 
 def interrupted() -> bool:
-    unfinished = re.search(r"^Status: .* (unpacked|half-\w+|triggers-\w+)$", read("/var/lib/dpkg/status"), re.M)
+    unfinished = re.search(
+        r"^Status: .* (unpacked|half-\w+|triggers-\w+)$", read("/var/lib/dpkg/status"), re.M
+    )
     return bool(unfinished) or any(Path("/var/lib/dpkg/updates").glob("[0-9]*"))
 
 

@@ -27,7 +27,9 @@ def _call(address: str, method: str, path: str, body: Any = None, timeout: float
         context.load_cert_chain(folder / "healthcheck-client.crt", folder / "healthcheck-client.key")
     except OSError as error:
         raise HostError(f"{folder} has no usable etcd credentials: {error}") from None
-    status, answer = kube.exchange(f"{address}:2379", context, method, path, body, "application/json", timeout)
+    status, answer = kube.exchange(
+        f"{address}:2379", context, method, path, body, "application/json", timeout
+    )
     if status != 200:
         raise HostError(f"etcd answered {path} with {status}: {str(answer)[:300]}")
     return answer

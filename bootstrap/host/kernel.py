@@ -35,6 +35,8 @@ def converge(modules: Sequence[str], sysctls: Mapping[str, object], dry_run: boo
             with _sysctl_file(name).open("r+") as file:
                 file.write(wanted[name])
         except OSError as error:
-            raise HostError(f"Cannot set {name} to {wanted[name]}: {error.strerror}. Check host_sysctls.") from None
+            raise HostError(
+                f"Cannot set {name} to {wanted[name]}: {error.strerror}. Check host_sysctls."
+            ) from None
     # A module that is built into the kernel may never show as loaded.
     return any(map(is_loaded, unloaded)) or bool(differing)

@@ -36,7 +36,13 @@ def local_api() -> str:
 
 
 def exchange(
-    address: str, context: ssl.SSLContext, method: str, path: str, body: Any, content_type: str, timeout: float
+    address: str,
+    context: ssl.SSLContext,
+    method: str,
+    path: str,
+    body: Any,
+    content_type: str,
+    timeout: float,
 ) -> tuple[int, Any]:
     """The status and the answer, decoded if it is JSON."""
     try:
@@ -75,7 +81,9 @@ def request(
     timeout: float = 20,
 ) -> tuple[int, Any]:
     credentials = (kubeconfig_field(ADMIN_CONF, f"client-{part}-data") for part in ("certificate", "key"))
-    return exchange(address or local_api(), _admin_context(*credentials), method, path, body, content_type, timeout)
+    return exchange(
+        address or local_api(), _admin_context(*credentials), method, path, body, content_type, timeout
+    )
 
 
 def expect(method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:

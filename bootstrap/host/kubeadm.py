@@ -21,7 +21,9 @@ _TIMEOUT = 1200
 
 def is_member() -> bool:
     if not wait_until(lambda: not processes.running("kubeadm"), _TIMEOUT):
-        raise HostError(f"{processes.running('kubeadm')[0]} has not ended. Let it finish or end it, and run this again.")
+        raise HostError(
+            f"{processes.running('kubeadm')[0]} has not ended. Let it finish or end it, and run this again."
+        )
     return membership.KUBELET_CONF.exists() and not membership.UNFINISHED.exists()
 
 
@@ -31,14 +33,20 @@ def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> N
     encryption = {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}, {"identity": {}}]}],
+        "resources": [
+            {"resources": ["secrets"], "providers": [{"secretbox": {"keys": [key]}}, {"identity": {}}]}
+        ],
     }
     files.write(kube.PKI / ENCRYPTION_FILE, json.dumps(encryption))
     _finish(["init", "--skip-token-print"], documents)
 
 
 def join(
-    node: Mapping[str, str], document: Mapping[str, Any], api_address: str, given: Credentials, config_digest: str
+    node: Mapping[str, str],
+    document: Mapping[str, Any],
+    api_address: str,
+    given: Credentials,
+    config_digest: str,
 ) -> None:
     control_plane = "controlPlane" in document
     _begin("join", node, control_plane, config_digest)
@@ -59,21 +67,31 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
         # The marker proves that what is here came from an attempt that never took work.
         teardown.erase_cluster_state(node)
     elif leftovers := membership.read(node, with_expiry=False)["leftovers"]:
-        raise HostError(f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased.")
+        raise HostError(
+            f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased."
+        )
     record = {"action": action, "node": node, "control_plane": control_plane, "config": config_digest}
     files.save_record(membership.UNFINISHED, record)
 
 
 def _finish(arguments: list[str], documents: Documents) -> None:
     config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
-    script = 'from=$1 to=$2; shift 2; kubeadm "$@" && sync -f /etc/kubernetes && mv "$from" "$to" && sync "$to"'
+    script = (
+        'from=$1 to=$2; shift 2; kubeadm "$@" && sync -f /etc/kubernetes && mv "$from" "$to" && sync "$to"'
+    )
     markers = [str(membership.UNFINISHED), str(membership.MEMBER)]
     command = ["sh", "-c", script, "sh", *markers, *arguments, "--config", f"/proc/self/fd/{config}"]
     code, _, err = attempt(command, _TIMEOUT, pass_fds=[config])
     os.close(config)
     if code:
-        said = [line for line in err.splitlines() if not re.match(r"To see the stack|\s*\[WARNING|[IW]\d{4} ", line)]
-        kubelet = "" if "preflight" in err else f"\n  The kubelet's last lines:{units.journal('kubelet.service')}"
+        said = [
+            line
+            for line in err.splitlines()
+            if not re.match(r"To see the stack|\s*\[WARNING|[IW]\d{4} ", line)
+        ]
+        kubelet = (
+            "" if "preflight" in err else f"\n  The kubelet's last lines:{units.journal('kubelet.service')}"
+        )
         message = last_lines("\n".join(said)) + kubelet
         raise HostError(f"kubeadm {arguments[0]} failed:{_TOKEN.sub('[token]', message)}")
 

@@ -37,7 +37,9 @@ class Membership(TypedDict):
 
 
 def decode_certificate(path: Path) -> dict[str, Any]:
-    fields = attempt(["openssl", "x509", "-in", str(path), "-noout", "-subject", "-enddate", "-nameopt", "RFC2253"]).out
+    fields = attempt(
+        ["openssl", "x509", "-in", str(path), "-noout", "-subject", "-enddate", "-nameopt", "RFC2253"]
+    ).out
     return dict(line.partition("=")[::2] for line in fields.splitlines())
 
 
@@ -70,7 +72,11 @@ def _leftovers(node: Mapping[str, str]) -> list[str]:
         for folder in folders
         if any(not entry.name.startswith(".") and entry.name != "lost+found" for entry in folder.glob("*"))
     }
-    others = (*_OTHER_DISTRIBUTIONS, str(KUBELET_CONF), f"{node['kubelet_data_dir']}/pki/kubelet-client-current.pem")
+    others = (
+        *_OTHER_DISTRIBUTIONS,
+        str(KUBELET_CONF),
+        f"{node['kubelet_data_dir']}/pki/kubelet-client-current.pem",
+    )
     return sorted(found | {path for path in others if Path(path).exists()})
 
 
@@ -87,9 +93,15 @@ def read(node: Mapping[str, str], with_expiry: bool) -> Membership:
         "control_plane": has_manifest or bool(member and member["control_plane"]),
         "unfinished": unfinished["action"] if unfinished else "",
         "record": record,
-        "node_name": record["name"] if record else _registered_name(node["kubelet_data_dir"]) if joined else "",
+        "node_name": record["name"]
+        if record
+        else _registered_name(node["kubelet_data_dir"])
+        if joined
+        else "",
         "leftovers": [] if joined or unfinished else _leftovers(node),
-        "cni_configs": sorted(path.name for path in CNI_CONFIGS.glob("*") if path.suffix in (".conf", ".conflist", ".json")),
+        "cni_configs": sorted(
+            path.name for path in CNI_CONFIGS.glob("*") if path.suffix in (".conf", ".conflist", ".json")
+        ),
         "encrypts_secrets": bool(kube.api_server_flag("encryption-provider-config")),
         "certificates_expire": certificates_expire() if with_expiry and has_manifest else None,
     }

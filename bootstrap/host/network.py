@@ -51,7 +51,9 @@ def listeners() -> dict[str, str]:
     rows = [line.split() for table in ("tcp", "tcp6") for line in read(f"/proc/net/{table}").splitlines()[1:]]
     ports = {f"socket:[{row[9]}]": str(int(row[1].split(":")[1], 16)) for row in rows if row[3] == _LISTENING}
     owners = processes.holders(ports.__contains__)
-    return {port: processes.name(max(owners.get(inode, [0]))) or "the kernel" for inode, port in ports.items()}
+    return {
+        port: processes.name(max(owners.get(inode, [0]))) or "the kernel" for inode, port in ports.items()
+    }
 
 
 def firewall() -> str:

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterator
 from .shell import HostError
 
 _PRIMARY_KEY = 6
-_ARMOR = re.compile(rb"-----BEGIN PGP PUBLIC KEY BLOCK-----.*?\n\s*\n(.*?)\n(?:=\S{4}\s*)?-----END", re.DOTALL)
+_ARMOR = re.compile(
+    rb"-----BEGIN PGP PUBLIC KEY BLOCK-----.*?\n\s*\n(.*?)\n(?:=\S{4}\s*)?-----END", re.DOTALL
+)
 
 
 def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
@@ -52,7 +54,9 @@ def pinned_keyring(key_file: bytes, fingerprints: Collection[str], origin: str) 
     try:
         offered = keys(key_file)
     except (ValueError, IndexError):
-        raise HostError(f"{origin} is not an OpenPGP key. Check the repository setting and any proxy.") from None
+        raise HostError(
+            f"{origin} is not an OpenPGP key. Check the repository setting and any proxy."
+        ) from None
     wanted = tuple(fingerprint.replace(" ", "").upper() for fingerprint in fingerprints)
     keyring = b"".join(key for fingerprint, key in offered.items() if fingerprint.endswith(wanted))
     if not keyring:

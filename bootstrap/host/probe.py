@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
-from . import apt_sources, download, dpkg, files, lock, machine, membership, network, processes, receipts
-from . import cluster_view, kube
+from . import (
+    apt_sources,
+    cluster_view,
+    download,
+    dpkg,
+    files,
+    kube,
+    lock,
+    machine,
+    membership,
+    network,
+    processes,
+    receipts,
+)
 from .shell import HostError, attempt
 
 MANAGED = "Managed by bootstrap"
@@ -29,6 +40,7 @@ class Fitness(TypedDict):
 
     listeners: dict[str, str]
     foreign_balancers: list[str]
+    runs_our_keepalived: bool
     firewall: str
     unreachable: dict[str, str]
     vip_holder: str
@@ -56,7 +68,9 @@ def installers() -> list[str]:
     return processes.running("kubeadm", "dpkg")
 
 
-def _fitness(request: Request) -> Fitness:
+def _fitness(request: Request, addresses: list[network.Address]) -> Fitness:
+    subnets = (f"{entry['address']}/{entry['prefix']}" for entry in addresses)
+    proxy = {**request["proxy"], "no_proxy": ",".join([request["proxy"]["no_proxy"], *subnets])}
     site_sources = [entry for entry in apt_sources.entries() if not entry.file.name.startswith("bootstrap-")]
     # apt's own proxy and TLS settings would make our answer differ from its own; its refresh is checked later.
     apt_differs = "proxy" in attempt(["apt-config", "dump", "Acquire"]).out.lower()
@@ -64,13 +78,18 @@ def _fitness(request: Request) -> Fitness:
     urls.update(request["urls"])
     with ThreadPoolExecutor(len(urls) + 1) as pool:
         holder = pool.submit(lambda: request["api_vip"] and network.neighbour(request["api_vip"]))
-        reasons = pool.map(lambda url: download.unreachable(url, request["proxy"], urls[url]), urls)
+        reasons = pool.map(lambda url: download.unreachable(url, proxy, urls[url]), urls)
         listeners = network.listeners()
-        running = {"haproxy": "haproxy" in listeners.values(), "keepalived": bool(processes.running("keepalived"))}
+        running = {
+            "haproxy": "haproxy" in listeners.values(),
+            "keepalived": bool(processes.running("keepalived")),
+        }
         configs = {"haproxy": "/etc/haproxy/haproxy.cfg", "keepalived": "/etc/keepalived/keepalived.conf"}
+        foreign = [name for name in configs if running[name] and MANAGED not in files.read(configs[name])]
         return {
             "listeners": listeners,
-            "foreign_balancers": [n for n in configs if running[n] and MANAGED not in files.read(configs[n])],
+            "foreign_balancers": foreign,
+            "runs_our_keepalived": running["keepalived"] and "keepalived" not in foreign,
             "firewall": network.firewall(),
             "unreachable": {download.without_login(url): why for url, why in zip(urls, reasons) if why},
             "vip_holder": holder.result(),
@@ -81,7 +100,11 @@ def _gpu_processes() -> list[str]:
     if not Path("/dev/nvidiactl").exists():
         return []
     daemons = ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-smi")
-    users = {pid for pids in processes.holders(lambda path: path.startswith("/dev/nvidia")).values() for pid in pids}
+    users = {
+        pid
+        for pids in processes.holders(lambda path: path.startswith("/dev/nvidia")).values()
+        for pid in pids
+    }
     return [processes.describe(pid) for pid in sorted(users) if processes.name(pid) not in daemons]
 
 
@@ -104,14 +127,16 @@ def probe(request: Request) -> Probe:
     if not system["systemd"]:
         raise HostError(f"It runs {system['os']} {system['os_version']} without systemd, which is needed.")
     member = membership.read(node, request["with_expiry"])
-    view, error, missing_objects = _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
-    packages = dpkg.installed()
+    view, error, missing_objects = (
+        _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
+    )
+    links = network.describe()
     return {
         "machine": system,
-        "network": network.describe(),
+        "network": links,
         "membership": member,
-        "receipts": receipts.check(packages, missing_objects),
-        "fitness": None if member["joined"] or not request["urls"] else _fitness(request),
+        "receipts": receipts.check(dpkg.installed(), missing_objects),
+        "fitness": None if member["joined"] or not request["urls"] else _fitness(request, links["addresses"]),
         "installers": installers(),
         "gpu_processes": _gpu_processes(),
         "lock": lock.read(),

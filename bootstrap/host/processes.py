@@ -24,7 +24,9 @@ def describe(pid: str | int) -> str:
 
 def running(*names: str) -> list[str]:
     return [
-        describe(pid) for pid in _ids() if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
+        describe(pid)
+        for pid in _ids()
+        if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
     ]
 
 

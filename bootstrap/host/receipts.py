@@ -24,7 +24,9 @@ def write(role: str, stamp: Mapping[str, Any], owns: Mapping[str, Any]) -> None:
         "digest": stamp.get("digest", ""),
         "inputs": stamp.get("inputs", {}),
         "files": {path: files.fingerprint(path) for path in owns["files"]},
-        "packages": {name: present[name].version if exact else "" for name, exact in owns["packages"].items()},
+        "packages": {
+            name: present[name].version if exact else "" for name, exact in owns["packages"].items()
+        },
         "units": owns["units"],
         "sysctls": {name: kernel.sysctl(name) for name in owns["sysctls"]},
         "modules": [name for name in owns["modules"] if kernel.is_loaded(name)],
@@ -57,7 +59,9 @@ def check(present: Mapping[str, dpkg.Package], missing_objects: set[str]) -> dic
     }
 
 
-def _drift(record: Mapping[str, Any], present: Mapping[str, dpkg.Package], missing_objects: set[str]) -> list[str]:
+def _drift(
+    record: Mapping[str, Any], present: Mapping[str, dpkg.Package], missing_objects: set[str]
+) -> list[str]:
     found = []
     for path, recorded in record["files"].items():
         now = files.fingerprint(path)
@@ -70,7 +74,11 @@ def _drift(record: Mapping[str, Any], present: Mapping[str, dpkg.Package], missi
             found.append(f"package {name} is {present[name].version}, not {version}")
         elif version and not present[name].held:
             found.append(f"package {name} is no longer held")
-    found += [f"{name} is {kernel.sysctl(name)}, not {v}" for name, v in record["sysctls"].items() if kernel.sysctl(name) != v]
+    found += [
+        f"{name} is {kernel.sysctl(name)}, not {v}"
+        for name, v in record["sysctls"].items()
+        if kernel.sysctl(name) != v
+    ]
     found += [f"module {name} is not loaded" for name in record["modules"] if not kernel.is_loaded(name)]
     found += [f"{path} was deleted" for path in record["objects"] if path in missing_objects]
     if record["swap_off"] and not swap.is_off():

@@ -20,7 +20,9 @@ def fstab_without_swap(fstab: str) -> str:
     def is_swap(line: str) -> bool:
         return not line.lstrip().startswith("#") and line.split()[2:3] == ["swap"]
 
-    return "".join(f"# Off for Kubernetes: {line}" if is_swap(line) else line for line in fstab.splitlines(True))
+    return "".join(
+        f"# Off for Kubernetes: {line}" if is_swap(line) else line for line in fstab.splitlines(True)
+    )
 
 
 def _unmasked() -> list[str]:

@@ -24,7 +24,14 @@ def _stop_pods() -> None:
     attempt(["systemctl", "stop", "kubelet.service"], 120)
     attempt(["systemctl", "start", "containerd.service"], 120)
     # Through CRI, so that pods' networks are released. The etcd member is the planner's to remove.
-    phase = ["kubeadm", "reset", "phase", "cleanup-node", "--cri-socket", "unix:///run/containerd/containerd.sock"]
+    phase = [
+        "kubeadm",
+        "reset",
+        "phase",
+        "cleanup-node",
+        "--cri-socket",
+        "unix:///run/containerd/containerd.sock",
+    ]
     attempt(phase, 300)
     if tasks := _ctr("tasks", "list", "--quiet"):
         _ctr("tasks", "delete", "--force", *tasks)
@@ -43,7 +50,9 @@ def _empty(folder: Path) -> None:
     for point in _mounts_below(folder):
         attempt(["umount", point], 60)
     if still_mounted := _mounts_below(folder):
-        raise HostError(f"{still_mounted[0]} is still mounted, so {folder} was kept. Unmount it, and run this again.")
+        raise HostError(
+            f"{still_mounted[0]} is still mounted, so {folder} was kept. Unmount it, and run this again."
+        )
     for entry in folder.glob("*"):
         if entry.name == "lost+found":
             continue
@@ -55,7 +64,13 @@ def _empty(folder: Path) -> None:
 
 def erase_cluster_state(node: Mapping[str, str]) -> None:
     _stop_pods()
-    for folder in (node["etcd_data_dir"], node["kubelet_data_dir"], "/var/lib/kubelet", kube.PKI, kube.MANIFESTS):
+    for folder in (
+        node["etcd_data_dir"],
+        node["kubelet_data_dir"],
+        "/var/lib/kubelet",
+        kube.PKI,
+        kube.MANIFESTS,
+    ):
         _empty(Path(folder))
     for kubeconfig in kube.KUBERNETES.glob("*.conf"):
         kubeconfig.unlink()
@@ -97,4 +112,6 @@ def reset(node: Mapping[str, str]) -> None:
         record.unlink(missing_ok=True)
     membership.UNFINISHED.unlink()
     if leftovers := membership.read(node, with_expiry=False)["leftovers"]:
-        raise HostError(f"{', '.join(leftovers)} belongs to another installer. Remove it with that installer.")
+        raise HostError(
+            f"{', '.join(leftovers)} belongs to another installer. Remove it with that installer."
+        )

@@ -18,7 +18,9 @@ _PROPERTIES = "Id,LoadState,ActiveState,SubState,UnitFileState,InvocationID,Need
 def show(*units: str) -> dict[str, dict[str, str]]:
     if not units:
         return {}
-    text = run(["systemctl", "show", f"--property={_PROPERTIES},InactiveExitTimestampMonotonic", "--", *units])
+    text = run(
+        ["systemctl", "show", f"--property={_PROPERTIES},InactiveExitTimestampMonotonic", "--", *units]
+    )
     blocks = [dict(line.partition("=")[::2] for line in block.splitlines()) for block in text.split("\n\n")]
     return dict(zip(units, blocks))
 

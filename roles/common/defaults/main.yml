@@ -25,6 +25,7 @@ rack: ""
 firewall_allows_cluster: false
 
 bootstrap_control_plane_addresses: ["{{ ip }}"]
+bootstrap_lone_control_plane: "{{ bootstrap_control_plane_addresses[0] }}"
 bootstrap_host_subnet: "{{ ansible_facts.default_ipv4.network }}/{{ ansible_facts.default_ipv4.prefix }}"
 bootstrap_platform:
   os: "{{ ansible_facts.distribution | lower }}"

@@ -22,7 +22,11 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if params["state"] == "available":
         packages.check()
         return {"changed": False}
-    result = {"changed": not packages.is_current, "installs": list(packages.missing), "source_files": packages.source_files}
+    result = {
+        "changed": not packages.is_current,
+        "installs": list(packages.missing),
+        "source_files": packages.source_files,
+    }
     if packages.replaced and params["in_use"]:
         result["disturbs"] = "changes " + ", ".join(packages.replaced)
     if result["changed"] and not check_mode:

@@ -24,7 +24,9 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if kubeadm.is_member():
         if digest and not kubeadm.runs_configuration(digest):
             if not check_mode:
-                raise shell.HostError("The control plane runs with other settings, and changing them restarts it.")
+                raise shell.HostError(
+                    "The control plane runs with other settings, and changing them restarts it."
+                )
             return {"changed": True, "disturbs": "restarts the control plane's pods"}
         changed = False
     elif check_mode:
@@ -37,7 +39,9 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         kubeadm.join(params["node"], params["join"], params["api_address"], given, digest)
         changed = True
     else:
-        raise shell.HostError("This host is in no cluster, and has neither bootstrap_credentials nor bootstrap_init.")
+        raise shell.HostError(
+            "This host is in no cluster, and has neither bootstrap_credentials nor bootstrap_init."
+        )
     if digest and not check_mode:
         kubeadm.record_configuration(digest)
     return {"changed": changed}

@@ -91,6 +91,9 @@ argument_specs:
         type: list
         elements: str
         description: The addresses of all control planes.
+      bootstrap_lone_control_plane:
+        type: str
+        description: The API's address where there is neither api_vip nor api_endpoint.
       bootstrap_host_subnet:
         type: str
         description: The subnet of the node's address.

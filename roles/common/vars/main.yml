@@ -3,13 +3,13 @@ _kubernetes_minor: "{{ kubernetes_version.split('.')[:2] | join('.') }}"
 _api_address: >-
   {{ api_vip ~ ':' ~ api_vip_port if api_vip
      else api_endpoint if ':' in api_endpoint
-     else (api_endpoint or bootstrap_control_plane_addresses[0]) ~ ':6443' }}
+     else (api_endpoint or bootstrap_lone_control_plane) ~ ':6443' }}
 _proxy:
   http_proxy: "{{ http_proxy }}"
   https_proxy: "{{ https_proxy }}"
   no_proxy: >-
     {{ (['localhost', '127.0.0.1', '.svc', '.cluster.local', pod_subnet, service_subnet, bootstrap_host_subnet,
-         _api_address.split(':')[0]] + bootstrap_control_plane_addresses + no_proxy) | unique | join(',') }}
+         _api_address.split(':')[0]] + no_proxy) | unique | join(',') }}
 _node:
   name: "{{ node_name }}"
   address: "{{ ip }}"

@@ -7,9 +7,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, swap
 
-ARGUMENTS: dict[str, Any] = {
-
-}
+ARGUMENTS: dict[str, Any] = {}
 
 
 def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:

@@ -37,10 +37,14 @@ def keep_rules(pod_subnet: str) -> None:
         ("filter", "FORWARD"): [f"-s {pod_subnet} -j ACCEPT", f"-d {pod_subnet} -j ACCEPT"],
     }
     for (table, hook), own in rules.items():
-        if subprocess.run(["iptables", "-w", "-t", table, "-C", hook, "-j", CHAIN], capture_output=True).returncode:
+        if subprocess.run(
+            ["iptables", "-w", "-t", table, "-C", hook, "-j", CHAIN], capture_output=True
+        ).returncode:
             lines = [f"*{table}", f":{CHAIN} - [0:0]", *(f"-A {CHAIN} {rule}" for rule in own)]
             lines += [f"-A {hook} -j {CHAIN}", "COMMIT", ""]
-            subprocess.run(["iptables-restore", "-w", "--noflush"], input="\n".join(lines), text=True, check=True)
+            subprocess.run(
+                ["iptables-restore", "-w", "--noflush"], input="\n".join(lines), text=True, check=True
+            )
 
 
 def keep_cni_config(pods: str, address: str) -> None:

@@ -1,0 +1,144 @@
+"""Runs a playbook through ansible-runner, leaving no secret on disk."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shlex
+import sysconfig
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bootstrap.adapters.ansible_events import Effects, EventReader
+from bootstrap.adapters.fleet import Fleet
+from bootstrap.adapters.journal import Journal
+from bootstrap.content_paths import PLAYBOOKS, ROLES
+from bootstrap.model import Host
+
+_NEWEST_CORE_FOR_MITOGEN = (2, 21)
+# Every fork is a copy of Ansible, so fewer are worth having than SSH sessions.
+_FORKS_PER_CPU = 8
+_TASK_SECONDS = 2 * 3600
+
+
+def _strategy() -> dict[str, str]:
+    core = tuple(map(int, importlib.metadata.version("ansible-core").split(".")[:2]))
+    mitogen = importlib.util.find_spec("ansible_mitogen")
+    if os.environ.get("BOOTSTRAP_MITOGEN") == "0" or core > _NEWEST_CORE_FOR_MITOGEN or not mitogen:
+        return {"ANSIBLE_STRATEGY": "free"}
+    plugins = Path(str(mitogen.origin)).parent / "plugins" / "strategy"
+    return {"ANSIBLE_STRATEGY": "mitogen_free", "ANSIBLE_STRATEGY_PLUGINS": str(plugins)}
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    # The operator's ansible.cfg has shaped the inventory already; here it could only break the plays.
+    config = folder / "ansible.cfg"
+    config.write_text("[defaults]\ninternal_poll_interval = 0.01\n")
+    scripts = [
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme(key)) for key in ("prefix", "user")
+    ]
+    return {
+        "PATH": os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)]),
+        "LC_ALL": "C.UTF-8",
+        "ANSIBLE_CONFIG": str(config),
+        "ANSIBLE_ROLES_PATH": str(ROLES),
+        "ANSIBLE_LOCAL_TEMP": str(folder / "tmp"),
+        "ANSIBLE_INVENTORY_PLUGINS": str(PLAYBOOKS / "inventory_plugins"),
+        "ANSIBLE_INVENTORY_ENABLED": "bootstrap_pipe",
+        "ANSIBLE_INVENTORY_UNPARSED_FAILED": "True",
+        "ANSIBLE_HOST_KEY_CHECKING": "True",
+        "ANSIBLE_PIPELINING": "True",
+        "ANSIBLE_DEPRECATION_WARNINGS": "False",
+        "ANSIBLE_NOCOLOR": "True",
+        "ANSIBLE_TASK_TIMEOUT": str(_TASK_SECONDS),
+        "ANSIBLE_VERBOSITY": "0",
+        **_strategy(),
+    }
+
+
+@contextlib.contextmanager
+def _served_once(path: Path, content: str) -> Iterator[None]:
+    os.mkfifo(path, 0o600)
+
+    def serve() -> None:
+        with contextlib.suppress(BrokenPipeError):
+            path.write_text(content)
+
+    writer = threading.Thread(target=serve, daemon=True)
+    writer.start()
+    try:
+        yield
+    finally:
+        # Frees the writer if Ansible never came to read.
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
+
+
+class Ansible:
+    def __init__(
+        self, fleet: Fleet, journal: Journal, on_step: Callable[[str, str, str], None], stop: threading.Event
+    ) -> None:
+        self._fleet = fleet
+        self._journal = journal
+        self._on_step = on_step
+        self._stop = stop
+
+    def _connection(self, host: Host) -> dict[str, Any]:
+        connection = host.connection
+        variables = {
+            "ansible_connection": "ssh",
+            "ansible_host": connection.address,
+            "ansible_port": connection.port,
+            "ansible_user": connection.user,
+            "ansible_password": connection.password,
+            "ansible_ssh_private_key_file": connection.private_key,
+            "ansible_ssh_executable": connection.ssh_executable,
+            "ansible_ssh_args": shlex.join(self._fleet.ssh.options(host)),
+            "ansible_ssh_timeout": connection.timeout + 30,
+            "ansible_become": self._fleet.uses_sudo.get(host.name, True),
+            "ansible_become_password": connection.sudo_password,
+            "ansible_python_interpreter": connection.python,
+        }
+        return {name: value for name, value in variables.items() if value is not None}
+
+    def play(
+        self, playbook: str, hosts: list[tuple[Host, Mapping[str, Any]]], check_mode: bool = False
+    ) -> Effects:
+        """Runs each host's `bootstrap_roles`, and returns by host and role what they did."""
+        if not hosts:
+            return {}
+        import ansible_runner  # Slow to import, and a run with nothing to do never gets here.
+
+        inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
+        reader = EventReader(
+            {name: v["bootstrap_roles"] for name, v in inventory.items()}, self._journal, self._on_step
+        )
+        with tempfile.TemporaryDirectory(dir=self._fleet.folder) as scratch:
+            folder = Path(scratch)
+
+            def on_event(event: dict[str, Any]) -> bool:
+                # The runner records the whole environment there, which may hold the operator's secrets.
+                (folder / "artifacts/run/command").unlink(missing_ok=True)
+                reader.read(event)
+                return False
+
+            with _served_once(folder / "hosts", json.dumps(inventory)):
+                runner = ansible_runner.run(
+                    private_data_dir=scratch,
+                    ident="run",
+                    playbook=str(PLAYBOOKS / playbook),
+                    cmdline=shlex.join(
+                        ["--inventory", str(folder / "hosts"), *(["--check"] if check_mode else [])]
+                    ),
+                    forks=min(len(hosts), self._fleet.forks, _FORKS_PER_CPU * (os.cpu_count() or 1)),
+                    envvars=_environment(folder),
+                    settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
+                    suppress_env_files=True,
+                    quiet=True,
+                    event_handler=on_event,
+                    cancel_callback=self._stop.is_set,
+                )
+        return reader.effects(completed=runner.status == "successful")

@@ -1,0 +1,83 @@
+"""Turns ansible-runner's events into progress, log lines and each role's effect."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from bootstrap.adapters.journal import Journal
+from bootstrap.host.shell import last_lines
+from bootstrap.observation import RoleEffect
+
+# By host and role. A role that did not get to run is left out.
+Effects = dict[str, dict[str, RoleEffect]]
+_RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unreachable": "unreachable"}
+
+
+def _message(result: Mapping[str, Any]) -> str:
+    failed = next((item for item in result.get("results", ()) if item.get("failed")), result)
+    return str(failed.get("msg") or "no reason given") + last_lines(
+        str(failed.get("stderr") or failed.get("module_stderr") or "")
+    )
+
+
+class EventReader:
+    def __init__(
+        self, roles: Mapping[str, Sequence[str]], journal: Journal, on_step: Callable[[str, str, str], None]
+    ) -> None:
+        self._roles = roles
+        self._journal = journal
+        self._on_step = on_step
+        self._current = {host: its_roles[0] for host, its_roles in roles.items()}
+        self._changes: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._errors: dict[str, str] = {}
+        self._other_output: deque[str] = deque(maxlen=8)
+        self._ended = False
+
+    def read(self, event: Mapping[str, Any]) -> None:
+        kind, data = event.get("event"), event.get("event_data", {})
+        host, task = data.get("host", ""), data.get("task", "")
+        if kind == "playbook_on_stats":
+            self._ended = True
+        elif kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
+            self._other_output.append(event["stdout"])
+            self._journal.write("ansible", event["stdout"])
+        elif kind == "runner_on_start" and data.get("role") in self._roles.get(host, ()):
+            self._current[host] = data["role"]
+            self._on_step(host, data["role"], task)
+        elif kind in _RESULTS:
+            self._result(host, task, _RESULTS[kind], data)
+
+    def _result(self, host: str, task: str, status: str, data: Mapping[str, Any]) -> None:
+        result, role = data.get("res", {}), self._current[host]
+        detail = ""
+        if status != "ok":
+            cause = "lost the SSH connection" if status == "unreachable" else "failed"
+            self._errors[host] = self._journal.scrub(f'"{task}" {cause}: {_message(result)}')
+            detail = f": {_message(result)}"
+        elif result.get("changed"):
+            status = "changed"
+            self._changes[host, role].append(task)
+            if "disturbs" in result:
+                self._disturbs[host, role].append(result["disturbs"])
+        if result.get("log"):
+            detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
+        self._journal.write(host, f"{role}: {task}: {status} ({data.get('duration') or 0:.1f} s){detail}")
+
+    def effects(self, completed: bool) -> Effects:
+        if not completed and not (self._ended and self._errors):
+            stopped = self._journal.scrub(
+                "Ansible stopped early." + last_lines("\n".join(self._other_output))
+            )
+            self._errors = dict.fromkeys(self._roles, stopped) | self._errors
+        effects: Effects = {}
+        for host, roles in self._roles.items():
+            effects[host] = {}
+            for role in roles:
+                error = self._errors.get(host, "") if role == self._current[host] else ""
+                effects[host][role] = RoleEffect(
+                    tuple(self._changes[host, role]), tuple(self._disturbs[host, role]), error
+                )
+                if error:
+                    break
+        return effects

@@ -1,0 +1,57 @@
+"""The cluster's API and etcd, through whichever control plane is healthy."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
+
+from bootstrap.adapters.fleet import Fleet
+from bootstrap.adapters.session import HostFailed, Session, Unreachable
+from bootstrap.errors import Failed
+from bootstrap.host import kube
+from bootstrap.model import Host
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CALL_SECONDS = 120
+_PATIENCE_SECONDS = 90
+
+
+class ControlPlanes:
+    """Calls must be safe to repeat: one that meets an election or a dying host is tried again."""
+
+    def __init__(self, fleet: Fleet, hosts: Sequence[Host]) -> None:
+        self._fleet = fleet
+        self._hosts = list(hosts)
+        self._session: Session | None = None
+        self._busy = threading.Lock()
+
+    def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        refusals = 0
+        with self._busy:
+            while True:
+                try:
+                    if not self._session or not self._session.is_open:
+                        self._session = self._fleet.connect(self._hosts[0])
+                    return self._session.call(_CALL_SECONDS, function, *args, **kwargs)
+                except (HostFailed, Unreachable) as error:
+                    # An API that is ready and still says no will go on saying it.
+                    refusals += isinstance(error, HostFailed) and self._is_ready()
+                    if refusals > 2 or time.monotonic() > deadline:
+                        raise
+                self.close()
+                self._hosts.append(self._hosts.pop(0))
+                time.sleep(1)
+
+    def _is_ready(self) -> bool:
+        try:
+            return self._session is not None and self._session.call(_CALL_SECONDS, kube.is_ready)
+        except Failed:
+            return False
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+            self._session = None

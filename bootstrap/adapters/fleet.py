@@ -1,0 +1,76 @@
+"""Reaching many hosts at once."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from bootstrap.adapters.session import HostFailed, Session, Unreachable
+from bootstrap.adapters.ssh import Ssh
+from bootstrap.host import probe
+from bootstrap.model import Host
+from bootstrap.observation import Absence, Observation, Silence
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+PROBE_SECONDS = 60
+
+
+class Fleet:
+    def __init__(self, folder: Path, forks: int) -> None:
+        self.folder = folder
+        self.forks = forks
+        self.ssh = Ssh(folder)
+        # The hosts that a session has reached, and whether it needed sudo.
+        self.uses_sudo: dict[str, bool] = {}
+
+    def connect(self, host: Host) -> Session:
+        session = Session(self.ssh, host)
+        self.uses_sudo[host.name] = session.uses_sudo
+        return session
+
+    def call(
+        self, host: Host, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        with contextlib.closing(self.connect(host)) as session:
+            return session.call(timeout, function, *args, **kwargs)
+
+    def each(self, hosts: Iterable[Host], work: Callable[[Host], R]) -> list[R]:
+        pool = ThreadPoolExecutor(self.forks)
+        try:
+            return list(pool.map(work, hosts))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def observe(self, hosts: Iterable[Host], request_for: Callable[[Host], probe.Request]) -> Observation:
+        probes, absent, offsets = {}, {}, {}
+
+        def look_at(host: Host) -> None:
+            try:
+                with contextlib.closing(self.connect(host)) as session:
+                    found = session.call(PROBE_SECONDS, probe.probe, request_for(host))
+                    asked = time.time()
+                    clock = session.call(PROBE_SECONDS, probe.clock)
+                probes[host.name], offsets[host.name] = found, (clock - time.time(), clock - asked)
+            except Unreachable as error:
+                absent[host.name] = error.absence
+            except HostFailed as error:
+                absent[host.name] = Absence(Silence.UNUSABLE, error.problems[0])
+
+        self.each(hosts, look_at)
+        return Observation(probes, absent, offsets)
+
+
+@contextlib.contextmanager
+def open_fleet(hosts: Iterable[Host], forks: int) -> Iterator[Fleet]:
+    # In /tmp whatever TMPDIR says, since a socket's path may be only about 100 bytes long.
+    with tempfile.TemporaryDirectory(prefix="bootstrap-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        fleet = Fleet(Path(folder), forks)
+        try:
+            yield fleet
+        finally:
+            fleet.each(hosts, fleet.ssh.disconnect)

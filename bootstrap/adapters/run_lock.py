@@ -1,0 +1,122 @@
+"""A renewed, expiring lock on a majority of the control-plane hosts."""
+
+import getpass
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from bootstrap.adapters.fleet import Fleet
+from bootstrap.adapters.session import Session
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import lock
+from bootstrap.model import Host
+
+LIFETIME = 20.0
+RENEW_EVERY = 2.0
+# The holder gives up before another run may take over.
+MARGIN = 4.0
+
+
+def held_by_another(host: str, holder: lock.LockState) -> Refused:
+    found = f"Another run holds the cluster's lock: {holder['description']}."
+    return Refused(Problem(found, "Wait for it to end, and run this again.", (host,)))
+
+
+def wait_for_expiry(fleet: Fleet, host: Host) -> None:
+    """Returns when the host's lock is gone or has expired; refuses if it is renewed."""
+    session = fleet.connect(host)
+    try:
+        first = holder = session.call(LIFETIME, lock.read)
+        while first and holder and holder["seconds_left"] > 0:
+            if holder["renewed_at"] != first["renewed_at"]:
+                raise held_by_another(host.name, holder)
+            time.sleep(0.25)
+            holder = session.call(LIFETIME, lock.read)
+    finally:
+        session.close()
+
+
+class RunLock:
+    """Renews in the background, and calls `on_lost` when fewer than `needed` hosts have for too long."""
+
+    def __init__(
+        self, fleet: Fleet, hosts: Sequence[Host], needed: int, command: str, on_lost: Callable[[], None]
+    ) -> None:
+        self._fleet = fleet
+        self._hosts = sorted(hosts, key=lambda host: host.name)
+        self._needed = needed
+        self._on_lost = on_lost
+        self._owner = secrets.token_hex(8)
+        started = time.strftime("%H:%M:%S UTC", time.gmtime())
+        self._description = (
+            f"`bootstrap {command}` by {getpass.getuser()}@{socket.gethostname()} since {started}"
+        )
+        self._sessions: dict[str, Session] = {}
+        self._valid_until = dict.fromkeys((host.name for host in hosts), 0.0)
+        self._done = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def acquire(self) -> set[str]:
+        """Returns the runs that held the lock last, for telling whether one came after the probe."""
+        previous = set()
+        try:
+            # In one order everywhere, so that of two runs that start together one wins.
+            for host in self._hosts:
+                try:
+                    if holder := self._take(host):
+                        raise held_by_another(host.name, holder)
+                    previous.add(self._sessions[host.name].call(LIFETIME, lock.last_owner))
+                except Failed:
+                    continue
+                self._in_background(self._renew, host)
+            if not self._is_held():
+                silent = tuple(name for name, until in self._valid_until.items() if not until)
+                found = f"The lock needs {self._needed} control-plane hosts, and these did not take it."
+                raise Refused(Problem(found, "Check that they answer and that /var is not full.", silent))
+        except BaseException:
+            self.release()
+            raise
+        self._in_background(self._watch)
+        return previous
+
+    def release(self) -> None:
+        self._done.set()
+        for thread in self._threads:
+            thread.join()
+        with ThreadPoolExecutor() as pool:
+            # Where this fails, the lock expires.
+            for session in self._sessions.values():
+                pool.submit(session.call, MARGIN, lock.release, self._owner)
+        for session in self._sessions.values():
+            session.close()
+
+    def _in_background(self, work: Callable[..., None], *args: Host) -> None:
+        self._threads.append(threading.Thread(target=work, args=args, daemon=True))
+        self._threads[-1].start()
+
+    def _take(self, host: Host) -> lock.LockState | None:
+        if host.name not in self._sessions or not self._sessions[host.name].is_open:
+            self._sessions[host.name] = self._fleet.connect(host)
+        asked = time.monotonic()
+        holder = self._sessions[host.name].call(LIFETIME, lock.take, self._owner, self._description, LIFETIME)
+        self._valid_until[host.name] = 0 if holder else asked + LIFETIME - MARGIN
+        return holder
+
+    def _renew(self, host: Host) -> None:
+        while not self._done.wait(RENEW_EVERY):
+            try:
+                self._take(host)
+            except Failed:
+                continue
+
+    def _is_held(self) -> bool:
+        return sum(until > time.monotonic() for until in self._valid_until.values()) >= self._needed
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.25):
+            if not self._is_held():
+                self._done.set()
+                self._on_lost()

@@ -1,0 +1,179 @@
+"""Calls the functions of `bootstrap.host` on a host, as root, over one SSH session."""
+
+import base64
+import contextlib
+import json
+import os
+import selectors
+import shlex
+import subprocess
+import threading
+import time
+import zlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any, ParamSpec, TypeVar, cast
+
+from bootstrap.adapters.ssh import Ssh, explain
+from bootstrap.content_paths import PACKAGE
+from bootstrap.errors import Failed, Problem
+from bootstrap.host.agent import ANSWER
+from bootstrap.model import Host
+from bootstrap.observation import Absence, Silence
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_READY = "bootstrap-ready "
+_PROMPT = "bootstrap-sudo-prompt"
+_MOST_OUTPUT = 64 << 20
+# One line, since the login shell may be any shell. It imports the package from memory.
+_LOADER = ";".join(
+    (
+        "import sys,os,json,zlib,base64,importlib.util as u",
+        'sys.version_info<(3,9) and sys.exit("it is Python "+sys.version.split()[0])',
+        f'print(os.linesep+"{_READY}"+os.environ.get("SUDO_USER",""),flush=True)',
+        "code=json.loads(zlib.decompress(base64.b64decode(sys.stdin.readline())))",
+        'finder=type("Finder",(),dict(create_module=lambda *a:None,'
+        "exec_module=lambda s,m:exec(code[m.__name__],vars(m)),"
+        'find_spec=lambda s,n,*a:u.spec_from_loader(n,s,is_package="." not in n) if n in code else None))',
+        "sys.meta_path.insert(0,finder())",
+        '__import__("bootstrap_host.agent").agent.serve()',
+    )
+)
+
+
+class HostFailed(Failed):
+    """A function ran on the host and reported an error."""
+
+
+class Unreachable(Failed):
+    def __init__(self, absence: Absence) -> None:
+        super().__init__(absence.problem)
+        self.absence = absence
+
+
+@cache
+def _bundle() -> bytes:
+    code = {
+        f"bootstrap_host.{path.stem}".removesuffix(".__init__"): path.read_text()
+        for path in PACKAGE.glob("host/*.py")
+    }
+    return base64.b64encode(zlib.compress(json.dumps(code).encode())) + b"\n"
+
+
+def remote_command(python: str) -> str:
+    # -I keeps the login's folder and environment out of root's import path.
+    program = f"{python} -I -c {shlex.quote(_LOADER)}"
+    script = f'[ "$(id -u)" = 0 ] && exec "$@"; exec sudo -S -p {_PROMPT} "$@"'
+    return f"sh -c {shlex.quote(script)} sh {program}"
+
+
+class Session:
+    def __init__(self, ssh: Ssh, host: Host) -> None:
+        self.host = host
+        self._process = subprocess.Popen(
+            [*ssh.command(host), remote_command(host.connection.python)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=ssh.environment(host),
+            bufsize=0,
+            # Ctrl-C must leave the session open for releasing the lock.
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._stdin, self._stdout, self._stderr = (
+            self._process.stdin,
+            self._process.stdout,
+            self._process.stderr,
+        )
+        os.set_blocking(self._stdin.fileno(), False)
+        self._heard = bytearray()
+        self._complaint = ""
+        self._unsent = b""
+        self._prompts = 0
+        self._busy = threading.Lock()
+        self.uses_sudo = bool(self._exchange(_READY, host.connection.timeout + 30))
+        self._unsent = _bundle()
+
+    @property
+    def is_open(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+        request = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
+        with self._busy:
+            self._unsent += json.dumps({**request, "args": args, "kwargs": kwargs}).encode() + b"\n"
+            answer: dict[str, Any] = json.loads(self._exchange(ANSWER, timeout))
+        if "error" in answer:
+            raise HostFailed(Problem(answer["error"], hosts=(self.host.name,)))
+        return cast(R, answer["result"])
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            pipe.close()
+
+    def _give_up(self, kind: Silence, found: str, next_step: str) -> Unreachable:
+        self.close()
+        return Unreachable(Absence(kind, Problem(found, next_step, (self.host.name,))))
+
+    def _exchange(self, marker: str, timeout: float) -> str:
+        """Sends what is unsent, and returns the rest of the next line that starts with the marker."""
+        deadline = time.monotonic() + timeout
+        received = 0
+        if self._stdout.closed:
+            raise Unreachable(explain(self.host, None, self._complaint))
+        while True:
+            with selectors.DefaultSelector() as selector:
+                selector.register(self._stdout, selectors.EVENT_READ)
+                selector.register(self._stderr, selectors.EVENT_READ)
+                if self._unsent:
+                    selector.register(self._stdin, selectors.EVENT_WRITE)
+                ready = [key.fileobj for key, _ in selector.select(max(0, deadline - time.monotonic()))]
+            if self._stdin in ready:
+                with contextlib.suppress(BrokenPipeError):
+                    self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
+            if self._stderr in ready:
+                self._hear_complaint(marker)
+            if self._stdout in ready:
+                chunk = self._stdout.read(1 << 20)
+                if not chunk:
+                    raise self._ended()
+                received += len(chunk)
+                self._heard += chunk
+                if b"\n" in chunk:
+                    *lines, self._heard = self._heard.split(b"\n")
+                    for line in lines:
+                        if line.startswith(marker.encode()):
+                            return line[len(marker) :].decode(errors="replace")
+            if received > _MOST_OUTPUT:
+                raise self._give_up(Silence.DOWN, "It floods the SSH session.", "Check its login scripts.")
+            if time.monotonic() >= deadline:
+                raise self._give_up(
+                    Silence.DOWN, f"It gave no answer within {timeout:.0f} s.", "Check whether it hangs."
+                )
+
+    def _hear_complaint(self, marker: str) -> None:
+        self._complaint = (self._complaint + self._stderr.read(1 << 16).decode(errors="replace"))[-8000:]
+        if marker != _READY or _PROMPT not in self._complaint:
+            return
+        self._complaint = self._complaint.replace(_PROMPT, "")
+        self._prompts += 1
+        password = self.host.connection.sudo_password
+        # A second try with the same password would only help to lock the account.
+        if not password or self._prompts > 1:
+            found = "sudo rejects the password." if password else "sudo asks for a password."
+            raise self._give_up(Silence.UNUSABLE, found, "Pass -K, or set ansible_become_password.")
+        self._unsent = password.encode() + b"\n"
+
+    def _ended(self) -> Unreachable:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.poll()
+        os.set_blocking(self._stderr.fileno(), False)
+        self._complaint += (self._stderr.read(1 << 16) or b"").decode(errors="replace")
+        self.close()
+        return Unreachable(explain(self.host, code, self._complaint))

@@ -1,0 +1,113 @@
+"""OpenSSH's command line. Using the real client keeps the operator's config, agent and jump hosts working."""
+
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+from bootstrap.errors import Problem
+from bootstrap.model import Host
+from bootstrap.observation import Absence, Silence
+
+_ASKPASS = '#!/bin/sh\nprintf "%s\\n" "$BOOTSTRAP_SSH_PASSWORD"\n'
+
+
+class Ssh:
+    """Each host gets one shared connection, which Ansible uses too."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._askpass = folder / "askpass"
+        self._askpass.write_text(_ASKPASS)
+        self._askpass.chmod(0o700)
+
+    def _socket(self, host: Host) -> Path:
+        return self._folder / hashlib.sha256(host.name.encode()).hexdigest()[:16]
+
+    def options(self, host: Host) -> list[str]:
+        """Ours come first, because the first value of an option is the one that counts."""
+        ours = {
+            "StrictHostKeyChecking": "accept-new",
+            "ControlMaster": "auto",
+            "ControlPath": self._socket(host),
+            "ControlPersist": 60,
+            "ServerAliveInterval": 5,
+            "ServerAliveCountMax": 6,
+            "LogLevel": "ERROR",
+            "RequestTTY": "no",
+            "RemoteCommand": "none",
+            "ClearAllForwardings": "yes",
+        }
+        given = [part for name, value in ours.items() for part in ("-o", f"{name}={value}")]
+        return [*given, *host.connection.ssh_args, "-o", f"ConnectTimeout={host.connection.timeout}"]
+
+    def command(self, host: Host, *flags: str) -> list[str]:
+        connection = host.connection
+        login = ["-o", "NumberOfPasswordPrompts=1" if connection.password else "BatchMode=yes"]
+        for flag, value in (("-p", connection.port), ("-l", connection.user), ("-i", connection.private_key)):
+            login += [flag, str(value)] if value else []
+        return [connection.ssh_executable, *flags, *login, *self.options(host), "--", connection.address]
+
+    def environment(self, host: Host) -> dict[str, str]:
+        if not host.connection.password:
+            return dict(os.environ)
+        return {
+            **os.environ,
+            "SSH_ASKPASS": str(self._askpass),
+            "SSH_ASKPASS_REQUIRE": "force",
+            "BOOTSTRAP_SSH_PASSWORD": host.connection.password,
+        }
+
+    def resolved(self, host: Host) -> dict[str, list[str]]:
+        """The settings that ssh would use, with the config files applied."""
+        listing = subprocess.run(self.command(host, "-G"), capture_output=True, text=True, check=False).stdout
+        settings: dict[str, list[str]] = {}
+        for line in listing.splitlines():
+            name, _, value = line.partition(" ")
+            settings.setdefault(name, []).append(value)
+        return settings
+
+    def known_as(self, host: Host) -> tuple[str, list[Path]]:
+        """The host's name in the known_hosts files, and those files."""
+        settings = {name: values[0] for name, values in self.resolved(host).items()}
+        plain = settings["hostname"] if settings["port"] == "22" else "[{hostname}]:{port}".format(**settings)
+        # ssh prints several files and one with spaces in its name alike.
+        listed = settings["userknownhostsfile"].replace(" ~/", "\n~/").replace(" /", "\n/").splitlines()
+        paths = [Path(path).expanduser() for path in listed]
+        return settings.get("hostkeyalias", plain), [path for path in paths if path.is_file()]
+
+    def forget_key(self, host: Host) -> None:
+        name, known_hosts_files = self.known_as(host)
+        for path in known_hosts_files:
+            subprocess.run(["ssh-keygen", "-R", name, "-f", str(path)], capture_output=True, check=False)
+
+    def disconnect(self, host: Host) -> None:
+        if self._socket(host).exists():
+            subprocess.run(self.command(host, "-O", "exit"), capture_output=True, timeout=10, check=False)
+
+
+def explain(host: Host, code: int | None, complaint: str) -> Absence:
+    """Why a session could not be opened, from what ssh, sudo or the shell said."""
+    lines = [line.strip() for line in complaint.splitlines() if line.strip()]
+    said = lines[-1][:300] if lines else "the connection was closed"
+
+    def absence(kind: Silence, found: str, next_step: str) -> Absence:
+        return Absence(kind, Problem(found, next_step, (host.name,)))
+
+    if "REMOTE HOST IDENTIFICATION HAS CHANGED" in complaint:
+        step = f"If it was reinstalled, run `bootstrap cluster` with --accept-host-key {host.name}."
+        return absence(Silence.KEY_CHANGED, "Its SSH host key has changed.", step)
+    if code == 255 and any(sign in complaint for sign in ("Permission denied (", "authentication failures")):
+        step = "Check the user and key (-u, --private-key), or pass -k for a password."
+        return absence(Silence.UNUSABLE, f"SSH refuses the login: {said}", step)
+    if code == 255 and any(
+        sign in complaint.lower() for sign in ("bad configuration", "can't open user config")
+    ):
+        return absence(Silence.UNUSABLE, f"ssh cannot start: {said}.", "Correct its options.")
+    if code in (255, None):
+        found = f"It does not answer on SSH at {host.connection.address}: {said.rstrip('.')}."
+        return absence(Silence.DOWN, found, "Check its power, its network and its address.")
+    step = "The login needs sudo rights and Python 3.9 or later."
+    return absence(
+        Silence.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step
+    )

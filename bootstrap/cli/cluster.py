@@ -1,0 +1,163 @@
+"""The commands that build a cluster, look at it and tear it down."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bootstrap.cli.options import (
+    AcceptHostKey,
+    AnsibleFlags,
+    InventoryPath,
+    Json,
+    MaxAbsent,
+    Yes,
+    ansible_flags,
+)
+from bootstrap.errors import Exit, Failed, Refused
+
+Adopt = Annotated[bool, typer.Option("--adopt", help="Take over a kubeadm cluster that was built by hand.")]
+
+
+@ansible_flags
+def plan(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 3 if changes are due.")] = False,
+    adopt: Adopt = False,
+    max_absent: MaxAbsent = "10%",
+    as_json: Json = False,
+) -> None:
+    """Show what would change, and what that would disturb. Changes nothing.
+
+    Example: bootstrap plan inventory/prod.ini --exit-code
+    """
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.plan import plan
+    from bootstrap.plan.types import PlanOptions, Share
+
+    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt)
+    terminal = Terminal("plan", path, flags, as_json)
+    with terminal.run() as run:
+        outcome = plan(run, options)
+    due = exit_code and any(host.changes or host.pending for host in outcome.hosts.values())
+    terminal.finish(outcome, Exit.SET_ASIDE if due else outcome.exit_code, planned=True)
+
+
+@ansible_flags
+def cluster(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    yes: Yes = False,
+    adopt: Adopt = False,
+    max_absent: MaxAbsent = "10%",
+    accept_host_key: AcceptHostKey = None,
+    as_json: Json = False,
+) -> None:
+    """Build, grow or mend the cluster. Never disturbs a node in service.
+
+    Example: bootstrap cluster inventory/prod.ini
+    """
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.cluster import cluster
+    from bootstrap.plan.types import PlanOptions, Share
+
+    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt)
+    terminal = Terminal("cluster", path, flags, as_json)
+    with terminal.run() as run:
+        outcome = cluster(run, options, accept_host_key or (), lambda plan: terminal.confirm(plan, yes))
+    if outcome.exit_code is Exit.FAILED:
+        closing = "Mend what is named above; the same command then goes on from here."
+    else:
+        closing = (
+            "To reach the cluster (add --tunnel if its network is not routed to you):\n"
+            f"  bootstrap kubeconfig {shlex.quote(str(path))} -o admin.conf\n"
+            "  kubectl --kubeconfig admin.conf get nodes"
+        )
+    terminal.finish(outcome, outcome.exit_code, closing=closing)
+
+
+@ansible_flags
+def status(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
+    """Show one table of the fleet.
+
+    Example: bootstrap status inventory/prod.ini
+    """
+    import dataclasses
+
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.status import status
+    from bootstrap.output.status import show
+
+    terminal = Terminal("status", path, flags, as_json)
+    with terminal.run() as run:
+        found = status(run)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(found), indent=2))
+    else:
+        show(terminal.stdout, found)
+    raise typer.Exit(found.exit_code)
+
+
+@ansible_flags
+def kubeconfig(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write this file, readable only by you, not stdout.")
+    ] = None,
+    tunnel: Annotated[
+        bool, typer.Option("--tunnel", help="Reach the API through SSH, for as long as this runs. Needs -o.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Print admin credentials for kubectl.
+
+    Example: bootstrap kubeconfig inventory/prod.ini -o admin.conf
+    """
+    import yaml
+
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations import kubeconfig as operation
+
+    if tunnel and not output:
+        raise Refused("--tunnel keeps running, so it needs -o FILE for the kubeconfig.")
+    terminal = Terminal("kubeconfig", path, flags, as_json)
+    render = json.dumps if as_json else yaml.safe_dump
+    with terminal.run() as run:
+        if tunnel and output:
+            with operation.tunnelled_kubeconfig(run) as (config, transport):
+                operation.save(output, render(config), config)
+                run.phase(f"{output} works until you press Ctrl-C")
+                transport.join()
+            raise Failed("The tunnel's SSH connection was lost. Run this again.")
+        config = operation.kubeconfig(run)
+    if output:
+        operation.save(output, render(config), config)
+    else:
+        print(render(config))
+
+
+@ansible_flags
+def reset(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    yes: Yes = False,
+    accept_host_key: AcceptHostKey = None,
+    as_json: Json = False,
+) -> None:
+    """Tear the cluster down and erase its data. Packages and images stay.
+
+    Example: bootstrap reset inventory/prod.ini --yes
+    """
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.reset import reset
+
+    terminal = Terminal("reset", path, flags, as_json)
+    with terminal.run() as run:
+        outcome = reset(
+            run, accept_host_key or (), lambda plan: terminal.confirm(plan, yes, destructive=True)
+        )
+    terminal.finish(outcome, outcome.exit_code)

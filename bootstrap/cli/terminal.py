@@ -1,0 +1,70 @@
+"""The frame around a command that reaches hosts: progress, the question, the result and the exit code."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.console import Console
+
+from bootstrap.cli.options import AnsibleFlags
+from bootstrap.errors import Exit, Refused
+from bootstrap.inventory.load import load
+from bootstrap.operations.run import Outcome, Run, open_run
+from bootstrap.output import outcome as outcome_output
+from bootstrap.output.progress import LiveProgress
+
+
+class Terminal:
+    def __init__(self, command: str, path: Path, flags: AnsibleFlags, as_json: bool = False) -> None:
+        self.command = command
+        self.flags = flags
+        self.as_json = as_json
+        self.progress = LiveProgress()
+        # A pipe has no width to wrap tables to.
+        width = None if sys.stdout.isatty() else 1000
+        self.stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=width)
+        self.inventory = load(path, flags.inventory)
+        self.log = Path()
+
+    @contextlib.contextmanager
+    def run(self) -> Iterator[Run]:
+        for warning in self.inventory.warnings:
+            self.progress.say(f"Warning: {warning}")
+        verbose = self.flags.verbosity > 0
+        try:
+            with (
+                open_run(self.command, self.inventory, self.flags.forks, self.progress, verbose) as run,
+                self.progress.showing(),
+            ):
+                self.log = run.journal.path
+                yield run
+        except KeyboardInterrupt:
+            self.progress.say("Interrupted. The same command goes on from here.")
+            raise typer.Exit(Exit.INTERRUPTED) from None
+
+    def confirm(self, plan: Outcome, yes: bool, destructive: bool = False) -> None:
+        with self.progress.paused():
+            outcome_output.show(self.progress.console, plan, planned=True)
+            if yes:
+                return
+            if sys.stdin.isatty() and sys.stderr.isatty():
+                self.progress.console.print("Go ahead? [y/N] ", end="")
+                if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                    raise Refused("Not confirmed, so nothing was changed.")
+            elif destructive:
+                raise Refused(f"{self.command} needs to be confirmed. Without a terminal, pass --yes.")
+
+    def finish(self, outcome: Outcome, code: Exit, planned: bool = False, closing: str = "") -> NoReturn:
+        if self.as_json:
+            print(json.dumps({**outcome_output.as_json(outcome), "log": str(self.log)}, indent=2))
+        console = self.progress.console if self.as_json else self.stdout
+        outcome_output.show(console, outcome, planned)
+        if not planned:
+            console.print(f"Took {self.progress.elapsed:.0f} s. The log is {self.log}")
+        if closing:
+            console.print(closing)
+        raise typer.Exit(code)

@@ -1,0 +1,193 @@
+"""Carries out a plan. A host that fails drops out, and the others go on."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import Failed
+from bootstrap.host import credentials, etcd, membership, node_edits, units
+from bootstrap.model import Host
+from bootstrap.operations import verify
+from bootstrap.operations.plan import as_outcome
+from bootstrap.operations.run import Outcome, Run
+from bootstrap.plan.requests import data_folders
+from bootstrap.plan.role_work import ROLES
+from bootstrap.plan.survey import UNVERIFIED, Survey
+from bootstrap.plan.types import HostPlan, Plan
+
+_MEND_SECONDS = 1000
+
+
+class Application:
+    def __init__(self, run: Run, survey: Survey, plan: Plan) -> None:
+        self.run = run
+        self.survey = survey
+        self.plan = plan
+        self.outcome = as_outcome(plan)
+        self.outcome.warnings = list(plan.warnings)
+        for host in self.outcome.hosts.values():
+            host.changes = []
+        self.founder = next((its for its in plan.hosts.values() if its.enters_by == "init"), None)
+        self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
+        self._formed = threading.Event()
+        self._has_cluster = not self.founder
+
+    def apply(self) -> Outcome:
+        everyone = self._going(self.plan.hosts.values())
+        mending = [its.host for its in everyone if its.adopt or its.start_units or its.register]
+        with contextlib.closing(self.api):
+            if mending:
+                self.run.phase("Mending")
+                self.run.fleet.each(mending, self._mend)
+            try:
+                if any(its.roles for its in everyone):
+                    self.run.phase("Setting up the hosts")
+                    self._side_by_side(everyone)
+            finally:
+                if self._has_cluster and (self.plan.revoke_tokens or any(its.enters_by for its in everyone)):
+                    self.api.call(credentials.revoke)
+            if self._has_cluster and not self.plan.api_down:
+                self._verify([its for its in self._going(everyone) if its.changes or its.unready])
+        return self.outcome
+
+    def _going(self, hosts: Iterable[HostPlan]) -> list[HostPlan]:
+        return [its for its in hosts if not self.outcome.hosts[its.host.name].error]
+
+    def _done(self, host: Host, change: str) -> None:
+        self.outcome.hosts[host.name].changes.append(change)
+        self.run.journal.write(host.name, change)
+
+    def _fail(self, host: Host, error: str) -> None:
+        self.outcome.hosts[host.name].error = self.run.journal.scrub(error)
+        self.run.journal.write(host.name, error)
+
+    @contextlib.contextmanager
+    def _on(self, host: Host) -> Iterator[None]:
+        self.run.check_running()
+        try:
+            yield
+        except Failed as error:
+            own = error.problems[0].hosts == (host.name,)
+            self._fail(host, error.problems[0].detail if own else str(error))
+
+    def _mend(self, host: Host) -> None:
+        its = self.plan.hosts[host.name]
+        with self._on(host), contextlib.closing(self.run.fleet.connect(host)) as session:
+            if its.adopt:
+                node = {"name": host.node_name, "address": its.variables["ip"], **data_folders(host)}
+                session.call(_MEND_SECONDS, membership.adopt, node, host.control_plane)
+                self._done(host, "adopt the node as it is")
+            for unit in its.start_units:
+                session.call(_MEND_SECONDS, units.start, [unit])
+                self._done(host, f"start {unit}")
+            if its.register:
+                session.call(_MEND_SECONDS, units.control, "restart", "kubelet.service")
+                self._done(host, "restart the kubelet to register its deleted Node")
+
+    def _side_by_side(self, everyone: list[HostPlan]) -> None:
+        """Workers prepare while the control plane forms, and join as soon as it has one member."""
+        with ThreadPoolExecutor() as pool:
+            lanes = [
+                pool.submit(self._control_planes, [its for its in everyone if its.host.control_plane]),
+                pool.submit(self._workers, [its for its in everyone if not its.host.control_plane]),
+            ]
+            try:
+                for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
+                    lane.result()
+            except BaseException:
+                self.run.stop.set()
+                raise
+
+    def _control_planes(self, hosts: list[HostPlan]) -> None:
+        joining = [its for its in hosts if its.enters_by == "join"]
+        try:
+            # keepalived on the members must know of a newcomer before the newcomer's own starts.
+            self._converge([its for its in hosts if not its.enters_by], lambda role: True)
+            self._converge([its for its in hosts if its.enters_by], _before_joining)
+            if self.founder:
+                self._converge([self.founder], _from_joining, {"bootstrap_init": True})
+                self._has_cluster = bool(self._going([self.founder]))
+        finally:
+            self._formed.set()
+        # etcd admits one learner at a time, and none while a stale member is listed.
+        self._clear_stale(joining)
+        for its in joining:
+            self._join([its])
+
+    def _workers(self, hosts: list[HostPlan]) -> None:
+        self._converge(hosts, _before_joining)
+        self._formed.wait()
+        joining = [its for its in hosts if its.enters_by]
+        self._clear_stale(joining)
+        self._join(joining)
+        self._converge([its for its in hosts if not its.enters_by], _from_joining)
+
+    def _converge(
+        self, hosts: list[HostPlan], include: Callable[[str], bool], extra: Mapping[str, Any] = {}
+    ) -> None:
+        self.run.check_running()
+        work = [
+            (its.host, {**its.variables, **extra, "bootstrap_roles": roles})
+            for its in self._going(hosts)
+            if (roles := list(filter(include, its.roles)))
+        ]
+        for name, effects in self.run.ansible.play("converge.yml", work).items():
+            self.outcome.hosts[name].record(effects)
+            self.run.progress.idle(name)
+
+    def _clear_stale(self, hosts: list[HostPlan]) -> None:
+        for its in self._going(hosts):
+            with self._on(its.host):
+                for member in its.stale_members:
+                    self.api.call(etcd.remove_member, member["id"])
+                    self._done(its.host, f"remove its stale etcd member {int(member['id']):x}")
+                if its.stale_node:
+                    self.api.call(node_edits.delete, its.host.node_name)
+                    self._done(its.host, "delete its stale Node")
+
+    def _join(self, hosts: list[HostPlan]) -> None:
+        hosts = self._going(hosts)
+        if not self._has_cluster:
+            assert self.founder
+            for its in hosts:
+                self._fail(
+                    its.host,
+                    f"It has not joined, since {self.founder.host.name} could not start the cluster.",
+                )
+        elif hosts:
+            self.run.check_running()
+            issued = self.api.call(credentials.issue, hosts[0].host.control_plane)
+            self.run.journal.keep_secret([issued["token"], *issued["files"].values()])
+            self._converge(hosts, _from_joining, {"bootstrap_credentials": issued})
+
+    def _verify(self, hosts: list[HostPlan]) -> None:
+        if not hosts:
+            return
+        self.run.phase("Verifying")
+        faults = verify.wait_for_nodes(self.run, self.api, hosts)
+        for its in hosts:
+            if its.host.name in faults:
+                self._fail(its.host, faults[its.host.name])
+            elif its.node_edit or its.admit:
+                with self._on(its.host):
+                    self._mark(its)
+        if self.founder and self._going([self.founder]):
+            self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
+
+    def _mark(self, its: HostPlan) -> None:
+        edit = its.node_edit.copy()
+        edit["remove_taints"] = [*edit.get("remove_taints", ()), *([UNVERIFIED] if its.admit else [])]
+        self.api.call(node_edits.edit, its.host.node_name, edit)
+        for change in [*its.node_changes, *(["verify the node and let it take work"] if its.admit else [])]:
+            self._done(its.host, change)
+
+
+def _from_joining(role: str) -> bool:
+    return ROLES[role].needs_cluster
+
+
+def _before_joining(role: str) -> bool:
+    return not ROLES[role].needs_cluster

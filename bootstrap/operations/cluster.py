@@ -1,0 +1,78 @@
+"""`cluster`: build, grow or mend."""
+
+from collections.abc import Callable, Sequence
+
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import kube
+from bootstrap.operations.apply import Application
+from bootstrap.operations.plan import as_outcome, plan_for, refuse_blockers
+from bootstrap.operations.run import Outcome, Run
+from bootstrap.plan.preflight import grouped
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import Plan, PlanOptions
+
+_API_SECONDS = 150
+
+
+def cluster(
+    run: Run, options: PlanOptions, accept_host_keys: Sequence[str], confirm: Callable[[Outcome], None]
+) -> Outcome:
+    refuse_blockers(run)
+    survey = run.look_when_free(True, accept_host_keys)
+    plan = plan_for(run, survey, options)
+    outcome = _carry_out(run, survey, plan, confirm)
+    if not plan.api_down or outcome.exit_code == Failed.exit_code:
+        return outcome
+    # With the control planes mended, the rest can be planned.
+    _wait_for_api(run, survey, plan)
+    survey = run.look_when_free(True)
+    plan = plan_for(run, survey, options)
+    if plan.api_down:
+        raise Failed(*plan.api_down)
+    final = _carry_out(run, survey, plan, confirm)
+    for name, earlier in outcome.hosts.items():
+        final.hosts[name].changes[:0] = earlier.changes
+    return final
+
+
+def _carry_out(run: Run, survey: Survey, plan: Plan, confirm: Callable[[Outcome], None]) -> Outcome:
+    application = Application(run, survey, plan)
+    if not plan.has_changes:
+        return application.apply()
+    confirm(as_outcome(plan))
+    with run.locked(survey):
+        _check_packages(run, plan)
+        return application.apply()
+
+
+def _check_packages(run: Run, plan: Plan) -> None:
+    hosts = [
+        (its.host, {**its.variables, "bootstrap_roles": roles})
+        for its in plan.hosts.values()
+        if (roles := its.needs_packages)
+    ]
+    if not hosts:
+        return
+    run.phase("Checking that the packages can be installed")
+    effects = run.ansible.play("check_packages.yml", hosts)
+    run.check_running()
+    problems = [
+        Problem(effect.error.partition("failed: ")[2] or effect.error, hosts=(name,))
+        for name, roles in effects.items()
+        for effect in roles.values()
+        if effect.error
+    ]
+    if problems:
+        raise Refused(*grouped(problems))
+
+
+def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:
+    run.phase("Waiting for the API")
+    members = [host for host in survey.members if host.control_plane]
+    if not run.wait_until(
+        lambda: any(run.fleet.each(members, lambda h: run.fleet.call(h, 60, kube.is_ready))), _API_SECONDS, 2
+    ):
+        step = "Read the pods' logs in /var/log/pods there. If etcd has lost its quorum for good, the way back is `restore`."
+        raise Failed(
+            *grouped(plan.api_down), Problem(f"No API server became ready within {_API_SECONDS} s.", step)
+        )

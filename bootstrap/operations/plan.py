@@ -1,0 +1,54 @@
+"""`plan`: look, and say what would change."""
+
+from bootstrap.adapters import role_sources
+from bootstrap.errors import Refused
+from bootstrap.observation import RoleEffect
+from bootstrap.operations.run import HostOutcome, Outcome, Run
+from bootstrap.plan.planner import make_plan
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import Plan, PlanOptions
+
+
+def refuse_blockers(run: Run) -> None:
+    if run.inventory.blockers:
+        raise Refused(*run.inventory.blockers)
+
+
+def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
+    """Roles that might disturb a node in service are first run in check mode, and the planner told the result."""
+    rehearsals: dict[str, dict[str, RoleEffect]] = {}
+    while True:
+        plan = make_plan(survey, role_sources.catalog(), options, rehearsals)
+        unsure = [its for its in plan.hosts.values() if its.to_rehearse]
+        if not unsure:
+            return plan
+        run.phase("Working out what the changes would disturb")
+        hosts = [(its.host, {**its.variables, "bootstrap_roles": its.to_rehearse}) for its in unsure]
+        for name, effects in run.ansible.play("converge.yml", hosts, check_mode=True).items():
+            rehearsals.setdefault(name, {}).update(effects)
+            run.progress.idle(name)
+
+
+def as_outcome(plan: Plan) -> Outcome:
+    hosts = {
+        name: HostOutcome(
+            its.changes, its.pending, its.set_aside.detail if its.set_aside else None, bool(its.set_aside)
+        )
+        for name, its in plan.hosts.items()
+    }
+    return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)])
+
+
+def plan(run: Run, options: PlanOptions) -> Outcome:
+    refuse_blockers(run)
+    survey = run.look(preflight=True)
+    outcome = as_outcome(plan_for(run, survey, options))
+    outcome.warnings += survey.other_runs
+    outcome.warnings += [
+        f"{name}: Its node is not Ready: {node['reason']}"
+        for name in outcome.hosts
+        if survey.settings["cni"] != "none"
+        and (node := survey.node(run.inventory.hosts[name]))
+        and not node["ready"]
+    ]
+    return outcome

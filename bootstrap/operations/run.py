@@ -1,0 +1,179 @@
+"""What every command that reaches hosts works with."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from bootstrap.adapters import run_lock
+from bootstrap.adapters.ansible import Ansible
+from bootstrap.adapters.fleet import Fleet, open_fleet
+from bootstrap.adapters.journal import Journal
+from bootstrap.errors import Exit, Failed, Problem, Refused
+from bootstrap.host import probe
+from bootstrap.model import Host, Inventory
+from bootstrap.observation import RoleEffect, Silence
+from bootstrap.plan.requests import probe_request
+from bootstrap.plan.survey import Survey
+
+_INSTALLER_SECONDS = 1200
+
+
+class Progress(Protocol):
+    def phase(self, title: str) -> None: ...
+
+    def step(self, host: str, stage: str, detail: str = "") -> None: ...
+
+    def idle(self, host: str) -> None: ...
+
+    def say(self, line: str) -> None: ...
+
+
+@dataclass
+class HostOutcome:
+    changes: list[str] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
+    error: str | None = None
+    set_aside: bool = False
+
+    @property
+    def result(self) -> Literal["set_aside", "failed", "changed", "pending", "unchanged"]:
+        if self.error:
+            return "set_aside" if self.set_aside else "failed"
+        return "changed" if self.changes else "pending" if self.pending else "unchanged"
+
+    def record(self, effects: Mapping[str, RoleEffect]) -> None:
+        for role, effect in effects.items():
+            self.changes += [f"{role}: {change}" for change in effect.changes]
+            if effect.error:
+                self.error = f"{role}: {effect.error}"
+
+
+@dataclass
+class Outcome:
+    hosts: dict[str, HostOutcome]
+    warnings: list[str] = field(default_factory=list)
+    # A failure that is no one host's.
+    error: str | None = None
+
+    @property
+    def exit_code(self) -> Exit:
+        results = {host.result for host in self.hosts.values()}
+        if self.error or "failed" in results:
+            return Exit.FAILED
+        return Exit.SET_ASIDE if "set_aside" in results else Exit.DONE
+
+
+class Run:
+    def __init__(
+        self, command: str, inventory: Inventory, fleet: Fleet, journal: Journal, progress: Progress
+    ) -> None:
+        self.command = command
+        self.inventory = inventory
+        self.fleet = fleet
+        self.journal = journal
+        self.progress = progress
+        # Set by Ctrl-C or by losing the lock.
+        self.stop = threading.Event()
+        self.ansible = Ansible(fleet, journal, progress.step, self.stop)
+
+    def phase(self, title: str) -> None:
+        self.journal.write("phase", title)
+        self.progress.phase(title)
+
+    def check_running(self) -> None:
+        if self.stop.is_set():
+            found = "This run could not renew its lock on most control planes, so it stopped."
+            raise Failed(Problem(found, "Check that they answer, and run it again."))
+
+    def wait_until(self, condition: Callable[[], object], timeout: float, every: float = 0.5) -> bool:
+        deadline = time.monotonic() + timeout
+        while not condition():
+            self.check_running()
+            if time.monotonic() > deadline:
+                return False
+            self.stop.wait(every)
+        return True
+
+    def look(self, preflight: bool = False, with_expiry: bool = False) -> Survey:
+        self.phase(f"Looking at {len(self.inventory.hosts)} hosts")
+        selected = self.inventory.selected
+        observation = self.fleet.observe(
+            self.inventory.hosts.values(),
+            lambda host: probe_request(host, preflight and host.name in selected, with_expiry),
+        )
+        for name, absence in observation.absent.items():
+            self.journal.write(name, absence.problem.detail)
+        return Survey(self.inventory, observation)
+
+    def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
+        """Refuses while another run is at work, and waits for what a killed one left running."""
+        if unknown := [name for name in accept_host_keys if name not in self.inventory.hosts]:
+            raise Refused(
+                f"--accept-host-key names {', '.join(unknown)}, which is not a host of the cluster."
+            )
+        survey = self.look(preflight)
+        absent = survey.observation.absent
+        rekeyed = [
+            name for name in accept_host_keys if name in absent and absent[name].kind is Silence.KEY_CHANGED
+        ]
+        locked = [host for host in survey.answered if survey.probe(host)["lock"]]
+        if locked:
+            self.phase("Checking whether the run that holds the lock is alive")
+            self.fleet.each(locked, lambda host: run_lock.wait_for_expiry(self.fleet, host))
+        for name in rekeyed:
+            self.fleet.ssh.forget_key(self.inventory.hosts[name])
+            self.journal.write(name, "its changed host key was accepted")
+        # dpkg outside a takeover is somebody else's, and the roles wait for it only where they need it.
+        busy = [
+            h for h in survey.answered if any(locked or "kubeadm" in p for p in survey.probe(h)["installers"])
+        ]
+        if busy:
+            self.phase("Waiting for what an earlier run left running")
+            self.fleet.each(busy, self._wait_for_installers)
+        return self.look(preflight) if locked or rekeyed or busy else survey
+
+    def _wait_for_installers(self, host: Host) -> None:
+        with contextlib.closing(self.fleet.connect(host)) as session:
+            if not self.wait_until(lambda: not session.call(60, probe.installers), _INSTALLER_SECONDS):
+                found = f"{', '.join(session.call(60, probe.installers))} has not ended."
+                raise Refused(Problem(found, "Let it finish or end it, and run this again.", (host.name,)))
+
+    @contextlib.contextmanager
+    def locked(self, survey: Survey, majority: bool = True) -> Iterator[None]:
+        hosts = [host for host in survey.control_planes if host.name in survey.probes]
+        needed = len(survey.control_planes if majority else hosts) // 2 + 1 if hosts else 0
+        lock = run_lock.RunLock(self.fleet, hosts, needed, self.command, self.stop.set)
+        previous = lock.acquire()
+        try:
+            if previous - {survey.probe(host)["last_run"] for host in hosts}:
+                raise Refused(
+                    "Another run changed the hosts after this one had looked at them. Run this again."
+                )
+            yield
+            self.check_running()
+        finally:
+            lock.release()
+
+
+@contextlib.contextmanager
+def open_run(
+    command: str, inventory: Inventory, forks: int, progress: Progress, verbose: bool
+) -> Iterator[Run]:
+    with (
+        contextlib.closing(Journal(command, inventory.secrets, progress.say if verbose else None)) as journal,
+        open_fleet(inventory.hosts.values(), forks) as fleet,
+    ):
+        run = Run(command, inventory, fleet, journal, progress)
+        try:
+            yield run
+        except (Failed, Refused) as error:
+            journal.write("error", str(error))
+            scrubbed = (
+                Problem(journal.scrub(p.found), journal.scrub(p.next_step), p.hosts) for p in error.problems
+            )
+            raise (Refused if isinstance(error, Refused) else Failed)(*scrubbed) from None
+        finally:
+            run.stop.set()

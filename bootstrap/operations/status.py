@@ -1,0 +1,109 @@
+"""`status`: one row for each host."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from bootstrap.errors import Exit
+from bootstrap.model import Host
+from bootstrap.observation import Silence
+from bootstrap.operations.run import Run
+from bootstrap.plan import cluster_checks
+from bootstrap.plan.survey import UNVERIFIED, Survey
+
+_SILENCES = {Silence.DOWN: "unreachable", Silence.KEY_CHANGED: "key changed", Silence.UNUSABLE: "no access"}
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    node_name: str
+    roles: list[str]
+    pool: str | None
+    address: str
+    state: str
+    ready: bool
+    cordoned: bool
+    kubernetes: str | None
+    etcd: str | None
+    certificates_expire: str | None
+    drift: list[str]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    ca_fingerprint: str | None
+    api: str | None
+    hosts: dict[str, HostStatus]
+    warnings: list[str]
+
+    @property
+    def exit_code(self) -> Exit:
+        return (
+            Exit.SET_ASIDE
+            if any(host.state in _SILENCES.values() for host in self.hosts.values())
+            else Exit.DONE
+        )
+
+
+def _state(survey: Survey, host: Host) -> tuple[str, str | None]:
+    """A word for where the host stands, and what is wrong with it."""
+    if absence := survey.observation.absent.get(host.name):
+        return _SILENCES[absence.kind], absence.problem.detail
+    probe, node = survey.probe(host), survey.node(host)
+    if unfinished := probe["membership"]["unfinished"]:
+        return f"unfinished {unfinished}", None
+    if not survey.is_member(host):
+        return "not joined", None
+    api_error = f"Its API cannot be used: {probe['cluster_error']}." if probe["cluster_error"] else None
+    if not node:
+        return "not registered" if survey.view else "unknown", api_error
+    if not node["ready"]:
+        return "NotReady", node["reason"]
+    return "unverified" if UNVERIFIED in node["taints"] else "Ready", api_error
+
+
+def _etcd(survey: Survey, host: Host) -> str | None:
+    for member in survey.view["etcd"] if survey.view else ():
+        if member["address"] == survey.address(host):
+            return "down" if not member["healthy"] else "voting" if member["voting"] else "learner"
+    return None
+
+
+def host_status(survey: Survey, host: Host) -> HostStatus:
+    probe, node = survey.probes.get(host.name), survey.node(host)
+    state, error = _state(survey, host)
+    expiry = probe["membership"]["certificates_expire"] if probe else None
+    receipts = probe["receipts"].values() if probe else ()
+    return HostStatus(
+        node_name=host.node_name,
+        roles=["control-plane"] * host.control_plane + ["worker"] * host.worker,
+        pool=host.pools[0] if host.pools else None,
+        address=survey.address(host),
+        state=state,
+        ready=state == "Ready",
+        cordoned=bool(node and node["cordoned"]),
+        kubernetes=node["version"] if node else None,
+        etcd=_etcd(survey, host),
+        certificates_expire=datetime.fromtimestamp(expiry, UTC).date().isoformat() if expiry else None,
+        drift=[
+            line
+            for r in receipts
+            for line in (*r["drift"], *(f"{u} is stopped or disabled" for u in r["stopped"]))
+        ],
+        error=error,
+    )
+
+
+def status(run: Run) -> Status:
+    survey = run.look(with_expiry=True)
+    hosts = {
+        name: host_status(survey, host)
+        for name, host in run.inventory.hosts.items()
+        if name in run.inventory.selected
+    }
+    return Status(
+        ca_fingerprint=next(iter(survey.clusters)) if len(survey.clusters) == 1 else None,
+        api=f"https://{survey.api_address}" if survey.view else None,
+        hosts=hosts,
+        warnings=[*map(str, cluster_checks.one_cluster(survey)), *survey.other_runs],
+    )

@@ -1,0 +1,72 @@
+"""Success is what was observed, not what ran."""
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import Failed
+from bootstrap.host import cluster_view, etcd, kube, units
+from bootstrap.host.cluster_view import Node
+from bootstrap.model import Host
+from bootstrap.operations.run import Run
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import HostPlan
+
+_CHANGED_SECONDS = 240
+_UNTOUCHED_SECONDS = 45
+
+
+def node_fault(host: Host, node: Node | None) -> str | None:
+    if not node:
+        return "It has not registered as a node."
+    # With no pod network a node cannot be Ready, and the kubelet says so in these words.
+    awaits_network = host.settings["cni"] == "none" and "NetworkReady=false" in node["reason"]
+    return (
+        None if node["ready"] or awaits_network else f"Its node is not Ready: {node['reason'].rstrip('.')}."
+    )
+
+
+def _control_plane_fault(api: ControlPlanes, address: str, members: list[etcd.Member]) -> str | None:
+    if not any(member["address"] == address and member["voting"] and member["healthy"] for member in members):
+        return "Its etcd member is not a healthy voter."
+    return None if api.call(kube.is_ready, f"{address}:6443") else "Its API server is not ready."
+
+
+def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[str, str]:
+    """By host, what is still wrong after the wait."""
+    faults = {its.host.name: "" for its in hosts}
+
+    def all_healthy() -> bool:
+        waiting = [its for its in hosts if its.host.name in faults]
+        nodes = api.call(cluster_view.nodes)
+        members = api.call(etcd.members) if any(its.host.control_plane for its in waiting) else []
+        for its in waiting:
+            host = its.host
+            fault = node_fault(host, nodes.get(host.node_name))
+            if not fault and host.control_plane:
+                fault = _control_plane_fault(api, its.variables["ip"], members)
+            if fault:
+                faults[host.name] = fault
+                run.progress.step(host.name, "waiting to be Ready", fault)
+            else:
+                del faults[host.name]
+                run.progress.idle(host.name)
+        return not faults
+
+    run.wait_until(all_healthy, _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS)
+    return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
+
+
+def _kubelet_log(run: Run, host: Host) -> str:
+    try:
+        return f" The kubelet's last lines:{run.fleet.call(host, 60, units.journal, 'kubelet.service')}"
+    except Failed as error:
+        return f" {error.problems[0].detail}"
+
+
+def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | None:
+    """What is wrong with a new cluster as a whole."""
+    if not run.wait_until(lambda: api.call(kube.is_ready, survey.api_address), _UNTOUCHED_SECONDS):
+        return f"The API does not answer at {survey.api_address}. Check the load balancer."
+    if survey.settings["cni"] != "none" and not run.wait_until(
+        lambda: api.call(cluster_view.dns_is_available), _CHANGED_SECONDS
+    ):
+        return "CoreDNS has no ready pod. See why with `kubectl -n kube-system describe pod -l k8s-app=kube-dns`."
+    return None

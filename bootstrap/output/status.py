@@ -1,0 +1,37 @@
+"""The fleet as one table."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bootstrap.operations.status import HostStatus, Status
+
+
+def _cells(name: str, host: HostStatus) -> dict[str, str | None]:
+    return {
+        "HOST": name,
+        "STATE": host.state + (", cordoned" if host.cordoned else ""),
+        "ROLE": ",".join(host.roles),
+        "POOL": host.pool,
+        "ADDRESS": host.address,
+        "VERSION": host.kubernetes,
+        "ETCD": host.etcd,
+        "CERTS UNTIL": host.certificates_expire,
+    }
+
+
+def show(console: Console, status: Status) -> None:
+    rows = [_cells(name, host) for name, host in status.hosts.items()]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row, host in zip(rows, status.hosts.values(), strict=True):
+        colours = {"STATE": "green" if host.ready else "red"}
+        table.add_row(*(Text(row[column] or "-", colours.get(column, "")) for column in columns))
+    console.print(table)
+    if status.api and status.ca_fingerprint:
+        console.print(f"\nAPI {status.api}, CA {status.ca_fingerprint[:12]}")
+    for name, host in status.hosts.items():
+        for line in filter(None, [host.error, *host.drift]):
+            console.print(Text(f"{name}: {line}"))
+    for warning in status.warnings:
+        console.print(Text(f"Warning: {warning}", "yellow"))

@@ -1,0 +1,129 @@
+"""Checks that protect the cluster itself. `--limit` never narrows them."""
+
+from collections.abc import Iterator
+
+from bootstrap.errors import Problem, name_hosts
+from bootstrap.model import Host
+from bootstrap.observation import Silence
+from bootstrap.plan.requests import data_folders
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import PlanOptions
+
+
+def one_cluster(survey: Survey) -> Iterator[Problem]:
+    if len(survey.clusters) > 1:
+        groups = "; ".join(
+            f"{name_hosts(hosts)} to the one with CA {ca[:12]}" for ca, hosts in survey.clusters.items()
+        )
+        fewest = min(survey.clusters.values(), key=len)
+        step = "Take the strays out of the inventory, or erase them with `bootstrap reset` and --limit."
+        yield Problem(f"The hosts belong to different clusters: {groups}.", step, tuple(fewest))
+
+
+def enough_hosts(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
+    inventory, absent = survey.inventory, survey.observation.absent
+    reported = {
+        name for name in absent if absent[name].kind is Silence.UNUSABLE and name in inventory.selected
+    }
+    silent = [host.name for host in survey.control_planes if host.name in absent]
+    total = len(survey.control_planes)
+    if silent and not survey.members:
+        yield Problem(
+            f"A cluster is started only when every control plane answers, and {name_hosts(silent)} did not."
+        )
+        reported.update(silent)
+    elif total - len(silent) <= total // 2:
+        found = f"Only {total - len(silent)} of {total} control planes answer, which is no quorum."
+        yield Problem(found, "Bring the others back; if they are lost for good, the way back is `restore`.")
+        reported.update(silent)
+    workers = [host.name for host in inventory.hosts.values() if not host.control_plane]
+    dead = [
+        name for name in workers if name in absent and name in inventory.selected and name not in reported
+    ]
+    if len(dead) > (allowed := options.max_absent.of(len(workers))):
+        found = f"{len(dead)} of {len(workers)} workers are absent, and --max-absent allows {allowed}."
+        yield Problem(found, "Raise it, or leave them out with --limit.")
+        reported.update(dead)
+    yield from (absent[name].problem for name in inventory.hosts if name in reported)
+
+
+def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
+    members = tuple(host.name for host in survey.members)
+    if not members:
+        if not any(host.name in survey.inventory.selected for host in survey.control_planes):
+            yield Problem(
+                "There is no cluster yet, and --limit leaves no control plane to start it on.", "Widen it."
+            )
+    elif not any(survey.probe(host)["membership"]["control_plane"] for host in survey.members):
+        if all(host.name in survey.probes for host in survey.control_planes):
+            found = (
+                "These belong to a cluster whose control planes are all gone; a new one would orphan them."
+            )
+            yield Problem(
+                found, "Bring it back from a backup with `restore`, or start over with `reset`.", members
+            )
+        else:
+            yield Problem(
+                "None of the control planes that answer belongs to the workers' cluster.",
+                "Bring the others back.",
+            )
+    elif not survey.is_ours and not options.adopt:
+        found = "These form a kubeadm cluster that bootstrap did not build."
+        yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
+
+
+def matches_cluster(survey: Survey) -> Iterator[Problem]:
+    """Settings that cannot change under a live cluster."""
+    if not survey.view:
+        return
+    networking = survey.configuration.get("networking", {})
+    endpoint = survey.configuration.get("controlPlaneEndpoint", "")
+    if not endpoint and len(survey.control_planes) > 1:
+        yield Problem(
+            "The cluster was built without a controlPlaneEndpoint, so it can have one control plane only."
+        )
+    endpoint = endpoint or survey.address(survey.serving[0])
+    fixed = {
+        "api_vip, api_vip_port or api_endpoint": (
+            survey.api_address,
+            endpoint if ":" in endpoint else f"{endpoint}:6443",
+        ),
+        "pod_subnet": (survey.settings["pod_subnet"], networking.get("podSubnet")),
+        "service_subnet": (survey.settings["service_subnet"], networking.get("serviceSubnet")),
+    }
+    for name, (wanted, running) in fixed.items():
+        if running and wanted != running:
+            found = (
+                f"The cluster runs with {running}, but the inventory gives {wanted}; that cannot be changed."
+            )
+            yield Problem(found, f"Set {name} to match.")
+
+
+def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
+    """What cannot change once a host has joined, and names that another machine has."""
+    state, node = survey.probe(host)["membership"], survey.node(host)
+    if not state["joined"]:
+        if node and node["reporting"] and node["address"] != survey.address(host):
+            yield (
+                f"A live node at {node['address']} is already called {host.node_name}.",
+                "Set another node_name.",
+            )
+        return
+    if state["control_plane"] != host.control_plane:
+        was = "a control plane" if state["control_plane"] else "a worker"
+        yield (
+            f"It joined as {was}, which cannot be changed in place.",
+            "Put it back in its group, or reinstall it.",
+        )
+    if state["node_name"] and state["node_name"] != host.node_name:
+        yield (
+            f"It joined as {state['node_name']}, not {host.node_name}.",
+            f"Set node_name={state['node_name']}.",
+        )
+    record = state["record"] or {"address": node["address"] if node else ""}
+    for key, wanted in {"address": survey.address(host), **data_folders(host)}.items():
+        setting = "ip" if key == "address" else key
+        if record.get(key) and record[key] != wanted:
+            yield f"It joined with {setting}={record[key]}, which cannot become {wanted}.", "Set it back."
+    if not survey.interface(host):
+        yield f"No interface has its address {survey.address(host)} any more.", "Give it back."

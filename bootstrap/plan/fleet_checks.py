@@ -1,0 +1,130 @@
+"""Preflight that compares hosts with each other."""
+
+import ipaddress
+import statistics
+from collections.abc import Callable, Iterator
+
+from bootstrap.errors import Problem
+from bootstrap.model import Host
+from bootstrap.plan import support
+from bootstrap.plan.survey import Survey, subnet_of
+
+_POD_RANGE_PER_NODE = 24
+
+
+def duplicates(survey: Survey) -> Iterator[Problem]:
+    identities: list[tuple[str, Callable[[Host], str], str]] = [
+        ("address", survey.address, "Each host needs its own, and may be listed only once."),
+        (
+            "machine id",
+            lambda host: survey.probe(host)["machine"]["machine_id"],
+            "If they are clones, empty /etc/machine-id on all but one and reboot.",
+        ),
+        (
+            "product UUID",
+            lambda host: survey.probe(host)["machine"]["product_uuid"],
+            "Give each its own in the firmware, and list each host only once.",
+        ),
+    ]
+    for what, value_of, next_step in identities:
+        sharing: dict[str, list[Host]] = {}
+        for host in survey.answered:
+            sharing.setdefault(value_of(host), []).append(host)
+        for value, hosts in sharing.items():
+            concerns_run = any(h.name in survey.inventory.selected and not survey.is_member(h) for h in hosts)
+            if value and len(hosts) > 1 and concerns_run:
+                yield Problem(
+                    f"They share the {what} {value}.", next_step, tuple(host.name for host in hosts)
+                )
+
+
+def clock_skew(survey: Survey) -> Iterator[Problem]:
+    offsets = survey.observation.clock_offsets
+    # A running cluster's clock is the one that certificates are judged by.
+    reference = [offsets[host.name] for host in survey.serving if host.name in offsets] or list(
+        offsets.values()
+    )
+    if not reference:
+        return
+    earliest, latest = statistics.median_low(reference)
+    for name, (least, most) in sorted(offsets.items()):
+        skew = max(least - latest, earliest - most)
+        if skew > support.MOST_CLOCK_SKEW:
+            found = f"Its clock is {skew:.0f} s {'ahead of' if least > latest else 'behind'} the others'."
+            yield Problem(
+                found, f"Set it to within {support.MOST_CLOCK_SKEW} s, or certificates will fail.", (name,)
+            )
+
+
+def virtual_ip(survey: Survey) -> Iterator[Problem]:
+    vip = survey.settings["api_vip"]
+    if not vip:
+        return
+    answered = [host for host in survey.control_planes if host.name in survey.probes]
+    for host in answered:
+        interface = survey.interface(host)
+        if (
+            interface
+            and not survey.is_member(host)
+            and ipaddress.IPv4Address(vip) not in subnet_of(interface)
+        ):
+            found = f"api_vip {vip} is outside its subnet, {subnet_of(interface)}."
+            yield Problem(found, "Choose a free address there, or use api_endpoint.", (host.name,))
+    if survey.members:
+        return
+    holders = [
+        h
+        for h in survey.answered
+        if any(a["address"] == vip for a in survey.probe(h)["network"]["addresses"])
+    ]
+    # An earlier, interrupted run may have brought it up.
+    if any(
+        (fitness := survey.probe(host)["fitness"]) and fitness["runs_our_keepalived"] for host in answered
+    ):
+        return
+    neighbours = {
+        fitness["vip_holder"] for host in answered if (fitness := survey.probe(host)["fitness"])
+    } - {""}
+    if taken_by := [host.name for host in holders] or sorted(neighbours):
+        yield Problem(f"api_vip {vip} is taken by {taken_by[0]}.", "Choose a free address.")
+
+
+def pod_network(survey: Survey) -> Iterator[Problem]:
+    settings = survey.settings
+    room = 2 ** (_POD_RANGE_PER_NODE - ipaddress.IPv4Network(settings["pod_subnet"]).prefixlen)
+    resized = "node-cidr-mask-size" in str(settings["kubeadm_patches"])
+    if settings["cni"] == "bridge" and not resized and room < len(survey.inventory.hosts):
+        found = f"pod_subnet {settings['pod_subnet']} has room for {int(room)} nodes, not {len(survey.inventory.hosts)}."
+        yield Problem(found, "Choose a wider one: each node takes a /24.")
+    if settings["cni"] == "bridge":
+        subnets: dict[str, list[str]] = {}
+        for host in survey.answered:
+            if interface := survey.interface(host):
+                subnets.setdefault(str(subnet_of(interface)), []).append(host.name)
+        usual = max(subnets, key=lambda subnet: len(subnets[subnet]), default="")
+        for subnet in subnets.keys() - {usual}:
+            found = f"cni=bridge needs one subnet, but these are on {subnet} and the others on {usual}."
+            yield Problem(
+                found, "Set `ip`, or use cni=none and install a routed pod network.", tuple(subnets[subnet])
+            )
+    for host in survey.answered:
+        probe = survey.probe(host)
+        foreign = [
+            name
+            for name in probe["membership"]["cni_configs"]
+            if "bootstrap" not in name and "podman" not in name
+        ]
+        if settings["cni"] == "bridge" and foreign and "pod_network" not in probe["receipts"]:
+            found = f"It has another pod network's configuration, /etc/cni/net.d/{foreign[0]}."
+            step = (
+                "Set cni=none to keep that network."
+                if survey.is_member(host)
+                else "Remove it, or set cni=none."
+            )
+            yield Problem(found, step, (host.name,))
+        elif settings["cni"] != "bridge" and "pod_network" in probe["receipts"]:
+            yield Problem(
+                "It runs cni=bridge, and a live cluster's pod network cannot be changed.",
+                "Set it back.",
+                (host.name,),
+            )

@@ -1,0 +1,145 @@
+"""From an inventory and its probes to a plan."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.host import etcd
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog, RoleEffect
+from bootstrap.plan import node_marks, role_work
+from bootstrap.plan.preflight import preflight
+from bootstrap.plan.survey import UNVERIFIED, Survey
+from bootstrap.plan.types import HostPlan, Plan, PlanOptions
+
+Rehearsals = Mapping[str, Mapping[str, RoleEffect]]
+
+
+def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehearsals: Rehearsals) -> Plan:
+    problems, warnings = preflight(survey, sources, options)
+    if problems:
+        raise Refused(*problems)
+    plan = Plan({}, survey.serving, warnings=[*warnings, *_strangers(survey)])
+    plan.revoke_tokens = bool(survey.view and survey.view["leftover_tokens"])
+    if survey.members and not survey.view:
+        plan.api_down = [
+            Problem(f"Its API cannot be used: {survey.probe(host)['cluster_error']}.", hosts=(host.name,))
+            for host in survey.members
+            if host.control_plane
+        ]
+    addresses = sorted(map(survey.address, survey.control_planes))
+    founder = None if survey.members else _founder(survey)
+    for host in survey.inventory.hosts.values():
+        if host.name not in survey.inventory.selected:
+            continue
+        plan.hosts[host.name] = its = HostPlan(host)
+        if absence := survey.observation.absent.get(host.name):
+            its.set_aside = absence.problem
+        elif not plan.api_down or (host.control_plane and survey.is_member(host)):
+            its.variables = role_work.variables_for(survey, host, addresses)
+            role_work.place_roles(its, survey, sources, rehearsals.get(host.name, {}))
+            if plan.api_down:
+                its.roles = {
+                    name: why for name, why in its.roles.items() if not role_work.ROLES[name].needs_cluster
+                }
+            elif survey.is_member(host):
+                _tend(its, survey)
+            else:
+                _enter(its, survey, founder)
+    for its in list(plan.hosts.values()):
+        if its.enters_by and (obstacle := _obstacle(its, plan, survey, sources, addresses)):
+            if its.enters_by == "init":
+                raise Refused(obstacle)
+            plan.hosts[its.host.name] = replace(HostPlan(its.host, obstacle), held_back=its.held_back)
+    return plan
+
+
+def _founder(survey: Survey) -> Host:
+    """Any control plane will do; one with an unfinished init goes on with it."""
+    candidates = [host for host in survey.control_planes if host.name in survey.inventory.selected]
+    return max(candidates, key=lambda host: survey.probe(host)["membership"]["unfinished"] == "init")
+
+
+def _mark(its: HostPlan, survey: Survey) -> None:
+    node = None if its.enters_by else survey.node(its.host)
+    labels, taints = node_marks.wanted_labels(its.host), node_marks.wanted_taints(its.host)
+    its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
+    if evicting := [t for t in its.node_edit.get("add_taints", ()) if t.endswith(":NoExecute")]:
+        if survey.is_member(its.host) and survey.in_service(its.host):
+            its.held_back["node_taints"] = [f"{taint} evicts its pods" for taint in evicting]
+            harmless = [taint for taint in taints if taint not in evicting]
+            its.node_edit, its.node_changes = node_marks.node_edit(labels, harmless, node)
+
+
+def _tend(its: HostPlan, survey: Survey) -> None:
+    host, node = its.host, survey.node(its.host)
+    its.adopt = not survey.probe(host)["membership"]["record"]
+    its.register = node is None
+    its.admit = node is not None and UNVERIFIED in node["taints"]
+    its.unready = node is None or not node["ready" if host.settings["cni"] != "none" else "reporting"]
+    wanted = host.settings["kubernetes_version"]
+    if survey.running_version != wanted:
+        its.version_change = f"Kubernetes {survey.running_version} to {wanted}"
+    _mark(its, survey)
+
+
+def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
+    host = its.host
+    its.enters_by = "init" if host is founder else "join"
+    its.admit = True
+    its.stale_node = survey.node(host) is not None
+    if survey.view:
+        own = (host.node_name, survey.address(host))
+        its.stale_members = [m for m in survey.view["etcd"] if m["name"] == own[0] or m["address"] == own[1]]
+    _mark(its, survey)
+
+
+def _obstacle(
+    its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog, addresses: list[str]
+) -> Problem | None:
+    """Why a host that passed preflight cannot join yet."""
+    host = its.host
+    if its.held_back:
+        busy = ", ".join(survey.probe(host)["gpu_processes"][:3])
+        found = f"Joining would disturb its GPU work ({busy}): {'; '.join(its.pending)}."
+        return Problem(found, "Run this again when that has ended.", (host.name,))
+    members = survey.view["etcd"] if survey.view else []
+    if not all(etcd.keeps_quorum_without(members, member["id"]) for member in its.stale_members):
+        return Problem(
+            "Replacing its old etcd member would lose quorum.",
+            "Mend the other control planes first.",
+            (host.name,),
+        )
+    if not host.control_plane:
+        return None
+    replaced = [member for other in plan.hosts.values() for member in other.stale_members]
+    if unhealthy := [m["name"] or m["address"] for m in members if not m["healthy"] and m not in replaced]:
+        found = f"etcd takes no new member while {name_hosts(unhealthy)} is down."
+        return Problem(found, "Bring that back, and run this again.", (host.name,))
+    if host.settings["api_vip"] and (unaware := _unaware_balancers(plan, survey, sources, addresses)):
+        found = f"keepalived on {name_hosts(unaware)} would not know of it, so two hosts would hold the virtual IP."
+        return Problem(found, "Include them in the run, or roll out what is pending on them.", (host.name,))
+    return None
+
+
+def _unaware_balancers(plan: Plan, survey: Survey, sources: RoleCatalog, addresses: list[str]) -> list[str]:
+    name = "bootstrap_control_plane_addresses"
+    wanted = role_work.stamp(sources["api_endpoint"], {name: addresses})["inputs"][name]
+    unaware = []
+    for host in survey.control_planes:
+        its = plan.hosts.get(host.name)
+        if survey.is_member(host) and not (its and "api_endpoint" in (*its.roles, *its.to_rehearse)):
+            receipt = survey.probe(host)["receipts"].get("api_endpoint")
+            if not receipt or receipt["inputs"].get(name) != wanted:
+                unaware.append(host.name)
+    return unaware
+
+
+def _strangers(survey: Survey) -> list[str]:
+    known = {host.node_name for host in survey.inventory.hosts.values()}
+    others = sorted(set(survey.view["nodes"]) - known) if survey.view else []
+    return (
+        [f"The cluster has nodes that the inventory lacks, which are left alone: {name_hosts(others)}."]
+        if others
+        else []
+    )

@@ -1,0 +1,42 @@
+"""Every reason not to go ahead, all at once."""
+
+from collections.abc import Iterable
+
+from bootstrap.errors import Problem
+from bootstrap.observation import RoleCatalog
+from bootstrap.plan import cluster_checks, fleet_checks
+from bootstrap.plan.host_checks import check_newcomer
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import PlanOptions
+
+
+def grouped(problems: Iterable[Problem]) -> list[Problem]:
+    """One problem for all the hosts that have it."""
+    hosts: dict[tuple[str, str], list[str]] = {}
+    for problem in problems:
+        hosts.setdefault((problem.found, problem.next_step), []).extend(problem.hosts)
+    return [Problem(found, step, tuple(dict.fromkeys(names))) for (found, step), names in hosts.items()]
+
+
+def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple[list[Problem], list[str]]:
+    """The problems, and the warnings."""
+    problems = [*cluster_checks.enough_hosts(survey, options), *cluster_checks.one_cluster(survey)]
+    if len(survey.clusters) <= 1:
+        problems += [*cluster_checks.may_act(survey, options), *cluster_checks.matches_cluster(survey)]
+    selected = [host for host in survey.answered if host.name in survey.inventory.selected]
+    newcomers = {host.name for host in selected if not survey.is_member(host)}
+    for host in selected:
+        findings = list(cluster_checks.matches_node(survey, host))
+        if host.name in newcomers:
+            findings += check_newcomer(survey, host, roles)
+        problems += [Problem(found, step, (host.name,)) for found, step in findings]
+    problems += [*fleet_checks.duplicates(survey), *fleet_checks.virtual_ip(survey)]
+    problems += [
+        problem
+        for problem in fleet_checks.pod_network(survey)
+        if not problem.hosts or survey.inventory.selected.intersection(problem.hosts)
+    ]
+    # A member's wrong clock must not keep the run that could mend it from starting.
+    skewed = list(fleet_checks.clock_skew(survey))
+    problems += [problem for problem in skewed if problem.hosts[0] in newcomers]
+    return grouped(problems), [str(problem) for problem in skewed if problem.hosts[0] not in newcomers]

@@ -1,0 +1,42 @@
+"""What each host's probe is asked."""
+
+from urllib.parse import urlsplit
+
+from bootstrap.host.probe import Request
+from bootstrap.model import Host
+
+DATA_FOLDERS = ("containerd_data_dir", "kubelet_data_dir", "etcd_data_dir")
+
+
+def data_folders(host: Host) -> dict[str, str]:
+    return {name: host.settings[name] for name in DATA_FOLDERS}
+
+
+def _registry(host: Host) -> dict[str, str]:
+    name = host.settings["image_repository"].split("/")[0]
+    for mirror in host.settings["registry_mirrors"]:
+        if mirror["registry"] in (name, "_default"):
+            return {urlsplit(mirror["url"])._replace(path="/v2/").geturl(): mirror.get("ca") or ""}
+    return {f"https://{name}/v2/": ""}
+
+
+def _downloads(host: Host) -> dict[str, str]:
+    settings = host.settings
+    minor = ".".join(settings["kubernetes_version"].split(".")[:2])
+    repository = f"{settings['kubernetes_apt_repository'].rstrip('/')}/core:/stable:/v{minor}/deb/Release.key"
+    return {repository: "", **_registry(host)}
+
+
+def probe_request(host: Host, preflight: bool = False, with_expiry: bool = False) -> Request:
+    settings = host.settings
+    return {
+        "node": data_folders(host),
+        "proxy": {
+            "http_proxy": settings["http_proxy"],
+            "https_proxy": settings["https_proxy"],
+            "no_proxy": ",".join(["localhost", "127.0.0.1", *settings["no_proxy"]]),
+        },
+        "urls": _downloads(host) if preflight else {},
+        "api_vip": settings["api_vip"] if host.control_plane else "",
+        "with_expiry": with_expiry,
+    }

@@ -1,0 +1,129 @@
+"""Which roles a host has, what they are given, and which of them have work to do."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bootstrap.host.receipts import CheckedReceipt
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
+from bootstrap.plan.survey import Survey, subnet_of
+from bootstrap.plan.types import HostPlan
+
+
+@dataclass(frozen=True)
+class Role:
+    applies: Callable[[Survey, Host], bool] = lambda survey, host: True
+    # When a run of it might disturb a node in service.
+    risky: Literal["never", "first time", "always"] = "never"
+    installs_packages: bool = False
+    needs_cluster: bool = False
+
+
+# In the order in which they run.
+ROLES = {
+    "host_prepare": Role(installs_packages=True),
+    "containerd": Role(risky="always", installs_packages=True),
+    "kubernetes_packages": Role(risky="always", installs_packages=True),
+    "api_endpoint": Role(
+        lambda survey, host: host.control_plane and bool(host.settings["api_vip"]),
+        risky="first time",
+        installs_packages=True,
+    ),
+    "control_plane": Role(lambda survey, host: host.control_plane, risky="always", needs_cluster=True),
+    "node_join": Role(lambda survey, host: not host.control_plane, needs_cluster=True),
+    "pod_network": Role(lambda survey, host: host.settings["cni"] == "bridge", needs_cluster=True),
+}
+_REFRESH = "refresh its receipt"
+
+
+def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]) -> dict[str, Any]:
+    machine, interface = survey.probe(host)["machine"], survey.interface(host)
+    assert interface, "preflight refuses a host without its address"
+    has_endpoint = host.settings["api_vip"] or host.settings["api_endpoint"]
+    return {
+        **host.settings,
+        "node_name": host.node_name,
+        "ip": interface["address"],
+        "kubernetes_version": survey.running_version,
+        "bootstrap_platform": {"os": machine["os"], "codename": machine["codename"], "arch": machine["arch"]},
+        "bootstrap_interface": interface["interface"],
+        "bootstrap_host_subnet": str(subnet_of(interface)),
+        "bootstrap_control_plane": host.control_plane,
+        "bootstrap_control_plane_addresses": control_plane_addresses,
+        "bootstrap_lone_control_plane": "" if has_endpoint else control_plane_addresses[0],
+        "bootstrap_encrypt_secrets": survey.encrypts_secrets,
+    }
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _shown(value: Any) -> str:
+    """A plain value as it is; of anything that could hold a login, only a digest."""
+    plain = isinstance(value, bool | int) or (isinstance(value, str) and "@" not in value and len(value) < 80)
+    return str(value) if plain else f"#{_digest(value)}" if value else ""
+
+
+def stamp(source: RoleSource, variables: Mapping[str, Any]) -> dict[str, Any]:
+    inputs = {name: _shown(variables[name]) for name in sorted(source.inputs) if name in variables}
+    return {"digest": _digest([source.digest, inputs]), "inputs": inputs}
+
+
+def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> list[str]:
+    if not receipt:
+        return ["first run"]
+    if receipt["digest"] == wanted["digest"]:
+        return list(receipt["drift"])
+    changed = []
+    for name, new in wanted["inputs"].items():
+        if (old := receipt["inputs"].get(name, new)) != new:
+            label = (
+                name.removeprefix("bootstrap_").replace("_", " ") if name.startswith("bootstrap_") else name
+            )
+            hidden = "#" in old[:1] + new[:1]
+            changed.append(f"{label} changed" if hidden else f"{label} {old or 'unset'} to {new or 'unset'}")
+    return [*changed, *receipt["drift"]] or [_REFRESH]
+
+
+def place_roles(
+    plan: HostPlan, survey: Survey, sources: RoleCatalog, rehearsed: Mapping[str, RoleEffect]
+) -> None:
+    """Sorts the host's roles into those that run now, are held back, or must be rehearsed first."""
+    host = plan.host
+    receipts = survey.probe(host)["receipts"]
+    stamps = {}
+    for name, role in ROLES.items():
+        if not role.applies(survey, host):
+            continue
+        stamps[name] = stamp(sources[name], plan.variables)
+        receipt = None if role.needs_cluster and not survey.is_member(host) else receipts.get(name)
+        reasons = reasons_to_run(receipt, stamps[name])
+        stopped = receipt["stopped"] if receipt else []
+        if role.needs_cluster or not reasons:
+            plan.start_units += stopped
+        risky = role.risky == "always" or (role.risky == "first time" and not receipt)
+        if not reasons:
+            continue
+        if not (risky and survey.in_service(host)) or (role.needs_cluster and not survey.is_member(host)):
+            plan.roles[name] = reasons
+        elif not (effect := rehearsed.get(name)):
+            plan.to_rehearse.append(name)
+        elif effect.disturbs or effect.error:
+            causes = [reason for reason in reasons if reason not in (_REFRESH, "first run")]
+            plan.held_back[name] = [
+                *causes,
+                *(effect.disturbs or [f"its effect is unknown, since {effect.error}"]),
+            ]
+            plan.start_units += [unit for unit in stopped if unit not in plan.start_units]
+        else:
+            plan.roles[name] = list(effect.changes) if effect.changes and reasons == [_REFRESH] else reasons
+    plan.needs_packages = [
+        name
+        for name, reasons in plan.roles.items()
+        if ROLES[name].installs_packages and reasons != [_REFRESH]
+    ]
+    plan.variables = {**plan.variables, "bootstrap_receipts": stamps}

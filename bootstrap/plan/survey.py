@@ -1,0 +1,114 @@
+"""Which cluster the hosts form, if any, and where each host stands in it."""
+
+import ipaddress
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from bootstrap.host.cluster_view import ClusterView, Node
+from bootstrap.host.network import Address
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host, Inventory
+from bootstrap.observation import Observation
+
+UNVERIFIED = "bootstrap/unverified:NoSchedule"
+
+
+def subnet_of(address: Address) -> ipaddress.IPv4Network:
+    return ipaddress.IPv4Network((address["address"], address["prefix"]), strict=False)
+
+
+class Survey:
+    def __init__(self, inventory: Inventory, observation: Observation) -> None:
+        self.inventory = inventory
+        self.observation = observation
+        self.probes = observation.probes
+        self.settings = inventory.settings
+        self.control_planes = inventory.control_planes
+        self.answered = [host for host in inventory.hosts.values() if host.name in self.probes]
+        self.members = [host for host in self.answered if self.is_member(host)]
+        self.serving = [host for host in self.members if self.probe(host)["cluster"]]
+
+    def probe(self, host: Host) -> Probe:
+        return self.probes[host.name]
+
+    def is_member(self, host: Host) -> bool:
+        return host.name in self.probes and self.probe(host)["membership"]["joined"]
+
+    @cached_property
+    def clusters(self) -> dict[str, list[str]]:
+        """The hosts by their CA's fingerprint. An unfinished init has not made a cluster."""
+        found: dict[str, list[str]] = {}
+        for host in self.answered:
+            state = self.probe(host)["membership"]
+            if state["ca"] and (state["joined"] or state["unfinished"] == "join"):
+                found.setdefault(state["ca"], []).append(host.name)
+        return found
+
+    @cached_property
+    def view(self) -> ClusterView | None:
+        return self.probe(self.serving[0])["cluster"] if self.serving else None
+
+    @cached_property
+    def configuration(self) -> Mapping[str, Any]:
+        return yaml.load(self.view["configuration"], Loader=yaml.CSafeLoader) if self.view else {}
+
+    @cached_property
+    def running_version(self) -> str:
+        """The cluster's Kubernetes version, which may be behind the inventory's."""
+        if self.view:
+            return str(self.configuration["kubernetesVersion"]).lstrip("v")
+        for host in self.members:
+            if receipt := self.probe(host)["receipts"].get("control_plane"):
+                return receipt["inputs"].get("kubernetes_version") or self.settings["kubernetes_version"]
+        return str(self.settings["kubernetes_version"])
+
+    @cached_property
+    def is_ours(self) -> bool:
+        return any(self.probe(host)["membership"]["record"] for host in self.members)
+
+    @cached_property
+    def encrypts_secrets(self) -> bool:
+        states = [self.probe(host)["membership"] for host in self.members if host.control_plane]
+        return not states or any(state["encrypts_secrets"] for state in states)
+
+    @cached_property
+    def api_address(self) -> str:
+        if self.settings["api_vip"]:
+            return f"{self.settings['api_vip']}:{self.settings['api_vip_port']}"
+        name = self.settings["api_endpoint"] or self.address(self.control_planes[0])
+        return name if ":" in name else f"{name}:6443"
+
+    @property
+    def other_runs(self) -> list[str]:
+        locks = [
+            lock for probe in self.probes.values() if (lock := probe["lock"]) and lock["seconds_left"] > 0
+        ]
+        return sorted({f"The hosts are being changed by {lock['description']}." for lock in locks})
+
+    def node(self, host: Host) -> Node | None:
+        return self.view["nodes"].get(host.node_name) if self.view else None
+
+    def address(self, host: Host) -> str:
+        """The address that the node's services use. For an absent host, the best that is known."""
+        if host.settings["ip"]:
+            return str(host.settings["ip"])
+        probe, node = self.probes.get(host.name), self.node(host)
+        if probe and (record := probe["membership"]["record"]):
+            return record["address"]
+        if node and node["address"] and (not probe or probe["membership"]["joined"]):
+            return node["address"]
+        if not probe or any(a["address"] == host.connection.address for a in probe["network"]["addresses"]):
+            return host.connection.address
+        return probe["network"]["default_address"]
+
+    def interface(self, host: Host) -> Address | None:
+        address = self.address(host)
+        return next((a for a in self.probe(host)["network"]["addresses"] if a["address"] == address), None)
+
+    def in_service(self, host: Host) -> bool:
+        node = self.node(host)
+        awaits_admission = node is not None and UNVERIFIED in node["taints"]
+        return bool(self.probe(host)["gpu_processes"]) or (self.is_member(host) and not awaits_admission)

@@ -1,0 +1,97 @@
+"""The plan: what is shown to the operator, and then carried out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.host.etcd import Member
+from bootstrap.host.node_edits import NodeEdit
+from bootstrap.model import Host
+
+
+@dataclass(frozen=True)
+class Share:
+    """A count, or a percentage that is rounded down to no less than one."""
+
+    amount: int
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str, flag: str) -> "Share":
+        number = text.strip().removesuffix("%").strip()
+        if not number.isdecimal() or ("%" in text and int(number) > 100):
+            raise Refused(f"{flag} is {text!r}; it needs a count such as 2 or a percentage such as 10%.")
+        return cls(int(number), "%" in text)
+
+    def of(self, total: int) -> int:
+        return max(1, total * self.amount // 100) if self.percent and self.amount else self.amount
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    max_absent: Share = Share(10, percent=True)
+    adopt: bool = False
+
+
+@dataclass
+class HostPlan:
+    host: Host
+    # Why nothing is done to this host now.
+    set_aside: Problem | None = None
+    variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    adopt: bool = False
+    start_units: list[str] = field(default_factory=list)
+    # Each of these maps a role to its reasons.
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    held_back: dict[str, list[str]] = field(default_factory=dict)
+    # Roles that might disturb the node. Check mode has to tell before they can be placed.
+    to_rehearse: list[str] = field(default_factory=list)
+    # The roles whose packages have to be checked against fresh indexes first.
+    needs_packages: list[str] = field(default_factory=list)
+    version_change: str = ""
+    enters_by: Literal["", "init", "join"] = ""
+    stale_members: list[Member] = field(default_factory=list)
+    stale_node: bool = False
+    register: bool = False
+    # The node takes no work yet, and will once it has been seen to be healthy.
+    admit: bool = False
+    unready: bool = False
+    node_edit: NodeEdit = field(default_factory=NodeEdit)
+    node_changes: list[str] = field(default_factory=list)
+
+    @property
+    def changes(self) -> list[str]:
+        entering = {"init": "start a new cluster", "join": "join the cluster", "": ""}[self.enters_by]
+        steps = [
+            "adopt the node as it is" if self.adopt else "",
+            *(f"start {unit}" for unit in self.start_units),
+            *(f"remove its stale etcd member {int(member['id']):x}" for member in self.stale_members),
+            "delete its stale Node" if self.stale_node else "",
+            *(f"{role}: {'; '.join(reasons)}" for role, reasons in self.roles.items()),
+            entering,
+            "restart the kubelet to register its deleted Node" if self.register else "",
+            *self.node_changes,
+            "verify the node and let it take work" if self.admit else "",
+        ]
+        return list(filter(None, steps))
+
+    @property
+    def pending(self) -> list[str]:
+        held = [f"{role}: {'; '.join(reasons)}" for role, reasons in self.held_back.items()]
+        return [self.version_change, *held] if self.version_change else held
+
+
+@dataclass
+class Plan:
+    hosts: dict[str, HostPlan]
+    # The control planes whose API is ready.
+    serving: list[Host]
+    # Why an existing cluster's API cannot be used. The plan then only mends control planes.
+    api_down: list[Problem] = field(default_factory=list)
+    revoke_tokens: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def has_changes(self) -> bool:
+        return self.revoke_tokens or any(host.changes for host in self.hosts.values())
