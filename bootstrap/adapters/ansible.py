@@ -9,7 +9,7 @@ import shlex
 import sysconfig
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,7 @@ class Ansible:
         return {name: value for name, value in variables.items() if value is not None}
 
     def play(
-        self, playbook: str, hosts: list[tuple[Host, Mapping[str, Any]]], check_mode: bool = False
+        self, playbook: str, hosts: Sequence[tuple[Host, Mapping[str, Any]]], check_mode: bool = False
     ) -> Effects:
         """Runs each host's `bootstrap_roles`, and returns by host and role what they did."""
         if not hosts:

@@ -28,7 +28,7 @@ def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     """Leaves the old content or the new, whenever the power goes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         os.fchmod(file.fileno(), mode)
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from bootstrap.errors import Failed, Refused
+from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import files, kube
 from bootstrap.model import Host
 from bootstrap.operations.run import Run
@@ -22,7 +22,7 @@ def _fetch(run: Run) -> tuple[Survey, Host, dict[str, Any]]:
         raise Refused(*problems)
     if not survey.members:
         silent = [absence.problem for absence in survey.observation.absent.values()]
-        raise Failed(*silent or ["There is no cluster yet. Build it with `bootstrap cluster`."])
+        raise Failed(*silent or [Problem("There is no cluster yet.", "Build it with `bootstrap cluster`.")])
     host = (survey.serving or survey.members)[0]
     return survey, host, yaml.safe_load(run.fleet.call(host, 60, kube.admin_kubeconfig))
 

@@ -43,6 +43,6 @@ def reset(run: Run, accept_host_keys: Sequence[str], confirm: Callable[[Outcome]
             )
             for host in hosts
         ]
-        for name, effects in run.ansible.play("converge.yml", list(work)).items():
+        for name, effects in run.ansible.play("converge.yml", work).items():
             outcome.hosts[name].record(effects)
     return outcome

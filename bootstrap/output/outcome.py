@@ -57,7 +57,7 @@ def show(console: Console, outcome: Outcome, planned: bool) -> None:
         console.print(Text(f"Warning: {warning}", "yellow"))
     if outcome.error:
         console.print(Text(f"Failed: {outcome.error}", "red"))
-    counts = Counter(host.result for host in outcome.hosts.values())
+    counts = Counter[str](host.result for host in outcome.hosts.values())
     console.print(
         "Hosts: "
         + ", ".join(f"{counts[result]} {words[result]}" for result in _STYLES if counts[result])

@@ -9,8 +9,6 @@ from bootstrap.model import Host
 from bootstrap.plan import support
 from bootstrap.plan.survey import Survey, subnet_of
 
-_POD_RANGE_PER_NODE = 24
-
 
 def duplicates(survey: Survey) -> Iterator[Problem]:
     identities: list[tuple[str, Callable[[Host], str], str]] = [
@@ -91,11 +89,6 @@ def virtual_ip(survey: Survey) -> Iterator[Problem]:
 
 def pod_network(survey: Survey) -> Iterator[Problem]:
     settings = survey.settings
-    room = 2 ** (_POD_RANGE_PER_NODE - ipaddress.IPv4Network(settings["pod_subnet"]).prefixlen)
-    resized = "node-cidr-mask-size" in str(settings["kubeadm_patches"])
-    if settings["cni"] == "bridge" and not resized and room < len(survey.inventory.hosts):
-        found = f"pod_subnet {settings['pod_subnet']} has room for {int(room)} nodes, not {len(survey.inventory.hosts)}."
-        yield Problem(found, "Choose a wider one: each node takes a /24.")
     if settings["cni"] == "bridge":
         subnets: dict[str, list[str]] = {}
         for host in survey.answered:

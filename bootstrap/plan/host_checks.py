@@ -49,15 +49,8 @@ def _machine(host: Host, probe: Probe) -> Iterator[Finding]:
 
 def _versions(host: Host, probe: Probe, kubernetes: str, roles: RoleCatalog) -> Iterator[Finding]:
     settings, machine = host.settings, probe["machine"]
-    containerd = settings["containerd_version"]
-    if not containerd and settings["containerd_source"] != "distribution":
-        yield (
-            f"containerd_source is {settings['containerd_source']}, with no version.",
-            "Set containerd_version.",
-        )
-    elif containerd := containerd or roles["containerd"].data["_containerd_in_distribution"].get(
-        machine["codename"]
-    ):
+    offered = roles["containerd"].data["_containerd_in_distribution"]
+    if containerd := settings["containerd_version"] or offered.get(machine["codename"]):
         least = (
             (2, 0) if support.numbers(kubernetes) >= support.NEEDS_CONTAINERD_2 else support.OLDEST_CONTAINERD
         )

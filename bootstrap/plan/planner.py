@@ -64,11 +64,11 @@ def _mark(its: HostPlan, survey: Survey) -> None:
     node = None if its.enters_by else survey.node(its.host)
     labels, taints = node_marks.wanted_labels(its.host), node_marks.wanted_taints(its.host)
     its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
-    if evicting := [t for t in its.node_edit.get("add_taints", ()) if t.endswith(":NoExecute")]:
-        if survey.is_member(its.host) and survey.in_service(its.host):
-            its.held_back["node_taints"] = [f"{taint} evicts its pods" for taint in evicting]
-            harmless = [taint for taint in taints if taint not in evicting]
-            its.node_edit, its.node_changes = node_marks.node_edit(labels, harmless, node)
+    evicting = [taint for taint in its.node_edit.get("add_taints", ()) if taint.endswith(":NoExecute")]
+    if evicting and survey.is_member(its.host) and survey.in_service(its.host):
+        its.held_back["node_taints"] = [f"{taint} evicts its pods" for taint in evicting]
+        harmless = [taint for taint in taints if taint not in evicting]
+        its.node_edit, its.node_changes = node_marks.node_edit(labels, harmless, node)
 
 
 def _tend(its: HostPlan, survey: Survey) -> None:
