@@ -1,0 +1,1 @@
+# Lets mypy follow the modules in roles/ into bootstrap/host. The rest of Ansible has no types.

@@ -1,0 +1,66 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+LOCK := requirements.lock
+READY := .venv/.installed
+# Molecule and ansible-lint look for Ansible on PATH. The journey has to do without.
+IN_VENV := env PATH="$(BIN):$$PATH"
+IF_LAB := "$(BIN)/python" .ci/if_lab.py
+ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
+
+export LC_ALL := C.UTF-8
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: test setup check molecule journey test-full demo lock
+# The targets share one lab.
+.NOTPARALLEL:
+
+test: setup check molecule journey
+
+setup: $(READY)
+	scripts/setup
+
+$(READY): pyproject.toml $(LOCK)
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
+	  sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); $$sudo apt-get update -qq && \
+	  $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends python3-venv; }
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint $(LOCK) --editable '.[dev]'
+	touch $@
+
+check: $(READY)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	MYPYPATH=.config/mypy .venv/bin/mypy --cache-dir .mypy_cache/content \
+	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py)
+	$(IN_VENV) ansible-lint
+	.venv/bin/pytest --quiet
+
+molecule: $(READY)
+	@for role in $(ROLE); do \
+	  $(IF_LAB) "Molecule ($$role)" $(IN_VENV) molecule test --scenario-name $$role || exit; \
+	done
+
+journey: $(READY)
+	rm -rf build/journey
+	.venv/bin/python -m build --quiet --wheel --outdir build/journey
+	.venv/bin/python -m venv build/journey/venv
+	build/journey/venv/bin/pip install --quiet --constraint $(LOCK) build/journey/*.whl
+	$(IF_LAB) "The journey" env BOOTSTRAP="$(CURDIR)/build/journey/venv/bin/bootstrap" \
+	  .venv/bin/pytest tests/lab/test_journey.py
+
+test-full: setup
+	$(IF_LAB) "The lab tests" .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
+
+demo: setup
+	.venv/bin/bootstrap lab up --dir demo
+	.venv/bin/bootstrap cluster --yes demo/inventory.ini
+	.venv/bin/bootstrap status demo/inventory.ini
+	@echo
+	@echo "To take it down: .venv/bin/bootstrap lab down --dir demo"
+
+# Moves every pin to the newest version that pyproject.toml allows.
+lock:
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/pip install --quiet --editable '.[dev]'
+	{ echo '# Written by `make lock`.'; build/lock/bin/pip freeze --exclude-editable; } > $(LOCK)
