@@ -1,0 +1,4 @@
+---
+ansible:
+  env:
+    LAB_OPTIONS: --control-plane 2 --workers 0

@@ -1,0 +1,9 @@
+---
+- name: Converge
+  hosts: all
+  vars_files: [vars.yml]
+  roles: [common]
+  tasks:
+    - name: Install an exact package from a signed source
+      apt_packages:
+        sets: [{sources: ["{{ source }}"], packages: {kubectl: "{{ kubernetes_version }}"}}]

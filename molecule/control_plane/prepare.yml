@@ -1,0 +1,3 @@
+---
+- name: Install the packages
+  ansible.builtin.import_playbook: ../harness/packages.yml

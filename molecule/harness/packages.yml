@@ -1,0 +1,4 @@
+---
+- name: Bring the hosts to where kubeadm can run
+  hosts: all
+  roles: [host_prepare, containerd, kubernetes_packages]
