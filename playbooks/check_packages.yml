@@ -6,18 +6,7 @@
   roles:
     - common
   tasks:
-    - name: Ask the roles for their packages
-      ansible.builtin.include_role:
-        name: "{{ bootstrap_role }}"
-        tasks_from: packages
-        rolespec_validate: false
-      loop: "{{ bootstrap_roles }}"
-      loop_control:
-        loop_var: bootstrap_role
-
     - name: Check the packages against fresh indexes
-      apt_packages:
-        state: available
-        sets: "{{ query('vars', *(bootstrap_roles | map('regex_replace', '$', '_package_set'))) }}"
-        proxy: "{{ _proxy }}"
-        lock_timeout: "{{ dpkg_lock_timeout }}"
+      ansible.builtin.import_tasks: tasks/packages.yml
+      vars:
+        bootstrap_package_state: available

@@ -3,7 +3,15 @@
   hosts: all
   gather_facts: false
   become: true
+  roles:
+    - common
   tasks:
+    - name: Install several roles' packages in one transaction
+      ansible.builtin.include_tasks: tasks/packages.yml
+      vars:
+        bootstrap_package_state: installed
+      when: bootstrap_package_roles | default([]) is truthy
+
     - name: Run the roles
       ansible.builtin.include_role:
         name: "{{ bootstrap_role }}"

@@ -44,6 +44,7 @@ def _environment(folder: Path) -> dict[str, str]:
     return {
         "PATH": os.pathsep.join([*scripts, os.environ.get("PATH", os.defpath)]),
         "LC_ALL": "C.UTF-8",
+        "PYTHONWARNINGS": "ignore",
         "ANSIBLE_CONFIG": str(config),
         "ANSIBLE_ROLES_PATH": str(ROLES),
         "ANSIBLE_LOCAL_TEMP": str(folder / "tmp"),

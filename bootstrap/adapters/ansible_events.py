@@ -10,6 +10,7 @@ from bootstrap.observation import RoleEffect
 
 # By host and role. A role that did not get to run is left out.
 Effects = dict[str, dict[str, RoleEffect]]
+_BOOKKEEPING = ("include_role", "include_tasks", "set_fact", "validate_argument_spec", "find")
 _RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unreachable": "unreachable"}
 
 
@@ -42,9 +43,16 @@ class EventReader:
         elif kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
             self._other_output.append(event["stdout"])
             self._journal.write("ansible", event["stdout"])
+        elif data.get("task_action", "").endswith(_BOOKKEEPING) and kind in (
+            "runner_on_start",
+            "runner_on_ok",
+        ):
+            return
         elif kind == "runner_on_start" and data.get("role") in self._roles.get(host, ()):
             self._current[host] = data["role"]
             self._on_step(host, data["role"], task)
+        elif kind == "runner_on_start" and data.get("task_action") == "apt_packages":
+            self._on_step(host, "packages", task)
         elif kind in _RESULTS:
             self._result(host, task, _RESULTS[kind], data)
 

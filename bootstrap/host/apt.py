@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
 import tempfile
@@ -69,21 +70,26 @@ class Apt:
                 self._install("--simulate")
 
     def install(self) -> None:
-        if self.missing or not all(map(apt_sources.is_current, self.sources)):
-            with self._trial_sources() as keyrings:
-                apt_sources.place(self.sources, keyrings, apt_sources.APT)
-        if self.missing:
-            if dpkg.interrupted():
-                dpkg.wait_for_locks(self.lock_timeout)
-                # What this cannot configure, the install below mends or reports.
-                attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
-            self._install("--fix-broken")
-            self.present = dpkg.installed()
+        if not self.missing and all(map(apt_sources.is_current, self.sources)):
+            self._hold()
+            return
+        with self._trial_sources() as keyrings:
+            apt_sources.place(self.sources, keyrings, apt_sources.APT)
+            if self.missing:
+                if dpkg.interrupted():
+                    dpkg.wait_for_locks(self.lock_timeout)
+                    # What this cannot configure, the install below mends or reports.
+                    attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
+                self._install("--fix-broken")
+                self.present = dpkg.installed()
             if self.missing:
                 raise HostError(f"apt reported success, but did not install {', '.join(self.missing)}.")
+            self._hold()
+
+    def _hold(self) -> None:
         if self.unheld:
             dpkg.wait_for_locks(self.lock_timeout)
-            run(["apt-mark", "hold", *self.unheld], 300)
+            run(["apt-mark", *self.options, "hold", *self.unheld], 300)
 
     @property
     def _environment(self) -> dict[str, str]:
@@ -109,6 +115,9 @@ class Apt:
                     shutil.copy2(file, root / "sources.list.d")
             files.write(root / "sources.list", files.read(apt_sources.APT / "sources.list"))
             apt_sources.place(self.sources, keyrings, root)
+            # apt spends seconds on rebuilding its cache whenever a source file is newer than it.
+            for path in root.glob("sources.list.d/*"):
+                os.utime(path, (0, 0))
             self.options = [*usual, "-o", f"Dir::Etc::SourceParts={root}/sources.list.d"]
             try:
                 self._update(root, keyrings)

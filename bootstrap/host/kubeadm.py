@@ -27,7 +27,7 @@ def is_member() -> bool:
     return membership.KUBELET_CONF.exists() and not membership.UNFINISHED.exists()
 
 
-def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> None:
+def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> str:
     _begin("init", node, True, config_digest)
     key = {"name": "key1", "secret": base64.b64encode(os.urandom(32)).decode()}
     encryption = {
@@ -38,7 +38,7 @@ def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> N
         ],
     }
     files.write(kube.PKI / ENCRYPTION_FILE, json.dumps(encryption))
-    _finish(["init", "--skip-token-print"], documents)
+    return _finish(["init", "--skip-token-print"], documents)
 
 
 def join(
@@ -47,7 +47,7 @@ def join(
     api_address: str,
     given: Credentials,
     config_digest: str,
-) -> None:
+) -> str:
     control_plane = "controlPlane" in document
     _begin("join", node, control_plane, config_digest)
     if control_plane:
@@ -59,7 +59,7 @@ def join(
     discovery_file = files.STATE / "discovery.conf"
     files.write(discovery_file, json.dumps({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]}))
     discovery = {"file": {"kubeConfigPath": str(discovery_file)}, "tlsBootstrapToken": given["token"]}
-    _finish(["join"], [{**document, "discovery": discovery}])
+    return _finish(["join"], [{**document, "discovery": discovery}])
 
 
 def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_digest: str) -> None:
@@ -74,14 +74,15 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
     files.save_record(membership.UNFINISHED, record)
 
 
-def _finish(arguments: list[str], documents: Documents) -> None:
+def _finish(arguments: list[str], documents: Documents) -> str:
+    """Returns kubeadm's account of its phases, for the log."""
     config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
     script = (
         'from=$1 to=$2; shift 2; kubeadm "$@" && sync -f /etc/kubernetes && mv "$from" "$to" && sync "$to"'
     )
     markers = [str(membership.UNFINISHED), str(membership.MEMBER)]
     command = ["sh", "-c", script, "sh", *markers, *arguments, "--config", f"/proc/self/fd/{config}"]
-    code, _, err = attempt(command, _TIMEOUT, pass_fds=[config])
+    code, out, err = attempt(command, _TIMEOUT, pass_fds=[config])
     os.close(config)
     if code:
         said = [
@@ -94,6 +95,7 @@ def _finish(arguments: list[str], documents: Documents) -> None:
         )
         message = last_lines("\n".join(said)) + kubelet
         raise HostError(f"kubeadm {arguments[0]} failed:{_TOKEN.sub('[token]', message)}")
+    return _TOKEN.sub("[token]", "\n".join(line for line in out.splitlines() if line.startswith("[")))
 
 
 def _manifests() -> dict[str, str]:

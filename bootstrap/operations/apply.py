@@ -130,7 +130,15 @@ class Application:
     ) -> None:
         self.run.check_running()
         work = [
-            (its.host, {**its.variables, **extra, "bootstrap_roles": roles})
+            (
+                its.host,
+                {
+                    **its.variables,
+                    **extra,
+                    "bootstrap_roles": roles,
+                    "bootstrap_package_roles": list(filter(include, its.installs_together)),
+                },
+            )
             for its in self._going(hosts)
             if (roles := list(filter(include, its.roles)))
         ]

@@ -47,7 +47,7 @@ def _carry_out(run: Run, survey: Survey, plan: Plan, confirm: Callable[[Outcome]
 
 def _check_packages(run: Run, plan: Plan) -> None:
     hosts = [
-        (its.host, {**its.variables, "bootstrap_roles": roles})
+        (its.host, {**its.variables, "bootstrap_roles": ["packages"], "bootstrap_package_roles": roles})
         for its in plan.hosts.values()
         if (roles := its.needs_packages)
     ]

@@ -38,6 +38,8 @@ def reset(run: Run, accept_host_keys: Sequence[str], confirm: Callable[[Outcome]
                     **host.settings,
                     "node_name": host.node_name,
                     "ip": survey.address(host),
+                    "bootstrap_host_subnet": "",
+                    "bootstrap_platform": {},
                     "bootstrap_roles": ["reset"],
                 },
             )

@@ -36,6 +36,8 @@ ROLES = {
     "node_join": Role(lambda survey, host: not host.control_plane, needs_cluster=True),
     "pod_network": Role(lambda survey, host: host.settings["cni"] == "bridge", needs_cluster=True),
 }
+# Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
+_ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
 _REFRESH = "refresh its receipt"
 
 
@@ -126,4 +128,6 @@ def place_roles(
         for name, reasons in plan.roles.items()
         if ROLES[name].installs_packages and reasons != [_REFRESH]
     ]
+    if not survey.in_service(host):
+        plan.installs_together = [name for name in plan.needs_packages if name in _ONE_TRANSACTION]
     plan.variables = {**plan.variables, "bootstrap_receipts": stamps}

@@ -49,6 +49,7 @@ class HostPlan:
     to_rehearse: list[str] = field(default_factory=list)
     # The roles whose packages have to be checked against fresh indexes first.
     needs_packages: list[str] = field(default_factory=list)
+    installs_together: list[str] = field(default_factory=list)
     version_change: str = ""
     enters_by: Literal["", "init", "join"] = ""
     stale_members: list[Member] = field(default_factory=list)

@@ -28,23 +28,21 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
                     "The control plane runs with other settings, and changing them restarts it."
                 )
             return {"changed": True, "disturbs": "restarts the control plane's pods"}
-        changed = False
+        log = None
     elif check_mode:
         return {"changed": True}
     elif params["init"]:
-        kubeadm.init(params["node"], params["init"], digest)
-        changed = True
+        log = kubeadm.init(params["node"], params["init"], digest)
     elif params["token"]:
         given = {"token": params["token"], "files": params["files"]}
-        kubeadm.join(params["node"], params["join"], params["api_address"], given, digest)
-        changed = True
+        log = kubeadm.join(params["node"], params["join"], params["api_address"], given, digest)
     else:
         raise shell.HostError(
             "This host is in no cluster, and has neither bootstrap_credentials nor bootstrap_init."
         )
     if digest and not check_mode:
         kubeadm.record_configuration(digest)
-    return {"changed": changed}
+    return {"changed": log is not None, "log": log}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,16 @@
+---
+- name: Ask the roles for their packages
+  ansible.builtin.include_role:
+    name: "{{ bootstrap_role }}"
+    tasks_from: packages
+    rolespec_validate: false
+  loop: "{{ bootstrap_package_roles }}"
+  loop_control:
+    loop_var: bootstrap_role
+
+- name: "{{ 'Install the packages' if bootstrap_package_state == 'installed' else 'Check the packages' }}"
+  apt_packages:
+    state: "{{ bootstrap_package_state }}"
+    sets: "{{ query('vars', *(bootstrap_package_roles | map('regex_replace', '$', '_package_set'))) }}"
+    proxy: "{{ _proxy }}"
+    lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -1,0 +1,156 @@
+"""One cluster's life, from bare hosts on. `make test` runs this against the built wheel."""
+
+import base64
+import json
+import ssl
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from tests.lab.driver import eventually, pod, results
+
+pytestmark = pytest.mark.in_order
+
+LAB_OPTIONS = ("--control-plane", 3, "--workers", 2)
+CONTROL_PLANES = ["cp1", "cp2", "cp3"]
+HOSTS = [*CONTROL_PLANES, "w1", "w2"]
+CA = "sha256sum </etc/kubernetes/pki/ca.crt"
+
+
+@pytest.fixture
+def lab(shared_lab):
+    return shared_lab
+
+
+def test_bare_hosts_become_a_cluster(lab):
+    assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "changed")
+
+    assert lab.ready_nodes() == set(HOSTS)
+    assert lab.etcd_members() == CONTROL_PLANES
+    lab.serve("web", node="w1")
+    lab.create(pod("client", nodeSelector={"kubernetes.io/hostname": "w2"}))
+    assert eventually(lambda: lab.fetch("client", "web")) == "web"
+
+
+def test_secrets_are_encrypted_and_their_use_is_audited(lab):
+    lab.kubectl("create secret generic kept --from-literal=word=rosebud-sled")
+
+    assert lab.get("secret kept", on="cp3")["data"]["word"] == base64.b64encode(b"rosebud-sled").decode()
+    assert lab.sh("cp1", "grep -rlF rosebud-sled /var/lib/etcd /var/log/kubernetes || true") == ""
+    assert lab.sh("cp1", "grep -rlF k8s:enc:secretbox /var/lib/etcd")
+    logged = 'grep -c \'"verb":"create".*"name":"kept"\' /var/log/kubernetes/audit/audit.log || true'
+    assert sum(int(lab.sh(host, logged)) for host in CONTROL_PLANES) == 1
+
+
+def test_a_rerun_changes_and_restarts_nothing(lab):
+    before = {host: lab.running(host) for host in HOSTS}
+
+    assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "unchanged")
+    lab.run("plan", "--exit-code")
+
+    assert {host: lab.running(host) for host in HOSTS} == before
+
+
+def test_status_shows_the_fleet(lab):
+    hosts = lab.run("status")["hosts"]
+
+    assert {host["state"] for host in hosts.values()} == {"Ready"}
+    assert [name for name, host in hosts.items() if host["etcd"] == "voting"] == CONTROL_PLANES
+    assert [name for name, host in hosts.items() if host["certificates_expire"]] == CONTROL_PLANES
+
+
+def test_the_kubeconfig_works_through_the_tunnel(lab, tmp_path):
+    path = tmp_path / "admin.conf"
+    tunnel = lab.start("kubeconfig", lab.inventory, "--tunnel", "-o", path)
+    try:
+        eventually(path.exists, 60)
+        config = yaml.safe_load(path.read_text())
+        cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
+        login = tmp_path / "login.pem"
+        login.write_bytes(
+            b"".join(base64.b64decode(user[f"client-{p}-data"]) for p in ("certificate", "key"))
+        )
+        context = ssl.create_default_context(
+            cadata=base64.b64decode(cluster["certificate-authority-data"]).decode()
+        )
+        context.check_hostname = False
+        context.load_cert_chain(login)
+        opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
+        )
+
+        nodes = json.load(opener.open(f"{cluster['server']}/api/v1/nodes", timeout=30))["items"]
+
+        assert [node["metadata"]["name"] for node in nodes] == HOSTS
+        assert path.stat().st_mode & 0o777 == 0o600
+    finally:
+        tunnel.terminate()
+        tunnel.communicate()
+
+
+def test_drift_is_mended_unless_that_would_disturb_the_node(lab):
+    lab.sh("w1", "echo '# by hand' >>/etc/sysctl.d/zz-bootstrap.conf; systemctl stop bootstrap-pod-routes")
+    lab.sh("w2", "cp /etc/containerd/config.toml /root; echo '# by hand' >>/etc/containerd/config.toml")
+    untouched = lab.running("w2"), lab.contents("w2")
+
+    planned = lab.run("plan", "--exit-code", expect=3)
+    assert results(planned) == dict.fromkeys(CONTROL_PLANES, "unchanged") | {"w1": "changed", "w2": "pending"}
+    assert "zz-bootstrap.conf was edited" in str(planned["hosts"]["w1"]["changes"])
+    assert "restarts containerd" in str(planned["hosts"]["w2"]["pending"])
+
+    assert results(lab.run("cluster")) == results(planned)
+    assert "by hand" not in lab.sh(
+        "w1", "cat /etc/sysctl.d/zz-bootstrap.conf; systemctl is-active bootstrap-pod-routes"
+    )
+    assert (lab.running("w2"), lab.contents("w2")) == untouched
+
+    lab.sh("w2", "cat /root/config.toml >/etc/containerd/config.toml")
+    lab.run("plan", "--exit-code")
+
+
+def test_the_cluster_works_and_grows_without_cp1(lab):
+    lab.lab("stop", "cp1")
+    assert lab.setting("api_vip") in lab.sh("cp2", "grep server: /etc/kubernetes/admin.conf")
+    note = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "note"}, "data": {"cp1": "was off"}}
+    eventually(lambda: lab.create(note, on="cp2") is None, 60)
+
+    lab.lab("up", "--workers", 3)
+    grown = lab.run("cluster", expect=3)
+
+    assert results(grown) == dict.fromkeys(HOSTS, "unchanged") | {"cp1": "set_aside", "w3": "changed"}
+    lab.create(pod("newcomer", nodeName="w3"), on="cp2")
+    assert eventually(lambda: lab.fetch("newcomer", "web", on="cp2")) == "web"
+
+
+def test_a_wiped_cp1_returns_to_the_same_cluster(lab):
+    lab.lab("wipe", "cp1")
+    assert "--accept-host-key cp1" in lab.run("cluster", expect=3)["hosts"]["cp1"]["error"]
+
+    assert results(lab.run("cluster", "--accept-host-key", "cp1"))["cp1"] == "changed"
+
+    assert lab.sh("cp1", CA) == lab.sh("cp2", CA)
+    assert lab.etcd_members() == CONTROL_PLANES
+    assert lab.get("configmap note")["data"] == {"cp1": "was off"}
+    assert lab.ready_nodes() == {*HOSTS, "w3"}
+
+
+def test_the_cluster_comes_back_from_a_power_cut(lab):
+    with ThreadPoolExecutor() as pool:
+        for command in ("stop", "start"):
+            list(pool.map(lambda host, command=command: lab.lab(command, host), [*HOSTS, "w3"]))
+
+    assert eventually(lambda: lab.fetch("client", "web"), 300) == "web"
+    eventually(lambda: lab.ready_nodes() == {*HOSTS, "w3"})
+    assert lab.get("configmap note")["data"] == {"cp1": "was off"}
+    lab.run("plan", "--exit-code")
+
+
+def test_no_credential_was_shown_or_left(lab):
+    encryption = json.loads(lab.sh("cp1", "cat /etc/kubernetes/pki/encryption.yaml"))
+    key = encryption["resources"][0]["providers"][0]["secretbox"]["keys"][0]["secret"]
+
+    lab.assert_no_secret_was_shown(key)
+    assert lab.sh("cp1", "kubeadm token list") == ""
+    assert lab.sh("cp1", f"journalctl --no-pager | grep -cF -e 'PRIVATE KEY' -e '{key}' || true") == "0"

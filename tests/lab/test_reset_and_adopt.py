@@ -1,0 +1,139 @@
+"""Installed from a git URL, and run without Mitogen for the first build."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.lab.driver import eventually, pod, results
+
+pytestmark = pytest.mark.in_order
+
+LAB_OPTIONS = ("--control-plane", 1, "--workers", 1)
+HOSTS = ("cp1", "w1")
+CA = "cat /etc/kubernetes/pki/ca.crt"
+
+
+@pytest.fixture
+def lab(shared_lab):
+    return shared_lab
+
+
+def test_a_git_install_builds_a_cluster_with_plain_pipelining(lab, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    url = f"git+{Path(__file__).parents[2].as_uri()}"
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", url], check=True)
+    lab.executable = tmp_path / "venv/bin/bootstrap"
+    lab.environment["BOOTSTRAP_MITOGEN"] = "0"
+    lab.set(node_labels="team=ml,tier=gold", kubelet_data_dir="/srv/kubelet", etcd_data_dir="/srv/etcd")
+
+    lab.run("cluster")
+
+    del lab.environment["BOOTSTRAP_MITOGEN"]
+    assert lab.ready_nodes() == set(HOSTS)
+    lab.sh("cp1", "test -d /srv/etcd/member -a -d /srv/kubelet/pods")
+
+
+def test_labels_taints_and_mirrors_change_without_a_restart(lab):
+    lab.kubectl("label node w1 by=hand")
+    before = lab.running("w1")
+    mirrors = yaml.safe_load(lab.setting("registry_mirrors"))
+    extra = {**mirrors[0], "registry": "images.example.test", "username": "puller", "password": "pull-secret"}
+    lab.set(
+        node_labels="team=web", node_taints="maintenance:PreferNoSchedule", registry_mirrors=[*mirrors, extra]
+    )
+
+    assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "changed")
+
+    node = lab.get("node w1")
+    assert [node["metadata"]["labels"].get(name) for name in ("team", "tier", "by")] == ["web", None, "hand"]
+    assert node["spec"]["taints"] == [{"key": "maintenance", "effect": "PreferNoSchedule"}]
+    assert lab.running("w1") == before
+    lab.create(pod("mirrored", container={"image": "images.example.test/busybox:lab"}))
+    lab.kubectl("wait --for=condition=Ready pod/mirrored --timeout=60s")
+    lab.assert_no_secret_was_shown("pull-secret")
+
+
+def test_stopped_services_are_started_even_when_the_api_is_down(lab):
+    lab.sh("cp1", "systemctl stop kubelet; kill -9 $(pidof kube-apiserver)")
+
+    assert "start kubelet.service" in lab.run("cluster")["hosts"]["cp1"]["changes"]
+
+    assert eventually(lab.ready_nodes) == set(HOSTS)
+
+
+def test_reset_then_cluster(lab):
+    old_ca = lab.sh("cp1", CA)
+    lab.run("reset", expect=2)
+    lab.run("reset", "--yes", "--limit", "w1", expect=2)
+    assert lab.ready_nodes() == set(HOSTS)
+
+    assert results(lab.run("reset", "--yes")) == dict.fromkeys(HOSTS, "changed")
+
+    for host in HOSTS:
+        assert (
+            lab.sh(
+                host,
+                "ctr -n k8s.io tasks ls -q; iptables-save | grep KUBE; find /srv -type f; true",
+                expect=None,
+            )
+            == ""
+        )
+    assert results(lab.run("reset", "--yes")) == dict.fromkeys(HOSTS, "unchanged")
+    lab.set(node_labels=None, node_taints=None, kubelet_data_dir=None, etcd_data_dir=None)
+    lab.run("cluster")
+    assert lab.sh("cp1", CA) != old_ca
+    lab.serve("web", node="w1")
+    lab.create(pod("client", nodeName="cp1"))
+    assert eventually(lambda: lab.fetch("client", "web")) == "web"
+
+
+def build_by_hand(lab):
+    """On the packages that are there, but with none of bootstrap's records, and a pod network of its own."""
+    lab.run("reset", "--yes")
+    for number, host in enumerate(HOSTS):
+        ipam = {"type": "host-local", "subnet": f"10.244.{number}.0/24"}
+        cni = {"cniVersion": "1.0.0", "name": "own", "type": "bridge", "isDefaultGateway": True, "ipam": ipam}
+        lab.sh(host, "cat >/etc/cni/net.d/10-own.conf", stdin=json.dumps(cni))
+        lab.sh(
+            host,
+            "rm -r /var/lib/bootstrap; echo '# by hand' | tee -a /etc/containerd/config.toml /etc/default/kubelet",
+        )
+    patches = yaml.safe_load(lab.setting("kubeadm_patches"))
+    cluster = {"kubernetesVersion": "v1.34.3", "networking": {"podSubnet": "10.244.0.0/16"}}
+    versions = {
+        "ClusterConfiguration": "kubeadm.k8s.io/v1beta4",
+        "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
+    }
+    patches["ClusterConfiguration"] |= cluster
+    documents = [{"apiVersion": versions[kind], "kind": kind, **fields} for kind, fields in patches.items()]
+    lenient = "--ignore-preflight-errors=SystemVerification"
+    lab.sh(
+        "cp1",
+        f"cat >/root/init.yaml; kubeadm init --config /root/init.yaml {lenient}",
+        stdin=yaml.dump_all(documents),
+    )
+    lab.sh("w1", f"{lab.sh('cp1', 'kubeadm token create --print-join-command')} {lenient}")
+    lab.kubectl("wait --for=condition=Ready pod --all -A --timeout=120s")
+    lab.set(api_vip=None, cni="none")
+
+
+def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restart(lab):
+    build_by_hand(lab)
+    running = [lab.running(host) for host in HOSTS]
+    files = lab.contents("w1")
+
+    assert "--adopt" in lab.run("cluster", expect=2)["error"]
+    assert lab.contents("w1") == files
+
+    adopted = lab.run("cluster", "--adopt")
+
+    assert [lab.running(host) for host in HOSTS] == running
+    assert "restarts containerd" in str(adopted["hosts"]["w1"]["pending"])
+    assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "pending")
+    lab.lab("up", "--workers", 2)
+    assert results(lab.run("cluster"))["w2"] == "changed"
+    assert len(lab.get("nodes")["items"]) == 3
