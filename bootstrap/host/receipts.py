@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import dpkg, files, kernel, swap, units
+from . import dpkg, fabric_state, files, kernel, swap, units
 
 FOLDER = files.STATE / "receipts"
 
@@ -48,7 +48,7 @@ def check(present: Mapping[str, dpkg.Package], missing_objects: set[str]) -> dic
         role: {
             "digest": record["digest"],
             "inputs": record["inputs"],
-            "drift": _drift(record, present, missing_objects),
+            "drift": _drift(record, present, missing_objects) + fabric_state.drift(role),
             "stopped": [
                 unit
                 for unit in record["units"]

@@ -13,6 +13,10 @@ argument_specs:
       doca_repository_url:
         type: str
         description: The folder that holds DOCA's releases.
+      doca_key_fingerprints:
+        type: list
+        elements: str
+        description: The keys that may sign the DOCA repository.
       gpudirect:
         type: str
         choices: [auto, dmabuf, peermem]
@@ -22,3 +26,6 @@ argument_specs:
       pcie_acs_off:
         type: bool
         description: Turns PCIe ACS off at every boot, so that GPUs and adapters talk directly. For bare metal only.
+      bootstrap_rdma_kernel:
+        type: str
+        description: The running kernel, which DOCA's modules are built for.

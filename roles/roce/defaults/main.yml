@@ -9,3 +9,4 @@ roce_priority: 3
 roce_cnp_dscp: 48
 roce_pfc: true
 roce_ecn: true
+roce_software: false

@@ -40,3 +40,6 @@ argument_specs:
       roce_ecn:
         type: bool
         description: Marks RDMA traffic as ECN-capable, and sets the adapter's congestion control where it can.
+      roce_software:
+        type: bool
+        description: Runs soft-RoCE on named interfaces that have no RDMA of their own. For test clusters; it is slow.

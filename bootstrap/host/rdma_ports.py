@@ -1,0 +1,53 @@
+"""The probe's view of RDMA: adapters, ports, drivers and what must not be reconfigured."""
+
+from __future__ import annotations
+
+import re
+from typing import TypedDict
+
+from . import fabric_guard, files, kernel, membership, rdma_sysfs
+from .fabric_guard import Lifelines
+from .rdma_sysfs import Adapter, Port
+from .shell import attempt
+
+
+class Rdma(TypedDict):
+    adapters: list[Adapter]
+    ports: list[Port]
+    # Whether DOCA-OFED or MLNX_OFED is installed.
+    ofed: bool
+    peermem: bool
+    # The bytes that containers may lock; None if unlimited, or if containerd is not running.
+    memlock: int | None
+    lifelines: Lifelines
+
+
+def parse_memlock(limits: str) -> int | None:
+    soft = re.search(r"^Max locked memory\s+(\d+)", limits, re.MULTILINE)
+    return int(soft[1]) if soft else None
+
+
+def _memlock() -> int | None:
+    pid = attempt(["systemctl", "show", "--property=MainPID", "--value", "containerd.service"]).out.strip()
+    return parse_memlock(files.read(f"/proc/{pid}/limits"))
+
+
+def _node_address() -> str:
+    record = files.load_record(membership.MEMBER)
+    return str(record["node"]["address"]) if record else ""
+
+
+def describe() -> Rdma:
+    """Runs no program on a host without adapters."""
+    adapters, ports = rdma_sysfs.adapters(), rdma_sysfs.ports()
+    fitted = bool(adapters or ports)
+    return {
+        "adapters": adapters,
+        "ports": ports,
+        "ofed": rdma_sysfs.has_ofed(),
+        "peermem": kernel.is_loaded("nvidia_peermem"),
+        "memlock": _memlock() if fitted else None,
+        "lifelines": fabric_guard.lifelines(_node_address())
+        if fitted
+        else {"interfaces": {}, "networks": {}},
+    }

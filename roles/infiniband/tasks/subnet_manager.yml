@@ -1,0 +1,41 @@
+---
+- name: Check that the subnet manager has a port
+  ansible.builtin.assert:
+    that: rdma_fabric.ports is truthy
+    fail_msg: subnet_manager runs on the first of infiniband_ports, which is empty. Name a port.
+    quiet: true
+
+- name: Look for an OpenSM of the site's own
+  ansible.builtin.stat:
+    path: /usr/sbin/opensm
+    get_checksum: false
+  register: infiniband_opensm
+
+# The package would start a manager on every port as soon as it is installed.
+- name: Mask the package's services
+  ansible.builtin.file:
+    src: /dev/null
+    dest: /etc/systemd/system/{{ item }}
+    state: link
+    follow: false
+  loop: [opensm.service, opensm@.service]
+  when: not infiniband_opensm.stat.exists
+
+- name: Install OpenSM
+  apt_packages:
+    sets: ["{{ infiniband_package_set }}"]
+    proxy: "{{ _proxy }}"
+    lock_timeout: "{{ dpkg_lock_timeout }}"
+
+- name: Write the subnet manager's unit
+  ansible.builtin.template:
+    src: opensm.service.j2
+    dest: "{{ _infiniband_manager_file }}"
+    mode: "0644"
+  register: infiniband_manager_unit
+
+- name: Start the subnet manager
+  unit_state:
+    name: "{{ _infiniband_manager }}"
+    config: ["{{ _infiniband_manager_file }}"]
+    config_changed: "{{ infiniband_manager_unit is changed }}"
