@@ -10,7 +10,7 @@ ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: test setup check molecule journey test-full demo lock
+.PHONY: test setup check molecule journey test-full test-slow demo lock
 # The targets share one lab.
 .NOTPARALLEL:
 
@@ -51,6 +51,10 @@ journey: $(READY)
 
 test-full: setup
 	$(IF_LAB) "The lab tests" .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
+
+test-slow: setup
+	scripts/setup-slow
+	.venv/bin/pytest tests/slow $(if $(K),-k "$(K)")
 
 demo: setup
 	.venv/bin/bootstrap lab up --dir demo

@@ -47,7 +47,7 @@ def _manages_nvswitches(device: Path) -> bool:
 
 
 def adapters() -> list[Adapter]:
-    """Needs no driver. Of Ethernet adapters only NVIDIA's are known to do RDMA; others show by their ports."""
+    """Needs no driver. Other vendors' Ethernet adapters show that they do RDMA only by their ports."""
     found: list[Adapter] = []
     for device in sorted(SYS.glob("bus/pci/devices/*")):
         link_layer = _LINK_LAYER_BY_CLASS.get(_value(device / "class")[:6])

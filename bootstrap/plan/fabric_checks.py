@@ -97,7 +97,7 @@ def rails(role: str, survey: Survey, host: Host) -> Iterator[Finding]:
     for rail in wanted:
         if rail.address and len(holders := _address_holders(survey)[str(rail.address.ip)]) > 1:
             yield (
-                f"{rail.address.ip} would go to {len(holders)} ports, of {' and '.join(holders[:2])} among them.",
+                f"{rail.address.ip} would go to both {holders[0]} and {holders[1]}.",
                 f"In {ADDRESSES[role]}, give subnets as wide as the node addresses' own, or one list a host.",
             )
             return
