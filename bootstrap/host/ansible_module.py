@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     # Mitogen ships only the modules that it sees imported by their full name.
     from ansible.module_utils.bootstrap_host import (  # noqa: F401
         apt,
+        apt_families,
         apt_sources,
+        cdi,
         cluster_view,
         containerd,
         containerd_archive,
@@ -26,12 +28,23 @@ if TYPE_CHECKING:
         fabric_state,
         fabric_wants,
         files,
+        gpu_hardware,
+        gpu_state,
         kernel,
         kube,
         kubeadm,
+        machine,
         membership,
+        mig,
+        mig_layout,
+        network,
+        nvidia_module,
+        nvidia_smi,
+        nvidia_stack,
+        nvswitch,
         openpgp,
         processes,
+        rdma_ports,
         rdma_sysfs,
         receipts,
         registries,
@@ -39,6 +52,7 @@ if TYPE_CHECKING:
         swap,
         teardown,
         units,
+        xid,
     )
 
 PROXY = {

@@ -9,10 +9,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
 
-from . import apt_sources, download, dpkg, files
+from . import apt_families, apt_sources, download, dpkg, files
 from .apt_sources import Source
 from .shell import HostError, attempt, last_lines, run
 
@@ -25,12 +26,21 @@ class PackageSet(TypedDict, total=False):
     sources: list[Source]
     # By name, the exact version, which is then held; or "" for any version, left free.
     packages: dict[str, str]
+    pin: apt_families.Pin
+    family: apt_families.Family
+    # Members of the family that must go.
+    absent: list[str]
+    # Shown when the sources lack a package.
+    hint: str
 
 
 class Apt:
     def __init__(self, sets: Sequence[PackageSet], proxy: download.Proxy, lock_timeout: int) -> None:
         self.sources = list({s["name"]: s for each in sets for s in each.get("sources", [])}.values())
         self.wanted = {name: version for each in sets for name, version in each.get("packages", {}).items()}
+        self.sets = sets
+        self.pins = [each["pin"] for each in sets if "pin" in each]
+        self.families = [each["family"] for each in sets if "family" in each]
         self.proxy = proxy
         self.lock_timeout = lock_timeout
         self.present = dpkg.installed()
@@ -45,8 +55,24 @@ class Apt:
         }
 
     @property
+    def unwanted(self) -> list[str]:
+        return [name for each in self.sets for name in each.get("absent", ()) if name in self.present]
+
+    @property
+    def _rival_pins(self) -> list[str]:
+        others = [name for name in self.present if name not in self.wanted]
+        return [name for name in others if any(fnmatchcase(name, pin["rivals"]) for pin in self.pins)]
+
+    @property
+    def _is_due(self) -> bool:
+        return bool(self.missing or self.unwanted or self._rival_pins)
+
+    @property
     def replaced(self) -> list[str]:
-        return [f"{n} {self.present[n].version} to {v}" for n, v in self.missing.items() if n in self.present]
+        moved = [
+            f"{n} {self.present[n].version} to {v}" for n, v in self.missing.items() if n in self.present
+        ]
+        return moved + [f"{name} (removed)" for name in self.unwanted]
 
     @property
     def unheld(self) -> list[str]:
@@ -61,30 +87,66 @@ class Apt:
 
     @property
     def is_current(self) -> bool:
-        return not self.missing and not self.unheld and all(map(apt_sources.is_current, self.sources))
+        return not self._is_due and not self.unheld and all(map(apt_sources.is_current, self.sources))
 
     def check(self) -> None:
         """Proves that the packages can be installed together. Only apt's index cache changes."""
-        if self.missing:
-            with self._trial_sources():
-                self._install("--simulate")
+        if self._is_due:
+            with self._trial_sources(), self._new_pins() as (scratch, archives):
+                if archives or self._rival_pins:
+                    preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
+                    self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
+                self._simulate([*self._exact_versions(), *_removals([*self.unwanted, *self._rival_pins])])
 
     def install(self) -> None:
-        if not self.missing and all(map(apt_sources.is_current, self.sources)):
+        if not self._is_due and all(map(apt_sources.is_current, self.sources)):
             self._hold()
             return
         with self._trial_sources() as keyrings:
             apt_sources.place(self.sources, keyrings, apt_sources.APT)
-            if self.missing:
+            if self._is_due:
                 if dpkg.interrupted():
                     dpkg.wait_for_locks(self.lock_timeout)
                     # What this cannot configure, the install below mends or reports.
                     attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
-                self._install("--fix-broken")
-                self.present = dpkg.installed()
+                self._swap_pins()
+                self._change([*self._exact_versions(), *_removals(self.unwanted)])
+                self._remove_leftovers()
             if self.missing:
                 raise HostError(f"apt reported success, but did not install {', '.join(self.missing)}.")
             self._hold()
+
+    @contextlib.contextmanager
+    def _new_pins(self) -> Iterator[tuple[Path, list[str]]]:
+        """A scratch folder, and in it the archives of the pinning packages that are missing."""
+        names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
+        with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
+            if names:
+                self._exact_versions()  # Of a version that is not on offer, this says which are.
+                download_here = ["env", "--chdir", scratch, "apt-get", "download", *self.options, *names]
+                code, _, err = attempt(download_here, 900, self._environment)
+                if code:
+                    raise HostError(f"apt cannot fetch {' '.join(names)}:{last_lines(err, 3)}")
+            yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
+
+    def _swap_pins(self) -> None:
+        """With dpkg, as apt would first want to mend a half-made install under the old pin."""
+        with self._new_pins() as (_, archives):
+            for action, targets in (("--purge", self._rival_pins), ("--install", archives)):
+                if targets:
+                    dpkg.wait_for_locks(self.lock_timeout)
+                    run(["dpkg", "--force-hold,confnew,confmiss", action, *targets], 900, self._environment)
+                    self.present = dpkg.installed()
+
+    def _remove_leftovers(self) -> None:
+        leftovers = [n for n in apt_families.leftovers(self.present, self.families) if n not in self.wanted]
+        if leftovers:
+            request = [*(f"{n}={self.present[n].version}" for n in self.wanted if n in self.present)]
+            try:
+                self._simulate([*request, *_removals(leftovers)])
+            except HostError:
+                return  # Something still depends on them, so they are in use whatever their version.
+            self._install("--fix-broken", [*request, *_removals(leftovers)])
 
     def _hold(self) -> None:
         if self.unheld:
@@ -156,29 +218,52 @@ class Apt:
             name, version, origin = (part.strip() for part in line.split("|"))
             if name in offered and origin.endswith("Packages"):
                 offered[name].append(version)
-        chosen, lacking = [], []
+        chosen, lacking, unoffered = [], [], []
         for name, wanted in self.missing.items():
             matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
             if wanted and not matching:
                 others = ", ".join(list(dict.fromkeys(map(dpkg.upstream, offered[name])))[:8])
+                unoffered.append(name)
                 lacking.append(
                     f"{name} {wanted} is not in the apt sources, which offer {others or 'no version'}."
                 )
             chosen.append(f"{name}={matching[0]}" if matching else name)
         if lacking:
-            raise HostError(" ".join(lacking) + " Choose a version or a source that has it.")
+            hints = [
+                s.get("hint", "") for s in self.sets if any(n in s.get("packages", ()) for n in unoffered)
+            ]
+            raise HostError(" ".join([*lacking, "Choose a version or a source that has it.", *hints]).strip())
         return chosen
 
-    def _install(self, mode: str) -> None:
-        packages = self._exact_versions()
-        command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends", "--no-remove"]
+    def _simulate(self, packages: list[str]) -> None:
+        # With --fix-broken, as the install itself, or a half-made install could never pass.
+        simulation = self._install("--simulate", ["--fix-broken", *packages] if self.families else packages)
+        apt_families.check_simulation(simulation, self.present, self.families, self.wanted)
+
+    def _change(self, packages: list[str]) -> None:
+        if packages and self.families:
+            self._simulate(packages)
+        if packages:
+            self._install("--fix-broken", packages)
+
+    def _install(self, mode: str, packages: list[str]) -> str:
+        command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends"]
+        # A family's held members move with it. `_simulate` proves that nothing else is harmed.
+        command += ["--ignore-hold" if self.families else "--no-remove"]
         command += ["--allow-downgrades", "--allow-change-held-packages", *self.options]
         command += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
         dpkg.wait_for_locks(self.lock_timeout)
         code, out, err = attempt([*command, *packages], _HOUR, self._environment)
         if code:
             _LAST_UPDATE.unlink(missing_ok=True)
-            raise HostError(f"apt cannot install {' '.join(packages)}:{last_lines(out + err)}")
+            named = " ".join(word for word in packages if not word.startswith("-"))
+            raise HostError(f"apt cannot install {named}:{last_lines(out + err)}")
+        self.present = dpkg.installed()
+        return out
+
+
+def _removals(names: Sequence[str]) -> list[str]:
+    return [f"{name}-" for name in names]
 
 
 def _files_named_in(complaint: str) -> str:

@@ -1,0 +1,32 @@
+"""The CDI specification, through which containers get their GPUs."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from . import nvidia_module, units
+from .shell import HostError, attempt, run
+
+_FIRST_RUNC_WITHOUT_LINKS = (1, 1, 7)
+
+
+def lists_gpus() -> bool:
+    return "nvidia.com/gpu=" in attempt(["nvidia-ctk", "cdi", "list"], 120).out
+
+
+def refresh() -> None:
+    nvidia_module.refresh_cdi()
+    if not lists_gpus():
+        raise HostError(f"`nvidia-ctk cdi list` shows no GPU:{units.journal(nvidia_module.CDI_REFRESH)}")
+
+
+def lacks_device_links() -> bool:
+    """An older runc tells systemd of a container's devices only by these, so a daemon-reload would revoke them."""
+    runc = re.search(r"version (\d+)\.(\d+)\.(\d+)", attempt(["runc", "--version"]).out)
+    is_old = runc is not None and tuple(map(int, runc.groups())) < _FIRST_RUNC_WITHOUT_LINKS
+    return is_old and not Path("/dev/char/195:255").exists()
+
+
+def link_devices() -> None:
+    run(["nvidia-ctk", "system", "create-dev-char-symlinks", "--create-all"], 300)

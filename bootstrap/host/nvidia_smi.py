@@ -1,0 +1,124 @@
+"""What nvidia-smi says about each GPU."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import TypedDict
+from xml.etree import ElementTree
+
+from .shell import Output, attempt
+
+# Each --query-gpu field, and where `-q -x` has it.
+_FIELDS = {
+    "index": "index",
+    "uuid": "uuid",
+    "name": "product_name",
+    "pci.bus_id": "pci/pci_bus_id",
+    "memory.total": "fb_memory_usage/total",
+    "persistence_mode": "persistence_mode",
+    "mig.mode.current": "mig_mode/current_mig",
+    "mig.mode.pending": "mig_mode/pending_mig",
+    "fabric.state": "fabric/state",
+    "fabric.status": "fabric/status",
+}
+_UNKNOWN_FIELD, _TIMED_OUT = 2, 124
+_NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
+_FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
+
+
+class Gpu(TypedDict):
+    index: int
+    uuid: str
+    model: str
+    bus: str
+    memory_mb: int
+    persistent: bool
+    mig: bool
+    # The mode after the GPU's next reset.
+    mig_pending: bool
+    mig_devices: list[str]
+    # Both are empty where the GPU does not register with a fabric, as up to A100.
+    fabric_state: str
+    fabric_status: str
+    nvlinks: int
+
+
+def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
+    """None for a GPU that is listed, but does not answer."""
+    value = {name: "" if _NO_VALUE.fullmatch(text := fields.get(name, "")) else text for name in _FIELDS}
+    if not value["uuid"] or any(_FAULT.search(value[name]) for name in _FIELDS if "fabric" not in name):
+        return None
+    domain, _, rest = value["pci.bus_id"].lower().partition(":")
+    memory = re.match(r"\d+", value["memory.total"])
+    return {
+        "index": int(value["index"]) if value["index"].isdecimal() else position,
+        "uuid": value["uuid"],
+        "model": value["name"],
+        "bus": f"{domain.lstrip('0'):0>4}:{rest}",
+        "memory_mb": int(memory[0]) if memory else 0,
+        "persistent": value["persistence_mode"] == "Enabled",
+        "mig": value["mig.mode.current"] == "Enabled",
+        "mig_pending": value["mig.mode.pending"] == "Enabled",
+        "mig_devices": [],
+        "fabric_state": value["fabric.state"],
+        "fabric_status": value["fabric.status"],
+        "nvlinks": 0,
+    }
+
+
+def parse_csv(text: str) -> list[Gpu]:
+    """The first line names the fields. Complaints about lost GPUs may stand between the rows."""
+    header, *rows = ([cell.strip() for cell in line.split(",")] for line in text.strip().splitlines())
+    names = [name.partition(" [")[0] for name in header]
+    whole = (dict(zip(names, row)) for row in rows if len(row) == len(names))
+    return [gpu for position, fields in enumerate(whole) if (gpu := _gpu(position, fields))]
+
+
+def parse_xml(text: str) -> list[Gpu]:
+    try:
+        elements = ElementTree.fromstring(text).findall("gpu")
+    except ElementTree.ParseError:
+        return []
+    rows = ({name: each.findtext(path, "").strip() for name, path in _FIELDS.items()} for each in elements)
+    return [gpu for position, fields in enumerate(rows) if (gpu := _gpu(position, fields))]
+
+
+def _by_gpu(text: str) -> Iterator[tuple[int, str]]:
+    parts = re.split(r"^GPU (\d+):", text, flags=re.MULTILINE)
+    return zip(map(int, parts[1::2]), parts[2::2])
+
+
+def parse_mig_devices(listing: str) -> dict[int, list[str]]:
+    """Of `nvidia-smi -L`."""
+    return {index: re.findall(r"^\s+MIG (\S+)", text, re.MULTILINE) for index, text in _by_gpu(listing)}
+
+
+def parse_nvlinks(status: str) -> dict[int, int]:
+    """The active links in `nvidia-smi nvlink -s`."""
+    return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in _by_gpu(status)}
+
+
+def query(seconds: float) -> tuple[list[Gpu], str]:
+    """The GPUs that answer, and nvidia-smi's complaint. All its calls share the one deadline."""
+    deadline = time.monotonic() + seconds
+
+    def ask(*arguments: str) -> Output:
+        return attempt(["nvidia-smi", *arguments], max(deadline - time.monotonic(), 0.1))
+
+    answer = ask(f"--query-gpu={','.join(_FIELDS)}", "--format=csv,noheader,nounits")
+    gpus = parse_csv(f"{','.join(_FIELDS)}\n{answer.out}")
+    if answer.code == _UNKNOWN_FIELD:
+        answer = ask("-q", "-x")
+        gpus = parse_xml(answer.out)
+    if gpus and answer.code != _TIMED_OUT:
+        listing = ask("-L") if any(gpu["mig"] for gpu in gpus) else Output(0, "", "")
+        devices, links = parse_mig_devices(listing.out), parse_nvlinks(ask("nvlink", "-s").out)
+        for gpu in gpus:
+            gpu["mig_devices"], gpu["nvlinks"] = devices.get(gpu["index"], []), links.get(gpu["index"], 0)
+        answer = listing if listing.code else answer
+    if not answer.code:
+        return gpus, ""
+    said = (line.strip() for line in f"{answer.out}\n{answer.err}".splitlines() if "GPU-" not in line)
+    return gpus, " ".join(filter(None, said))[:300].rstrip(".") or f"exit code {answer.code}"

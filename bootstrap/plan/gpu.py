@@ -1,0 +1,69 @@
+"""Which GPU roles a host has, and why its GPUs and settings cannot go together."""
+
+from collections.abc import Callable, Iterator
+
+from bootstrap.host import gpu_hardware, mig_layout, nvidia_stack
+from bootstrap.host.gpu_state import GpuState
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog
+from bootstrap.plan.survey import Survey
+
+PRESENT_LABEL = "nvidia.com/gpu.present"
+RUNTIME_CLASS = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "nvidia"},
+    "handler": "nvidia",
+    "scheduling": {"nodeSelector": {PRESENT_LABEL: "true"}},
+}
+
+
+def in_use(host: Host, probe: Probe) -> GpuState | None:
+    """The host's GPUs, unless it has none or is told to ignore them."""
+    return None if host.settings["gpus_ignored"] else probe["gpu"]
+
+
+def has_runtime(host: Host, probe: Probe) -> bool:
+    """Also when its GPUs have dropped off the bus, which is no reason to restart containerd."""
+    return not host.settings["gpus_ignored"] and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
+
+
+def applies(role: str, survey: Survey, host: Host) -> bool:
+    probe = survey.probe(host)
+    if not (state := in_use(host, probe)):
+        return False
+    if role == "nvidia_fabric_manager":
+        # Rack-scale NVLink comes with Grace processors. The role's rules tell whether these GPUs have it.
+        return gpu_hardware.has_switches(state["hardware"]) or probe["machine"]["arch"] == "arm64"
+    if role == "nvidia_mig":
+        # With a GPU missing, the indexes in the layout would name the wrong ones.
+        is_whole = len(state["hardware"]["gpus"]) >= host.settings["gpu_count"]
+        return is_whole and bool(host.settings["mig_layout"] or role in probe["receipts"])
+    return True
+
+
+def problems(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[tuple[str, str]]:
+    probe, settings = survey.probe(host), host.settings
+    if not (state := in_use(host, probe)):
+        return
+    rules = roles["nvidia_driver"].data["_nvidia_rules"]
+    system = nvidia_stack.System.of(probe["machine"], state["hardware"])
+    parts: list[Callable[[], object]] = [
+        lambda: nvidia_stack.driver(rules, system, settings),
+        lambda: nvidia_stack.fabric_manager(rules, system, settings),
+        lambda: nvidia_stack.toolkit(rules, system, settings),
+    ]
+    if applies("nvidia_mig", survey, host):
+        parts.append(lambda: mig_layout.resolve(rules, system.hardware, settings["mig_layout"]))
+    for resolve in parts:
+        try:
+            resolve()
+        except nvidia_stack.Impossible as error:
+            yield error.finding
+    wanted, has = settings["nvidia_driver_version"], state["installed"] or state["loaded"]
+    if settings["nvidia_driver_source"] == "preinstalled" and wanted not in ("", has):
+        yield (
+            f"Its preinstalled NVIDIA driver is {has or 'missing'}, not {wanted}.",
+            "Set nvidia_driver_version to what it has, or nvidia_driver_source=nvidia to have it installed.",
+        )

@@ -1,0 +1,40 @@
+"""Whether a host's GPUs are fit for work, from its probe alone."""
+
+from bootstrap.host import gpu_state
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.plan.gpu import in_use
+
+
+def shortfalls(host: Host, probe: Probe) -> list[str]:
+    """A control plane that takes no work needs no GPUs, whatever [all:vars] says."""
+    expected = host.settings["gpu_count"] if host.worker and not host.settings["gpus_ignored"] else 0
+    state = probe["gpu"]
+    present = len(state["hardware"]["gpus"]) if state else 0
+    if present < expected:
+        return [f"It has {present} GPUs on its PCI bus, and gpu_count is {expected}."]
+    if state and 0 < len(state["gpus"]) < expected:
+        return [f"Only {len(state['gpus'])} of its GPUs answer, and gpu_count is {expected}."]
+    return []
+
+
+def faults(host: Host, probe: Probe) -> list[str]:
+    """The wanted version is the one that the driver role last completed, so a pending upgrade is no fault."""
+    found = shortfalls(host, probe)
+    if state := in_use(host, probe):
+        receipt = probe["receipts"].get("nvidia_driver")
+        inputs = receipt["inputs"] if receipt else {}
+        is_ours = inputs.get("nvidia_driver_source", host.settings["nvidia_driver_source"]) != "preinstalled"
+        found += gpu_state.driver_faults(state, inputs.get("nvidia_driver_version", ""), persistent=is_ours)
+        found += gpu_state.fabric_faults(state) if state["loaded"] else []
+    return found
+
+
+def serious_xids(probe: Probe, since: Probe | None = None) -> list[str]:
+    """Those in the kernel log, less any that the earlier probe `since` had. The log outlives a GPU's reset."""
+    known = {xid["line"] for xid in since["gpu"]["xids"]} if since and since["gpu"] else set()
+    return [
+        f"The GPU at {xid['bus']} reported Xid {xid['code']}; NVIDIA's advice is to {xid['action']}."
+        for xid in (probe["gpu"]["xids"] if probe["gpu"] else ())
+        if xid["serious"] and xid["line"] not in known
+    ]

@@ -1,0 +1,39 @@
+"""Brings back the GPU daemons, and checks that versions agree and that every GPU answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.bootstrap_host import ansible_module, gpu_state, nvidia_module, shell
+
+ARGUMENTS = {
+    "version": {"required": True},
+    "persistent": {"type": "bool", "required": True},
+    "reloaded": {"type": "bool", "required": True},
+}
+
+
+def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    state = nvidia_module.state()
+    changed = params["persistent"] and not all(gpu["persistent"] for gpu in state["gpus"])
+    if check_mode:
+        return {"changed": changed}
+    if changed:
+        shell.run(["nvidia-smi", "-pm", "1"], gpu_state.ROLE_SECONDS)
+        state = nvidia_module.state()
+    if faults := gpu_state.driver_faults(state, params["version"], params["persistent"]):
+        reports = shell.last_lines("\n".join(xid["line"] for xid in state["xids"]), 3)
+        raise shell.HostError(f"{' '.join(faults)} See what NVRM says in the kernel log.{reports}")
+    if params["persistent"] and nvidia_module.resume():
+        changed = True
+    if params["reloaded"]:
+        nvidia_module.refresh_cdi()
+    facts = gpu_state.driver_facts(state)
+    if not params["persistent"]:
+        del facts["persistence mode"]
+    return {"changed": changed, "facts": facts}
+
+
+if __name__ == "__main__":
+    ansible_module.respond(AnsibleModule(ARGUMENTS, supports_check_mode=True), work)

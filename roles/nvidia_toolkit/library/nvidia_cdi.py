@@ -1,0 +1,23 @@
+"""Makes sure that CDI lists the GPUs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.bootstrap_host import ansible_module, cdi
+
+ARGUMENTS = {"toolkit_changed": {"type": "bool", "default": False}}
+
+
+def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    is_stale, lacks_links = params["toolkit_changed"] or not cdi.lists_gpus(), cdi.lacks_device_links()
+    if lacks_links and not check_mode:
+        cdi.link_devices()
+    if is_stale and not check_mode:
+        cdi.refresh()
+    return {"changed": is_stale or lacks_links}
+
+
+if __name__ == "__main__":
+    ansible_module.respond(AnsibleModule(ARGUMENTS, supports_check_mode=True), work)
