@@ -1,0 +1,68 @@
+import contextlib
+
+import pytest
+
+from bootstrap.adapters.ansible_events import EventReader
+from bootstrap.adapters.journal import Journal
+from bootstrap.observation import RoleEffect
+
+
+@pytest.fixture
+def journal(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    with contextlib.closing(Journal("cluster", ["hunter2", ""])) as opened:
+        yield opened
+
+
+@pytest.fixture
+def reader(journal):
+    return EventReader({"w1": ["a", "b", "c"], "w2": ["a"]}, journal, lambda *step: None)
+
+
+def run_task(reader, host, role, status, **result):
+    data = {"host": host, "role": role, "task": f"Do {role}"}
+    reader.read({"event": "runner_on_start", "event_data": data})
+    reader.read({"event": f"runner_on_{status}", "event_data": {**data, "res": result}})
+
+
+def test_changes_and_disturbances_go_to_their_host_and_role(reader):
+    run_task(reader, "w1", "a", "ok", changed=False, disturbs="nothing, since unchanged")
+    run_task(reader, "w1", "b", "ok", changed=True, disturbs="restarts b")
+    assert reader.effects(completed=True) == {
+        "w1": {"a": RoleEffect(), "b": RoleEffect(("Do b",), ("restarts b",)), "c": RoleEffect()},
+        "w2": {"a": RoleEffect()},
+    }
+
+
+def test_a_failure_ends_that_hosts_roles_alone_and_is_scrubbed(reader, journal):
+    items = [{"msg": "fine"}, {"failed": True, "msg": "hunter2 is wrong", "stderr": "denied"}]
+    run_task(reader, "w1", "b", "failed", msg="One or more items failed", results=items)
+    reader.read({"event": "playbook_on_stats"})
+    effects = reader.effects(completed=False)
+    assert effects["w1"]["b"].error == '"Do b" failed: ******** is wrong\n    denied'
+    assert "c" not in effects["w1"] and not effects["w2"]["a"].error
+    assert "******** is wrong" in journal.path.read_text()
+
+
+def test_a_lost_connection_is_called_that(reader):
+    run_task(reader, "w2", "a", "unreachable", msg="Broken pipe")
+    assert "lost the SSH connection: Broken pipe" in reader.effects(completed=False)["w2"]["a"].error
+
+
+def test_when_ansible_dies_no_host_counts_as_done(reader):
+    reader.read({"event": "error", "stdout": "A worker died near hunter2"})
+    for effects in reader.effects(completed=False).values():
+        assert effects["a"].error == "Ansible stopped early.\n    A worker died near ********"
+
+
+def test_results_are_not_logged_whole(reader, journal):
+    run_task(reader, "w1", "a", "ok", changed=True, invocation={"token": "unregistered"})
+    log = journal.path.read_text()
+    assert "Do a: changed" in log and "unregistered" not in log
+
+
+def test_a_secret_that_contains_another_is_struck_whole(journal):
+    journal.keep_secret(["hunter2-and-more"])
+    journal.write("w1", "hunter2-and-more, hunter2")
+    assert journal.path.read_text().endswith("w1: ********, ********\n")
+    assert journal.path.parent.stat().st_mode & 0o777 == 0o700

@@ -1,0 +1,101 @@
+import base64
+import tomllib
+
+import pytest
+import yaml
+from ansible.parsing.dataloader import DataLoader
+from ansible.template import Templar, trust_as_template
+
+from bootstrap.content_paths import ROLES
+from bootstrap.host import containerd, registries
+
+PAUSE = "registry.k8s.io/pause:3.10.1"
+ODD_FOLDER = '/data/a "b" \\c'
+
+
+def rendered(version, options=None, data_dir="/var/lib/containerd"):
+    role = ROLES / "containerd"
+    variables = yaml.safe_load((role / "vars/main.yml").read_text()) | {
+        "_containerd_version": version,
+        "_containerd_pause_image": PAUSE,
+        "containerd_data_dir": data_dir,
+        "containerd_cri_options": options or {},
+    }
+    template = trust_as_template((role / "templates/config.toml.j2").read_text())
+    return Templar(DataLoader(), variables).template(template, escape_backslashes=False)
+
+
+@pytest.mark.parametrize(
+    ("version", "schema", "runtime", "images"),
+    [
+        ("1.7.24", 2, "io.containerd.grpc.v1.cri", "io.containerd.grpc.v1.cri"),
+        ("2.2.1", 3, "io.containerd.cri.v1.runtime", "io.containerd.cri.v1.images"),
+    ],
+)
+def test_the_template_has_each_versions_layout(version, schema, runtime, images):
+    options = {"disable_apparmor": True, "containerd": {"runtimes": {"a.b": {"pod_annotations": ["x/*"]}}}}
+    config = tomllib.loads(rendered(version, options, ODD_FOLDER))
+    assert (config["version"], config["root"]) == (schema, ODD_FOLDER)
+    assert config["plugins"][images]["registry"]["config_path"] == "/etc/containerd/certs.d"
+    assert config["plugins"][runtime]["disable_apparmor"] is True
+    runtimes = config["plugins"][runtime]["containerd"]["runtimes"]
+    assert runtimes["runc"]["options"]["SystemdCgroup"] is True
+    assert runtimes["a.b"]["pod_annotations"] == ["x/*"]
+
+
+@pytest.mark.parametrize("quote", "\"'", ids=["as 1.7 quotes", "as 2.x quotes"])
+@pytest.mark.parametrize("version", ["1.7.24", "2.2.1"])
+def test_verification_accepts_the_template_and_names_each_departure(version, quote):
+    def differences(dump):
+        values = containerd.parse_dump(dump.replace('"', quote).replace("\n", "\n  "))
+        return containerd.differences(values, PAUSE, "/var/lib/containerd")
+
+    assert differences(rendered(version)) == []
+    wrong = rendered(version, data_dir="/other").replace("Cgroup = true", "Cgroup = false")
+    assert differences(wrong.replace("3.10.1", "3.8")) == [
+        "runtime runc does not use systemd cgroups",
+        f"its pause image is registry.k8s.io/pause:3.8, not {PAUSE}",
+        "its data is in /other, not /var/lib/containerd",
+    ]
+
+
+def test_an_added_runc_runtime_without_systemd_cgroups_is_named():
+    options = {"containerd": {"runtimes": {"nvidia": {"runtime_type": "io.containerd.runc.v2"}}}}
+    values = containerd.parse_dump(rendered("2.2.1", options))
+    assert containerd.differences(values, PAUSE, "/var/lib/containerd") == [
+        "runtime nvidia does not use systemd cgroups"
+    ]
+
+
+def test_mirrors_keep_their_order_login_and_ca(tmp_path):
+    first = {
+        "registry": "r.test",
+        "url": "https://b.test/v2/r",
+        "username": "u",
+        "password": 'p"',
+        "ca": "PEM",
+    }
+    wanted = registries.render(tmp_path, [first, {"registry": "r.test", "url": "https://a.test"}])
+    assert registries.converge(tmp_path, wanted, dry_run=False)
+    hosts = tomllib.loads((tmp_path / "r.test/hosts.toml").read_text())["host"]
+    assert list(hosts) == ["https://b.test/v2/r", "https://a.test"]
+    mirror = hosts["https://b.test/v2/r"]
+    assert base64.b64decode(mirror["header"]["authorization"].removeprefix("Basic ")) == b'u:p"'
+    assert mirror["override_path"] and (tmp_path / mirror["ca"]).read_text().endswith("PEM")
+    assert {path.stat().st_mode & 0o777 for path in wanted} == {0o600}
+    assert not registries.converge(tmp_path, wanted, dry_run=False)
+
+
+def test_the_sites_registry_files_survive(tmp_path):
+    for registry in ("theirs.test", "r.test"):
+        (tmp_path / registry).mkdir()
+        (tmp_path / registry / "hosts.toml").write_text("site")
+    wanted = registries.render(tmp_path, [{"registry": "r.test", "url": "https://a.test"}])
+    assert registries.converge(tmp_path, wanted, dry_run=True)
+    assert (tmp_path / "r.test/hosts.toml").read_text() == "site"
+    registries.converge(tmp_path, wanted, dry_run=False)
+    registries.converge(tmp_path, {}, dry_run=False)
+    assert {str(path.relative_to(tmp_path)): path.read_text() for path in tmp_path.glob("*/*")} == {
+        "theirs.test/hosts.toml": "site",
+        "r.test/hosts.before-bootstrap": "site",
+    }
