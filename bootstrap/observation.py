@@ -41,7 +41,7 @@ class RoleEffect:
 
 @dataclass(frozen=True)
 class RoleSource:
-    """A digest of a role's files, the variables that they mention, and the role's own variables."""
+    """A digest of a role's files, the variables that they mention, and the role's variables."""
 
     digest: str
     inputs: frozenset[str]

@@ -13,7 +13,14 @@ from bootstrap.content_paths import PACKAGE, ROLES
 from bootstrap.observation import RoleCatalog, RoleSource
 
 # These steer one run, and leave no trace on the host.
-_TRANSIENT = {"bootstrap_credentials", "bootstrap_init", "bootstrap_receipts", "dpkg_lock_timeout"}
+_TRANSIENT = {
+    "bootstrap_credentials",
+    "bootstrap_init",
+    "bootstrap_receipts",
+    "dpkg_lock_timeout",
+    "reboot_timeout",
+}
+_SHARED_ROLES = ("common", "nvidia_common")
 _WORD = re.compile(r"(?<![\w./-])\w+")
 _COMMENT = re.compile(r"^\s*#.*|^\s*- name: [^{\n]*$", re.MULTILINE)
 
@@ -40,8 +47,9 @@ def catalog() -> RoleCatalog:
         for spec in ROLES.glob("*/meta/argument_specs.yml")
         for name, option in _load(spec)["argument_specs"]["main"]["options"].items()
     }
-    shared_vars = _load(ROLES / "common/vars/main.yml")
-    shared_code = _digest([*PACKAGE.glob("host/*.py"), *_files(ROLES / "common", "library", "vars")])
+    shared_vars = {k: v for name in _SHARED_ROLES for k, v in _load(ROLES / name / "vars/main.yml").items()}
+    shared_files = [path for name in _SHARED_ROLES for path in _files(ROLES / name, "library", "vars")]
+    shared_code = _digest([*PACKAGE.glob("host/*.py"), *shared_files])
     roles = {}
     for role in (spec.parents[1] for spec in ROLES.glob("*/tasks/main.yml")):
         text = "\n".join(path.read_text() for path in _files(role, "tasks", "templates", "vars"))
@@ -54,6 +62,6 @@ def catalog() -> RoleCatalog:
         roles[role.name] = RoleSource(
             digest=_digest(_files(role, "tasks", "templates", "vars", "files", "library"), shared_code),
             inputs=frozenset((words & set(options)) - _TRANSIENT),
-            data=_load(role / "vars/main.yml"),
+            data=shared_vars | _load(role / "vars/main.yml"),
         )
     return roles

@@ -9,6 +9,7 @@ from . import etcd, kube
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
+NVIDIA_RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/nvidia"
 SYSTEM = "/api/v1/namespaces/kube-system"
 
 
@@ -31,6 +32,7 @@ class ClusterView(TypedDict):
     # kubeadm's ClusterConfiguration, as YAML.
     configuration: str
     leftover_tokens: int
+    has_nvidia_runtime_class: bool
 
 
 def taint_text(taint: dict[str, str]) -> str:
@@ -86,4 +88,5 @@ def view() -> ClusterView:
             "ClusterConfiguration"
         ],
         "leftover_tokens": len(our_tokens()),
+        "has_nvidia_runtime_class": kube.request("GET", NVIDIA_RUNTIME_CLASS)[0] == 200,
     }

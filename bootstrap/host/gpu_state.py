@@ -63,9 +63,9 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
     hardware = gpu_hardware.describe(os.uname().release)
     if not hardware:
         return None
-    loaded = loaded_version()
+    loaded, buses = loaded_version(), [gpu["bus"] for gpu in hardware["gpus"]]
     # nvidia-smi would load the module, and looking must change nothing.
-    gpus, error = nvidia_smi.query(seconds) if loaded else ([], "")
+    gpus, error = nvidia_smi.query(buses, seconds) if loaded else ([], "")
     answering = {gpu["bus"] for gpu in gpus}
     return {
         "hardware": hardware,
@@ -74,7 +74,7 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
         "installed": installed_version(),
         "library": _library_version(),
         "gpus": gpus,
-        "lost": [gpu["bus"] for gpu in hardware["gpus"] if loaded and gpu["bus"] not in answering],
+        "lost": [bus for bus in buses if loaded and bus not in answering],
         "error": error,
         "fabric_manager_runs": units.is_running(units.show(FABRIC_MANAGER)[FABRIC_MANAGER]),
         "xids": xid.parse(attempt(["dmesg"], 5).out),

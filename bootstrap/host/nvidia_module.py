@@ -110,11 +110,11 @@ def load(version: str, build: bool) -> None:
             )
 
 
-def resume(daemons: Sequence[str] = _DAEMONS) -> bool:
+def resume(daemons: Sequence[str] = _DAEMONS) -> None:
     """Starts the enabled daemons that are not running. Those that matter are verified by their own roles."""
-    found = units.show(*reversed(daemons))
-    idle = [u for u, its in found.items() if its["UnitFileState"] == "enabled" and not units.is_running(its)]
-    return any([not attempt(["systemctl", "start", "--", unit], 900).code for unit in idle])  # noqa: C419
+    for unit, found in units.show(*reversed(daemons)).items():
+        if found["UnitFileState"] == "enabled" and not units.is_running(found):
+            attempt(["systemctl", "start", "--", unit], 900)
 
 
 def refresh_cdi() -> None:

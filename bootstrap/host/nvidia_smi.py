@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 from xml.etree import ElementTree
 
@@ -23,7 +23,7 @@ _FIELDS = {
     "fabric.state": "fabric/state",
     "fabric.status": "fabric/status",
 }
-_UNKNOWN_FIELD, _TIMED_OUT = 2, 124
+_UNKNOWN_FIELD, _GPU_LOST, _TIMED_OUT = 2, 15, 124
 _NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
 _FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 
@@ -100,15 +100,21 @@ def parse_nvlinks(status: str) -> dict[int, int]:
     return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in _by_gpu(status)}
 
 
-def query(seconds: float) -> tuple[list[Gpu], str]:
+def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
     """The GPUs that answer, and nvidia-smi's complaint. All its calls share the one deadline."""
     deadline = time.monotonic() + seconds
 
     def ask(*arguments: str) -> Output:
         return attempt(["nvidia-smi", *arguments], max(deadline - time.monotonic(), 0.1))
 
-    answer = ask(f"--query-gpu={','.join(_FIELDS)}", "--format=csv,noheader,nounits")
-    gpus = parse_csv(f"{','.join(_FIELDS)}\n{answer.out}")
+    header = ",".join(_FIELDS)
+    question = (f"--query-gpu={header}", "--format=csv,noheader,nounits")
+    answer = ask(*question)
+    rows = [answer.out]
+    if answer.code == _GPU_LOST:
+        # One lost GPU can spoil the answer for all.
+        rows = [ask("-i", bus, *question).out for bus in buses]
+    gpus = parse_csv("\n".join([header, *rows]))
     if answer.code == _UNKNOWN_FIELD:
         answer = ask("-q", "-x")
         gpus = parse_xml(answer.out)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 from .apt import PackageSet
+from .apt_families import Family
 from .apt_sources import Source
 from .gpu_hardware import Hardware, has_switches
 from .shell import HostError
@@ -146,6 +147,13 @@ def _flat_source(name: str, uri: str, key_url: str, fingerprints: list[str]) -> 
     return Source(name=name, uri=uri, suite="/", components="", key_url=key_url, fingerprints=fingerprints)
 
 
+def _family(rules: Rules, version: str) -> Family:
+    rule = rules["family"]
+    return Family(
+        names=rule["names"], spared=rule["spared"], version_form=rule["version_form"], version=version
+    )
+
+
 def driver(rules: Rules, system: System, settings: Settings) -> Driver:
     _check_models(rules, system, settings)
     if settings["nvidia_driver_source"] == "preinstalled":
@@ -174,7 +182,7 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
         "sources": sources,
         "packages": {**packages, pin: ""} if pin else packages,
         "pin": {"package": pin, "rivals": f"{rules['pin_prefix']}*"},
-        "family": {**rules["family"], "version": version},
+        "family": _family(rules, version),
         "hint": rule.get("hint", ""),
     }
     return {"flavour": flavour, "package_set": package_set}
@@ -199,7 +207,7 @@ def fabric_manager(rules: Rules, system: System, settings: Settings) -> FabricMa
             package_set["packages"].update(_packages(rule, system, settings))
             absent += rule.get("absent", ())
         package_set["sources"] = _sources(rules, system, settings)
-        package_set["family"] = {**rules["family"], "version": version}
+        package_set["family"] = _family(rules, version)
         package_set["absent"] = absent
     modules = ["ib_umad"] if needed["NVLSM"] else []
     return {"package_set": package_set, "modules": modules, "runs": needed["Fabric Manager"]}
@@ -216,5 +224,5 @@ def toolkit(rules: Rules, system: System, settings: Settings) -> PackageSet:
     uri, fingerprints = f"{base}/stable/deb/{system.arch}/", settings["nvidia_toolkit_key_fingerprints"]
     return {
         "sources": [_flat_source("nvidia-toolkit", uri, f"{base}/gpgkey", fingerprints)],
-        "packages": dict.fromkeys(rules["toolkit"]["packages"], version),
+        "packages": dict.fromkeys(rules["toolkit"]["packages"], str(version)),
     }

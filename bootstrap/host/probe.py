@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import TypedDict
 
 from . import (
@@ -13,12 +12,14 @@ from . import (
     download,
     dpkg,
     files,
+    gpu_state,
     kube,
     lock,
     machine,
     membership,
     network,
     processes,
+    rdma_ports,
     receipts,
 )
 from .shell import HostError, attempt
@@ -53,7 +54,10 @@ class Probe(TypedDict):
     receipts: dict[str, receipts.CheckedReceipt]
     fitness: Fitness | None
     installers: list[str]
+    # None on a host without GPUs.
+    gpu: gpu_state.GpuState | None
     gpu_processes: list[str]
+    rdma: rdma_ports.Rdma
     lock: lock.LockState | None
     last_run: str
     cluster: cluster_view.ClusterView | None
@@ -96,18 +100,6 @@ def _fitness(request: Request, addresses: list[network.Address]) -> Fitness:
         }
 
 
-def _gpu_processes() -> list[str]:
-    if not Path("/dev/nvidiactl").exists():
-        return []
-    daemons = ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-smi")
-    users = {
-        pid
-        for pids in processes.holders(lambda path: path.startswith("/dev/nvidia")).values()
-        for pid in pids
-    }
-    return [processes.describe(pid) for pid in sorted(users) if processes.name(pid) not in daemons]
-
-
 def _cluster() -> tuple[cluster_view.ClusterView | None, str, set[str]]:
     """The view, or why there is none; and which of the roles' API objects are gone."""
     try:
@@ -131,14 +123,18 @@ def probe(request: Request) -> Probe:
         _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
     )
     links = network.describe()
+    gpu = gpu_state.describe()
+    facts = {**gpu_state.driver_facts(gpu), **gpu_state.mig_facts(gpu)} if gpu else {}
     return {
         "machine": system,
         "network": links,
         "membership": member,
-        "receipts": receipts.check(dpkg.installed(), missing_objects),
+        "receipts": receipts.check(dpkg.installed(), missing_objects, facts),
         "fitness": None if member["joined"] or not request["urls"] else _fitness(request, links["addresses"]),
         "installers": installers(),
-        "gpu_processes": _gpu_processes(),
+        "gpu": gpu,
+        "gpu_processes": gpu_state.users(),
+        "rdma": rdma_ports.describe(),
         "lock": lock.read(),
         "last_run": lock.last_owner(),
         "cluster": view,

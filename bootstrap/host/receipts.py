@@ -32,6 +32,7 @@ def write(role: str, stamp: Mapping[str, Any], owns: Mapping[str, Any]) -> None:
         "modules": [name for name in owns["modules"] if kernel.is_loaded(name)],
         "swap_off": owns["swap_off"],
         "objects": owns["objects"],
+        "facts": owns.get("facts", {}),
     }
     files.save_record(FOLDER / f"{role}.json", record)
 
@@ -41,14 +42,19 @@ def load() -> dict[str, dict[str, Any]]:
     return {role: record for role, record in records.items() if record}
 
 
-def check(present: Mapping[str, dpkg.Package], missing_objects: set[str]) -> dict[str, CheckedReceipt]:
+def check(
+    present: Mapping[str, dpkg.Package], missing_objects: set[str], facts: Mapping[str, str] = {}
+) -> dict[str, CheckedReceipt]:
+    """`facts` is what the probe has seen for itself, under the names that the roles recorded it by."""
     records = load()
     states = units.show(*{unit for record in records.values() for unit in record["units"]})
     return {
         role: {
             "digest": record["digest"],
             "inputs": record["inputs"],
-            "drift": _drift(record, present, missing_objects) + fabric_state.drift(role),
+            "drift": _drift(record, present, missing_objects)
+            + _changed_facts(record, facts)
+            + fabric_state.drift(role),
             "stopped": [
                 unit
                 for unit in record["units"]
@@ -57,6 +63,13 @@ def check(present: Mapping[str, dpkg.Package], missing_objects: set[str]) -> dic
         }
         for role, record in records.items()
     }
+
+
+def _changed_facts(record: Mapping[str, Any], facts: Mapping[str, str]) -> list[str]:
+    recorded = record.get("facts", {})
+    return [
+        f"{name} is {facts[name]}, not {was}" for name, was in recorded.items() if facts.get(name, was) != was
+    ]
 
 
 def _drift(

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from bootstrap.host import mig_layout
 from bootstrap.inventory.findings import quote
 
 OLDEST_MINOR, NEWEST_MINOR = 33, 38
@@ -155,6 +156,13 @@ _URL = _needs(_is_url, "an http:// or https:// URL")
 _CHECKS: dict[str, Check] = {
     "kubernetes_version": _kubernetes_version,
     "containerd_version": _matches(r"(\d+:)?\d+\.\d+\.\d+[\w.+~-]*", "an exact version, such as 2.1.4"),
+    "nvidia_driver_version": _matches(r"\d{3}\.\d{1,3}(\.\d{1,3})?", "an exact version, such as 580.178.04"),
+    "nvidia_toolkit_version": _matches(
+        r"\d{1,3}\.\d{1,3}\.\d{1,3}(-\d+)?", "an exact version, such as 1.20.1"
+    ),
+    "gpu_count": _between(0, 64),
+    "mig_layout": _matches(mig_layout.ENTRY, mig_layout.SYNTAX),
+    "reboot_timeout": _between(1, 7000),
     "*_version": _matches(r"\d[\w.+~:-]*", "an exact version"),
     "ip": _needs(_is_usable_address, "an IPv4 address that other hosts can reach"),
     "api_vip": _needs(_is_usable_address, "an IPv4 address that other hosts can reach, with no /prefix"),

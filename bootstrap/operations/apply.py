@@ -7,12 +7,14 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed
-from bootstrap.host import credentials, etcd, membership, node_edits, units
+from bootstrap.errors import Failed, Problem
+from bootstrap.host import cluster_view, credentials, etcd, kube, membership, node_edits, units
+from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.operations import verify
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import Outcome, Run
+from bootstrap.plan import gpu, gpu_health, hardware, planner
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import UNVERIFIED, Survey
@@ -32,6 +34,7 @@ class Application:
             host.changes = []
         self.founder = next((its for its in plan.hosts.values() if its.enters_by == "init"), None)
         self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
+        self._hardware_warnings: dict[str, list[str]] = {}
         self._formed = threading.Event()
         self._has_cluster = not self.founder
 
@@ -50,7 +53,13 @@ class Application:
                 if self._has_cluster and (self.plan.revoke_tokens or any(its.enters_by for its in everyone)):
                     self.api.call(credentials.revoke)
             if self._has_cluster and not self.plan.api_down:
+                self._add_runtime_class()
                 self._verify([its for its in self._going(everyone) if its.changes or its.unready])
+        self.outcome.warnings += hardware.grouped_warnings(self._hardware_warnings)
+        for its in self._going(everyone):
+            if its.shortfalls:
+                self._fail(its.host, hardware.short_problem(its.host, its.shortfalls).detail)
+                self.outcome.hosts[its.host.name].set_aside = True
         return self.outcome
 
     def _going(self, hosts: Iterable[HostPlan]) -> list[HostPlan]:
@@ -176,7 +185,18 @@ class Application:
             return
         self.run.phase("Verifying")
         faults = verify.wait_for_nodes(self.run, self.api, hosts)
+        with_hardware = [
+            its
+            for its in hosts
+            if its.host.name not in faults
+            and (its.roles or its.start_units)
+            and hardware.matters(its.host, self.survey.probe(its.host))
+        ]
+        fresh = verify.wait_for_hardware(self.run, with_hardware)
         for its in hosts:
+            if its.host.name not in faults:
+                self._judge_hardware(its, fresh.get(its.host.name, self.survey.probe(its.host)))
+        for its in self._going(hosts):
             if its.host.name in faults:
                 self._fail(its.host, faults[its.host.name])
             elif its.node_edit or its.admit:
@@ -184,6 +204,27 @@ class Application:
                     self._mark(its)
         if self.founder and self._going([self.founder]):
             self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
+
+    def _judge_hardware(self, its: HostPlan, probe: Probe | Problem) -> None:
+        if isinstance(probe, Problem):
+            self._fail(its.host, probe.detail)
+            return
+        its.shortfalls = hardware.shortfalls(its.host, probe)
+        faults = [fault for fault in gpu_health.faults(its.host, probe) if fault not in its.shortfalls]
+        if faults and (its.admit or any(role.startswith("nvidia_") for role in its.roles)):
+            self._fail(its.host, f"{' '.join(faults)} Mend that, and run this again.")
+            return
+        if its.changes:
+            self._hardware_warnings[its.host.name] = hardware.warnings(its.host, probe)
+        its.admit = its.admit and not its.shortfalls
+        planner.mark(its, self.survey, probe)
+
+    def _add_runtime_class(self) -> None:
+        """Even if the host that it was planned for has failed, since the other GPU hosts need it too."""
+        for its in self.plan.hosts.values():
+            if its.adds_runtime_class:
+                self.api.call(kube.apply, cluster_view.NVIDIA_RUNTIME_CLASS, gpu.RUNTIME_CLASS, False)
+                self._done(its.host, "create RuntimeClass nvidia")
 
     def _mark(self, its: HostPlan) -> None:
         edit = its.node_edit.copy()

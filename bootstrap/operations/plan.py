@@ -4,6 +4,7 @@ from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.observation import RoleEffect
 from bootstrap.operations.run import HostOutcome, Outcome, Run
+from bootstrap.plan import hardware
 from bootstrap.plan.planner import make_plan
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan, PlanOptions
@@ -42,8 +43,12 @@ def as_outcome(plan: Plan) -> Outcome:
 def plan(run: Run, options: PlanOptions) -> Outcome:
     refuse_blockers(run)
     survey = run.look(preflight=True)
-    outcome = as_outcome(plan_for(run, survey, options))
+    made = plan_for(run, survey, options)
+    outcome = as_outcome(made)
     outcome.warnings += survey.other_runs
+    outcome.warnings += [
+        str(hardware.short_problem(its.host, its.shortfalls)) for its in made.hosts.values() if its.shortfalls
+    ]
     outcome.warnings += [
         f"{name}: Its node is not Ready: {node['reason']}"
         for name in outcome.hosts

@@ -4,13 +4,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from bootstrap.errors import Exit
+from bootstrap.host.gpu_state import GpuState
 from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks
+from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware
 from bootstrap.plan.survey import UNVERIFIED, Survey
 
 _SILENCES = {Silence.DOWN: "unreachable", Silence.KEY_CHANGED: "key changed", Silence.UNUSABLE: "no access"}
+
+
+@dataclass(frozen=True)
+class GpuStatus:
+    count: int
+    answering: int
+    model: str | None
+    driver: str | None
+    mig_devices: int
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,9 @@ class HostStatus:
     kubernetes: str | None
     etcd: str | None
     certificates_expire: str | None
+    gpus: GpuStatus | None
+    links: str | None
+    faults: list[str]
     drift: list[str]
     error: str | None
 
@@ -69,6 +82,28 @@ def _etcd(survey: Survey, host: Host) -> str | None:
     return None
 
 
+def _gpus(state: GpuState) -> GpuStatus:
+    return GpuStatus(
+        count=len(state["hardware"]["gpus"]),
+        answering=len(state["gpus"]),
+        model=" and ".join(sorted({gpu["model"] for gpu in state["gpus"]})) or None,
+        driver=state["loaded"] or None,
+        mig_devices=sum(len(gpu["mig_devices"]) for gpu in state["gpus"]),
+    )
+
+
+def _faults(survey: Survey, host: Host) -> list[str]:
+    if not survey.is_member(host):
+        return []
+    probe = survey.probe(host)
+    found = [
+        *hardware.shortfalls(host, probe),
+        *gpu_health.faults(host, probe),
+        *gpu_health.serious_xids(probe),
+    ]
+    return list(dict.fromkeys(found))
+
+
 def host_status(survey: Survey, host: Host) -> HostStatus:
     probe, node = survey.probes.get(host.name), survey.node(host)
     state, error = _state(survey, host)
@@ -85,6 +120,9 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
         kubernetes=node["version"] if node else None,
         etcd=_etcd(survey, host),
         certificates_expire=datetime.fromtimestamp(expiry, UTC).date().isoformat() if expiry else None,
+        gpus=_gpus(probe["gpu"]) if probe and probe["gpu"] else None,
+        links=fabric.summary(probe) if probe else None,
+        faults=_faults(survey, host),
         drift=[
             line
             for r in receipts

@@ -1,16 +1,21 @@
 """Success is what was observed, not what ran."""
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed
+from bootstrap.errors import Failed, Problem
 from bootstrap.host import cluster_view, etcd, kube, units
 from bootstrap.host.cluster_view import Node
+from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.operations.run import Run
+from bootstrap.plan import gpu_health, hardware
+from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import HostPlan
 
 _CHANGED_SECONDS = 240
 _UNTOUCHED_SECONDS = 45
+# For links to train, and for a subnet manager on another host to find them.
+_HARDWARE_SECONDS = 45
 
 
 def node_fault(host: Host, node: Node | None) -> str | None:
@@ -52,6 +57,27 @@ def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[
 
     run.wait_until(all_healthy, _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS)
     return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
+
+
+def wait_for_hardware(run: Run, hosts: list[HostPlan]) -> dict[str, Probe | Problem]:
+    """By host, a fresh probe, taken once its GPUs and ports are in order or the wait is over."""
+    latest: dict[str, Probe | Problem] = {}
+    waiting = [its.host for its in hosts]
+
+    def is_settled(host: Host) -> bool:
+        probe = latest[host.name]
+        return not (
+            isinstance(probe, Problem) or gpu_health.faults(host, probe) or hardware.shortfalls(host, probe)
+        )
+
+    def all_settled() -> bool:
+        seen = run.fleet.observe(waiting, probe_request)
+        latest.update({**seen.probes, **{name: absence.problem for name, absence in seen.absent.items()}})
+        waiting[:] = [host for host in waiting if not is_settled(host)]
+        return not waiting
+
+    run.wait_until(all_settled, _HARDWARE_SECONDS, 2)
+    return latest
 
 
 def _kubelet_log(run: Run, host: Host) -> str:

@@ -4,7 +4,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bootstrap.operations.status import HostStatus, Status
+from bootstrap.operations.status import GpuStatus, HostStatus, Status
+
+
+def _gpus(gpus: GpuStatus) -> str:
+    count = f"{gpus.answering}/{gpus.count}" if gpus.driver and gpus.answering < gpus.count else gpus.count
+    model = (gpus.model or "NVIDIA").removeprefix("NVIDIA ")
+    return f"{count} x {model}" + (f", {gpus.mig_devices} MIG" if gpus.mig_devices else "")
 
 
 def _cells(name: str, host: HostStatus) -> dict[str, str | None]:
@@ -15,6 +21,9 @@ def _cells(name: str, host: HostStatus) -> dict[str, str | None]:
         "POOL": host.pool,
         "ADDRESS": host.address,
         "VERSION": host.kubernetes,
+        "GPUS": _gpus(host.gpus) if host.gpus else None,
+        "DRIVER": host.gpus.driver if host.gpus else None,
+        "LINKS": host.links,
         "ETCD": host.etcd,
         "CERTS UNTIL": host.certificates_expire,
     }
@@ -31,7 +40,7 @@ def show(console: Console, status: Status) -> None:
     if status.api and status.ca_fingerprint:
         console.print(f"\nAPI {status.api}, CA {status.ca_fingerprint[:12]}")
     for name, host in status.hosts.items():
-        for line in filter(None, [host.error, *host.drift]):
+        for line in filter(None, [host.error, *host.faults, *host.drift]):
             console.print(Text(f"{name}: {line}"))
     for warning in status.warnings:
         console.print(Text(f"Warning: {warning}", "yellow"))

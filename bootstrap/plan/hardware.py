@@ -1,6 +1,7 @@
 """What a host's GPUs and RDMA ports mean for its node: labels, taints, and whether it may take work."""
 
 import re
+from collections.abc import Mapping
 
 from bootstrap.errors import Problem
 from bootstrap.host.cluster_view import Node
@@ -18,7 +19,21 @@ def matters(host: Host, probe: Probe) -> bool:
 
 
 def shortfalls(host: Host, probe: Probe) -> list[str]:
-    return [*gpu_health.shortfalls(host, probe), *fabric.shortfalls(host, probe)]
+    return [*gpu_health.shortfalls(host, probe), *(f"Its {lack}." for lack in fabric.shortfalls(host, probe))]
+
+
+def warnings(host: Host, probe: Probe) -> list[str]:
+    """What is wrong, other than its shortfalls."""
+    short = gpu_health.shortfalls(host, probe)
+    return [*(f for f in gpu_health.faults(host, probe) if f not in short), *fabric.warnings(host, probe)]
+
+
+def grouped_warnings(by_host: Mapping[str, list[str]]) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for name, found in by_host.items():
+        for warning in found:
+            hosts.setdefault(warning, []).append(name)
+    return [str(Problem(warning, hosts=tuple(names))) for warning, names in hosts.items()]
 
 
 def short_problem(host: Host, found: list[str]) -> Problem:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.host import etcd
+from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect
-from bootstrap.plan import node_marks, role_work
+from bootstrap.plan import gpu, gpu_health, hardware, node_marks, role_work
 from bootstrap.plan.preflight import preflight
 from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import HostPlan, Plan, PlanOptions
@@ -35,6 +36,12 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         plan.hosts[host.name] = its = HostPlan(host)
         if absence := survey.observation.absent.get(host.name):
             its.set_aside = absence.problem
+        elif (
+            not survey.is_member(host)
+            and not host.control_plane
+            and (short := gpu_health.shortfalls(host, survey.probe(host)))
+        ):
+            its.set_aside = hardware.short_problem(host, short)
         elif not plan.api_down or (host.control_plane and survey.is_member(host)):
             its.variables = role_work.variables_for(survey, host, addresses)
             role_work.place_roles(its, survey, sources, rehearsals.get(host.name, {}))
@@ -51,7 +58,17 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             if its.enters_by == "init":
                 raise Refused(obstacle)
             plan.hosts[its.host.name] = replace(HostPlan(its.host, obstacle), held_back=its.held_back)
+    _look_after_hardware(plan, survey)
     return plan
+
+
+def _look_after_hardware(plan: Plan, survey: Survey) -> None:
+    hosts = [i for i in plan.hosts.values() if not i.set_aside and gpu.in_use(i.host, survey.probe(i.host))]
+    if hosts and not plan.api_down and not (survey.view and survey.view["has_nvidia_runtime_class"]):
+        hosts[0].adds_runtime_class = True
+    # The hosts that change are judged afterwards.
+    idle = [its.host for its in plan.hosts.values() if survey.is_member(its.host) and not its.changes]
+    plan.warnings += hardware.grouped_warnings({h.name: hardware.warnings(h, survey.probe(h)) for h in idle})
 
 
 def _founder(survey: Survey) -> Host:
@@ -60,9 +77,12 @@ def _founder(survey: Survey) -> Host:
     return max(candidates, key=lambda host: survey.probe(host)["membership"]["unfinished"] == "init")
 
 
-def _mark(its: HostPlan, survey: Survey) -> None:
+def mark(its: HostPlan, survey: Survey, probe: Probe) -> None:
+    """Called again with a fresh probe once the roles have run: a GPU tells little before it has a driver."""
     node = None if its.enters_by else survey.node(its.host)
-    labels, taints = node_marks.wanted_labels(its.host), node_marks.wanted_taints(its.host)
+    labels = hardware.labels(its.host, probe, node) | node_marks.wanted_labels(its.host)
+    taints = [*node_marks.wanted_taints(its.host), *hardware.taints(its.host, probe, bool(its.shortfalls))]
+    taints = list(dict.fromkeys(taints))
     its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
     evicting = [taint for taint in its.node_edit.get("add_taints", ()) if taint.endswith(":NoExecute")]
     if evicting and survey.is_member(its.host) and survey.in_service(its.host):
@@ -80,7 +100,8 @@ def _tend(its: HostPlan, survey: Survey) -> None:
     wanted = host.settings["kubernetes_version"]
     if survey.running_version != wanted:
         its.version_change = f"Kubernetes {survey.running_version} to {wanted}"
-    _mark(its, survey)
+    its.shortfalls = hardware.shortfalls(host, survey.probe(host))
+    mark(its, survey, survey.probe(host))
 
 
 def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
@@ -91,7 +112,7 @@ def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
     if survey.view:
         own = (host.node_name, survey.address(host))
         its.stale_members = [m for m in survey.view["etcd"] if m["name"] == own[0] or m["address"] == own[1]]
-    _mark(its, survey)
+    mark(its, survey, survey.probe(host))
 
 
 def _obstacle(

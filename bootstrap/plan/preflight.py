@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from bootstrap.errors import Problem
 from bootstrap.observation import RoleCatalog
-from bootstrap.plan import cluster_checks, fleet_checks
+from bootstrap.plan import cluster_checks, fabric, fleet_checks, gpu
 from bootstrap.plan.host_checks import check_newcomer
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import PlanOptions
@@ -29,6 +29,7 @@ def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple
         findings = list(cluster_checks.matches_node(survey, host))
         if host.name in newcomers:
             findings += check_newcomer(survey, host, roles)
+        findings += [*gpu.problems(survey, host, roles), *fabric.problems(survey, host)]
         problems += [Problem(found, step, (host.name,)) for found, step in findings]
     problems += [*fleet_checks.duplicates(survey), *fleet_checks.virtual_ip(survey)]
     problems += [

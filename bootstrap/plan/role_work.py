@@ -4,11 +4,13 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from bootstrap.host.receipts import CheckedReceipt
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
+from bootstrap.plan import fabric, gpu
 from bootstrap.plan.survey import Survey, subnet_of
 from bootstrap.plan.types import HostPlan
 
@@ -20,6 +22,14 @@ class Role:
     risky: Literal["never", "first time", "always"] = "never"
     installs_packages: bool = False
     needs_cluster: bool = False
+    # Earlier roles whose result it builds on. While one of them is held back, so is this.
+    builds_on: tuple[str, ...] = ()
+
+
+def _hardware_role(name: str, *builds_on: str) -> Role:
+    applies = gpu.applies if name.startswith("nvidia_") else fabric.applies
+    has_packages = name not in ("roce", "nvidia_mig")
+    return Role(partial(applies, name), "always", has_packages, builds_on=builds_on)
 
 
 # In the order in which they run.
@@ -27,6 +37,14 @@ ROLES = {
     "host_prepare": Role(installs_packages=True),
     "containerd": Role(risky="always", installs_packages=True),
     "kubernetes_packages": Role(risky="always", installs_packages=True),
+    "rdma": _hardware_role("rdma"),
+    "infiniband": _hardware_role("infiniband", "rdma"),
+    "roce": _hardware_role("roce", "rdma"),
+    # Built before DOCA is there, nvidia-peermem would be a stub.
+    "nvidia_driver": _hardware_role("nvidia_driver", "rdma"),
+    "nvidia_fabric_manager": _hardware_role("nvidia_fabric_manager", "nvidia_driver"),
+    "nvidia_toolkit": _hardware_role("nvidia_toolkit", "nvidia_driver"),
+    "nvidia_mig": _hardware_role("nvidia_mig", "nvidia_driver"),
     "api_endpoint": Role(
         lambda survey, host: host.control_plane and bool(host.settings["api_vip"]),
         risky="first time",
@@ -57,6 +75,8 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
         "bootstrap_control_plane_addresses": control_plane_addresses,
         "bootstrap_lone_control_plane": "" if has_endpoint else control_plane_addresses[0],
         "bootstrap_encrypt_secrets": survey.encrypts_secrets,
+        "bootstrap_gpu": gpu.has_runtime(host, survey.probe(host)),
+        **fabric.variables(survey, host),
     }
 
 
@@ -110,15 +130,19 @@ def place_roles(
         risky = role.risky == "always" or (role.risky == "first time" and not receipt)
         if not reasons:
             continue
+        awaited = [other for other in role.builds_on if other in plan.held_back]
         if not (risky and survey.in_service(host)) or (role.needs_cluster and not survey.is_member(host)):
             plan.roles[name] = reasons
         elif not (effect := rehearsed.get(name)):
             plan.to_rehearse.append(name)
-        elif effect.disturbs or effect.error:
+        elif effect.disturbs or effect.error or (awaited and (effect.changes or reasons != [_REFRESH])):
             causes = [reason for reason in reasons if reason not in (_REFRESH, "first run")]
             plan.held_back[name] = [
                 *causes,
-                *(effect.disturbs or [f"its effect is unknown, since {effect.error}"]),
+                *effect.disturbs,
+                *(f"waits for {other}" for other in awaited),
+                *[f"its effect is unknown, since {effect.error}"]
+                * bool(effect.error and not effect.disturbs),
             ]
             plan.start_units += [unit for unit in stopped if unit not in plan.start_units]
         else:

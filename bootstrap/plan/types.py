@@ -60,6 +60,10 @@ class HostPlan:
     unready: bool = False
     node_edit: NodeEdit = field(default_factory=NodeEdit)
     node_changes: list[str] = field(default_factory=list)
+    # What it lacks of the GPUs and ports that the inventory states.
+    shortfalls: list[str] = field(default_factory=list)
+    # Set on one GPU host, if the cluster lacks it.
+    adds_runtime_class: bool = False
 
     @property
     def changes(self) -> list[str]:
@@ -73,6 +77,7 @@ class HostPlan:
             entering,
             "restart the kubelet to register its deleted Node" if self.register else "",
             *self.node_changes,
+            "create RuntimeClass nvidia" if self.adds_runtime_class else "",
             "verify the node and let it take work" if self.admit else "",
         ]
         return list(filter(None, steps))

@@ -62,7 +62,11 @@ def bare_probe(host):
             "firewall": "", "unreachable": {}, "vip_holder": "",
         },
         "receipts": {}, "installers": [], "gpu_processes": [], "lock": None, "last_run": "",
-        "cluster": None, "cluster_error": "",
+        "cluster": None, "cluster_error": "", "gpu": None,
+        "rdma": {
+            "adapters": [], "ports": [], "ofed": False, "peermem": False, "memlock": None,
+            "lifelines": {"interfaces": {}, "networks": {}},
+        },
     }  # fmt: skip
 
 
@@ -116,6 +120,7 @@ class Site:
             ],
             "configuration": json.dumps(configuration),
             "leftover_tokens": 0,
+            "has_nvidia_runtime_class": True,
         }
         for name, its in self.plan_from(survey).hosts.items():
             host, probe = its.host, self.probes[name]
@@ -131,6 +136,11 @@ class Site:
                 role: {**stamp, "drift": [], "stopped": []}
                 for role, stamp in its.variables["bootstrap_receipts"].items()
             }
+            self.view["nodes"][host.node_name].update(
+                labels=its.node_edit["labels"],
+                taints=list(its.node_edit["add_taints"]),
+                annotations=its.node_edit["annotations"],
+            )
             probe.update(fitness=None, cluster=self.view if host.control_plane else None)
         return self
 

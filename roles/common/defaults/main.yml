@@ -13,6 +13,7 @@ http_proxy: ""
 https_proxy: ""
 no_proxy: []
 dpkg_lock_timeout: 300
+reboot_timeout: 1800
 containerd_data_dir: /var/lib/containerd
 kubelet_data_dir: /var/lib/kubelet
 etcd_data_dir: /var/lib/etcd

@@ -16,6 +16,7 @@ ARGUMENTS = {
     "sysctls": {"type": "list", "elements": "str", "default": []},
     "modules": {"type": "list", "elements": "str", "default": []},
     "objects": {"type": "list", "elements": "str", "default": []},
+    "facts": {"type": "dict", "default": {}},
     "swap_off": {"type": "bool", "default": False},
 }
 

@@ -53,6 +53,9 @@ argument_specs:
       dpkg_lock_timeout:
         type: int
         description: Seconds to wait for another program to release the package manager.
+      reboot_timeout:
+        type: int
+        description: Seconds to wait for a host to come back from a reboot.
       containerd_data_dir:
         type: str
         description: Where containerd keeps images and containers. Fixed once the node has joined.

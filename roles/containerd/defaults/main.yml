@@ -7,3 +7,5 @@ containerd_archive_repository: https://github.com/containerd/containerd/releases
 containerd_archive_sha256: ""
 containerd_cri_options: {}
 registry_mirrors: []
+
+bootstrap_gpu: "{{ nvidia_driver_version | default('') is truthy }}"

@@ -51,3 +51,6 @@ argument_specs:
           ca:
             type: str
             description: The PEM text of the CA that signed the mirror's certificate.
+      bootstrap_gpu:
+        type: bool
+        description: Adds the nvidia runtime. By default, wherever nvidia_driver_version is set.

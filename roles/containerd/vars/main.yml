@@ -53,3 +53,11 @@ _containerd_cri:
         runtime_type: io.containerd.runc.v2
         options:
           SystemdCgroup: true
+_containerd_nvidia:
+  containerd:
+    runtimes:
+      nvidia:
+        runtime_type: io.containerd.runc.v2
+        options:
+          BinaryName: /usr/bin/nvidia-container-runtime
+          SystemdCgroup: true

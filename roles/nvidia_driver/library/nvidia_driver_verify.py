@@ -25,8 +25,8 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if faults := gpu_state.driver_faults(state, params["version"], params["persistent"]):
         reports = shell.last_lines("\n".join(xid["line"] for xid in state["xids"]), 3)
         raise shell.HostError(f"{' '.join(faults)} See what NVRM says in the kernel log.{reports}")
-    if params["persistent"] and nvidia_module.resume():
-        changed = True
+    if params["persistent"]:
+        nvidia_module.resume()
     if params["reloaded"]:
         nvidia_module.refresh_cdi()
     facts = gpu_state.driver_facts(state)
