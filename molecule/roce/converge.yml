@@ -1,0 +1,5 @@
+---
+- name: Converge
+  hosts: workers
+  vars_files: [rails.yml]
+  roles: [roce]
