@@ -3,6 +3,7 @@
 import base64
 import json
 import ssl
+import tomllib
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from tests.lab.driver import eventually, pod, results
 
 pytestmark = pytest.mark.in_order
 
-LAB_OPTIONS = ("--control-plane", 3, "--workers", 2)
+LAB_OPTIONS = ("--control-plane", 3, "--workers", 2, "--gpus", 8, "--fabric", "infiniband")
 CONTROL_PLANES = ["cp1", "cp2", "cp3"]
 HOSTS = [*CONTROL_PLANES, "w1", "w2"]
 CA = "sha256sum </etc/kubernetes/pki/ca.crt"
@@ -32,6 +33,32 @@ def test_bare_hosts_become_a_cluster(lab):
     lab.serve("web", node="w1")
     lab.create(pod("client", nodeSelector={"kubernetes.io/hostname": "w2"}))
     assert eventually(lambda: lab.fetch("client", "web")) == "web"
+
+
+def assert_gpu_workers_are_fit(lab):
+    for worker in ("w1", "w2"):
+        fields = "driver_version,persistence_mode,fabric.state"
+        gpus = lab.sh(worker, f"nvidia-smi --query-gpu={fields} --format=csv,noheader")
+        assert gpus.splitlines() == ["580.178.04, Enabled, Completed"] * 8
+        assert lab.sh(worker, "systemctl is-active nvidia-fabricmanager") == "active"
+        assert lab.sh(worker, "systemctl show containerd -p LimitMEMLOCK") == "LimitMEMLOCK=infinity"
+        plugins = tomllib.loads(lab.sh(worker, "containerd config dump"))["plugins"]
+        runtimes = plugins["io.containerd.grpc.v1.cri"]["containerd"]["runtimes"]
+        cgroups = {name: runtime["options"]["SystemdCgroup"] for name, runtime in runtimes.items()}
+        assert cgroups == {"runc": True, "nvidia": True}
+    assert eventually(lambda: lab.kubectl("exec greedy -- echo runs")) == "runs"
+
+
+def test_the_workers_are_gpu_nodes_and_the_control_planes_are_not(lab):
+    grab = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
+    lab.create(pod("greedy", container=grab, runtimeClassName="nvidia"))
+
+    assert_gpu_workers_are_fit(lab)
+    assert "nvidia" not in lab.kubectl("exec greedy -- ls /dev")
+    labels = lab.get("node w1")["metadata"]["labels"]
+    assert (labels["bootstrap/gpu-count"], labels["bootstrap/fabric"]) == ("8", "infiniband")
+    for host in CONTROL_PLANES:
+        assert "nvidia" not in lab.sh(host, "dpkg-query -W; cat /etc/containerd/config.toml")
 
 
 def test_secrets_are_encrypted_and_their_use_is_audited(lab):
@@ -59,6 +86,8 @@ def test_status_shows_the_fleet(lab):
     assert {host["state"] for host in hosts.values()} == {"Ready"}
     assert [name for name, host in hosts.items() if host["etcd"] == "voting"] == CONTROL_PLANES
     assert [name for name, host in hosts.items() if host["certificates_expire"]] == CONTROL_PLANES
+    assert (hosts["w1"]["gpus"]["answering"], hosts["w1"]["gpus"]["driver"]) == (8, "580.178.04")
+    assert hosts["w1"]["links"].startswith("InfiniBand")
 
 
 def test_the_kubeconfig_works_through_the_tunnel(lab, tmp_path):
@@ -144,6 +173,7 @@ def test_the_cluster_comes_back_from_a_power_cut(lab):
     assert eventually(lambda: lab.fetch("client", "web"), 300) == "web"
     eventually(lambda: lab.ready_nodes() == {*HOSTS, "w3"})
     assert lab.get("configmap note")["data"] == {"cp1": "was off"}
+    eventually(lambda: assert_gpu_workers_are_fit(lab) is None)
     lab.run("plan", "--exit-code")
 
 

@@ -1,0 +1,4 @@
+---
+- name: Converge
+  hosts: workers
+  roles: [nvidia_common]
