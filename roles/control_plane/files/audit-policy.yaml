@@ -1,3 +1,4 @@
+---
 # Managed by bootstrap. Records who did what, and never a request's body, which may hold a secret.
 apiVersion: audit.k8s.io/v1
 kind: Policy

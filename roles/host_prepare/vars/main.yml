@@ -16,5 +16,6 @@ _host_time_services:
   timesyncd:
     unit: systemd-timesyncd.service
     file: /etc/systemd/timesyncd.conf.d/bootstrap.conf
-_host_time_daemon: "{{ host_prepare_time_daemons.files | map(attribute='path') | map('basename') | first | default('timesyncd') }}"
+_host_time_daemon: >-
+  {{ host_prepare_time_daemons.files | map(attribute='path') | map('basename') | first | default('timesyncd') }}
 _host_time: "{{ _host_time_services[_host_time_daemon] }}"
