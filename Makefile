@@ -10,11 +10,13 @@ ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: test setup check molecule journey test-full demo lock
-# The targets share one lab.
-.NOTPARALLEL:
+.PHONY: test setup check check-ansible check-python molecule journey test-full demo lock
+MAKEFLAGS += --no-print-directory
 
-test: setup check molecule journey
+test: setup
+	$(MAKE) check
+	$(MAKE) molecule
+	$(MAKE) journey
 
 setup: $(READY)
 	scripts/setup
@@ -28,12 +30,17 @@ $(READY): pyproject.toml $(LOCK)
 	touch $@
 
 check: $(READY)
+	@$(MAKE) --jobs 2 --keep-going --output-sync=line check-ansible check-python
+
+check-ansible: $(READY)
+	$(IN_VENV) ansible-lint
+
+check-python: $(READY)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	MYPYPATH=.config/mypy .venv/bin/mypy --cache-dir .mypy_cache/content \
+	@MYPYPATH=.config/mypy .venv/bin/mypy --cache-dir .mypy_cache/content \
 	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py)
-	$(IN_VENV) ansible-lint
 	.venv/bin/pytest --quiet
 
 molecule: $(READY)

@@ -1,7 +1,7 @@
 ---
 - name: Converge
   hosts: all
-  vars_files: [vars.yml]
+  vars_files: [vars/source.yml]
   roles: [common]
   tasks:
     - name: Install an exact package from a signed source

@@ -1,7 +1,7 @@
 ---
 - name: Verify
   hosts: all
-  vars_files: [vars.yml]
+  vars_files: [vars/source.yml]
   roles: [common]
   tasks:
     - name: The package is exact and held

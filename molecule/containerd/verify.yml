@@ -34,7 +34,7 @@
       changed_when: true
 
     - name: A wrong checksum is refused
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: containerd
         refused_tasks: archive

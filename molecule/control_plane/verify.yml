@@ -3,7 +3,8 @@
   hosts: all
   tasks:
     - name: Root can write a secret, reaching the API by its extra name
-      ansible.builtin.command: kubectl --tls-server-name api.example.test create secret generic probe --from-literal k=in-the-clear
+      ansible.builtin.command: >-
+        kubectl --tls-server-name api.example.test create secret generic probe --from-literal k=in-the-clear
       changed_when: true
 
     - name: The secret is encrypted in etcd
@@ -25,7 +26,7 @@
       failed_when: "'create' not in audited.stdout or ('in-the-clear' | b64encode) in audited.stdout"
 
     - name: Settings that would restart the control plane are refused
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: control_plane
         refusal: changing them restarts it

@@ -3,7 +3,7 @@
   hosts: all
   tasks:
     - name: A version that the repository lacks is refused, with those that it has
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: kubernetes_packages
         refusal: kubeadm 1.34.99 is not in the apt sources, which offer 1.34.
@@ -26,12 +26,11 @@
       register: enabling
       failed_when: enabling is changed
 
-    - name: The hold keeps apt from touching them
-      ansible.builtin.command: apt-get remove --yes {{ item }}
-      loop: [kubeadm, kubectl, kubelet]
-      register: removal
+    - name: They are held
+      ansible.builtin.command: apt-mark showhold
+      register: held
       changed_when: false
-      failed_when: "'Held packages were changed' not in removal.stderr"
+      failed_when: held.stdout_lines != ['kubeadm', 'kubectl', 'kubelet']
 
     - name: Unattended upgrades are told to leave the node's services alone
       ansible.builtin.command: apt-config dump Unattended-Upgrade::Package-Blacklist
