@@ -26,12 +26,20 @@ def up(
     workers: Annotated[
         int | None, typer.Option(min=0, help="Worker hosts. A new lab has 2.", show_default=False)
     ] = None,
+    gpus: Annotated[int, typer.Option(help="Simulated GPUs in each new worker, up to 8.")] = 0,
+    gpu_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="h100 (the default), a100, b200, l4 or v100.")
+    ] = None,
+    fabric: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="Simulated ports in each new worker: infiniband or roce."),
+    ] = None,
 ) -> None:
     """Start bare hosts and write their inventory. Run it again to grow or mend the lab."""
-    from bootstrap.lab import layout, lifecycle
+    from bootstrap.lab import equipment, layout, lifecycle
 
     lab = layout.Lab.at(directory)
-    lifecycle.up(lab, control_plane, workers, _progress)
+    lifecycle.up(lab, control_plane, workers, equipment.order(gpus, gpu_model, fabric), _progress)
     _progress(f"The lab is up. Next: bootstrap cluster {shlex.quote(str(directory / lab.inventory.name))}")
 
 
@@ -78,3 +86,20 @@ def wipe(directory: Directory, host: HostName) -> None:
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.wipe(layout.Lab.at(directory), host, _progress)
+
+
+@app.command()
+def fault(
+    directory: Directory,
+    host: HostName,
+    kind: Annotated[
+        str,
+        typer.Argument(
+            metavar="FAULT", help="driver-fails=VERSION, gpu-missing, link-down, no-boot or none."
+        ),
+    ],
+) -> None:
+    """Plant a fault in a host's simulated hardware, or clear its faults."""
+    from bootstrap.lab import layout, lifecycle
+
+    lifecycle.fault(layout.Lab.at(directory), host, kind)

@@ -2,8 +2,11 @@
 
 import re
 import shlex
+from itertools import takewhile
 
-from bootstrap.lab.artifacts.versions import CONTAINERD, ETCD_TAG, KUBERNETES
+from bootstrap.lab import equipment
+from bootstrap.lab.artifacts.nvidia_packages import CUDA, TOOLKIT
+from bootstrap.lab.artifacts.versions import CONTAINERD, ETCD_TAG, KUBERNETES, NVIDIA_DRIVERS
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
 
@@ -72,6 +75,43 @@ def without_hosts(lab: Lab, fingerprint: str) -> str:
     return "\n".join(lines)
 
 
+def with_gpu_settings(text: str, lab: Lab, fingerprints: dict[str, str]) -> str:
+    """Adds those that the text lacks at the top of [all:vars]."""
+    settings = {
+        "nvidia_driver_version": NVIDIA_DRIVERS[0],
+        "nvidia_apt_repository": f"http://{lab.gateway}/{CUDA}",
+        "nvidia_apt_key_fingerprints": [fingerprints[CUDA]],
+        "nvidia_toolkit_repository": f"http://{lab.gateway}/{TOOLKIT}",
+        "nvidia_toolkit_key_fingerprints": [fingerprints[TOOLKIT]],
+    }
+    lines = text.splitlines()
+    if "[all:vars]" not in lines:
+        lines += ["", "[all:vars]"]
+    start = lines.index("[all:vars]") + 1
+    present = {
+        line.partition("=")[0].strip() for line in takewhile(lambda line: line[:1] != "[", lines[start:])
+    }
+    added = [f"{name}={_literal(value)}" for name, value in settings.items() if name not in present]
+    if not added:
+        return text
+    reason = (
+        f"# The GPUs are simulated. The gateway serves stand-ins for drivers {', '.join(NVIDIA_DRIVERS)}."
+    )
+    lines[start:start] = [reason, *added, ""]
+    return "\n".join(lines) + "\n"
+
+
+def _entry(host: Host) -> str:
+    hardware = equipment.hardware(host)
+    words = [host.name, f"ansible_host={host.address}"]
+    if hardware.gpus:
+        words.append(f"gpu_count={hardware.gpus}")
+    if hardware.ports:
+        names = ",".join(repr(port.interface) for port in hardware.ports)
+        words.append(f'{hardware.fabric}_ports="[{names}]"')
+    return " ".join(words)
+
+
 def with_host(text: str, host: Host) -> str:
     """Adds the host at the end of its group, unless the text has it, and changes nothing else."""
     lines = text.splitlines()
@@ -80,7 +120,7 @@ def with_host(text: str, host: Host) -> str:
     headers = [number for number, line in enumerate(lines) if line.lstrip().startswith("[")]
     header = f"[{host.kind.group}]"
     start = next((number for number in headers if lines[number].lstrip().startswith(header)), None)
-    entry = f"{host.name} ansible_host={host.address}"
+    entry = _entry(host)
     if start is None:
         lines += ["", header, entry]
     else:

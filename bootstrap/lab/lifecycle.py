@@ -6,22 +6,29 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from bootstrap.errors import Problem, Refused
-from bootstrap.lab import identity, inventory, machine, network, podman, requirements, services
+from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.lab import equipment, identity, inventory, machine, network, podman, requirements, services
 from bootstrap.lab.artifacts import Artifacts, prepare
 from bootstrap.lab.artifacts.cache import Progress
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Kind, Lab
+from bootstrap.lab.standins.hardware import Hardware
 from bootstrap.lab.system import locked, write_atomically
 
 DEFAULT_COUNTS = {CONTROL_PLANE: 3, WORKERS: 2}
 
 
-def up(lab: Lab, control_plane: int | None, workers: int | None, progress: Progress) -> None:
-    """Creates, grows or mends the lab. A host that was switched off on purpose stays off."""
+def up(
+    lab: Lab, control_plane: int | None, workers: int | None, hardware: Hardware, progress: Progress
+) -> None:
+    """Creates, grows or mends the lab. A host that was switched off on purpose stays off.
+
+    The hardware goes into the workers that are new.
+    """
     _require()
     lab.refuse_unquotable_directory()
     wanted = _wanted(lab, CONTROL_PLANE, control_plane) + _wanted(lab, WORKERS, workers)
     _refuse_to_overwrite(lab)
+    _refuse_unusable(hardware, wanted)
     artifacts = prepare(progress)
     image = podman.ensure_image(artifacts.host_image)
 
@@ -29,7 +36,8 @@ def up(lab: Lab, control_plane: int | None, workers: int | None, progress: Progr
     with locked(lab.state):
         network.reserve_subnet(lab)
         for host in wanted:
-            host.state.mkdir(parents=True, exist_ok=True)
+            if not host.state.exists():
+                equipment.fit(host, hardware if host.kind == WORKERS else Hardware())
         identity.write_login_key(lab)
         identity.write_ssh_config(lab)
         _start_network(lab, artifacts)
@@ -46,7 +54,8 @@ def up(lab: Lab, control_plane: int | None, workers: int | None, progress: Progr
 
         _for_each(lab.hosts(), bring_up)
         services.wait(lab)
-        _announce(lab, artifacts.kubernetes_key_fingerprint)
+        _announce(lab, artifacts.fingerprints)
+    _say_what_is_simulated(lab, progress)
 
 
 def down(lab: Lab) -> None:
@@ -93,6 +102,19 @@ def wipe(lab: Lab, name: str, progress: Progress) -> None:
     machine.wait_for_ssh(host)
 
 
+def fault(lab: Lab, name: str, planted: str) -> None:
+    with _host(lab, name) as host:
+        revives = planted == equipment.NO_FAULT and machine.is_stuck(host)
+        equipment.plant(host, planted)
+        if revives:
+            _require_network(lab)
+            machine.power_on(host)
+        elif equipment.hardware(host) != Hardware() and machine.is_running(host):
+            podman.podman("exec", host.container, "/usr/lib/lab/kernel", "faults")
+    if revives:
+        machine.wait_for_ssh(host)
+
+
 def exec_command(lab: Lab, name: str, command: Sequence[str]) -> list[str]:
     """The command line that runs `command` on the host as root."""
     _require()
@@ -135,6 +157,28 @@ def _wanted(lab: Lab, kind: Kind, count: int | None) -> list[Host]:
     return [Host(lab, kind, number) for number in range(1, count + 1)]
 
 
+def _refuse_unusable(hardware: Hardware, wanted: list[Host]) -> None:
+    """Options that describe no worker, old or new, would be ignored."""
+    workers = [host for host in wanted if host.kind == WORKERS]
+    fits = any(not host.state.exists() or equipment.hardware(host) == hardware for host in workers)
+    if hardware != Hardware() and not fits:
+        found = (
+            f"No worker would have {equipment.describe(hardware)}: hardware is fixed when a worker is made."
+        )
+        raise Refused(Problem(found, f"Add one with --workers {len(workers) + 1}."))
+
+
+def _say_what_is_simulated(lab: Lab, progress: Progress) -> None:
+    fleet: dict[Hardware, list[str]] = {}
+    for host in lab.hosts():
+        fleet.setdefault(equipment.hardware(host), []).append(host.name)
+    fleet.pop(Hardware(), None)
+    for hardware, names in fleet.items():
+        progress(f"Simulated hardware in {name_hosts(names)}: {equipment.describe(hardware)}.")
+    if any(hardware.gpus for hardware in fleet):
+        progress("The GPUs are simulated and NVIDIA's packages are stand-ins: nothing computes on them.")
+
+
 def _refuse_to_overwrite(lab: Lab) -> None:
     if not lab.state.exists() and (foreign := [file for file in lab.files if os.path.lexists(file)]):
         raise Refused(Problem(f"{foreign[0]} exists and is not this lab's.", "Choose another --dir."))
@@ -173,7 +217,7 @@ def _erase(host: Host) -> None:
         machine.erase(host)
 
 
-def _announce(lab: Lab, fingerprint: str) -> None:
+def _announce(lab: Lab, fingerprints: dict[str, str]) -> None:
     """Enters each host in known_hosts and the inventory once; from then on those lines are the user's."""
     hosts = lab.hosts()
     new = [host for host in hosts if not (host.state / "announced").exists()]
@@ -181,9 +225,13 @@ def _announce(lab: Lab, fingerprint: str) -> None:
         identity.trust(host)
     exists = lab.inventory.exists()
     if new or not exists:
-        text = lab.inventory.read_text() if exists else inventory.without_hosts(lab, fingerprint)
+        text = (
+            lab.inventory.read_text() if exists else inventory.without_hosts(lab, fingerprints["kubernetes"])
+        )
         for host in new if exists else hosts:
             text = inventory.with_host(text, host)
+            if equipment.hardware(host).gpus:
+                text = inventory.with_gpu_settings(text, lab, fingerprints)
         write_atomically(lab.inventory, text)
     for host in new:
         (host.state / "announced").touch()

@@ -6,10 +6,11 @@ import socket
 import sys
 
 from bootstrap.errors import Failed, Problem
-from bootstrap.lab import confinement, identity, network
+from bootstrap.lab import confinement, equipment, identity, network
 from bootstrap.lab.layout import Host
 from bootstrap.lab.podman import inspect, label, podman
 from bootstrap.lab.processes import Process
+from bootstrap.lab.standins.faults import NO_BOOT
 from bootstrap.lab.system import tail, wait_until
 
 BOOT_SECONDS = 120
@@ -67,7 +68,12 @@ def is_running(host: Host) -> bool:
 
 def was_switched_off(host: Host) -> bool:
     """As opposed to lost in a crash."""
-    return (host.state / "off").exists() or os.path.lexists(host.power / "off")
+    return (host.state / "off").exists() or os.path.lexists(host.power / "off") or is_stuck(host)
+
+
+def is_stuck(host: Host) -> bool:
+    """Whether a fault stopped it halfway through a reboot."""
+    return wants_reboot(host) and NO_BOOT in equipment.faults(host)
 
 
 def wants_reboot(host: Host) -> bool:

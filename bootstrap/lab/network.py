@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from bootstrap.errors import Problem, Refused
+from bootstrap.lab import equipment
 from bootstrap.lab.layout import ADDRESSES, Host, Lab
 from bootstrap.lab.system import locked, run, write_atomically
 
 T = TypeVar("T")
 CLONE_NEWNET = 0x40000000
+# The fabric's switch carries whatever its ports are set to.
+FABRIC_MTU = 65520
 
 
 def reserve_subnet(lab: Lab) -> None:
@@ -47,6 +50,7 @@ def create(lab: Lab) -> None:
         "link set lo up",
         f"link add br0 address {_mac(lab.gateway)} up type bridge",
         f"address add {lab.gateway}/{lab.subnet.prefixlen} dev br0",
+        "link add fabric arp off up type bridge",
     )
 
 
@@ -72,6 +76,25 @@ def plug_in(host: Host, pid: int) -> None:
         "link set eth0 up",
         f"route add default via {lab.gateway}",
     )
+    _plug_in_fabric(host, pid)
+
+
+def _plug_in_fabric(host: Host, pid: int) -> None:
+    """The host's ends are down and have no address, as on a server that nobody has configured."""
+    unplug, plug = [], []
+    for number, port in enumerate(equipment.hardware(host).ports):
+        cable = f"{host.name}-{number}"
+        mac = f"02:{number + 1:02x}{_mac(host.address)[5:]}"
+        mtu = 2044 if port.link_layer == "InfiniBand" else 1500
+        peer = f"peer name {port.interface} address {mac} mtu {mtu} netns {pid}"
+        unplug.append(f"link delete {cable}\n")
+        plug += [
+            f"link add name {cable} mtu {FABRIC_MTU} type veth {peer}",
+            f"link set dev {cable} master fabric up",
+        ]
+    if plug:
+        run("ip", "-n", host.lab.name, "-force", "-batch", "-", stdin="".join(unplug), check=False)
+        _ip(host.lab.namespace, *plug)
 
 
 def inside(namespace: Path, action: Callable[[], T]) -> T:

@@ -29,7 +29,7 @@ def start(lab: Lab, artifacts: Artifacts) -> None:
             "address": lab.gateway,
             "upstreams": artifacts.debian_archives,
             "cache": str(cache.root() / "mirror"),
-            "repositories": {"kubernetes": str(artifacts.kubernetes_repository)},
+            "repositories": {name: str(root) for name, root in artifacts.repositories.items()},
         }
         (lab.state / "gateway.json").write_text(json.dumps(config))
         _gateway(lab).spawn(sys.executable, "-m", "bootstrap.lab.gateway", lab.state / "gateway.json")

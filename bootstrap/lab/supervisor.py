@@ -3,8 +3,9 @@
 import sys
 from pathlib import Path
 
-from bootstrap.lab import machine
+from bootstrap.lab import equipment, machine
 from bootstrap.lab.layout import Host, Lab
+from bootstrap.lab.standins.faults import NO_BOOT
 from bootstrap.lab.system import locked
 
 
@@ -12,7 +13,7 @@ def supervise(host: Host) -> None:
     while True:
         machine.monitor(host).wait(None)
         with locked(host.state):
-            if not machine.wants_reboot(host):
+            if not machine.wants_reboot(host) or NO_BOOT in equipment.faults(host):
                 return
             machine.boot(host)
 

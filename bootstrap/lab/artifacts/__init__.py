@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bootstrap.lab.artifacts import apt, debian, host_image, kubernetes_packages, registry
+from bootstrap.lab.artifacts import apt, debian, host_image, kubernetes_packages, nvidia_packages, registry
 from bootstrap.lab.artifacts.cache import Progress
 
 
@@ -12,20 +12,27 @@ from bootstrap.lab.artifacts.cache import Progress
 class Artifacts:
     host_image: Path
     debian_archives: dict[str, str]
-    kubernetes_repository: Path
-    kubernetes_key_fingerprint: str
+    # By the first part of their URL's path.
+    repositories: dict[str, Path]
     registry: Path
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: apt.fingerprint(root) for name, root in self.repositories.items()}
 
 
 def prepare(progress: Progress) -> Artifacts:
     with ThreadPoolExecutor() as pool:
         image = pool.submit(host_image.build, progress)
         packages = pool.submit(kubernetes_packages.build, progress)
+        nvidia = pool.submit(nvidia_packages.build, progress)
         images = pool.submit(registry.build, progress)
     return Artifacts(
         host_image=image.result(),
         debian_archives=debian.archives(debian.host_system(progress)),
-        kubernetes_repository=packages.result(),
-        kubernetes_key_fingerprint=apt.fingerprint(packages.result()),
+        repositories={
+            "kubernetes": packages.result(),
+            **{name: nvidia.result() / name for name in (nvidia_packages.CUDA, nvidia_packages.TOOLKIT)},
+        },
         registry=images.result(),
     )

@@ -73,7 +73,7 @@ def _write_indexes(directory: Path, packages: Sequence[Package]) -> str:
     (directory / "amd64").mkdir(parents=True)
     stanzas = []
     for package in packages:
-        name = f"amd64/{package.name}_{package.version}_amd64.deb"
+        name = f"amd64/{package.name}_{package.version.rpartition(':')[2]}_amd64.deb"
         _build_deb(package, directory / name)
         sha256, size = _measure(directory / name)
         stanzas.append(f"{package.control}Filename: {name}\nSize: {size}\nSHA256: {sha256}\n")

@@ -4,11 +4,23 @@ import tarfile
 from fnmatch import fnmatch
 from pathlib import Path
 
-from bootstrap.lab.artifacts import debian, oci
+from bootstrap.lab.artifacts import debian, launcher, oci
 from bootstrap.lab.artifacts.cache import FILES, Progress, cached
 from bootstrap.lab.layout import MIRROR_NAME
 
+# The module and function in standins/ behind each program.
+PROGRAMS = {
+    **{f"usr/sbin/{name}": ("kmod", name) for name in ("modprobe", "rmmod", "modinfo", "lsmod")},
+    "usr/bin/lsmod": ("kmod", "lsmod"),
+    "usr/sbin/dcb": ("dcb", "main"),
+    f"{launcher.HOME}/kernel": ("kernel", "main"),
+    f"{launcher.HOME}/nvidia-device-plugin": ("device_plugin", "main"),
+}
+# Installing the real program must not replace its stand-in.
+DIVERTED = [*(path for path in PROGRAMS if not path.startswith(launcher.HOME)), "usr/sbin/opensm"]
+DIVERSIONS = "var/lib/dpkg/diversions"
 LEFT_OUT = (
+    *DIVERTED,
     "dev/*",
     "etc/apt/apt.conf.d/99mmdebstrap",
     "etc/apt/sources.list",
@@ -36,9 +48,11 @@ def build(progress: Progress) -> Path:
         with layout.layer() as layer:
             _copy_system(system, layer)
             _add_lab(system, layer)
+            _add_stand_ins(layer)
         layout.publish([layer.blob])
 
     recipe: list[str | Path] = [system.name, MIRROR_NAME, FILES / "host", Path(__file__), Path(oci.__file__)]
+    recipe += [Path(launcher.__file__), *sorted(launcher.SOURCE.glob("*.py"))]
     return cached("host", recipe, fill, "the host image", progress)
 
 
@@ -58,11 +72,27 @@ def _copy_system(system: Path, layer: oci.Layer) -> None:
             path = entry.name.removeprefix("./")
             if any(fnmatch(path, pattern) for pattern in LEFT_OUT):
                 continue
+            if path == DIVERSIONS and (present := source.extractfile(entry)):
+                layer.file(path, _with_diversions(present.read().decode()).encode())
+                continue
             for old, new in renames.items():
                 path = path.replace(old, new)
             entry.name = path
             entry.pax_headers = {key: value for key, value in entry.pax_headers.items() if key != "path"}
             layer.tar.addfile(entry, source.extractfile(entry) if entry.isreg() else None)
+
+
+def _with_diversions(present: str) -> str:
+    new = [path for path in DIVERTED if f"/{path}" not in present.split()]
+    return present + "".join(f"/{path}\n/{path}.distrib\n:\n" for path in new)
+
+
+def _add_stand_ins(layer: oci.Layer) -> None:
+    for file in sorted(launcher.SOURCE.glob("*.py")):
+        layer.file(f"{launcher.HOME}/standins/{file.name}", file.read_bytes())
+    for path, entry in PROGRAMS.items():
+        layer.file(path, launcher.script(*entry).encode(), 0o755)
+    layer.link("usr/lib/systemd/system/sysinit.target.wants/lab-hardware.service", "../lab-hardware.service")
 
 
 def _add_lab(system: Path, layer: oci.Layer) -> None:

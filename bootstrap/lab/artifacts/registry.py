@@ -11,6 +11,7 @@ from bootstrap.lab.system import run
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 LOADER = "ld-linux-x86-64.so.2"
 COREDNS_WRAPPER = FILES / "kubernetes/coredns"
+DEVICE_PLUGIN = FILES / "nvidia/nvidia-device-plugin"
 STAND_IN_PAUSE = ["/bin/sh", "-c", "trap 'exit 0' INT TERM; while :; do sleep 1000000 & wait; done"]
 CONFIG = f"""\
 version: 0.1
@@ -34,7 +35,7 @@ def build(progress: Progress) -> Path:
         _publish_images(oci.RegistryStorage(root / "images"), tools, coredns, releases)
 
     inputs = [str(path) for path in (tools, coredns, *releases.values())]
-    code = [Path(__file__), Path(oci.__file__), COREDNS_WRAPPER]
+    code = [Path(__file__), Path(oci.__file__), COREDNS_WRAPPER, DEVICE_PLUGIN]
     return cached("registry", [*inputs, *code, CONFIG, versions.ETCD_TAG], fill, "the images", progress)
 
 
@@ -55,6 +56,12 @@ def _publish_images(
     shell = _shell_layer(store, tools)
     base = [shell, _library_layer(store, tools)]
     store.publish("busybox:lab", [shell], Cmd=["sh"])
+    store.publish(
+        "nvidia/k8s-device-plugin:lab",
+        [shell, _program_layer(store, DEVICE_PLUGIN)],
+        Entrypoint=[DEVICE_PLUGIN.name],
+        Env=[oci.PATH, "NVIDIA_VISIBLE_DEVICES=all"],
+    )
 
     etcd = _program_layer(store, *(tools / "usr/bin" / name for name in ("etcd", "etcdctl", "etcdutl")))
     store.publish(f"etcd:{versions.ETCD_TAG}", [*base, etcd])

@@ -1,8 +1,10 @@
 """The versions that the lab serves."""
 
 DEBIAN = "trixie"
-# The first is the one in a new lab's inventory.
+# Of Kubernetes and the driver, the first is the one in a new lab's inventory.
 KUBERNETES = ("1.34.3", "1.33.4")
+NVIDIA_DRIVERS = ("580.178.04", "595.91.07", "620.70.06")
+NVIDIA_TOOLKITS = ("1.20.1", "1.17.8")
 CNI_PLUGINS = "1.3.0"
 COREDNS = "1.8.4"
 # These two are whatever that Debian release ships.

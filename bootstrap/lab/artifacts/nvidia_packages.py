@@ -1,0 +1,202 @@
+"""Stand-ins for NVIDIA's Debian packages, under their names and in repositories laid out like NVIDIA's."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from bootstrap.lab.artifacts import apt, launcher
+from bootstrap.lab.artifacts.cache import FILES, Progress, cached
+from bootstrap.lab.artifacts.versions import NVIDIA_DRIVERS, NVIDIA_TOOLKITS
+from bootstrap.lab.standins.driver import LIBRARIES, branch
+from bootstrap.lab.standins.modules import OPEN_LICENSE
+
+CUDA, TOOLKIT = "cuda", "libnvidia-container"
+# Each repository's path, and where its key is.
+CUDA_PATH, CUDA_KEY = "debian13/x86_64", "debian13/x86_64/8793F200.pub"
+TOOLKIT_PATH, TOOLKIT_KEY = "stable/deb/amd64", "gpgkey"
+# From this branch on there are no proprietary modules, and Fabric Manager and IMEX have their own versions.
+UNBUNDLED_BRANCH = 620
+UNBUNDLED_VERSION = "2.0.0.rel106"
+SH = "#!/bin/sh\nset -e\n"
+RELOAD = "[ ! -d /run/systemd/system ] || systemctl daemon-reload\n"
+
+
+def build(progress: Progress) -> Path:
+    kernel = os.uname().release
+
+    def fill(root: Path) -> None:
+        for name, path, key, packages in (
+            (CUDA, CUDA_PATH, CUDA_KEY, cuda_packages(kernel)),
+            (TOOLKIT, TOOLKIT_PATH, TOOLKIT_KEY, toolkit_packages()),
+        ):
+            (root / name).mkdir()
+            apt.publish(root / name, {path: packages})
+            shutil.copy(root / name / path / "Release.key", root / name / key)
+
+    code = [FILES / "nvidia", Path(__file__), Path(apt.__file__), Path(launcher.__file__)]
+    recipe: list[str | Path] = [kernel, *NVIDIA_DRIVERS, *NVIDIA_TOOLKITS, *code]
+    return cached("nvidia", recipe, fill, "the stand-ins for NVIDIA's packages", progress)
+
+
+def cuda_packages(kernel: str) -> list[apt.Package]:
+    nvlsm = {"/opt/nvidia/nvlsm/sbin/nvlsm": f"{SH}exec sleep infinity\n"}
+    packages = [*_build_tools(kernel), _package("nvlsm", "2025.12.211", nvlsm, Depends="libibumad3")]
+    for version in NVIDIA_DRIVERS:
+        release = [*_driver(version), *_fabric(version)]
+        packages += [*release, *_pins(version, release)]
+    return packages
+
+
+def _package(
+    name: str,
+    version: str,
+    files: Mapping[str, str] | None = None,
+    scripts: Mapping[str, str] | None = None,
+    **relations: str,
+) -> apt.Package:
+    description = f"The lab's stand-in for {name}"
+    return apt.Package(name, f"{version}-1", description, files or {}, relations, scripts or {})
+
+
+def _same(version: str, *names: str) -> str:
+    return ", ".join(f"{name} (= {version}-1)" for name in names)
+
+
+def _file(name: str) -> str:
+    return (FILES / "nvidia" / name).read_text()
+
+
+def _units(*names: str) -> dict[str, str]:
+    return {f"/usr/lib/systemd/system/{name}": _file(name) for name in names}
+
+
+def _unit_scripts(units: str, first_install: str = "true") -> dict[str, str]:
+    return {
+        "postinst": f'{SH}{RELOAD}if [ -z "$2" ]; then {first_install}; fi\n',
+        "prerm": f'{SH}[ "$1" != remove ] || systemctl stop {units}\n',
+        "postrm": f"{SH}{RELOAD}",
+    }
+
+
+def _library(package: str, library: str, version: str, **relations: str) -> apt.Package:
+    # ldconfig passes over a linker script without complaint.
+    content = f"/* GNU ld script\n   The lab's stand-in for {library}. Only its file name matters. */\n"
+    soname = f"{LIBRARIES}/{library}.so.1"
+    scripts = {"postinst": f"{SH}ln -sf {library}.so.{version} {soname}\n", "prerm": f"{SH}rm -f {soname}\n"}
+    return _package(package, version, {f"{LIBRARIES}/{library}.so.{version}": content}, scripts, **relations)
+
+
+def _build_tools(kernel: str) -> Iterator[apt.Package]:
+    """The epoch makes apt prefer this dkms to Debian's, which would bring a compiler."""
+    yield _package("dkms", "1:3.2.2", {"/usr/sbin/dkms": launcher.script("kmod", "dkms")})
+    yield _package(
+        f"linux-headers-{kernel.lower().replace('_', '-')}",
+        "1.0",
+        {f"/usr/lib/modules/{kernel}/build/Makefile": "# The lab's stand-in for the kernel's headers.\n"},
+        {"postinst": f"{SH}[ ! -x /usr/sbin/dkms ] || dkms autoinstall -k {kernel}\n"},
+    )
+
+
+def _driver(version: str) -> Iterator[apt.Package]:
+    yield _library("libnvidia-ml1", "libnvidia-ml", version)
+    yield _library("libnvidia-cfg1", "libnvidia-cfg", version)
+    yield _library("libcuda1", "libcuda", version)
+    yield _package("firmware-nvidia-gsp", version)
+    yield _package("nvidia-modprobe", version, {"/usr/bin/nvidia-modprobe": f"{SH}exec modprobe nvidia\n"})
+    yield _package("nvidia-kernel-support", version, Depends=f"nvidia-modprobe (>= {branch(version)})")
+    account = "id nvidia-persistenced >/dev/null 2>&1 || useradd --system nvidia-persistenced"
+    yield _package(
+        "nvidia-persistenced",
+        version,
+        {"/usr/bin/nvidia-persistenced": launcher.script("daemons", "persistenced", version)}
+        | _units("nvidia-persistenced.service"),
+        _unit_scripts("nvidia-persistenced", f"{account}; systemctl enable nvidia-persistenced"),
+        Depends=_same(version, "libnvidia-cfg1"),
+    )
+    yield _package(
+        "nvidia-driver-cuda",
+        version,
+        {"/usr/bin/nvidia-smi": launcher.script("smi", "main")},
+        Depends=_same(version, "libcuda1", "libnvidia-ml1", "nvidia-persistenced"),
+        Provides="nvidia-smi",
+    )
+    yield _modules("nvidia-kernel-open-dkms", version, OPEN_LICENSE, rival="nvidia-kernel-dkms")
+    if branch(version) < UNBUNDLED_BRANCH:
+        yield _modules("nvidia-kernel-dkms", version, "NVIDIA", rival="nvidia-kernel-open-dkms")
+
+
+def _modules(name: str, version: str, licence: str, rival: str) -> apt.Package:
+    # As with the real package, the install succeeds without headers, and builds nothing.
+    build = 'for headers in /lib/modules/*/build; do\n  [ ! -e "$headers" ] || dkms autoinstall -k '
+    build += '"$(basename "${headers%/build}")"\ndone\n'
+    return _package(
+        name,
+        version,
+        {f"/usr/src/nvidia-{version}/dkms.conf": f'PACKAGE_VERSION="{version}"\nLICENSE="{licence}"\n'},
+        {"postinst": SH + build, "prerm": f"{SH}dkms remove nvidia/{version} --all\n"},
+        Depends=f"dkms, {_same(version, 'firmware-nvidia-gsp', 'nvidia-kernel-support')}",
+        Conflicts=rival,
+    )
+
+
+def _fabric(version: str) -> Iterator[apt.Package]:
+    yield _library("libnvidia-nscq", "libnvidia-nscq", version)
+    yield _library("libnvsdm", "libnvsdm", version)
+    for name, program, function, library in (
+        ("nvidia-fabricmanager", "nv-fabricmanager", "fabric_manager", "libnvidia-fmdrv"),
+        ("nvidia-imex", "nvidia-imex", "imex", "libnvidia-imex"),
+    ):
+        is_bundled = branch(version) < UNBUNDLED_BRANCH
+        own = version if is_bundled else UNBUNDLED_VERSION
+        files = {f"/usr/bin/{program}": launcher.script("daemons", function, own)} | _units(f"{name}.service")
+        if is_bundled:
+            yield _package(name, version, files, _unit_scripts(name))
+            continue
+        older = f"{name} (<< {UNBUNDLED_BRANCH})"
+        relations = {"Depends": f"{library}1", "Breaks": older, "Replaces": older}
+        yield _package(f"{name}-direct", own, files, _unit_scripts(name), **relations)
+        yield _library(f"{library}1", library, version)
+        yield _package(name, str(branch(version)), Depends=f"{name}-direct")
+
+
+def _pins(version: str, release: list[apt.Package]) -> Iterator[apt.Package]:
+    names = " ".join(package.name for package in release if package.version == f"{version}-1")
+    alone = dict.fromkeys(("Provides", "Conflicts", "Replaces"), "nvidia-driver-pinning")
+    for pinned, pattern in ((version, f"{version}-*"), (str(branch(version)), f"{branch(version)}*")):
+        pin = f"Package: {names}\nPin: version {pattern}\nPin-Priority: 1000\n"
+        files = {"/etc/apt/preferences.d/nvidia-driver-pin": pin}
+        yield _package(f"nvidia-driver-pinning-{pinned}", pinned, files, None, **alone)
+
+
+def toolkit_packages() -> list[apt.Package]:
+    return [package for version in NVIDIA_TOOLKITS for package in _toolkit(version)]
+
+
+def _toolkit(version: str) -> Iterator[apt.Package]:
+    base, tools, library = (
+        "nvidia-container-toolkit-base",
+        "libnvidia-container-tools",
+        "libnvidia-container1",
+    )
+    config = "/etc/nvidia-container-runtime/config.toml"
+    files = {
+        "/usr/bin/nvidia-ctk": launcher.script("toolkit", "ctk", version),
+        "/usr/bin/nvidia-container-runtime": _file("nvidia-container-runtime"),
+        f"/{launcher.HOME}/inject-gpus": launcher.script("toolkit", "inject"),
+        "/usr/share/nvidia-container-toolkit/config.toml": _file("config.toml"),
+    }
+    scripts = {"postinst": SH}
+    if tuple(map(int, version.split("."))) >= (1, 18):
+        units = "nvidia-cdi-refresh.path", "nvidia-cdi-refresh.service"
+        files |= _units(*units)
+        # The refresh fails, and the install goes on, if no driver is loaded.
+        scripts = _unit_scripts(" ".join(units), f"systemctl enable --now {' '.join(units)} || true")
+    # The real package also writes this file instead of owning it.
+    scripts["postinst"] += (
+        f"[ -e {config} ] || install -D -m 644 /usr/share/nvidia-container-toolkit/config.toml {config}\n"
+    )
+    yield _package(base, version, files, scripts)
+    yield _package(library, version)
+    yield _package(tools, version, Depends=_same(version, library))
+    yield _package("nvidia-container-toolkit", version, Depends=_same(version, base, tools))

@@ -1,0 +1,152 @@
+"""The loaded NVIDIA kernel module, and the library through which programs reach it."""
+
+import fcntl
+import json
+import shutil
+from typing import TypedDict
+
+from . import faults, pci
+from .hardware import Hardware, fitted, uuid
+from .system import Failure, at, read, write
+
+STATE = "/run/lab/nvidia/state.json"
+LIBRARIES = "/usr/lib/x86_64-linux-gnu"
+# Ampere keeps its MIG mode in the GPU's own memory. Later GPUs forget it with the driver.
+INFOROM = "/var/lib/lab/inforom"
+LAST_BRANCH_FOR_VOLTA = 580
+
+
+class Instance(TypedDict):
+    id: int
+    profile: int
+    start: int
+    # Empty until it has a compute instance.
+    uuid: str
+
+
+class Gpu(TypedDict):
+    minor: int
+    address: str
+    uuid: str
+    persistent: bool
+    mig: bool
+    instances: list[Instance]
+
+
+def branch(version: str) -> int:
+    return int(version.partition(".")[0])
+
+
+def loaded_version() -> str:
+    return read(at("/sys/module/nvidia/version"))
+
+
+def library_version(library: str = "libnvidia-ml") -> str:
+    files = sorted(at(LIBRARIES).glob(f"{library}.so.*.*"))
+    return files[-1].name.partition(".so.")[2] if files else ""
+
+
+def gpus() -> list[Gpu]:
+    found: list[Gpu] = json.loads(read(at(STATE)) or "[]")
+    return found
+
+
+def save(every: list[Gpu]) -> None:
+    write(at(STATE).parent, {at(STATE).name: json.dumps(every)})
+    if fitted().model.architecture == "Ampere":
+        write(at(INFOROM), {gpu["address"]: int(gpu["mig"]) for gpu in every})
+
+
+def connect() -> list[Gpu]:
+    """What NVML does first, with nvidia-smi's words and exit codes."""
+    library = library_version()
+    if not library:
+        raise Failure("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", 12)
+    if not loaded_version():
+        raise Failure(
+            "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver. "
+            "Make sure that the latest NVIDIA driver is installed and running.\n",
+            9,
+        )
+    if library != loaded_version():
+        raise Failure(
+            "Failed to initialize NVML: Driver/library version mismatch\n"
+            f"NVML library version: {library.rpartition('.')[0]}",
+            18,
+        )
+    return gpus()
+
+
+def is_lost(gpu: Gpu) -> bool:
+    return not pci.device(gpu["address"]).exists()
+
+
+def fabric_manager_runs() -> bool:
+    try:
+        with at("/run/lab/nvidia/fabric-manager").open() as held:
+            fcntl.flock(held, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def refusal(hardware: Hardware, version: str, is_open: bool) -> str:
+    """Why the module does not load, as insmod's error; empty if it does."""
+    if f"{faults.DRIVER_FAILS}={version}" in faults.planted():
+        return "Input/output error"
+    supported = {
+        "Volta": not is_open and branch(version) <= LAST_BRANCH_FOR_VOLTA,
+        "Blackwell": is_open,
+    }.get(hardware.model.architecture, True)
+    present = any(pci.device(address).exists() for address in hardware.gpu_addresses)
+    return "" if supported and present else "No such device"
+
+
+def start(hardware: Hardware, version: str, is_open: bool) -> None:
+    kind = "Open Kernel Module for x86_64" if is_open else "x86_64 Kernel Module"
+    banner = f"NVRM version: NVIDIA UNIX {kind}  {version}  Release Build  (stand-in)\nGCC version:  none"
+    write(at("/proc/driver/nvidia"), {"version": banner})
+    at("/proc/driver/nvidia-nvswitch/devices").mkdir(parents=True, exist_ok=True)
+    at("/dev/nvidiactl").touch()
+    for number, address in enumerate(hardware.switch_addresses):
+        write(at("/proc/driver/nvidia-nvswitch/devices") / address, {"information": "BIOS Version: N/A"})
+        at(f"/dev/nvidia-nvswitch{number}").touch()
+        at("/dev/nvidia-nvswitchctl").touch()
+        pci.bind(address, "nvidia-nvswitch")
+    attach_gpus(hardware)
+
+
+def attach_gpus(hardware: Hardware) -> None:
+    """Takes on the GPUs that are on the bus. Those that it already has keep their state."""
+    known = {gpu["address"]: gpu for gpu in gpus()}
+    persistent = any(gpu["persistent"] for gpu in known.values())
+    for minor, address in enumerate(hardware.gpu_addresses):
+        if not pci.device(address).exists():
+            continue
+        mig = read(at(INFOROM) / address) == "1"
+        new = Gpu(
+            minor=minor,
+            address=address,
+            uuid=f"GPU-{uuid(address)}",
+            persistent=persistent,
+            mig=mig,
+            instances=[],
+        )
+        gpu = known.setdefault(address, new)
+        information = (
+            f"Model: \t\t {hardware.model.name}\nGPU UUID: \t {gpu['uuid']}\n"
+            f"Bus Location: \t {address}\nDevice Minor: \t {minor}"
+        )
+        write(at("/proc/driver/nvidia/gpus") / address, {"information": information})
+        at(f"/dev/nvidia{minor}").touch()
+        pci.bind(address, "nvidia")
+    save(sorted(known.values(), key=lambda gpu: gpu["minor"]))
+
+
+def stop() -> None:
+    for name in ("nvidia", "nvidia-nvswitch"):
+        pci.unbind(name)
+        shutil.rmtree(at("/proc/driver") / name, ignore_errors=True)
+    for file in at("/dev").glob("nvidia*"):
+        file.unlink()
+    at(STATE).unlink(missing_ok=True)

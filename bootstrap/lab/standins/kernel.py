@@ -1,0 +1,70 @@
+"""What firmware, udev and the kernel do by themselves: at boot, on a fault, and as things change."""
+
+import ctypes
+import os
+import select
+import socket
+import time
+from contextlib import suppress
+
+from . import board, modules, pci, rdma
+from .hardware import fitted
+from .system import Failure, at, kernel_lock, unknown
+
+IN_OPEN_OR_CLOSE, IN_CREATE = 0x38, 0x100
+LINKS_AND_IPV4_ADDRESSES = 0x11
+
+
+def main(words: list[str]) -> None:
+    if words == ["interfaces"]:
+        print(*(port.interface for port in fitted().ports))
+    elif words == ["boot"]:
+        boot()
+    elif words == ["faults"]:
+        with kernel_lock():
+            board.follow_faults()
+    elif words == ["watch"]:
+        watch()
+    else:
+        raise unknown("the kernel", words)
+
+
+def boot() -> None:
+    hardware = fitted()
+    pci.populate(hardware)
+    rdma.populate(hardware)
+    board.strike()
+    if hardware.adapters:
+        modules.load("mlx5_ib")
+    if modules.describe("nvidia", modules.kernel()):
+        with suppress(Failure):
+            modules.load("nvidia_drm")
+            modules.load("nvidia_uvm")
+
+
+def watch() -> None:
+    """Keeps reference counts, RoCE link states and GID tables true. Sleeps until one of them changes."""
+    hardware = fitted()
+    libc = ctypes.CDLL(None)
+    files = libc.inotify_init1(0)
+    if files < 0:
+        raise Failure("No inotify instance is left: raise fs.inotify.max_user_instances on the workstation.")
+    libc.inotify_add_watch(files, b"/dev", IN_CREATE)
+    network = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+    if hardware.fabric == "roce":
+        network.bind((0, LINKS_AND_IPV4_ADDRESSES))
+    sources = ready = [files, network.fileno()]
+    while True:
+        with kernel_lock():
+            if files in ready:
+                for device in at("/dev").glob("nvidia*"):
+                    libc.inotify_add_watch(files, bytes(device), IN_OPEN_OR_CLOSE)
+                modules.count_references()
+            if network.fileno() in ready:
+                rdma.update_links(hardware)
+        ready = select.select(sources, [], [])[0]
+        # Events come in bursts, and one for an open comes before the descriptor shows.
+        time.sleep(0.01)
+        while waiting := select.select(ready, [], [], 0)[0]:
+            with suppress(OSError):  # netlink reports an overrun once, and goes on.
+                os.read(waiting[0], 65536)
