@@ -29,12 +29,13 @@ class Application:
         self.survey = survey
         self.plan = plan
         self.outcome = as_outcome(plan)
-        self.outcome.warnings = list(plan.warnings)
+        self._hardware_warnings = dict(plan.hardware_warnings)
+        provisional = hardware.grouped_warnings(plan.hardware_warnings)
+        self.outcome.warnings = [warning for warning in plan.warnings if warning not in provisional]
         for host in self.outcome.hosts.values():
             host.changes = []
         self.founder = next((its for its in plan.hosts.values() if its.enters_by == "init"), None)
         self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
-        self._hardware_warnings: dict[str, list[str]] = {}
         self._formed = threading.Event()
         self._has_cluster = not self.founder
 
@@ -214,8 +215,7 @@ class Application:
         if faults and (its.admit or any(role.startswith("nvidia_") for role in its.roles)):
             self._fail(its.host, f"{' '.join(faults)} Mend that, and run this again.")
             return
-        if its.changes:
-            self._hardware_warnings[its.host.name] = hardware.warnings(its.host, probe)
+        self._hardware_warnings[its.host.name] = hardware.warnings(its.host, probe)
         its.admit = its.admit and not its.shortfalls
         planner.mark(its, self.survey, probe)
 

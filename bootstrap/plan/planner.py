@@ -8,7 +8,7 @@ from bootstrap.host import etcd
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect
-from bootstrap.plan import gpu, gpu_health, hardware, node_marks, role_work
+from bootstrap.plan import fabric, gpu, gpu_health, hardware, node_marks, role_work
 from bootstrap.plan.preflight import preflight
 from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import HostPlan, Plan, PlanOptions
@@ -66,9 +66,12 @@ def _look_after_hardware(plan: Plan, survey: Survey) -> None:
     hosts = [i for i in plan.hosts.values() if not i.set_aside and gpu.in_use(i.host, survey.probe(i.host))]
     if hosts and not plan.api_down and not (survey.view and survey.view["has_nvidia_runtime_class"]):
         hosts[0].adds_runtime_class = True
-    # The hosts that change are judged afterwards.
-    idle = [its.host for its in plan.hosts.values() if survey.is_member(its.host) and not its.changes]
-    plan.warnings += hardware.grouped_warnings({h.name: hardware.warnings(h, survey.probe(h)) for h in idle})
+    for name, its in plan.hosts.items():
+        if not its.set_aside:
+            # What is wrong with GPUs that are about to be set up is no news.
+            judge = fabric.warnings if its.enters_by or its.roles else hardware.warnings
+            plan.hardware_warnings[name] = judge(its.host, survey.probe(its.host))
+    plan.warnings += hardware.grouped_warnings(plan.hardware_warnings)
 
 
 def _founder(survey: Survey) -> Host:

@@ -97,6 +97,8 @@ class Plan:
     api_down: list[Problem] = field(default_factory=list)
     revoke_tokens: bool = False
     warnings: list[str] = field(default_factory=list)
+    # By host, those of the warnings that have to be looked at again once it has been changed.
+    hardware_warnings: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def has_changes(self) -> bool:

@@ -13,7 +13,7 @@
       failed_when: "'nvidia-kernel-dkms' not in driver.resolved.package_set.packages"
 
     - name: A V100 on 595 is refused
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: nvidia_driver
         refusal: whose last branch is 580

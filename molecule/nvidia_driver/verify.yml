@@ -10,7 +10,7 @@
       changed_when: true
 
     - name: The role fails with the cause
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: nvidia_driver
         refusal: Input/output error

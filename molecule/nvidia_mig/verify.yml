@@ -3,7 +3,7 @@
   hosts: workers
   tasks:
     - name: A layout that does not fit is refused
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: nvidia_mig
         refusal: does not fit

@@ -3,7 +3,7 @@
   hosts: workers
   tasks:
     - name: A version below the security floor is refused
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: nvidia_toolkit
         refusal: CVE-2026-24260

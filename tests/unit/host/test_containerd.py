@@ -13,11 +13,12 @@ PAUSE = "registry.k8s.io/pause:3.10.1"
 ODD_FOLDER = '/data/a "b" \\c'
 
 
-def rendered(version, options=None, data_dir="/var/lib/containerd"):
+def rendered(version, options=None, data_dir="/var/lib/containerd", gpu=False):
     role = ROLES / "containerd"
     variables = yaml.safe_load((role / "vars/main.yml").read_text()) | {
         "_containerd_version": version,
         "_containerd_pause_image": PAUSE,
+        "bootstrap_gpu": gpu,
         "containerd_data_dir": data_dir,
         "containerd_cri_options": options or {},
     }
@@ -34,12 +35,13 @@ def rendered(version, options=None, data_dir="/var/lib/containerd"):
 )
 def test_the_template_has_each_versions_layout(version, schema, runtime, images):
     options = {"disable_apparmor": True, "containerd": {"runtimes": {"a.b": {"pod_annotations": ["x/*"]}}}}
-    config = tomllib.loads(rendered(version, options, ODD_FOLDER))
+    config = tomllib.loads(rendered(version, options, ODD_FOLDER, gpu=True))
     assert (config["version"], config["root"]) == (schema, ODD_FOLDER)
     assert config["plugins"][images]["registry"]["config_path"] == "/etc/containerd/certs.d"
     assert config["plugins"][runtime]["disable_apparmor"] is True
     runtimes = config["plugins"][runtime]["containerd"]["runtimes"]
     assert runtimes["runc"]["options"]["SystemdCgroup"] is True
+    assert runtimes["nvidia"]["options"]["SystemdCgroup"] is True
     assert runtimes["a.b"]["pod_annotations"] == ["x/*"]
 
 

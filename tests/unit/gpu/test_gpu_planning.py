@@ -1,0 +1,135 @@
+import copy
+
+import pytest
+
+from bootstrap.adapters import role_sources
+from bootstrap.host import gpu_state, receipts, xid
+from bootstrap.observation import RoleEffect
+from bootstrap.operations.status import host_status
+from bootstrap.plan import gpu_health, hardware
+from bootstrap.plan.planner import make_plan
+from bootstrap.plan.types import PlanOptions
+from tests.unit.builders import HARMLESS, Site, busy
+from tests.unit.gpu.hardware import board, state
+
+OLD, NEW = "580.178.04", "595.91.07"
+
+
+def gpu_site(driver="", **settings):
+    site = Site(**{"nvidia_driver_version": OLD, "gpu_count": 8, **settings})
+    for name in ("w1", "w2"):
+        site.probes[name]["gpu"] = state(board(), driver)
+    return site
+
+
+def gpu_roles(roles):
+    return [role.removeprefix("nvidia_") for role in roles if role.startswith("nvidia_")]
+
+
+def test_only_hosts_with_gpus_get_the_stack():
+    site = gpu_site()
+    site.set("w2", mig_layout=["1g.10gb*7"])
+    plans = site.plan().hosts
+    assert gpu_roles(plans["w1"].roles) == ["driver", "fabric_manager", "toolkit"]
+    assert gpu_roles(plans["w2"].roles) == ["driver", "fabric_manager", "toolkit", "mig"]
+    assert (gpu_roles(plans["cp1"].roles), plans["cp1"].variables["bootstrap_gpu"]) == ([], False)
+    assert sum(its.adds_runtime_class for its in plans.values()) == 1
+
+
+def test_refusals_come_together_and_name_their_hosts():
+    site = gpu_site(nvidia_driver_version="")
+    site.set("w2", nvidia_driver_version=NEW, nvidia_driver_source="preinstalled", mig_layout=["1g.5gb"])
+    refusal = site.refusal()
+    assert "w1: It has NVIDIA GPUs, but nvidia_driver_version is not set" in refusal
+    assert "w2: Its preinstalled NVIDIA driver is missing" in refusal
+    assert "no MIG profile 1g.5gb" in refusal
+
+
+def test_ignored_gpus_need_no_driver():
+    assert gpu_roles(gpu_site(nvidia_driver_version="", gpus_ignored=True).plan().hosts["w1"].roles) == []
+
+
+def test_a_newcomer_short_of_gpus_is_set_aside_alone():
+    site = gpu_site(mig_layout=["7:1g.10gb"])
+    site.probes["w1"]["gpu"] = state(board(count=7))
+    plans = site.plan().hosts
+    assert "7 GPUs" in plans["w1"].set_aside.found and not plans["w1"].changes
+    assert plans["w2"].enters_by == "join"
+
+
+def test_a_built_site_is_labelled_and_needs_nothing():
+    site = gpu_site(OLD, gpu_taint=True).built()
+    node = site.view["nodes"]["w1"]
+    assert node["labels"]["bootstrap/gpu-model"] == "NVIDIA-H100-80GB-HBM3"
+    assert node["taints"] == [hardware.GPU_TAINT]
+    assert (busy(site.plan()), site.plan().warnings) == (set(), [])
+
+
+def test_a_member_that_loses_its_gpus_is_tainted_and_not_disturbed():
+    site = gpu_site(OLD).built()
+    site.probes["w1"]["gpu"] = None
+    its = site.plan().hosts["w1"]
+    assert its.shortfalls and its.node_edit["add_taints"] == [hardware.SHORT_TAINT]
+    assert not (its.roles or its.to_rehearse or its.pending)
+
+
+def test_a_failing_driver_is_named_and_keeps_its_labels():
+    site = gpu_site(OLD).built()
+    site.probes["w1"]["gpu"].update(gpus=[], error="Driver/library version mismatch", library=NEW)
+    plan = site.plan()
+    assert not plan.hosts["w1"].node_changes
+    assert "w1: nvidia-smi fails: Driver/library version mismatch." in plan.warnings
+    assert f"the libraries are {NEW}" in host_status(site.survey(), site.hosts["w1"]).faults[0]
+
+
+def test_what_follows_a_held_back_driver_is_held_back_too():
+    site = gpu_site(OLD).built()
+    site.set("w1", nvidia_driver_version=NEW)
+    effects = {"nvidia_driver": RoleEffect(("Unload",), ("reloads it",)), "nvidia_fabric_manager": HARMLESS}
+    its = make_plan(site.survey(), role_sources.catalog(), PlanOptions(), {"w1": effects}).hosts["w1"]
+    assert not (its.changes or its.to_rehearse)
+    assert its.held_back["nvidia_driver"] == [f"nvidia_driver_version {OLD} to {NEW}", "reloads it"]
+    assert its.held_back["nvidia_fabric_manager"][-1] == "waits for nvidia_driver"
+    assert gpu_health.faults(site.hosts["w1"], site.probes["w1"]) == []
+
+
+@pytest.mark.parametrize(
+    ("whole", "first_gpu", "words"),
+    [
+        ({"loaded": ""}, {}, "not loaded"),
+        ({"installed": NEW}, {}, f"installed module is {NEW}"),
+        ({"loaded": NEW, "installed": NEW, "library": NEW}, {}, f"wanted version is {OLD}"),
+        ({"lost": ["0000:17:00.0"]}, {}, "No answer from the GPU at 0000:17:00.0"),
+        ({"fabric_manager_runs": False}, {}, "Fabric Manager is not running"),
+        ({}, {"persistent": False}, "Persistence mode is off on GPU 0"),
+        ({}, {"fabric_state": "In Progress", "fabric_status": ""}, "not ready on GPU 0: In Progress"),
+    ],
+)
+def test_each_fault_is_named(whole, first_gpu, words):
+    site = gpu_site(OLD).built()
+    probe = site.probes["w1"]
+    probe["gpu"].update(whole)
+    probe["gpu"]["gpus"][0].update(first_gpu)
+    [fault] = gpu_health.faults(site.hosts["w1"], probe)
+    assert words in fault
+
+
+def test_only_new_serious_xids_count():
+    line = "[{}] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
+    before, after = ({"gpu": {"xids": xid.parse(log)}} for log in (line(1, 119), line(1, 119) + line(2, 13)))
+    assert gpu_health.serious_xids(after, since=before) == []
+    after["gpu"]["xids"] = xid.parse(line(1, 119) + line(3, 119))
+    assert "reset the GPU" in gpu_health.serious_xids(after, since=before)[0]
+
+
+def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):
+    monkeypatch.setattr(receipts, "FOLDER", tmp_path)
+    built = state(board(count=1), OLD)
+    now = copy.deepcopy(built) | {"installed": NEW}
+    now["gpus"][0].update(mig=True, mig_devices=["7g.80gb"])
+    nothing = {key: {} for key in ("files", "packages", "units", "sysctls", "modules", "swap_off", "objects")}
+    receipts.write("nvidia_driver", {}, {**nothing, "facts": gpu_state.driver_facts(built)})
+    receipts.write("nvidia_mig", {}, {**nothing, "facts": gpu_state.mig_facts(built)})
+    checked = receipts.check({}, set(), gpu_state.driver_facts(now) | gpu_state.mig_facts(now))
+    assert checked["nvidia_driver"]["drift"] == [f"the installed NVIDIA module is {NEW}, not {OLD}"]
+    assert checked["nvidia_mig"]["drift"] == ["MIG on the GPU at 0000:10:00.0 is 7g.80gb, not off"]
