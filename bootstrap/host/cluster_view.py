@@ -63,12 +63,6 @@ def nodes() -> dict[str, Node]:
     }
 
 
-def dns_is_available() -> bool:
-    """True also for a cluster that was set up without CoreDNS."""
-    status, deployment = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/deployments/coredns")
-    return status == 404 or (status == 200 and bool(deployment["status"].get("readyReplicas")))
-
-
 def our_tokens() -> list[str]:
     secrets = kube.expect("GET", f"{SYSTEM}/secrets?fieldSelector=type=bootstrap.kubernetes.io/token")[
         "items"

@@ -182,7 +182,7 @@ class Application:
             elif its.node_edit or its.admit:
                 with self._on(its.host):
                     self._mark(its)
-        if self.founder and self._going([self.founder]):
+        if any(its.admit for its in self._going(hosts)):
             self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
 
     def _mark(self, its: HostPlan) -> None:

@@ -2,7 +2,7 @@
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed
-from bootstrap.host import cluster_view, etcd, kube, units
+from bootstrap.host import cluster_view, dns, etcd, kube, units
 from bootstrap.host.cluster_view import Node
 from bootstrap.model import Host
 from bootstrap.operations.run import Run
@@ -62,11 +62,13 @@ def _kubelet_log(run: Run, host: Host) -> str:
 
 
 def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | None:
-    """What is wrong with a new cluster as a whole."""
+    """What is wrong with a new or grown cluster as a whole."""
     if not run.wait_until(lambda: api.call(kube.is_ready, survey.api_address), _UNTOUCHED_SECONDS):
         return f"The API does not answer at {survey.api_address}. Check the load balancer."
-    if survey.settings["cni"] != "none" and not run.wait_until(
-        lambda: api.call(cluster_view.dns_is_available), _CHANGED_SECONDS
-    ):
+    if survey.settings["cni"] == "none":
+        return None
+    if not run.wait_until(lambda: api.call(dns.is_available), _CHANGED_SECONDS):
         return "CoreDNS has no ready pod. See why with `kubectl -n kube-system describe pod -l k8s-app=kube-dns`."
+    if len(survey.inventory.hosts) > 1:
+        api.call(dns.spread)
     return None

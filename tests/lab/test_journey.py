@@ -17,6 +17,7 @@ LAB_OPTIONS = ("--control-plane", 3, "--workers", 2)
 CONTROL_PLANES = ["cp1", "cp2", "cp3"]
 HOSTS = [*CONTROL_PLANES, "w1", "w2"]
 CA = "sha256sum </etc/kubernetes/pki/ca.crt"
+DNS_PODS = "pods -n kube-system -l k8s-app=kube-dns"
 
 
 @pytest.fixture
@@ -29,6 +30,7 @@ def test_bare_hosts_become_a_cluster(lab):
 
     assert lab.ready_nodes() == set(HOSTS)
     assert lab.etcd_members() == CONTROL_PLANES
+    eventually(lambda: len({each["spec"].get("nodeName") for each in lab.get(DNS_PODS)["items"]} - {None}) == 2)
     lab.serve("web", node="w1")
     lab.create(pod("client", nodeSelector={"kubernetes.io/hostname": "w2"}))
     assert eventually(lambda: lab.fetch("client", "web")) == "web"
