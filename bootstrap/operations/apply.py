@@ -203,7 +203,7 @@ class Application:
             elif its.node_edit or its.admit:
                 with self._on(its.host):
                     self._mark(its)
-        if self.founder and self._going([self.founder]):
+        if any(its.admit for its in self._going(hosts)):
             self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
 
     def _judge_hardware(self, its: HostPlan, probe: Probe | Problem) -> None:
