@@ -1,0 +1,25 @@
+"""The receipts from before a drain. They may hold logins, so they stay on the host and out of the cluster."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import files, receipts
+from .shell import HostError
+
+_RECORD = files.STATE / "rollback.json"
+
+
+def save() -> None:
+    stamps = {
+        role: {key: receipt.get(key, {}) for key in ("digest", "inputs", "values")}
+        for role, receipt in receipts.load().items()
+    }
+    files.save_record(_RECORD, {"stamps": stamps})
+
+
+def load() -> dict[str, dict[str, Any]]:
+    record = files.load_record(_RECORD)
+    if not record:
+        raise HostError(f"{_RECORD} is gone, so its earlier settings are not known.")
+    return dict(record["stamps"])

@@ -1,0 +1,10 @@
+"""The site's own last word on a node."""
+
+from __future__ import annotations
+
+from .shell import attempt, last_lines
+
+
+def objection(command: str, node_name: str, timeout: float) -> str:
+    code, out, err = attempt(["sh", "-c", command], timeout, {"BOOTSTRAP_NODE": node_name})
+    return f"upgrade_gate_command exited with {code}.{last_lines(out + err, 4)}" if code else ""

@@ -1,0 +1,137 @@
+"""The pods on nodes, their disruption budgets, and eviction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+from urllib.parse import urlencode
+
+from . import kube
+from .cluster_view import gpu_count
+
+# Labels that tie together the pods of one job, where several controllers make them.
+_JOB_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "ray.io/cluster")
+
+
+class Budget(TypedDict):
+    name: str
+    allows: bool
+    # Not even with every replica healthy.
+    never_allows: bool
+
+
+class Pod(TypedDict):
+    namespace: str
+    name: str
+    uid: str
+    # Empty for a pod that nothing would bring back.
+    owner: str
+    job: str
+    daemon_set: bool
+    # A drain leaves it: it belongs to the node.
+    stays: bool
+    gpus: int
+    ready: bool
+    terminating: bool
+    grace_seconds: int
+    budgets: list[Budget]
+
+
+def selects(selector: Mapping[str, Any] | None, labels: Mapping[str, str]) -> bool:
+    if selector is None:
+        return False
+
+    def holds(rule: Mapping[str, Any]) -> bool:
+        key, operator = rule["key"], rule["operator"]
+        found = labels.get(key) in rule["values"] if operator in ("In", "NotIn") else key in labels
+        return found == (operator in ("In", "Exists"))
+
+    exact = all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items())
+    return exact and all(map(holds, selector.get("matchExpressions", ())))
+
+
+def _budget(budget: Mapping[str, Any]) -> Budget:
+    status = budget.get("status", {})
+    allows = status.get("disruptionsAllowed", 0) > 0
+    return {
+        "name": budget["metadata"]["name"],
+        "allows": allows,
+        "never_allows": not allows and status.get("desiredHealthy", 0) >= status.get("expectedPods", 0) > 0,
+    }
+
+
+def summarise(pod: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]) -> Pod:
+    metadata, spec = pod["metadata"], pod["spec"]
+    namespace, labels = metadata["namespace"], metadata.get("labels", {})
+    controller = next((ref for ref in metadata.get("ownerReferences", ()) if ref.get("controller")), None)
+    owner = f"{controller['kind']}/{controller['name']}" if controller else ""
+    job = next((labels[label] for label in _JOB_LABELS if label in labels), owner or metadata["name"])
+    containers = [*spec["containers"], *spec.get("initContainers", ())]
+    conditions = {condition["type"]: condition["status"] for condition in pod["status"].get("conditions", ())}
+    return {
+        "namespace": namespace,
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "owner": owner,
+        "job": f"{namespace}/{job}",
+        "daemon_set": owner.startswith("DaemonSet/"),
+        "stays": owner.startswith("DaemonSet/") or "kubernetes.io/config.mirror" in metadata.get("annotations", {}),
+        "gpus": sum(gpu_count(container.get("resources", {}).get("limits", {})) for container in containers),
+        "ready": conditions.get("Ready") == "True",
+        "terminating": "deletionTimestamp" in metadata,
+        "grace_seconds": spec.get("terminationGracePeriodSeconds", 30),
+        "budgets": [
+            _budget(budget)
+            for budget in budgets
+            if budget["metadata"]["namespace"] == namespace and selects(budget["spec"].get("selector"), labels)
+        ],
+    }
+
+
+def _unfinished_pods(node: str) -> Iterator[dict[str, Any]]:
+    fields = ["status.phase!=Succeeded", "status.phase!=Failed", f"spec.nodeName={node}" if node else "spec.nodeName!="]
+    query = {"fieldSelector": ",".join(fields), "limit": "500"}
+    while True:
+        page = kube.expect("GET", f"/api/v1/pods?{urlencode(query)}")
+        yield from page["items"]
+        if not page["metadata"].get("continue"):
+            return
+        query["continue"] = page["metadata"]["continue"]
+
+
+def pods(nodes: Sequence[str]) -> dict[str, list[Pod]]:
+    """By node, those that have not finished."""
+    budgets = kube.expect("GET", "/apis/policy/v1/poddisruptionbudgets")["items"]
+    found: dict[str, list[Pod]] = {node: [] for node in nodes}
+    for pod in _unfinished_pods(nodes[0] if len(nodes) == 1 else ""):
+        if pod["spec"]["nodeName"] in found:
+            found[pod["spec"]["nodeName"]].append(summarise(pod, budgets))
+    return found
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod['namespace']}/pods/{pod['name']}"
+
+
+def evict(chosen: Sequence[Pod]) -> list[str]:
+    """Returns the API's reasons for those that it refused."""
+    refusals = []
+    for pod in chosen:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod["namespace"], "name": pod["name"]},
+            # A StatefulSet's replacement has the same name, and may be on another node already.
+            "deleteOptions": {"preconditions": {"uid": pod["uid"]}},
+        }
+        status, answer = kube.request("POST", f"{_path(pod)}/eviction", eviction)
+        if status >= 300 and status not in (404, 409):
+            causes = [cause["message"] for cause in answer.get("details", {}).get("causes", ())]
+            refusals.append(f"{pod['namespace']}/{pod['name']}: {' '.join(causes) or answer['message']}")
+    return refusals
+
+
+def delete(chosen: Sequence[Pod]) -> None:
+    """With their usual grace period."""
+    for pod in chosen:
+        kube.request("DELETE", _path(pod), {"preconditions": {"uid": pod["uid"]}})

@@ -1,0 +1,94 @@
+"""The steps that any rollout has: taking a node out of service, and giving it back."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.adapters.session import Unreachable
+from bootstrap.host import gpu_state, node_edits, workloads
+from bootstrap.host.node_edits import NodeEdit
+from bootstrap.model import Host
+from bootstrap.operations.run import Run
+from bootstrap.rollout.drain import DrainPolicy, Occupants, pod_names
+from bootstrap.rollout.engine import Failure, Result, Waiting
+
+# Keeps the DaemonSets that hold the driver open from coming straight back.
+RELEASE_TAINT = "bootstrap/driver-change:NoSchedule"
+_BEYOND_GRACE_SECONDS = 90
+
+
+class NodeSteps:
+    def __init__(self, run: Run, api: ControlPlanes, policy: DrainPolicy) -> None:
+        self._run = run
+        self._api = api
+        self._policy = policy
+        self._since: dict[tuple[str, str], float] = {}
+
+    def waited(self, host: Host, what: str) -> float:
+        """Seconds since this was first asked."""
+        return time.monotonic() - self._since.setdefault((host.name, what), time.monotonic())
+
+    def judge(
+        self, hosts: Sequence[Host], with_gpus: Mapping[str, Any], verdict: Callable[[Host, Occupants], Result]
+    ) -> dict[str, Result]:
+        pods = self._api.call(workloads.pods, [host.node_name for host in hosts])
+
+        def look(host: Host) -> Result:
+            try:
+                users = self._run.fleet.call(host, 60, gpu_state.users_by_pod) if with_gpus[host.name] else []
+            except Unreachable as error:
+                return Failure(error.problems[0].detail)
+            return verdict(host, Occupants(pods[host.node_name], users))
+
+        return dict(zip((host.name for host in hosts), self._run.fleet.each(hosts, look), strict=True))
+
+    def edit(self, host: Host, change: NodeEdit) -> None:
+        self._api.call(node_edits.edit, host.node_name, change)
+
+    def wait_for_jobs(self, host: Host, occupants: Occupants) -> Result:
+        if occupants.busy_with and self.waited(host, "jobs") < self._policy.wait_for_jobs:
+            return Waiting(f"It waits for {occupants.busy_with}.")
+        blocker = occupants.job_blocker(self._policy) or occupants.lasting_blocker(self._policy)
+        return Failure(blocker) if blocker else None
+
+    def drain(self, host: Host, occupants: Occupants) -> Result:
+        # A job may have arrived since the wait: a cordon does not stop one that names its node.
+        if blocker := occupants.job_blocker(self._policy):
+            return Failure(blocker)
+        if not occupants.evicted:
+            return None
+        if refusals := self._api.call(workloads.evict, occupants.to_evict()):
+            if self.waited(host, f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
+                return Failure(f"It cannot evict {refusals[0].rstrip('.')}. Mend that, or raise --drain-timeout.")
+            return Waiting(f"It waits to evict {refusals[0].rstrip('.')}.")
+        grace = max(pod["grace_seconds"] for pod in occupants.evicted)
+        if self.waited(host, f"end of {len(occupants.evicted)}") > grace + _BEYOND_GRACE_SECONDS:
+            return Failure(f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process.")
+        if self.waited(host, "drain") > self._policy.timeout + 10 * (grace + _BEYOND_GRACE_SECONDS):
+            return Failure(f"{pod_names(occupants.evicted)} keeps coming back. It tolerates the cordon.")
+        return Waiting(f"It waits for {pod_names(occupants.evicted)} to end.")
+
+    def release_gpus(self, hosts: Sequence[Host]) -> dict[str, list[str]]:
+        """Removes the pods of DaemonSets that use the GPUs, and returns their owners by host.
+
+        One that tolerates every taint comes back at once. The driver role then has to reboot.
+        """
+        released: dict[str, list[workloads.Pod]] = {}
+
+        def remove(host: Host, occupants: Occupants) -> Result:
+            self.edit(host, {"add_taints": [RELEASE_TAINT]})
+            self._api.call(workloads.delete, occupants.gpu_daemons)
+            released[host.name] = occupants.gpu_daemons
+            return None
+
+        self.judge(hosts, {host.name: True for host in hosts}, remove)
+        going = {pod["uid"]: pod["grace_seconds"] for pods in released.values() for pod in pods}
+
+        def are_gone() -> bool:
+            present = self._api.call(workloads.pods, [host.node_name for host in hosts])
+            return not any(pod["uid"] in going for pods in present.values() for pod in pods)
+
+        if going:
+            self._run.wait_until(are_gone, max(going.values()) + _BEYOND_GRACE_SECONDS)
+        return {name: [pod["job"] for pod in pods] for name, pods in released.items()}

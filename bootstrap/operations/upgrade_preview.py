@@ -1,0 +1,45 @@
+"""What a rollout would disturb, for the plan that the operator sees."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.host import workloads
+from bootstrap.operations.run import Outcome, Run
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradePlan
+from bootstrap.rollout.drain import DrainPolicy, Occupants
+
+
+def occupants(run: Run, api: ControlPlanes, survey: Survey, plan: UpgradePlan) -> dict[str, Occupants]:
+    hosts = [node.host for node in plan.nodes.values()]
+    pods = api.call(workloads.pods, [host.node_name for host in hosts]) if hosts else {}
+    return {
+        host.name: Occupants(pods[host.node_name], gpu["users"] if (gpu := survey.probe(host)["gpu"]) else [])
+        for host in hosts
+    }
+
+
+def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: DrainPolicy) -> list[str]:
+    current = survey.node(node.host)
+    theirs = node.earlier["foreign_cordon"] if node.earlier else current and current["cordoned"]
+    few = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
+    lines = [
+        f"goes on from \"{node.earlier['step']}\", where an earlier run left it" if node.earlier else "",
+        "is drained and rebooted" if node.reboots else "is drained; no reboot is expected",
+        *present.preview(policy),
+        "stays cordoned afterwards, as someone else cordoned it" if theirs else "",
+        "the API will be down while it restarts; etcd is snapshotted first" if few else "",
+        *(f"cannot be restored: {what}" for what in node.lasting),
+    ]
+    return list(filter(None, lines))
+
+
+def shown(
+    outcome: Outcome, survey: Survey, plan: UpgradePlan, present: Mapping[str, Occupants], policy: DrainPolicy
+) -> Outcome:
+    planned = {
+        name: replace(outcome.hosts[name], changes=node.changes, disturbs=disturbances(node, survey, present[name], policy))
+        for name, node in plan.nodes.items()
+    }
+    return Outcome(outcome.hosts | planned, outcome.warnings)

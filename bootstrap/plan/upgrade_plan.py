@@ -1,0 +1,191 @@
+"""Which nodes `upgrade` takes out of service, and what it does to each."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.model import Host
+from bootstrap.plan.role_work import ROLES
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, Share
+
+SKIP_LABEL = "bootstrap/skip-upgrade"
+KUBERNETES_UPGRADE = "kubernetes_upgrade"
+SCOPES = {
+    "driver": {"nvidia_driver", "nvidia_fabric_manager", "nvidia_toolkit", "nvidia_mig"},
+    "rdma": {"rdma", "infiniband", "roce"},
+    "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
+    "os": {"host_prepare", "os_packages"},
+    "kubernetes": {KUBERNETES_UPGRADE, "kubernetes_packages", "api_endpoint", "control_plane", CERTIFICATES, "node_taints"},
+}
+_ORDER = (KUBERNETES_UPGRADE, *ROLES, CERTIFICATES, "node_taints")
+_FIRST_RUN = "has not run here before"
+
+
+@dataclass(frozen=True)
+class UpgradeOptions:
+    only: tuple[str, ...] = ()
+    max_unavailable: Share = Share(1)
+    max_absent: Share = Share(10, percent=True)
+    max_failures: int = 0
+    renew_certificates: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.only if name not in SCOPES]:
+            raise Refused(f"--only is {unknown[0]!r}; it takes {', '.join(SCOPES)}.")
+        if not self.max_unavailable.amount:
+            raise Refused("--max-unavailable must be at least 1.")
+
+    @property
+    def scope(self) -> set[str]:
+        return {part for name in self.only for part in SCOPES[name]} if self.only else set(_ORDER)
+
+
+@dataclass
+class NodeUpgrade:
+    plan: HostPlan
+    # By role or other part, in the order in which they run, the reasons for it.
+    parts: dict[str, list[str]]
+    # The stored record of a rollout that it is still in.
+    earlier: Mapping[str, Any] | None
+    # What a rollback cannot bring back.
+    lasting: list[str]
+
+    @property
+    def host(self) -> Host:
+        return self.plan.host
+
+    @property
+    def roles(self) -> list[str]:
+        return [part for part in self.parts if part in ROLES or part == KUBERNETES_UPGRADE]
+
+    @property
+    def changes(self) -> list[str]:
+        return [f"{part}: {'; '.join(reasons)}" for part, reasons in self.parts.items()] or ["gate it and return it"]
+
+    @property
+    def is_reversible(self) -> bool:
+        return bool(self.roles) and KUBERNETES_UPGRADE not in self.parts
+
+    @property
+    def reboots(self) -> bool:
+        return any("reboots" in reason for reasons in self.parts.values() for reason in reasons)
+
+    @property
+    def needs_gpus_released(self) -> bool:
+        return bool(set(self.parts) & {*SCOPES["driver"], "rdma"})
+
+
+@dataclass
+class UpgradePlan:
+    nodes: dict[str, NodeUpgrade] = field(default_factory=dict)
+    set_aside: dict[str, Problem] = field(default_factory=dict)
+    # By host, what this run leaves pending.
+    left: dict[str, list[str]] = field(default_factory=dict)
+    # Stuck nodes that someone has since uncordoned, and records of nodes that are gone.
+    forget: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    needs_snapshot: bool = False
+
+    @property
+    def upgrades_kubernetes(self) -> bool:
+        return any(KUBERNETES_UPGRADE in node.parts and node.host.control_plane for node in self.nodes.values())
+
+
+def _parts(its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """What is done in this node's drain, and what stays pending."""
+    node, scope = survey.node(its.host), options.scope
+    held = dict(its.held_back)
+    if options.renew_certificates and its.host.control_plane:
+        held.setdefault(CERTIFICATES, ["renew them, which restarts the control plane's pods"])
+    version = its.variables["kubernetes_version"]
+    if node and node["version"] != version:
+        held[KUBERNETES_UPGRADE] = [f"Kubernetes {node['version']} to {version}"]
+        if KUBERNETES_UPGRADE not in scope:
+            scope = scope - {"kubernetes_packages"}  # It would bring the new kubelet.
+    chosen = {part: why for part, why in held.items() if part in scope}
+    # A role that builds on one that stays behind has to stay too.
+    for name, role in ROLES.items():
+        if name in chosen and "nvidia_driver" in role.builds_on and "nvidia_driver" in held.keys() - chosen.keys():
+            del chosen[name]
+    if chosen or earlier:
+        harmless = {role: why for role, why in its.roles.items() if role in scope}
+        again = {part: held.get(part, ["finish what was begun"]) for part in earlier}
+        chosen = again | harmless | chosen
+    left = [f"{part}: {'; '.join(why)}" for part, why in held.items() if part not in chosen]
+    if its.version_change and KUBERNETES_UPGRADE not in scope:
+        left.insert(0, its.version_change)
+    return {part: chosen[part] for part in _ORDER if part in chosen}, left
+
+
+def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
+    if KUBERNETES_UPGRADE in parts:
+        return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
+    receipts = survey.probe(host)["receipts"]
+    found = [f"{role}, which {_FIRST_RUN}" for role in parts if role in ROLES and role not in receipts and role != "os_packages"]
+    found += ["the hand edits that this undoes"] * any(receipts[role]["drift"] for role in parts if role in receipts)
+    found += ["os_packages that had no version set before"] * bool("os_packages" in parts and host.settings["os_packages"])
+    return found + ["the renewed certificates"] * (CERTIFICATES in parts)
+
+
+def _refuse_too_many_absent(survey: Survey, options: UpgradeOptions, ours: Collection[str]) -> None:
+    workers = [host for host in survey.inventory.hosts.values() if not host.control_plane]
+    out = []
+    for host in workers:
+        node = survey.node(host)
+        if node and host.node_name not in ours:
+            state = "cordoned" if node["cordoned"] else "" if is_up(survey, host) else "down"
+            out += [(host.name, state)] * bool(state)
+    if len(out) > (allowed := options.max_absent.of(len(workers))):
+        found = f"{len(out)} of {len(workers)} workers are out of service already, and --max-absent allows {allowed}."
+        each = [Problem(f"It is {state}.", hosts=(name,)) for name, state in out]
+        raise Refused(Problem(found, "Bring some back, or raise it."), *each)
+
+
+def is_up(survey: Survey, host: Host) -> bool:
+    node = survey.node(host)
+    return bool(host.name in survey.probes and node and node["ready" if host.settings["cni"] != "none" else "reporting"])
+
+
+def make_upgrade_plan(survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False) -> UpgradePlan:
+    """A preview, for `plan`, refuses nothing."""
+    assert survey.view
+    nodes, result = survey.view["nodes"], UpgradePlan(warnings=list(plan.warnings))
+    by_node = {host.node_name: host for host in survey.inventory.hosts.values()}
+    records = {}
+    for name, record in survey.view["rollout"].items():
+        if name not in nodes or name not in by_node or (record["step"] == "stuck" and not nodes[name]["cordoned"]):
+            result.forget.append(name)
+        else:
+            records[name] = record
+    in_flight = [name for name, record in records.items() if record["step"] != "stuck"]
+    if not preview and (outside := [by_node[n].name for n in in_flight if by_node[n].name not in plan.hosts]):
+        raise Refused(Problem("An earlier upgrade left these out of service.", "Include them in --limit.", tuple(outside)))
+    for name, its in plan.hosts.items():
+        host, earlier = its.host, records.get(its.host.node_name)
+        if its.set_aside:
+            result.set_aside[name] = its.set_aside
+            continue
+        if not survey.is_member(host):
+            continue
+        parts, result.left[name] = _parts(its, survey, options, earlier["parts"] if earlier and earlier["touched"] else ())
+        node = survey.node(host)
+        if not parts and not earlier:
+            continue
+        upgrade = NodeUpgrade(its, parts, earlier, _lasting(host, survey, parts))
+        if node and (earlier or (is_up(survey, host) and node["labels"].get(SKIP_LABEL, "false") == "false")):
+            result.nodes[name] = upgrade
+            continue
+        result.left[name][:0] = upgrade.changes
+        if is_up(survey, host):
+            result.warnings.append(f"{name} is left as it is, since it has the label {SKIP_LABEL}.")
+        else:
+            result.set_aside[name] = Problem("Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,))
+    if result.nodes and not preview:
+        _refuse_too_many_absent(survey, options, [*in_flight, *(n for n in records if by_node[n].name in result.nodes)])
+    touches_control_plane = any(node.host.control_plane for node in result.nodes.values())
+    result.needs_snapshot = result.upgrades_kubernetes or (touches_control_plane and len(survey.view["etcd"]) < 3)
+    if others := [name for name, its in plan.hosts.items() if its.changes and name not in result.nodes and not preview]:
+        result.warnings.append(f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them.")
+    return result

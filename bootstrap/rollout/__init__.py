@@ -1,0 +1,1 @@
+"""Taking nodes out of service and back, within a budget. Pure: the world is behind a protocol."""

@@ -1,0 +1,10 @@
+---
+- name: Check or download each host's packages, before any is installed
+  hosts: all
+  gather_facts: false
+  become: true
+  roles:
+    - common
+  tasks:
+    - name: Make sure of the packages
+      ansible.builtin.import_tasks: tasks/packages.yml

@@ -1,0 +1,18 @@
+---
+- name: Choose the Kubernetes packages
+  ansible.builtin.include_role:
+    name: kubernetes_packages
+    tasks_from: packages
+    rolespec_validate: false
+
+# The kubelet follows later, as it must never be newer than the API server.
+- name: Install the new kubeadm
+  apt_packages:
+    sets: ["{{ kubernetes_packages_package_set | combine({'packages': {'kubeadm': kubernetes_version}}) }}"]
+    proxy: "{{ _proxy }}"
+    lock_timeout: "{{ dpkg_lock_timeout }}"
+
+- name: Upgrade the node with kubeadm
+  kubeadm_upgrade:
+    version: "{{ kubernetes_version }}"
+    ignored_checks: "{{ kubeadm_ignore_preflight_errors }}"

@@ -1,0 +1,3 @@
+---
+os_kernel: ""
+os_packages: {}
