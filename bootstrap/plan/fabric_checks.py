@@ -10,16 +10,26 @@ from bootstrap.host.fabric_rails import ADDRESSES, Finding, Rail
 from bootstrap.host.probe import Probe
 from bootstrap.host.rdma_sysfs import MELLANOX
 from bootstrap.model import Host
+from bootstrap.plan import gpu
 from bootstrap.plan.survey import Survey, subnet_of
 
 _DMABUF_KERNEL = (5, 12)
+_FIRST_TURING_ID = "1e00"
 # Worked out once for the fleet, not once for each of its hosts.
 _holders: WeakKeyDictionary[Survey, dict[str, list[str]]] = WeakKeyDictionary()
 
 
 def dmabuf_lack(host: Host, probe: Probe) -> str:
     """Why this host's GPUs cannot do GPUDirect by dma-buf, if they cannot."""
-    kernel = probe["machine"]["kernel"]
+    if not (state := gpu.in_use(host, probe)):
+        return ""
+    kernel, flavour = probe["machine"]["kernel"], host.settings["nvidia_module_flavour"]
+    if host.settings["nvidia_driver_source"] == "preinstalled":
+        flavour = state["flavour"]
+    if any(each["id"] < _FIRST_TURING_ID for each in state["hardware"]["gpus"]):
+        return "dma-buf needs Turing or later GPUs"
+    if flavour == "proprietary":
+        return "dma-buf needs NVIDIA's open modules, not the proprietary ones"
     if tuple(map(int, re.findall(r"\d+", kernel)[:2])) < _DMABUF_KERNEL:
         return f"dma-buf needs kernel 5.12 or later, not {kernel}"
     return ""
@@ -47,6 +57,12 @@ def _doca(survey: Survey, host: Host) -> Iterator[Finding]:
         yield "rdma_driver=doca needs an exact release.", "Set doca_version, such as 3.2.3."
     if settings["roce_software"] or all(a["vendor"] != MELLANOX for a in probe["rdma"]["adapters"]):
         yield "DOCA-OFED drives only NVIDIA's adapters.", "Set rdma_driver=inbox for this host."
+    firmware = probe["gpu"] and probe["gpu"]["hardware"]
+    if firmware and firmware["secure_boot"] and not firmware["dkms_key_enrolled"]:
+        yield (
+            "Secure Boot is on and no DKMS key is enrolled, so DOCA-OFED would leave its adapters driverless.",
+            "Enrol the key with `mokutil --import`, or set rdma_driver=inbox.",
+        )
     if not probe["rdma"]["ofed"] and (survey.is_member(host) or "nvidia_driver" in probe["receipts"]):
         yield (
             "DOCA-OFED has to be installed before the GPU driver and the join, and cannot be rolled back.",

@@ -5,11 +5,11 @@
     rdma_driver: preinstalled
   roles: [rdma]
   tasks:
-    - name: Put a stand-in ahead of OpenSM, which needs a real port
+    - name: Record what OpenSM's stand-in is given
       ansible.builtin.copy:
         content: |
           #!/bin/sh
           echo "$*" >/run/opensm-stand-in
-          exec sleep infinity
+          exec /usr/sbin/opensm "$@"
         dest: /usr/local/sbin/opensm
         mode: "0755"

@@ -3,7 +3,7 @@
   hosts: workers
   tasks:
     - name: Refuse peermem on the inbox drivers
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: rdma
         refusal: peermem needs OFED
@@ -22,12 +22,15 @@
 
     - name: The device nodes and tools are there, names are kept, and ACS is off again
       ansible.builtin.shell: |
-        set -ex
+        set -ex -o pipefail
         systemctl start multi-user.target
         ls /dev/infiniband/uverbs0 /dev/infiniband/umad0 /dev/infiniband/rdma_cm
         command -v ib_write_bw
         test -z "$(sed '/^#/d' /etc/udev/rules.d/60-rdma-persistent-naming.rules || echo missing)"
-        for bridge in $(cat /root/bridges); do test "$(setpci -s "$bridge" ECAP_ACS+0x6.w)" = 0000; done
+        lspci -vvv | grep 'ACSCtl:.*SrcValid-'
+        test -z "$(lspci -vvv | grep 'ACSCtl:.*SrcValid+')"
+      args:
+        executable: /bin/bash
       changed_when: false
 
     - name: Run the role with ACS left alone
@@ -35,7 +38,7 @@
         name: rdma
 
     - name: ACS is back on
-      ansible.builtin.shell: |
-        set -ex
-        for bridge in $(cat /root/bridges); do test "$(setpci -s "$bridge" ECAP_ACS+0x6.w)" != 0000; done
+      ansible.builtin.command: lspci -vvv
+      register: bridges
+      failed_when: "'SrcValid-' in bridges.stdout or 'ACSCtl' not in bridges.stdout"
       changed_when: false

@@ -1,5 +1,5 @@
 ---
 - name: Converge
   hosts: workers
-  vars_files: [rails.yml]
+  vars_files: [vars/rails.yml]
   roles: [roce]

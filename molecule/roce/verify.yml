@@ -1,10 +1,10 @@
 ---
 - name: Verify
   hosts: workers
-  vars_files: [rails.yml]
+  vars_files: [vars/rails.yml]
   tasks:
     - name: Refuse the interface of SSH and the kubelet
-      ansible.builtin.include_tasks: ../harness/refusal.yml
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
         refused_role: roce
         refusal: would reconfigure {{ ansible_facts.default_ipv4.interface }}

@@ -6,9 +6,10 @@
     quiet: true
 
 - name: Look for an OpenSM of the site's own
-  ansible.builtin.stat:
-    path: /usr/sbin/opensm
-    get_checksum: false
+  apt_packages:
+    sets: ["{{ infiniband_package_set }}"]
+  check_mode: true
+  changed_when: false
   register: infiniband_opensm
 
 # The package would start a manager on every port as soon as it is installed.
@@ -19,7 +20,7 @@
     state: link
     follow: false
   loop: [opensm.service, opensm@.service]
-  when: not infiniband_opensm.stat.exists
+  when: "'opensm' in infiniband_opensm.installs"
 
 - name: Install OpenSM
   apt_packages:
