@@ -27,8 +27,8 @@ ARGUMENTS = {
         },
     },
     "program": {"type": "path", "required": True},
-    # The program's modules, by name.
-    "sources": {"type": "dict", "required": True},
+    # The program's modules, by name. No secret, but too long for the journal.
+    "sources": {"type": "dict", "required": True, "no_log": True},
 }
 
 
