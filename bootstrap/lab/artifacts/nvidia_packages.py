@@ -183,7 +183,7 @@ def _toolkit(version: str) -> Iterator[apt.Package]:
     files = {
         "/usr/bin/nvidia-ctk": launcher.script("toolkit", "ctk", version),
         "/usr/bin/nvidia-container-runtime": _file("nvidia-container-runtime"),
-        f"/{launcher.HOME}/inject-gpus": launcher.script("toolkit", "inject"),
+        f"/{launcher.HOME}/create-container": launcher.script("toolkit", "create"),
         "/usr/share/nvidia-container-toolkit/config.toml": _file("config.toml"),
     }
     scripts = {"postinst": SH}

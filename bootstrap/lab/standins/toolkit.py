@@ -1,7 +1,9 @@
 """Stand-ins for nvidia-ctk and nvidia-container-runtime. Devices are plain files, given as bind mounts."""
 
 import json
+import os
 import re
+import signal
 import sys
 import tomllib
 from pathlib import Path
@@ -66,12 +68,26 @@ def _specification() -> str:
     return "\n".join([*lines, f"containerEdits: {edits(shared_files())}"])
 
 
-def inject(words: list[str]) -> None:
-    """Adds the GPUs that a container asks for, and may have, to its bundle."""
+def create(words: list[str]) -> None:
+    """`runc create`. A container that was allotted GPUs starts with them open, as if it computed on them."""
+    allotted = [name for name in inject(words) if name != "all"]
+    files = sorted({file for name in allotted for file in device_files()[name]})
+    for number, file in enumerate(files, start=3):
+        os.dup2(os.open(file, os.O_RDONLY), number)
+        os.set_inheritable(number, True)
+    position = words.index("create") + 1
+    # Python ignores these, and the container would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execvp("runc", ["runc", *words[:position], f"--preserve-fds={len(files)}", *words[position:]])
+
+
+def inject(words: list[str]) -> list[str]:
+    """Adds the GPUs that a container asks for, and may have, to its bundle. Returns their names."""
     file = Path(options(words, {"--bundle": "bundle", "-b": "bundle"})[0].get("bundle", ".")) / "config.json"
     container = json.loads(file.read_text())
     if not (names := _requested(container)):
-        return
+        return []
     known = device_files()
     if absent := [name for name in names if name not in known]:
         raise Failure(f"failed to inject CDI devices: unresolvable CDI devices {', '.join(absent)}")
@@ -80,6 +96,7 @@ def inject(words: list[str]) -> None:
     for path in sorted(wanted - {mount["destination"] for mount in mounts}):
         mounts.append({"destination": path, "source": path, "type": "bind", "options": ["bind"]})
     file.write_text(json.dumps(container))
+    return names
 
 
 def _requested(container: dict[str, Any]) -> list[str]:

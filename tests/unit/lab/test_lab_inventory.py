@@ -6,7 +6,7 @@ from ansible.inventory.manager import InventoryManager
 from ansible.parsing.dataloader import DataLoader
 
 from bootstrap.errors import Refused
-from bootstrap.lab import inventory, layout, network
+from bootstrap.lab import equipment, inventory, layout, network
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Lab
 
 
@@ -64,3 +64,37 @@ def test_no_two_addresses_are_equal(lab: Lab, tmp_path: Path) -> None:
 def test_a_path_that_ssh_or_ansible_would_misread_is_refused(name: str) -> None:
     with pytest.raises(Refused):
         Lab(Path("/labs") / name).refuse_unquotable_directory()
+
+
+def test_a_lab_grows_gpu_workers_and_keeps_an_edited_version(lab: Lab) -> None:
+    host, keys = Host(lab, WORKERS, 1), {"cuda": "A" * 40, "libnvidia-container": "B" * 40}
+    equipment.fit(host, equipment.order(2, None, "infiniband"))
+    text = inventory.with_gpu_settings(
+        inventory.with_host(inventory.without_hosts(lab, "1"), host), lab, keys
+    )
+    edited = text.replace("nvidia_driver_version=580.178.04", "nvidia_driver_version=595.91.07")
+    assert inventory.with_gpu_settings(edited, lab, keys) == edited
+
+    lab.directory.mkdir()
+    lab.inventory.write_text(edited)
+    parsed = InventoryManager(DataLoader(), [str(lab.inventory)])
+    assert parsed.groups["all"].vars["nvidia_driver_version"] == "595.91.07"
+    assert parsed.groups["all"].vars["nvidia_toolkit_key_fingerprints"] == ["B" * 40]
+    assert parsed.hosts["w1"].vars["gpu_count"] == 2
+    assert parsed.hosts["w1"].vars["infiniband_ports"] == ["ib0", "ib1"]
+
+
+@pytest.mark.parametrize("options", [(9, None, None), (0, "l4", None), (1, "t4", None), (1, None, "")])
+def test_hardware_that_the_lab_lacks_is_refused(options) -> None:
+    with pytest.raises(Refused):
+        equipment.order(*options)
+
+
+@pytest.mark.parametrize("fault", ["driver-fails", "driver-fails=1.2", "link-down", "no-boot=1", "fire"])
+def test_an_impossible_fault_is_refused_and_the_others_stay(lab: Lab, fault: str) -> None:
+    host = Host(lab, WORKERS, 1)
+    equipment.fit(host, equipment.order(1, None, None))
+    equipment.plant(host, "gpu-missing")
+    with pytest.raises(Refused):
+        equipment.plant(host, fault)
+    assert equipment.faults(host) == ["gpu-missing"]
