@@ -33,6 +33,7 @@ check: $(READY)
 	@$(MAKE) --jobs 2 --keep-going --output-sync=line check-ansible check-python
 
 check-ansible: $(READY)
+	.venv/bin/yamllint --strict molecule .config
 	$(IN_VENV) ansible-lint
 
 check-python: $(READY)

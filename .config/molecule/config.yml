@@ -11,7 +11,6 @@ ansible:
       deprecation_warnings: false
       internal_poll_interval: 0.01
       gathering: smart
-      gather_subset: "!all,network"
     privilege_escalation:
       become: true
     ssh_connection:
