@@ -141,7 +141,7 @@ class Apt:
     def _remove_leftovers(self) -> None:
         leftovers = [n for n in apt_families.leftovers(self.present, self.families) if n not in self.wanted]
         if leftovers:
-            request = [*(f"{n}={self.present[n].version}" for n in self.wanted if n in self.present)]
+            request = [f"{n}={self.present[n].version}" for n in self.wanted if n in self.present]
             try:
                 self._simulate([*request, *_removals(leftovers)])
             except HostError:

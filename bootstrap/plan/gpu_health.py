@@ -12,7 +12,7 @@ def shortfalls(host: Host, probe: Probe) -> list[str]:
     state = probe["gpu"]
     present = len(state["hardware"]["gpus"]) if state else 0
     if present < expected:
-        return [f"It has {present} GPUs on its PCI bus, and gpu_count is {expected}."]
+        return [f"gpu_count is {expected}, but its PCI bus has {present}."]
     if state and 0 < len(state["gpus"]) < expected:
         return [f"Only {len(state['gpus'])} of its GPUs answer, and gpu_count is {expected}."]
     return []

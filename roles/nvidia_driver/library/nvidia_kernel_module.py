@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, gpu_state, kernel, nvidia_module, shell
+from ansible.module_utils.bootstrap_host import ansible_module, dpkg, gpu_state, kernel, nvidia_module, shell
 
 ARGUMENTS = {
     # `released` leaves no other driver in the kernel, or says that it takes a reboot.
@@ -14,6 +14,7 @@ ARGUMENTS = {
     # Empty for a preinstalled driver, which is never unloaded.
     "flavour": {"required": True},
     "blacklist": {},
+    "packages": {"type": "dict", "default": {}},
 }
 
 
@@ -25,6 +26,9 @@ def release(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         result["disturbs"] = f"reboots to load driver {version}, since {cause}"
     elif is_wrong:
         result["disturbs"] = f"reloads the NVIDIA driver, from {loaded} to {version} ({flavour})"
+    elif loaded and {name for name, exact in params["packages"].items() if exact} - set(dpkg.installed()):
+        # The same version from another source has other names, so apt would report no replacement.
+        result.update(changed=True, disturbs="replaces the files of the running NVIDIA driver")
     if not check_mode:
         nvidia_module.refresh_initramfs(params["blacklist"])
         obstacle = nvidia_module.unload() if is_wrong else ""

@@ -20,6 +20,7 @@
     version: "{{ nvidia_driver_version }}"
     flavour: "{{ nvidia_driver_wanted.resolved.flavour }}"
     blacklist: "{{ _nvidia_blacklist }}"
+    packages: "{{ nvidia_driver_package_set.packages }}"
 
 - name: Install the driver
   apt_packages:

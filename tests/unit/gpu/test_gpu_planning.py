@@ -53,7 +53,7 @@ def test_a_newcomer_short_of_gpus_is_set_aside_alone():
     site = gpu_site(mig_layout=["7:1g.10gb"])
     site.probes["w1"]["gpu"] = state(board(count=7))
     plans = site.plan().hosts
-    assert "7 GPUs" in plans["w1"].set_aside.found and not plans["w1"].changes
+    assert "bus has 7" in plans["w1"].set_aside.found and not plans["w1"].changes
     assert plans["w2"].enters_by == "join"
 
 
