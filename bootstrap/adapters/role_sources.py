@@ -15,6 +15,7 @@ from bootstrap.observation import RoleCatalog, RoleSource
 # These steer one run, and leave no trace on the host.
 _TRANSIENT = {
     "bootstrap_credentials",
+    "bootstrap_drained",
     "bootstrap_init",
     "bootstrap_receipts",
     "dpkg_lock_timeout",

@@ -25,7 +25,9 @@ def upgrade(
     yes: Yes = False,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="PART", help="Roll out only driver, rdma, runtime, os or kubernetes. Repeatable."),
+        typer.Option(
+            metavar="PART", help="Roll out only driver, rdma, runtime, os or kubernetes. Repeatable."
+        ),
     ] = None,
     max_unavailable: Annotated[
         str, typer.Option(metavar="N|N%", help="How many nodes this rollout may have out of service.")
@@ -37,13 +39,20 @@ def upgrade(
     wait_for_jobs: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a cordoned node's GPU jobs get to finish.")
     ] = "0",
-    evict_jobs: Annotated[bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Evict pods that no controller would bring back.")] = False,
+    evict_jobs: Annotated[
+        bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Evict pods that no controller would bring back.")
+    ] = False,
     drain_timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long to wait for a disruption budget.")
     ] = "2m",
     renew_certificates: Annotated[
-        bool, typer.Option("--renew-certificates", help="Renew the control planes' certificates before they are due.")
+        bool,
+        typer.Option(
+            "--renew-certificates", help="Renew the control planes' certificates before they are due."
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -65,7 +74,10 @@ def upgrade(
         renew_certificates,
     )
     policy = DrainPolicy(
-        seconds(wait_for_jobs, "--wait-for-jobs"), evict_jobs, force, seconds(drain_timeout, "--drain-timeout")
+        seconds(wait_for_jobs, "--wait-for-jobs"),
+        evict_jobs,
+        force,
+        seconds(drain_timeout, "--drain-timeout"),
     )
     terminal = Terminal("upgrade", path, flags, as_json)
     with terminal.run() as run:

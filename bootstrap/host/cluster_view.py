@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import etcd, kube
+from . import etcd, kube, rollout_records
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
@@ -21,6 +22,8 @@ class Node(TypedDict):
     cordoned: bool
     version: str
     address: str
+    boot_id: str
+    gpus: int
     labels: dict[str, str]
     taints: list[str]
     annotations: dict[str, str]
@@ -33,11 +36,21 @@ class ClusterView(TypedDict):
     configuration: str
     leftover_tokens: int
     has_nvidia_runtime_class: bool
+    # By node, where it stands in a rollout.
+    rollout: dict[str, dict[str, Any]]
 
 
 def taint_text(taint: dict[str, str]) -> str:
     value = f"={taint['value']}" if taint.get("value") else ""
     return f"{taint['key']}{value}:{taint['effect']}"
+
+
+def gpu_count(resources: Mapping[str, str]) -> int:
+    """Whole, shared and MIG devices alike."""
+    amounts = (
+        amount for name, amount in resources.items() if name.startswith(("nvidia.com/gpu", "nvidia.com/mig"))
+    )
+    return sum(int(amount.replace("k", "000")) for amount in amounts)
 
 
 def summarise(node: dict[str, Any]) -> Node:
@@ -53,10 +66,16 @@ def summarise(node: dict[str, Any]) -> Node:
         "address": next(
             (a["address"] for a in node["status"].get("addresses", []) if a["type"] == "InternalIP"), ""
         ),
+        "boot_id": node["status"].get("nodeInfo", {}).get("bootID", ""),
+        "gpus": gpu_count(node["status"].get("allocatable", {})),
         "labels": node["metadata"].get("labels", {}),
         "taints": [taint_text(taint) for taint in node["spec"].get("taints", [])],
         "annotations": {key: value for key, value in annotations.items() if key.startswith("bootstrap/")},
     }
+
+
+def node(name: str) -> Node:
+    return summarise(kube.expect("GET", f"/api/v1/nodes/{name}"))
 
 
 def nodes() -> dict[str, Node]:
@@ -81,6 +100,7 @@ def view() -> ClusterView:
         "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"][
             "ClusterConfiguration"
         ],
+        "rollout": rollout_records.load(),
         "leftover_tokens": len(our_tokens()),
         "has_nvidia_runtime_class": kube.request("GET", NVIDIA_RUNTIME_CLASS)[0] == 200,
     }

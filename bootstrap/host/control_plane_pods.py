@@ -36,7 +36,9 @@ def _is_healthy() -> bool:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
-        answers = [kube.exchange(f"127.0.0.1:{p}", context, "GET", "/healthz", None, "", 3) for p in _HEALTH_PORTS]
+        answers = [
+            kube.exchange(f"127.0.0.1:{p}", context, "GET", "/healthz", None, "", 3) for p in _HEALTH_PORTS
+        ]
         etcd.members()
     except HostError:
         return False
@@ -45,7 +47,12 @@ def _is_healthy() -> bool:
 
 def _wait_for_restart(old: set[int]) -> None:
     if not wait_until(lambda: not old & _pids(_PROCESSES) and _is_healthy(), _RESTART_SECONDS):
-        logs = [log for pod in _PROCESSES if not _pids([pod]) for log in Path("/var/log/pods").glob(f"kube-system_{pod}-*/*/*.log")]
+        logs = [
+            log
+            for pod in _PROCESSES
+            if not _pids([pod])
+            for log in Path("/var/log/pods").glob(f"kube-system_{pod}-*/*/*.log")
+        ]
         said = last_lines(files.read(max(logs, key=lambda log: log.stat().st_mtime)), 3) if logs else ""
         raise HostError(f"The control plane's pods were not healthy after {_RESTART_SECONDS} s.{said}")
 
@@ -87,14 +94,18 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
             files.write(kube.MANIFESTS / f"{pod}.yaml", text)
         wait_until(_is_healthy, _RESTART_SECONDS)
         raise
-    if not wait_until(lambda: kube.is_ready(kube.kubeconfig_field(kube.ADMIN_CONF, "server").split("//")[1]), 60):
+    if not wait_until(
+        lambda: kube.is_ready(kube.kubeconfig_field(kube.ADMIN_CONF, "server").split("//")[1]), 60
+    ):
         raise HostError("The API does not answer at its endpoint. Check the load balancer.")
     phase("upload-config", "all")
     phase("addon", "kube-proxy")
 
 
 def _meaning(manifest: str) -> list[str]:
-    return [line.strip() for line in manifest.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    return [
+        line.strip() for line in manifest.splitlines() if line.strip() and not line.lstrip().startswith("#")
+    ]
 
 
 def renew_certificates() -> None:

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+import http.client
+import json
 import ssl
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
-from . import kube
+from . import files, kube
 from .shell import HostError, wait_until
+
+_SNAPSHOTS = Path("/var/backups/bootstrap")
+_SNAPSHOTS_KEPT = 5
 
 
 class Member(TypedDict):
@@ -19,7 +28,7 @@ class Member(TypedDict):
     healthy: bool
 
 
-def _call(address: str, method: str, path: str, body: Any = None, timeout: float = 10) -> Any:
+def _context() -> ssl.SSLContext:
     folder = kube.PKI / "etcd"
     try:
         context = ssl.create_default_context(cafile=folder / "ca.crt")
@@ -27,8 +36,12 @@ def _call(address: str, method: str, path: str, body: Any = None, timeout: float
         context.load_cert_chain(folder / "healthcheck-client.crt", folder / "healthcheck-client.key")
     except OSError as error:
         raise HostError(f"{folder} has no usable etcd credentials: {error}") from None
+    return context
+
+
+def _call(address: str, method: str, path: str, body: Any = None, timeout: float = 10) -> Any:
     status, answer = kube.exchange(
-        f"{address}:2379", context, method, path, body, "application/json", timeout
+        f"{address}:2379", _context(), method, path, body, "application/json", timeout
     )
     if status != 200:
         raise HostError(f"etcd answered {path} with {status}: {str(answer)[:300]}")
@@ -83,3 +96,19 @@ def remove_member(member_id: str) -> None:
     # etcd refuses for some seconds after a member has connected, and during an election.
     if not wait_until(is_removed, 60):
         raise HostError(f"Cannot remove etcd member {int(member_id):x}: {errors[-1]}")
+
+
+def snapshot() -> str:
+    """Saves what `etcdctl snapshot save` would, checked against its trailing SHA-256, and returns the path."""
+    connection = http.client.HTTPSConnection("127.0.0.1:2379", context=_context(), timeout=120)
+    connection.request("POST", "/v3/maintenance/snapshot", "{}")
+    data = bytearray()
+    for line in connection.getresponse():
+        data += base64.b64decode(json.loads(line).get("result", {}).get("blob", ""))
+    if len(data) <= 32 or hashlib.sha256(memoryview(data)[:-32]).digest() != data[-32:]:
+        raise HostError("etcd's snapshot arrived damaged. Check etcd's health, and run this again.")
+    path = _SNAPSHOTS / f"etcd-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
+    files.write(path, bytes(data))
+    for old in sorted(_SNAPSHOTS.glob("etcd-*.db"))[:-_SNAPSHOTS_KEPT]:
+        old.unlink()
+    return str(path)

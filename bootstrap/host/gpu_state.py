@@ -22,6 +22,12 @@ _HOST_DAEMONS = ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-
 _POD_DAEMONS = ("nvidia-device-p", "gpu-feature-dis", "dcgm-exporter")
 
 
+class GpuUser(TypedDict):
+    process: str
+    # Its pod's uid; empty outside Kubernetes.
+    pod: str
+
+
 class GpuState(TypedDict):
     hardware: gpu_hardware.Hardware
     # Versions and the flavour are empty where there is none, or it cannot be told.
@@ -36,6 +42,7 @@ class GpuState(TypedDict):
     error: str
     fabric_manager_runs: bool
     xids: list[xid.Xid]
+    users: list[GpuUser]
 
 
 def loaded_version() -> str:
@@ -47,9 +54,12 @@ def loaded_flavour() -> str:
     return banner and ("open" if "Open Kernel Module" in banner else "proprietary")
 
 
-def installed_version() -> str:
-    """Of the module that the running kernel would load."""
-    answers = (attempt(["modinfo", "-F", "version", name], 5) for name in _MODULE_NAMES)
+def installed_version(kernel: str = "") -> str:
+    """Of the module that this kernel, or else the running one, would load."""
+    answers = (
+        attempt(["modinfo", *(["-k", kernel] if kernel else []), "-F", "version", name], 5)
+        for name in _MODULE_NAMES
+    )
     return next((answer.out.strip() for answer in answers if not answer.code), "")
 
 
@@ -73,6 +83,7 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
         "flavour": loaded_flavour(),
         "installed": installed_version(),
         "library": _library_version(),
+        "users": users_by_pod(),
         "gpus": gpus,
         "lost": [bus for bus in buses if loaded and bus not in answering],
         "error": error,
@@ -81,14 +92,26 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
     }
 
 
-def users(with_pod_daemons: bool = True) -> list[str]:
-    """The processes that have a GPU open, other than the driver's own daemons."""
+def _holders(ignored: tuple[str, ...]) -> list[int]:
     if not Path("/dev/nvidiactl").exists():
         return []
-    daemons = _HOST_DAEMONS if with_pod_daemons else _HOST_DAEMONS + _POD_DAEMONS
     holders = processes.holders(lambda path: path.startswith("/dev/nvidia"))
-    pids = sorted({pid for each in holders.values() for pid in each})
-    return [processes.describe(pid) for pid in pids if processes.name(pid) not in daemons]
+    return [pid for pid in sorted(set().union(*holders.values())) if processes.name(pid) not in ignored]
+
+
+def users(with_pod_daemons: bool = True) -> list[str]:
+    """The processes that have a GPU open, other than the driver's own daemons."""
+    return list(map(processes.describe, _holders(_HOST_DAEMONS + (() if with_pod_daemons else _POD_DAEMONS))))
+
+
+def users_by_pod() -> list[GpuUser]:
+    """An exporter that runs on the host is left out too, since the driver role stops and starts it."""
+    found = ((pid, processes.pod_uid(pid)) for pid in _holders(_HOST_DAEMONS))
+    return [
+        {"process": processes.describe(pid), "pod": pod}
+        for pid, pod in found
+        if pod or processes.name(pid) not in _POD_DAEMONS
+    ]
 
 
 def driver_faults(state: GpuState, version: str, persistent: bool) -> list[str]:

@@ -85,17 +85,18 @@ def _finish(arguments: list[str], documents: Documents) -> str:
     code, out, err = attempt(command, _TIMEOUT, pass_fds=[config])
     os.close(config)
     if code:
-        said = [
-            line
-            for line in err.splitlines()
-            if not re.match(r"To see the stack|\s*\[WARNING|[IW]\d{4} ", line)
-        ]
         kubelet = (
             "" if "preflight" in err else f"\n  The kubelet's last lines:{units.journal('kubelet.service')}"
         )
-        message = last_lines("\n".join(said)) + kubelet
-        raise HostError(f"kubeadm {arguments[0]} failed:{_TOKEN.sub('[token]', message)}")
+        raise HostError(f"kubeadm {arguments[0]} failed:{complaint(err)}{kubelet}")
     return _TOKEN.sub("[token]", "\n".join(line for line in out.splitlines() if line.startswith("[")))
+
+
+def complaint(err: str) -> str:
+    said = [
+        line for line in err.splitlines() if not re.match(r"To see the stack|\s*\[WARNING|[IW]\d{4} ", line)
+    ]
+    return _TOKEN.sub("[token]", last_lines("\n".join(said)))
 
 
 def _manifests() -> dict[str, str]:
@@ -110,5 +111,12 @@ def runs_configuration(config_digest: str) -> bool:
 
 
 def record_configuration(config_digest: str) -> None:
-    member = files.load_record(membership.MEMBER) or {}
-    files.save_record(membership.MEMBER, {**member, "config": config_digest, "manifests": _manifests()})
+    update_member_record(config=config_digest, manifests=_manifests())
+
+
+def upgraded_to() -> str:
+    return str((files.load_record(membership.MEMBER) or {}).get("upgraded_to", ""))
+
+
+def update_member_record(**fields: Any) -> None:
+    files.save_record(membership.MEMBER, {**(files.load_record(membership.MEMBER) or {}), **fields})

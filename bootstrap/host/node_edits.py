@@ -15,6 +15,7 @@ class NodeEdit(TypedDict, total=False):
     annotations: Mapping[str, str | None]
     add_taints: Sequence[str]
     remove_taints: Sequence[str]
+    unschedulable: bool
 
 
 def parse_taint(text: str) -> dict[str, str]:
@@ -45,10 +46,10 @@ def edit(name: str, change: NodeEdit) -> None:
             "labels": change.get("labels", {}),
             "annotations": change.get("annotations", {}),
         }
-        patch = {
-            "metadata": metadata,
-            "spec": {"taints": edited_taints(node["spec"].get("taints", []), change)},
-        }
+        spec: dict[str, Any] = {"taints": edited_taints(node["spec"].get("taints", []), change)}
+        if "unschedulable" in change:
+            spec["unschedulable"] = change["unschedulable"]
+        patch = {"metadata": metadata, "spec": spec}
         status, answer = kube.request("PATCH", path, patch, "application/merge-patch+json")
         if status == 200:
             return

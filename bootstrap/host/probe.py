@@ -125,6 +125,7 @@ def probe(request: Request) -> Probe:
     links = network.describe()
     gpu = gpu_state.describe()
     facts = {**gpu_state.driver_facts(gpu), **gpu_state.mig_facts(gpu)} if gpu else {}
+    facts["the running kernel"] = system["kernel"]
     return {
         "machine": system,
         "network": links,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,12 +23,21 @@ def describe(pid: str | int) -> str:
     return f"{name(pid) or 'a process'} (pid {pid})"
 
 
-def running(*names: str) -> list[str]:
+def ids(*names: str) -> list[int]:
+    """Of the live processes with these names."""
     return [
-        describe(pid)
-        for pid in _ids()
-        if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
+        int(pid) for pid in _ids() if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
     ]
+
+
+def pod_uid(pid: int) -> str:
+    """Empty for a process outside Kubernetes."""
+    found = re.search(r"pod([0-9a-f]{8}[0-9a-f_-]{24,28})", read(f"/proc/{pid}/cgroup"))
+    return found[1].replace("_", "-") if found else ""
+
+
+def running(*names: str) -> list[str]:
+    return [describe(pid) for pid in ids(*names)]
 
 
 def holders(wanted: Callable[[str], bool]) -> dict[str, set[int]]:

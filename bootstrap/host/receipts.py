@@ -23,6 +23,8 @@ def write(role: str, stamp: Mapping[str, Any], owns: Mapping[str, Any]) -> None:
     record = {
         "digest": stamp.get("digest", ""),
         "inputs": stamp.get("inputs", {}),
+        # The settings in full, for a rollback. The probe does not report them.
+        "values": stamp.get("values", {}),
         "files": {path: files.fingerprint(path) for path in owns["files"]},
         "packages": {
             name: present[name].version if exact else "" for name, exact in owns["packages"].items()

@@ -75,7 +75,8 @@ def summarise(pod: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]) -> P
         "owner": owner,
         "job": f"{namespace}/{job}",
         "daemon_set": owner.startswith("DaemonSet/"),
-        "stays": owner.startswith("DaemonSet/") or "kubernetes.io/config.mirror" in metadata.get("annotations", {}),
+        "stays": owner.startswith("DaemonSet/")
+        or "kubernetes.io/config.mirror" in metadata.get("annotations", {}),
         "gpus": sum(gpu_count(container.get("resources", {}).get("limits", {})) for container in containers),
         "ready": conditions.get("Ready") == "True",
         "terminating": "deletionTimestamp" in metadata,
@@ -83,13 +84,18 @@ def summarise(pod: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]) -> P
         "budgets": [
             _budget(budget)
             for budget in budgets
-            if budget["metadata"]["namespace"] == namespace and selects(budget["spec"].get("selector"), labels)
+            if budget["metadata"]["namespace"] == namespace
+            and selects(budget["spec"].get("selector"), labels)
         ],
     }
 
 
 def _unfinished_pods(node: str) -> Iterator[dict[str, Any]]:
-    fields = ["status.phase!=Succeeded", "status.phase!=Failed", f"spec.nodeName={node}" if node else "spec.nodeName!="]
+    fields = [
+        "status.phase!=Succeeded",
+        "status.phase!=Failed",
+        f"spec.nodeName={node}" if node else "spec.nodeName!=",
+    ]
     query = {"fieldSelector": ",".join(fields), "limit": "500"}
     while True:
         page = kube.expect("GET", f"/api/v1/pods?{urlencode(query)}")

@@ -30,7 +30,10 @@ class NodeSteps:
         return time.monotonic() - self._since.setdefault((host.name, what), time.monotonic())
 
     def judge(
-        self, hosts: Sequence[Host], with_gpus: Mapping[str, Any], verdict: Callable[[Host, Occupants], Result]
+        self,
+        hosts: Sequence[Host],
+        with_gpus: Mapping[str, Any],
+        verdict: Callable[[Host, Occupants], Result],
     ) -> dict[str, Result]:
         pods = self._api.call(workloads.pods, [host.node_name for host in hosts])
 
@@ -60,11 +63,15 @@ class NodeSteps:
             return None
         if refusals := self._api.call(workloads.evict, occupants.to_evict()):
             if self.waited(host, f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
-                return Failure(f"It cannot evict {refusals[0].rstrip('.')}. Mend that, or raise --drain-timeout.")
+                return Failure(
+                    f"It cannot evict {refusals[0].rstrip('.')}. Mend that, or raise --drain-timeout."
+                )
             return Waiting(f"It waits to evict {refusals[0].rstrip('.')}.")
         grace = max(pod["grace_seconds"] for pod in occupants.evicted)
         if self.waited(host, f"end of {len(occupants.evicted)}") > grace + _BEYOND_GRACE_SECONDS:
-            return Failure(f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process.")
+            return Failure(
+                f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process."
+            )
         if self.waited(host, "drain") > self._policy.timeout + 10 * (grace + _BEYOND_GRACE_SECONDS):
             return Failure(f"{pod_names(occupants.evicted)} keeps coming back. It tolerates the cordon.")
         return Waiting(f"It waits for {pod_names(occupants.evicted)} to end.")

@@ -11,13 +11,17 @@ from bootstrap.plan.preflight import grouped
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
 
 
-def require(run: Run, state: Literal["available", "staged"], hosts: Sequence[tuple[Host, Mapping[str, Any]]]) -> None:
+def require(
+    run: Run, state: Literal["available", "staged"], hosts: Sequence[tuple[Host, Mapping[str, Any]]]
+) -> None:
     """Each host's variables name the roles in `bootstrap_package_roles`."""
     if not hosts:
         return
     run.phase(_TITLES[state])
     step = {"bootstrap_roles": ["packages"], "bootstrap_package_state": state}
-    effects = run.ansible.play("require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts])
+    effects = run.ansible.play(
+        "require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts]
+    )
     run.check_running()
     problems = [
         Problem(effect.error.partition("failed: ")[2] or effect.error, hosts=(name,))

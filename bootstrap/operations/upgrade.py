@@ -28,10 +28,14 @@ from bootstrap.rollout.steps import NodeState, Step
 
 # A lone control plane may be restarting.
 _API_PATIENCE_SECONDS = 420
-_STUCK_ADVICE = "It stays cordoned. Mend it and run `bootstrap upgrade` again, or uncordon it to accept it as it is."
+_STUCK_ADVICE = (
+    "It stays cordoned. Mend it and run `bootstrap upgrade` again, or uncordon it to accept it as it is."
+)
 
 
-def upgrade(run: Run, options: UpgradeOptions, policy: DrainPolicy, confirm: Callable[[Outcome], None]) -> Outcome:
+def upgrade(
+    run: Run, options: UpgradeOptions, policy: DrainPolicy, confirm: Callable[[Outcome], None]
+) -> Outcome:
     refuse_blockers(run)
     survey = _look(run, options)
     # `upgrade` has its own count of the absent, which includes cordoned nodes.
@@ -61,7 +65,9 @@ def _look(run: Run, options: UpgradeOptions) -> Survey:
         survey = run.look_when_free(False)
     if not survey.view:
         silent = [absence.problem for absence in survey.observation.absent.values()]
-        raise Refused(*silent, Problem("No control plane's API is ready.", "`bootstrap cluster` builds or mends it."))
+        raise Refused(
+            *silent, Problem("No control plane's API is ready.", "`bootstrap cluster` builds or mends it.")
+        )
     # Hosts that have not joined are for `cluster`.
     selected = {name for name in run.inventory.selected if survey.node(run.inventory.hosts[name])}
     selected -= {host.name for host in survey.answered if not survey.is_member(host)}
@@ -80,7 +86,9 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
     away = [
         host
         for host in run.inventory.hosts.values()
-        if host.name not in survey.probes and survey.is_in_rollout(host) and survey.rollout_record(host)["touched"]
+        if host.name not in survey.probes
+        and survey.is_in_rollout(host)
+        and survey.rollout_record(host)["touched"]
     ]
 
     def answers(host: Host) -> bool:
@@ -90,8 +98,12 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
             return False
 
     if away:
-        run.phase(f"Waiting for {name_hosts([host.name for host in away])}, which an earlier run was changing")
-        run.fleet.each(away, lambda host: run.wait_until(lambda: answers(host), host.settings["reboot_timeout"], 3))
+        run.phase(
+            f"Waiting for {name_hosts([host.name for host in away])}, which an earlier run was changing"
+        )
+        run.fleet.each(
+            away, lambda host: run.wait_until(lambda: answers(host), host.settings["reboot_timeout"], 3)
+        )
     return bool(away)
 
 
@@ -105,7 +117,14 @@ def _outcome(survey: Survey, plan: UpgradePlan) -> Outcome:
 
 def _stage(run: Run, survey: Survey, plan: UpgradePlan, api: ControlPlanes, outcome: Outcome) -> None:
     work = [
-        (node.host, {**node.plan.variables, "bootstrap_package_roles": roles, "bootstrap_keep_old": node.is_reversible})
+        (
+            node.host,
+            {
+                **node.plan.variables,
+                "bootstrap_package_roles": roles,
+                "bootstrap_keep_old": node.is_reversible,
+            },
+        )
         for node in plan.nodes.values()
         # What a node in mid-change needs was staged before it was drained.
         if not (node.earlier and node.earlier["touched"] and node.earlier["step"] != Step.STUCK)
@@ -115,7 +134,9 @@ def _stage(run: Run, survey: Survey, plan: UpgradePlan, api: ControlPlanes, outc
     if plan.needs_snapshot:
         run.phase("Taking a snapshot of etcd")
         host = survey.serving[0]
-        outcome.warnings.append(f"A snapshot of etcd from before is on {host.name}: {run.fleet.call(host, 900, etcd.snapshot)}")
+        outcome.warnings.append(
+            f"A snapshot of etcd from before is on {host.name}: {run.fleet.call(host, 900, etcd.snapshot)}"
+        )
     for node_name in plan.forget:
         api.call(rollout_records.remove, node_name)
 
@@ -124,14 +145,18 @@ def _state(record: Mapping[str, Any]) -> NodeState:
     return NodeState(Step(record["step"]), record["touched"], record["failure"], record["reason"])
 
 
-def _rollout(survey: Survey, plan: UpgradePlan, options: UpgradeOptions, occupants: Mapping[str, Occupants]) -> Rollout:
+def _rollout(
+    survey: Survey, plan: UpgradePlan, options: UpgradeOptions, occupants: Mapping[str, Occupants]
+) -> Rollout:
     targets = [
         Target(
             name,
             pool=node.host.pools[0] if node.host.pools else "",
             rack=node.host.settings["rack"],
             control_plane=node.host.control_plane,
-            jobs=frozenset([*(pod["job"] for pod in occupants[name].jobs), *[name] * bool(occupants[name].outsiders)]),
+            jobs=frozenset(
+                [*(pod["job"] for pod in occupants[name].jobs), *[name] * bool(occupants[name].outsiders)]
+            ),
             reversible=node.is_reversible,
         )
         for name, node in plan.nodes.items()

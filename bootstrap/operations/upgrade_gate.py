@@ -27,7 +27,9 @@ class Gate:
         self._steps = steps
         self._healthy: dict[tuple[str, Step], Probe] = {}
 
-    def check(self, upgrade: NodeUpgrade, record: Mapping[str, Any], step: Step) -> tuple[Result, Probe | None]:
+    def check(
+        self, upgrade: NodeUpgrade, record: Mapping[str, Any], step: Step
+    ) -> tuple[Result, Probe | None]:
         host = upgrade.host
         waited, timeout = self._steps.waited(host, step), host.settings["upgrade_gate_timeout"]
         # While the cluster catches up, the host is not probed over and over; once it has, once more.
@@ -46,7 +48,9 @@ class Gate:
             return (Failure if waited > patience else Waiting)(" ".join(faults)), None
         if command := host.settings["upgrade_gate_command"]:
             try:
-                objection = self._run.fleet.call(host, timeout + 60, site_gate.objection, command, host.node_name, timeout)
+                objection = self._run.fleet.call(
+                    host, timeout + 60, site_gate.objection, command, host.node_name, timeout
+                )
             except Failed as error:
                 objection = error.problems[0].detail
             if objection:
@@ -71,9 +75,13 @@ class Gate:
         version = variables["kubernetes_version"] if KUBERNETES_UPGRADE in upgrade.parts else ""
         faults = [verify.node_fault(host, node), *gate.node_faults(record["baseline"], probe, node, version)]
         if host.control_plane:
-            faults.append(verify.control_plane_fault(self._api, variables["ip"], self._api.call(etcd.members)))
+            faults.append(
+                verify.control_plane_fault(self._api, variables["ip"], self._api.call(etcd.members))
+            )
         if record["released"]:
             pods = self._api.call(workloads.pods, [host.node_name])[host.node_name]
             back = {pod["job"] for pod in pods if pod["ready"] and not pod["terminating"]}
-            faults += [f"The pod of {owner} is not ready again." for owner in record["released"] if owner not in back]
+            faults += [
+                f"The pod of {owner} is not ready again." for owner in record["released"] if owner not in back
+            ]
         return [fault for fault in faults if fault]

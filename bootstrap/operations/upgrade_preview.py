@@ -25,7 +25,7 @@ def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: 
     theirs = node.earlier["foreign_cordon"] if node.earlier else current and current["cordoned"]
     few = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
     lines = [
-        f"goes on from \"{node.earlier['step']}\", where an earlier run left it" if node.earlier else "",
+        f'goes on from "{node.earlier["step"]}", where an earlier run left it' if node.earlier else "",
         "is drained and rebooted" if node.reboots else "is drained; no reboot is expected",
         *present.preview(policy),
         "stays cordoned afterwards, as someone else cordoned it" if theirs else "",
@@ -39,7 +39,11 @@ def shown(
     outcome: Outcome, survey: Survey, plan: UpgradePlan, present: Mapping[str, Occupants], policy: DrainPolicy
 ) -> Outcome:
     planned = {
-        name: replace(outcome.hosts[name], changes=node.changes, disturbs=disturbances(node, survey, present[name], policy))
+        name: replace(
+            outcome.hosts[name],
+            changes=node.changes,
+            disturbs=disturbances(node, survey, present[name], policy),
+        )
         for name, node in plan.nodes.items()
     }
     return Outcome(outcome.hosts | planned, outcome.warnings)

@@ -29,7 +29,13 @@ _RENEWAL_SECONDS = 1500
 
 class UpgradeWorld:
     def __init__(
-        self, run: Run, survey: Survey, plan: UpgradePlan, policy: DrainPolicy, api: ControlPlanes, lock: RunLock
+        self,
+        run: Run,
+        survey: Survey,
+        plan: UpgradePlan,
+        policy: DrainPolicy,
+        api: ControlPlanes,
+        lock: RunLock,
     ) -> None:
         self._run = run
         self._survey = survey
@@ -38,7 +44,9 @@ class UpgradeWorld:
         self._lock = lock
         self._steps = NodeSteps(run, api, policy)
         self._gate = Gate(run, api, self._steps)
-        self._records: dict[str, dict[str, Any]] = {n: dict(u.earlier) for n, u in plan.nodes.items() if u.earlier}
+        self._records: dict[str, dict[str, Any]] = {
+            n: dict(u.earlier) for n, u in plan.nodes.items() if u.earlier
+        }
         self._gated: dict[str, Probe] = {}
         self.interrupted = threading.Event()
 
@@ -77,7 +85,9 @@ class UpgradeWorld:
         def is_healthy() -> bool:
             members = self._api.call(etcd.members)
             # Once it has been changed, its own member may be what the rollback has to mend.
-            down[:] = [m["name"] for m in members if not m["healthy"] and not (touched and m["address"] == address)]
+            down[:] = [
+                m["name"] for m in members if not m["healthy"] and not (touched and m["address"] == address)
+            ]
             return not down
 
         if self._run.wait_until(is_healthy, 15):
@@ -95,7 +105,9 @@ class UpgradeWorld:
             return self._steps.judge(hosts, with_gpus, self._steps.drain)
         if step in (Step.APPLY, Step.ROLL_BACK):
             return self._change(upgrades, backwards=step is Step.ROLL_BACK)
-        each = {Step.CORDON: self._cordon, Step.RETURN: self._return}.get(step, lambda host: self._check(host, step))
+        each = {Step.CORDON: self._cordon, Step.RETURN: self._return}.get(
+            step, lambda host: self._check(host, step)
+        )
         return dict(zip(names, self._run.fleet.each(hosts, each), strict=True))
 
     def _cordon(self, host: Host) -> Result:
@@ -123,14 +135,23 @@ class UpgradeWorld:
             variables |= stamps.get(role, {}).get("values", {})
         if upgrade.host.settings["os_kernel"]:
             variables["os_kernel"] = self._records[upgrade.host.name]["baseline"]["kernel"]
-        return {**variables, "bootstrap_receipts": stamps, "bootstrap_roles": roles}
+        return {
+            **variables,
+            "bootstrap_receipts": stamps,
+            "bootstrap_roles": roles,
+            "bootstrap_drained": True,
+        }
 
     def _change(self, upgrades: list[NodeUpgrade], backwards: bool) -> dict[str, Result]:
         results: dict[str, Result] = {}
         work = []
         for upgrade in upgrades:
             try:
-                forwards = {**upgrade.plan.variables, "bootstrap_roles": upgrade.roles}
+                forwards = {
+                    **upgrade.plan.variables,
+                    "bootstrap_roles": upgrade.roles,
+                    "bootstrap_drained": True,
+                }
                 work.append((upgrade.host, self._earlier_variables(upgrade) if backwards else forwards))
                 results[upgrade.host.name] = None
             except Failed as error:
@@ -143,7 +164,11 @@ class UpgradeWorld:
             played = self._run.ansible.play("converge.yml", [(h, v) for h, v in work if v["bootstrap_roles"]])
         self._run.check_running()
         for host, _ in work:
-            errors = [f"{role}: {effect.error}" for role, effect in played.get(host.name, {}).items() if effect.error]
+            errors = [
+                f"{role}: {effect.error}"
+                for role, effect in played.get(host.name, {}).items()
+                if effect.error
+            ]
             if not errors and not backwards and CERTIFICATES in self._nodes[host.name].parts:
                 try:
                     self._run.fleet.call(host, _RENEWAL_SECONDS, control_plane_pods.renew_certificates)

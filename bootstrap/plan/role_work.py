@@ -92,7 +92,8 @@ def _shown(value: Any) -> str:
 
 def stamp(source: RoleSource, variables: Mapping[str, Any]) -> dict[str, Any]:
     inputs = {name: _shown(variables[name]) for name in sorted(source.inputs) if name in variables}
-    return {"digest": _digest([source.digest, inputs]), "inputs": inputs}
+    values = {name: variables[name] for name in inputs}
+    return {"digest": _digest([source.digest, inputs]), "inputs": inputs, "values": values}
 
 
 def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> list[str]:

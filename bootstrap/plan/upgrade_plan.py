@@ -17,7 +17,14 @@ SCOPES = {
     "rdma": {"rdma", "infiniband", "roce"},
     "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
     "os": {"host_prepare", "os_packages"},
-    "kubernetes": {KUBERNETES_UPGRADE, "kubernetes_packages", "api_endpoint", "control_plane", CERTIFICATES, "node_taints"},
+    "kubernetes": {
+        KUBERNETES_UPGRADE,
+        "kubernetes_packages",
+        "api_endpoint",
+        "control_plane",
+        CERTIFICATES,
+        "node_taints",
+    },
 }
 _ORDER = (KUBERNETES_UPGRADE, *ROLES, CERTIFICATES, "node_taints")
 _FIRST_RUN = "has not run here before"
@@ -62,7 +69,9 @@ class NodeUpgrade:
 
     @property
     def changes(self) -> list[str]:
-        return [f"{part}: {'; '.join(reasons)}" for part, reasons in self.parts.items()] or ["gate it and return it"]
+        return [f"{part}: {'; '.join(reasons)}" for part, reasons in self.parts.items()] or [
+            "gate it and return it"
+        ]
 
     @property
     def is_reversible(self) -> bool:
@@ -90,10 +99,14 @@ class UpgradePlan:
 
     @property
     def upgrades_kubernetes(self) -> bool:
-        return any(KUBERNETES_UPGRADE in node.parts and node.host.control_plane for node in self.nodes.values())
+        return any(
+            KUBERNETES_UPGRADE in node.parts and node.host.control_plane for node in self.nodes.values()
+        )
 
 
-def _parts(its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str]) -> tuple[dict[str, list[str]], list[str]]:
+def _parts(
+    its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str]
+) -> tuple[dict[str, list[str]], list[str]]:
     """What is done in this node's drain, and what stays pending."""
     node, scope = survey.node(its.host), options.scope
     held = dict(its.held_back)
@@ -107,7 +120,11 @@ def _parts(its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Coll
     chosen = {part: why for part, why in held.items() if part in scope}
     # A role that builds on one that stays behind has to stay too.
     for name, role in ROLES.items():
-        if name in chosen and "nvidia_driver" in role.builds_on and "nvidia_driver" in held.keys() - chosen.keys():
+        if (
+            name in chosen
+            and "nvidia_driver" in role.builds_on
+            and "nvidia_driver" in held.keys() - chosen.keys()
+        ):
             del chosen[name]
     if chosen or earlier:
         harmless = {role: why for role, why in its.roles.items() if role in scope}
@@ -123,9 +140,17 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     if KUBERNETES_UPGRADE in parts:
         return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
     receipts = survey.probe(host)["receipts"]
-    found = [f"{role}, which {_FIRST_RUN}" for role in parts if role in ROLES and role not in receipts and role != "os_packages"]
-    found += ["the hand edits that this undoes"] * any(receipts[role]["drift"] for role in parts if role in receipts)
-    found += ["os_packages that had no version set before"] * bool("os_packages" in parts and host.settings["os_packages"])
+    found = [
+        f"{role}, which {_FIRST_RUN}"
+        for role in parts
+        if role in ROLES and role not in receipts and role != "os_packages"
+    ]
+    found += ["the hand edits that this undoes"] * any(
+        receipts[role]["drift"] for role in parts if role in receipts
+    )
+    found += ["os_packages that had no version set before"] * bool(
+        "os_packages" in parts and host.settings["os_packages"]
+    )
     return found + ["the renewed certificates"] * (CERTIFICATES in parts)
 
 
@@ -145,23 +170,37 @@ def _refuse_too_many_absent(survey: Survey, options: UpgradeOptions, ours: Colle
 
 def is_up(survey: Survey, host: Host) -> bool:
     node = survey.node(host)
-    return bool(host.name in survey.probes and node and node["ready" if host.settings["cni"] != "none" else "reporting"])
+    return bool(
+        host.name in survey.probes
+        and node
+        and node["ready" if host.settings["cni"] != "none" else "reporting"]
+    )
 
 
-def make_upgrade_plan(survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False) -> UpgradePlan:
+def make_upgrade_plan(
+    survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False
+) -> UpgradePlan:
     """A preview, for `plan`, refuses nothing."""
     assert survey.view
     nodes, result = survey.view["nodes"], UpgradePlan(warnings=list(plan.warnings))
     by_node = {host.node_name: host for host in survey.inventory.hosts.values()}
     records = {}
     for name, record in survey.view["rollout"].items():
-        if name not in nodes or name not in by_node or (record["step"] == "stuck" and not nodes[name]["cordoned"]):
+        if (
+            name not in nodes
+            or name not in by_node
+            or (record["step"] == "stuck" and not nodes[name]["cordoned"])
+        ):
             result.forget.append(name)
         else:
             records[name] = record
     in_flight = [name for name, record in records.items() if record["step"] != "stuck"]
     if not preview and (outside := [by_node[n].name for n in in_flight if by_node[n].name not in plan.hosts]):
-        raise Refused(Problem("An earlier upgrade left these out of service.", "Include them in --limit.", tuple(outside)))
+        raise Refused(
+            Problem(
+                "An earlier upgrade left these out of service.", "Include them in --limit.", tuple(outside)
+            )
+        )
     for name, its in plan.hosts.items():
         host, earlier = its.host, records.get(its.host.node_name)
         if its.set_aside:
@@ -169,7 +208,9 @@ def make_upgrade_plan(survey: Survey, plan: Plan, options: UpgradeOptions, previ
             continue
         if not survey.is_member(host):
             continue
-        parts, result.left[name] = _parts(its, survey, options, earlier["parts"] if earlier and earlier["touched"] else ())
+        parts, result.left[name] = _parts(
+            its, survey, options, earlier["parts"] if earlier and earlier["touched"] else ()
+        )
         node = survey.node(host)
         if not parts and not earlier:
             continue
@@ -181,11 +222,21 @@ def make_upgrade_plan(survey: Survey, plan: Plan, options: UpgradeOptions, previ
         if is_up(survey, host):
             result.warnings.append(f"{name} is left as it is, since it has the label {SKIP_LABEL}.")
         else:
-            result.set_aside[name] = Problem("Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,))
+            result.set_aside[name] = Problem(
+                "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
+            )
     if result.nodes and not preview:
-        _refuse_too_many_absent(survey, options, [*in_flight, *(n for n in records if by_node[n].name in result.nodes)])
+        _refuse_too_many_absent(
+            survey, options, [*in_flight, *(n for n in records if by_node[n].name in result.nodes)]
+        )
     touches_control_plane = any(node.host.control_plane for node in result.nodes.values())
-    result.needs_snapshot = result.upgrades_kubernetes or (touches_control_plane and len(survey.view["etcd"]) < 3)
-    if others := [name for name, its in plan.hosts.items() if its.changes and name not in result.nodes and not preview]:
-        result.warnings.append(f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them.")
+    result.needs_snapshot = result.upgrades_kubernetes or (
+        touches_control_plane and len(survey.view["etcd"]) < 3
+    )
+    if others := [
+        name for name, its in plan.hosts.items() if its.changes and name not in result.nodes and not preview
+    ]:
+        result.warnings.append(
+            f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them."
+        )
     return result

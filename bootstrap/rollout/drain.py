@@ -27,13 +27,19 @@ class Occupants:
         using_gpus = {user["pod"] for user in gpu_users}
         self.evicted = [pod for pod in pods if not pod["stays"]]
         self.jobs = [pod for pod in self.evicted if pod["gpus"] or pod["uid"] in using_gpus]
-        self.gpu_daemons = [pod for pod in pods if pod["daemon_set"] and (pod["gpus"] or pod["uid"] in using_gpus)]
+        self.gpu_daemons = [
+            pod for pod in pods if pod["daemon_set"] and (pod["gpus"] or pod["uid"] in using_gpus)
+        ]
         self.outsiders = [user["process"] for user in gpu_users if not user["pod"]]
 
     @property
     def busy_with(self) -> str:
         pods = f"GPU pods {pod_names(self.jobs)}" if self.jobs else ""
-        others = f"GPU processes outside Kubernetes: {name_hosts(self.outsiders, most=5)}" if self.outsiders else ""
+        others = (
+            f"GPU processes outside Kubernetes: {name_hosts(self.outsiders, most=5)}"
+            if self.outsiders
+            else ""
+        )
         return " and ".join(filter(None, (pods, others)))
 
     def job_blocker(self, policy: DrainPolicy) -> str:
@@ -73,7 +79,9 @@ class Occupants:
 
     def preview(self, policy: DrainPolicy) -> list[str]:
         others = [pod for pod in self.evicted if pod not in self.jobs]
-        tight = sorted({f"{p['namespace']}/{b['name']}" for p in self.evicted for b in p["budgets"] if not b["allows"]})
+        tight = sorted(
+            {f"{p['namespace']}/{b['name']}" for p in self.evicted for b in p["budgets"] if not b["allows"]}
+        )
         waits = policy.wait_for_jobs and self.busy_with
         blocker = self.lasting_blocker(policy) or ("" if waits else self.job_blocker(policy))
         lines = [

@@ -89,7 +89,9 @@ class Rollout:
         # What this rollout left stuck is still out of service.
         stuck = [name for name, state in self.states.items() if state.step is Step.STUCK]
         budget = self.limits.max_unavailable - len([name for name in stuck if name not in self._retries])
-        lagging = any(self.targets[n].control_plane and s.step is not Step.DONE for n, s in self.states.items())
+        lagging = any(
+            self.targets[n].control_plane and s.step is not Step.DONE for n, s in self.states.items()
+        )
         if budget < 1 or (lagging and self.limits.control_planes_first):
             return []
         return order.next_batch(self._waiting, self._proven_pools, budget, self.limits.control_planes_first)
@@ -114,7 +116,9 @@ class Rollout:
                 world.pause()
 
     def _advance(self, world: World, step: Step, group: Sequence[str]) -> None:
-        results: dict[str, Result] = {name: Failure(why) for name in group if (why := self._obstacle(world, name))}
+        results: dict[str, Result] = {
+            name: Failure(why) for name in group if (why := self._obstacle(world, name))
+        }
         if free := [name for name in group if name not in results]:
             results.update(world.perform(step, free))
         for name in group:

@@ -53,7 +53,11 @@ def baseline(host: Host, probe: Probe, node: Node, nvlinks: dict[str, int]) -> B
 def host_faults(
     host: Host, before: Baseline, probe: Probe, nvlinks: dict[str, int], roles: Collection[str]
 ) -> list[str]:
-    found = [*gpu_health.faults(host, probe), *hardware.shortfalls(host, probe), *_losses(before, probe, nvlinks)]
+    found = [
+        *gpu_health.faults(host, probe),
+        *hardware.shortfalls(host, probe),
+        *_losses(before, probe, nvlinks),
+    ]
     found += gpu_health.serious_xids(probe, known=before["xids"])
     for role, receipt in probe["receipts"].items():
         found += [f"After {role}, {drift}." for drift in receipt["drift"] if role in roles]

@@ -53,7 +53,9 @@ def _whole_jobs(targets: list[Target], budget: int) -> list[Target]:
         if len(batch) == budget:
             break
         if target not in batch:
-            group = [t for t in targets if t.jobs & target.jobs and t not in batch] if target.jobs else [target]
+            group = (
+                [t for t in targets if t.jobs & target.jobs and t not in batch] if target.jobs else [target]
+            )
             if not batch or len(batch) + len(group) <= budget:
                 batch += group[:budget]
     return batch

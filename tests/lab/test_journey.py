@@ -31,7 +31,9 @@ def test_bare_hosts_become_a_cluster(lab):
 
     assert lab.ready_nodes() == set(HOSTS)
     assert lab.etcd_members() == CONTROL_PLANES
-    eventually(lambda: len({each["spec"].get("nodeName") for each in lab.get(DNS_PODS)["items"]} - {None}) == 2)
+    eventually(
+        lambda: len({each["spec"].get("nodeName") for each in lab.get(DNS_PODS)["items"]} - {None}) == 2
+    )
     lab.serve("web", node="w1")
     lab.create(pod("client", nodeSelector={"kubernetes.io/hostname": "w2"}))
     assert eventually(lambda: lab.fetch("client", "web")) == "web"

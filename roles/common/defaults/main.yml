@@ -24,6 +24,8 @@ node_labels: {}
 node_taints: []
 rack: ""
 firewall_allows_cluster: false
+upgrade_gate_command: ""
+upgrade_gate_timeout: 180
 
 bootstrap_control_plane_addresses: ["{{ ip }}"]
 bootstrap_lone_control_plane: "{{ bootstrap_control_plane_addresses[0] }}"

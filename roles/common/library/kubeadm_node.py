@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, kubeadm, shell
+from ansible.module_utils.bootstrap_host import ansible_module, control_plane_pods, kubeadm, shell
 
 ARGUMENTS = {
     "node": {"type": "dict", "required": True},
     "api_address": {"required": True},
-    # kubeadm's documents for starting a cluster; given only where one is to be started.
-    "init": {"type": "list", "elements": "dict", "default": []},
+    # kubeadm's configuration of the cluster and of this control plane.
+    "documents": {"type": "list", "elements": "dict", "default": []},
+    "init": {"type": "bool", "default": False},
+    "may_restart": {"type": "bool", "default": False},
     "join": {"type": "dict", "required": True},
     "token": {"no_log": True, "default": ""},
     "files": {"type": "dict", "no_log": True, "default": {}},
@@ -24,15 +26,18 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if kubeadm.is_member():
         if digest and not kubeadm.runs_configuration(digest):
             if not check_mode:
-                raise shell.HostError(
-                    "The control plane runs with other settings, and changing them restarts it."
-                )
+                if not params["may_restart"]:
+                    raise shell.HostError(
+                        "The control plane runs with other settings, and changing them restarts it."
+                    )
+                control_plane_pods.reconfigure(params["documents"])
+                kubeadm.record_configuration(digest)
             return {"changed": True, "disturbs": "restarts the control plane's pods"}
         log = None
     elif check_mode:
         return {"changed": True}
     elif params["init"]:
-        log = kubeadm.init(params["node"], params["init"], digest)
+        log = kubeadm.init(params["node"], params["documents"], digest)
     elif params["token"]:
         given = {"token": params["token"], "files": params["files"]}
         log = kubeadm.join(params["node"], params["join"], params["api_address"], given, digest)

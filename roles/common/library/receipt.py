@@ -9,7 +9,7 @@ from ansible.module_utils.bootstrap_host import ansible_module, receipts
 
 ARGUMENTS = {
     "role": {"required": True},
-    "stamps": {"type": "dict", "required": True},
+    "stamps": {"type": "dict", "required": True, "no_log": True},
     "files": {"type": "list", "elements": "str", "default": []},
     "packages": {"type": "dict", "default": {}},
     "units": {"type": "list", "elements": "str", "default": []},

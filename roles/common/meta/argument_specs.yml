@@ -90,6 +90,12 @@ argument_specs:
       firewall_allows_cluster:
         type: bool
         description: States that the host's firewall lets the cluster's ports through, so preflight accepts it.
+      upgrade_gate_command:
+        type: str
+        description: A shell command, run as root on an upgraded node before it returns. Any exit code but 0 fails it.
+      upgrade_gate_timeout:
+        type: int
+        description: Seconds that an upgraded node's GPUs and links get to come up, and that its gate command gets.
       bootstrap_control_plane_addresses:
         type: list
         elements: str

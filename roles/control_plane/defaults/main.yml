@@ -4,3 +4,4 @@ audit_log_days: 30
 
 bootstrap_init: false
 bootstrap_encrypt_secrets: true
+bootstrap_drained: false

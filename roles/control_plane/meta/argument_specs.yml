@@ -16,3 +16,6 @@ argument_specs:
       bootstrap_encrypt_secrets:
         type: bool
         description: False for an adopted cluster that stores Secrets in the clear, whose peers could not read them.
+      bootstrap_drained:
+        type: bool
+        description: The node is out of service, so changed settings may restart the control plane's pods.

@@ -15,15 +15,20 @@
     dest: "{{ _audit_policy }}"
     mode: "0600"
 
-- name: "{{ 'Start the cluster' if bootstrap_init else 'Join the control plane' }}"
+- name: >-
+    {{ 'Start the cluster' if bootstrap_init else 'Reconfigure the control plane' if bootstrap_drained else 'Join the control plane' }}
   kubeadm_node:
     node: "{{ _node }}"
     api_address: "{{ _api_address }}"
-    init: "{{ [_kubeadm.InitConfiguration] + _kubeadm_cluster_documents if bootstrap_init else [] }}"
+    documents: "{{ [_kubeadm.InitConfiguration] + _kubeadm_cluster_documents }}"
+    init: "{{ bootstrap_init }}"
+    may_restart: "{{ bootstrap_drained }}"
     join: "{{ _kubeadm.JoinConfiguration }}"
     token: "{{ bootstrap_credentials.token | default('') }}"
     files: "{{ bootstrap_credentials.files | default({}) }}"
-    config_digest: "{{ _kubeadm_cluster_documents | to_json(sort_keys=true) | hash('sha256') }}"
+    config_digest: >-
+      {{ _kubeadm_cluster_documents | to_json(sort_keys=true) | hash('sha256')
+         if bootstrap_receipts.control_plane.digest | default(true) else 'that of the cluster' }}
 
 - name: Let root use kubectl
   ansible.builtin.command:
