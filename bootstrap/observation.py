@@ -28,6 +28,7 @@ class Observation:
     absent: Mapping[str, Absence] = field(default_factory=dict)
     # The least and the most seconds by which each host's clock can be ahead of the controller's.
     clock_offsets: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    time: float = 0
 
 
 @dataclass(frozen=True)

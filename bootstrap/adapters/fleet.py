@@ -62,7 +62,7 @@ class Fleet:
                 absent[host.name] = Absence(Silence.UNUSABLE, error.problems[0])
 
         self.each(hosts, look_at)
-        return Observation(probes, absent, offsets)
+        return Observation(probes, absent, offsets, time.time())
 
 
 @contextlib.contextmanager

@@ -1,11 +1,12 @@
 """A renewed, expiring lock on a majority of the control-plane hosts."""
 
+import contextlib
 import getpass
 import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from bootstrap.adapters.fleet import Fleet
@@ -56,6 +57,7 @@ class RunLock:
         )
         self._sessions: dict[str, Session] = {}
         self._valid_until = dict.fromkeys((host.name for host in hosts), 0.0)
+        self._excused: set[str] = set()
         self._done = threading.Event()
         self._threads: list[threading.Thread] = []
 
@@ -93,6 +95,18 @@ class RunLock:
         for session in self._sessions.values():
             session.close()
 
+    @contextlib.contextmanager
+    def excusing(self, hosts: Sequence[Host]) -> Iterator[None]:
+        """These hosts may be rebooted meanwhile. Each keeps the lock for us, unless it says that another has it."""
+        names = {host.name for host in hosts if self._valid_until.get(host.name)}
+        self._excused |= names
+        try:
+            yield
+        finally:
+            for name in filter(self._valid_until.get, names):
+                self._valid_until[name] = time.monotonic() + LIFETIME - MARGIN
+            self._excused -= names
+
     def _in_background(self, work: Callable[..., None], *args: Host) -> None:
         self._threads.append(threading.Thread(target=work, args=args, daemon=True))
         self._threads[-1].start()
@@ -113,7 +127,11 @@ class RunLock:
                 continue
 
     def _is_held(self) -> bool:
-        return sum(until > time.monotonic() for until in self._valid_until.values()) >= self._needed
+        now = time.monotonic()
+        holding = [
+            n for n, until in self._valid_until.items() if until > now or (until and n in self._excused)
+        ]
+        return len(holding) >= self._needed
 
     def _watch(self) -> None:
         while not self._done.wait(0.25):

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from bootstrap.cli import cluster, inventory, lab
+from bootstrap.cli import cluster, inventory, lab, upgrade
 from bootstrap.errors import BootstrapError, Exit, Refused
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     inventory.inventory,
     cluster.plan,
     cluster.cluster,
+    upgrade.upgrade,
     cluster.status,
     cluster.kubeconfig,
     cluster.reset,

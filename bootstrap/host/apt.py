@@ -18,6 +18,8 @@ from .apt_sources import Source
 from .shell import HostError, attempt, last_lines, run
 
 _HOUR = 3600
+_ARCHIVES = "/var/cache/apt/archives"
+_STAGED = Path("/var/cache/bootstrap/staged.json")
 _LAST_UPDATE = Path("/run/bootstrap/apt-update.json")
 _SIGNATURE_FAILURE = re.compile(r"signature|NO_PUBKEY|not signed|EXPKEYSIG|Missing key", re.IGNORECASE)
 
@@ -92,18 +94,51 @@ class Apt:
     def check(self) -> None:
         """Proves that the packages can be installed together. Only apt's index cache changes."""
         if self._is_due:
-            with self._trial_sources(), self._new_pins() as (scratch, archives):
-                if archives or self._rival_pins:
-                    preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
-                    self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
-                self._simulate([*self._exact_versions(), *_removals([*self.unwanted, *self._rival_pins])])
+            with self._trial() as request:
+                self._simulate(request)
+
+    def stage(self, keep_old: bool) -> None:
+        """Downloads the packages and those that they replace, so that neither way needs the mirror."""
+        if not self._is_due:
+            return
+        with self._trial() as request:
+            touched = re.findall(r"^(?:Inst|Remv|Purg) ([^\s:]+)", self._simulate(request), re.MULTILINE)
+            touched += apt_families.leftovers(self.present, self.families)
+            self._install("--download-only", request)
+            old = {name: self.present[name].version for name in touched if keep_old and name in self.present}
+            if old:
+                purpose = ", which a rollback would need. Add a source that still has it"
+                self._download([f"{name}={version}" for name, version in old.items()], _ARCHIVES, purpose)
+        files.save_record(_STAGED, {"new": self.missing, "old": old})
+
+    @property
+    def _is_staged(self) -> bool:
+        staged = files.load_record(_STAGED) or {"new": {}, "old": {}}
+        return all(
+            staged["new"].get(name) == version
+            or (name in staged["old"] and dpkg.satisfies(staged["old"][name], version))
+            for name, version in self.missing.items()
+        )
+
+    @contextlib.contextmanager
+    def _trial(self) -> Iterator[list[str]]:
+        """Sets apt up as it will be with the new sources and pins, and yields what to ask of it."""
+        with self._trial_sources(), self._new_pins() as (scratch, archives):
+            if archives or self._rival_pins:
+                preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
+                self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
+            yield [*self._exact_versions(), *_removals([*self.unwanted, *self._rival_pins])]
+
+    def _download(self, packages: list[str], folder: str, purpose: str = "") -> None:
+        command = ["env", "--chdir", folder, "apt-get", "download", *self.options, *packages]
+        code, _, err = attempt(command, _HOUR, self._environment)
+        if code:
+            raise HostError(f"apt cannot fetch {' '.join(packages[:6])}{purpose}:{last_lines(err, 3)}")
 
     def install(self) -> None:
-        if not self._is_due and all(map(apt_sources.is_current, self.sources)):
-            self._hold()
-            return
-        with self._trial_sources() as keyrings:
-            apt_sources.place(self.sources, keyrings, apt_sources.APT)
+        with contextlib.ExitStack() as stack:
+            if not (self._is_staged and all(map(apt_sources.is_current, self.sources))):
+                apt_sources.place(self.sources, stack.enter_context(self._trial_sources()), apt_sources.APT)
             if self._is_due:
                 if dpkg.interrupted():
                     dpkg.wait_for_locks(self.lock_timeout)
@@ -123,10 +158,7 @@ class Apt:
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
             if names:
                 self._exact_versions()  # Of a version that is not on offer, this says which are.
-                download_here = ["env", "--chdir", scratch, "apt-get", "download", *self.options, *names]
-                code, _, err = attempt(download_here, 900, self._environment)
-                if code:
-                    raise HostError(f"apt cannot fetch {' '.join(names)}:{last_lines(err, 3)}")
+                self._download(names, scratch)
             yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
 
     def _swap_pins(self) -> None:
@@ -235,10 +267,11 @@ class Apt:
             raise HostError(" ".join([*lacking, "Choose a version or a source that has it.", *hints]).strip())
         return chosen
 
-    def _simulate(self, packages: list[str]) -> None:
+    def _simulate(self, packages: list[str]) -> str:
         # With --fix-broken, as the install itself, or a half-made install could never pass.
         simulation = self._install("--simulate", ["--fix-broken", *packages] if self.families else packages)
         apt_families.check_simulation(simulation, self.present, self.families, self.wanted)
+        return simulation
 
     def _change(self, packages: list[str]) -> None:
         if packages and self.families:
@@ -255,7 +288,9 @@ class Apt:
         dpkg.wait_for_locks(self.lock_timeout)
         code, out, err = attempt([*command, *packages], _HOUR, self._environment)
         if code:
-            _LAST_UPDATE.unlink(missing_ok=True)
+            # The indexes may be what is wrong, so the next try refreshes them.
+            for record in (_LAST_UPDATE, _STAGED):
+                record.unlink(missing_ok=True)
             named = " ".join(word for word in packages if not word.startswith("-"))
             raise HostError(f"apt cannot install {named}:{last_lines(out + err)}")
         self.present = dpkg.installed()

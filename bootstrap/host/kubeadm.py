@@ -66,7 +66,7 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
     if membership.UNFINISHED.exists():
         # The marker proves that what is here came from an attempt that never took work.
         teardown.erase_cluster_state(node)
-    elif leftovers := membership.read(node, with_expiry=False)["leftovers"]:
+    elif leftovers := membership.read(node)["leftovers"]:
         raise HostError(
             f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased."
         )

@@ -22,12 +22,24 @@ class LockState(TypedDict):
     seconds_left: float
 
 
+def _boot() -> str:
+    return files.read("/proc/sys/kernel/random/boot_id")
+
+
+def _first_seen() -> float:
+    """A lock from before a reboot starts its lifetime anew, since its holder could not renew it."""
+    marker = _GUARD.with_name("lock-seen")
+    if not marker.exists():
+        files.write(marker, "")
+    return marker.stat().st_mtime
+
+
 def read() -> LockState | None:
     record = files.load_record(_RECORD)
     if not record:
         return None
     # A clock that was set back must not stretch the lock.
-    age = abs(time.time() - record["renewed_at"])
+    age = abs(time.time() - (record["renewed_at"] if record.get("boot") == _boot() else _first_seen()))
     return {
         "owner": record["owner"],
         "description": record["description"],
@@ -55,7 +67,7 @@ def take(owner: str, description: str, lifetime: float) -> LockState | None:
         if holder and holder["owner"] != owner and holder["seconds_left"] > 0:
             return holder
         record = {"owner": owner, "description": description, "lifetime": lifetime, "renewed_at": time.time()}
-        files.save_record(_RECORD, record)
+        files.save_record(_RECORD, {**record, "boot": _boot()})
         return None
 
 

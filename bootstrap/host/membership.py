@@ -60,8 +60,12 @@ def _registered_name(kubelet_data_dir: str) -> str:
 
 
 def certificates_expire() -> float | None:
-    """When the first of the control plane's certificates does."""
-    ends = [decode_certificate(path).get("notAfter") for path in kube.PKI.rglob("*.crt")]
+    """When the first of the control plane's certificates does. The CAs, which cannot be renewed, are left out."""
+    ends = [
+        decode_certificate(path).get("notAfter")
+        for path in kube.PKI.rglob("*.crt")
+        if not path.stem.endswith("ca")
+    ]
     return min((ssl.cert_time_to_seconds(end) for end in ends if end), default=None)
 
 
@@ -80,7 +84,7 @@ def _leftovers(node: Mapping[str, str]) -> list[str]:
     return sorted(found | {path for path in others if Path(path).exists()})
 
 
-def read(node: Mapping[str, str], with_expiry: bool) -> Membership:
+def read(node: Mapping[str, str]) -> Membership:
     unfinished = files.load_record(UNFINISHED)
     member = files.load_record(MEMBER)
     ca = ca_fingerprint()
@@ -103,7 +107,7 @@ def read(node: Mapping[str, str], with_expiry: bool) -> Membership:
             path.name for path in CNI_CONFIGS.glob("*") if path.suffix in (".conf", ".conflist", ".json")
         ),
         "encrypts_secrets": bool(kube.api_server_flag("encryption-provider-config")),
-        "certificates_expire": certificates_expire() if with_expiry and has_manifest else None,
+        "certificates_expire": certificates_expire() if has_manifest else None,
     }
 
 

@@ -33,7 +33,6 @@ class Request(TypedDict):
     # Each with the PEM text of its CA, if it has one of its own.
     urls: dict[str, str]
     api_vip: str
-    with_expiry: bool
 
 
 class Fitness(TypedDict):
@@ -118,7 +117,7 @@ def probe(request: Request) -> Probe:
     system = machine.describe(node[key] for key in ("containerd_data_dir", "kubelet_data_dir"))
     if not system["systemd"]:
         raise HostError(f"It runs {system['os']} {system['os_version']} without systemd, which is needed.")
-    member = membership.read(node, request["with_expiry"])
+    member = membership.read(node)
     view, error, missing_objects = (
         _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
     )

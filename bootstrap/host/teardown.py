@@ -90,7 +90,7 @@ def _remove_pod_network() -> None:
 
 
 def has_cluster_state(node: Mapping[str, str]) -> bool:
-    state = membership.read(node, with_expiry=False)
+    state = membership.read(node)
     left = any((receipts.FOLDER / f"{role}.json").exists() for role in _CLUSTER_RECEIPTS)
     return bool(state["joined"] or state["unfinished"] or state["leftovers"] or left)
 
@@ -111,7 +111,7 @@ def reset(node: Mapping[str, str]) -> None:
     for record in (*(receipts.FOLDER / f"{role}.json" for role in _CLUSTER_RECEIPTS), membership.MEMBER):
         record.unlink(missing_ok=True)
     membership.UNFINISHED.unlink()
-    if leftovers := membership.read(node, with_expiry=False)["leftovers"]:
+    if leftovers := membership.read(node)["leftovers"]:
         raise HostError(
             f"{', '.join(leftovers)} belongs to another installer. Remove it with that installer."
         )

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.errors import Failed, Problem
 from bootstrap.host import kube
+from bootstrap.operations import packages
 from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import as_outcome, plan_for, refuse_blockers
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.plan.preflight import grouped
+from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan, PlanOptions
 
@@ -40,30 +42,13 @@ def _carry_out(run: Run, survey: Survey, plan: Plan, confirm: Callable[[Outcome]
     if not plan.has_changes:
         return application.apply()
     confirm(as_outcome(plan))
-    with run.locked(survey):
-        _check_packages(run, plan)
-        return application.apply()
-
-
-def _check_packages(run: Run, plan: Plan) -> None:
-    hosts = [
-        (its.host, {**its.variables, "bootstrap_roles": ["packages"], "bootstrap_package_roles": roles})
-        for its in plan.hosts.values()
-        if (roles := its.needs_packages)
-    ]
-    if not hosts:
-        return
-    run.phase("Checking that the packages can be installed")
-    effects = run.ansible.play("check_packages.yml", hosts)
-    run.check_running()
-    problems = [
-        Problem(effect.error.partition("failed: ")[2] or effect.error, hosts=(name,))
-        for name, roles in effects.items()
-        for effect in roles.values()
-        if effect.error
-    ]
-    if problems:
-        raise Refused(*grouped(problems))
+    with run.locked(survey) as lock:
+        needs = [its for its in plan.hosts.values() if its.needs_packages]
+        work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+        packages.require(run, "available", work)
+        # A host that takes no work yet may be rebooted for its driver or kernel.
+        with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
+            return application.apply()
 
 
 def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:

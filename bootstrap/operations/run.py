@@ -37,6 +37,8 @@ class HostOutcome:
     pending: list[str] = field(default_factory=list)
     error: str | None = None
     set_aside: bool = False
+    # What rolling the change out does to the node and its work.
+    disturbs: list[str] = field(default_factory=list)
 
     @property
     def result(self) -> Literal["set_aside", "failed", "changed", "pending", "unchanged"]:
@@ -57,9 +59,12 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     # A failure that is no one host's.
     error: str | None = None
+    interrupted: bool = False
 
     @property
     def exit_code(self) -> Exit:
+        if self.interrupted:
+            return Exit.INTERRUPTED
         results = {host.result for host in self.hosts.values()}
         if self.error or "failed" in results:
             return Exit.FAILED
@@ -97,12 +102,12 @@ class Run:
             self.stop.wait(every)
         return True
 
-    def look(self, preflight: bool = False, with_expiry: bool = False) -> Survey:
+    def look(self, preflight: bool = False) -> Survey:
         self.phase(f"Looking at {len(self.inventory.hosts)} hosts")
         selected = self.inventory.selected
         observation = self.fleet.observe(
             self.inventory.hosts.values(),
-            lambda host: probe_request(host, preflight and host.name in selected, with_expiry),
+            lambda host: probe_request(host, preflight and host.name in selected),
         )
         for name, absence in observation.absent.items():
             self.journal.write(name, absence.problem.detail)
@@ -142,7 +147,7 @@ class Run:
                 raise Refused(Problem(found, "Let it finish or end it, and run this again.", (host.name,)))
 
     @contextlib.contextmanager
-    def locked(self, survey: Survey, majority: bool = True) -> Iterator[None]:
+    def locked(self, survey: Survey, majority: bool = True) -> Iterator[run_lock.RunLock]:
         hosts = [host for host in survey.control_planes if host.name in survey.probes]
         needed = len(survey.control_planes if majority else hosts) // 2 + 1 if hosts else 0
         lock = run_lock.RunLock(self.fleet, hosts, needed, self.command, self.stop.set)
@@ -152,7 +157,7 @@ class Run:
                 raise Refused(
                     "Another run changed the hosts after this one had looked at them. Run this again."
                 )
-            yield
+            yield lock
             self.check_running()
         finally:
             lock.release()

@@ -10,6 +10,7 @@ from bootstrap.observation import Silence
 from bootstrap.operations.run import Run
 from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware
 from bootstrap.plan.survey import UNVERIFIED, Survey
+from bootstrap.rollout.steps import STUCK_ADVICE, Step
 
 _SILENCES = {Silence.DOWN: "unreachable", Silence.KEY_CHANGED: "key changed", Silence.UNUSABLE: "no access"}
 
@@ -21,6 +22,12 @@ class GpuStatus:
     model: str | None
     driver: str | None
     mig_devices: int
+
+
+@dataclass(frozen=True)
+class RolloutStatus:
+    step: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class HostStatus:
     certificates_expire: str | None
     gpus: GpuStatus | None
     links: str | None
+    rollout: RolloutStatus | None
     faults: list[str]
     drift: list[str]
     error: str | None
@@ -104,6 +112,20 @@ def _faults(survey: Survey, host: Host) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
+    if not (record := survey.rollout_record(host)):
+        return None
+    if record["step"] == Step.STUCK:
+        next_step = STUCK_ADVICE
+    else:
+        next_step = (
+            "" if survey.other_runs else "No run is at work on it; `bootstrap upgrade` goes on from here."
+        )
+    return RolloutStatus(
+        record["step"], " ".join(filter(None, [record["failure"], record["reason"], next_step]))
+    )
+
+
 def host_status(survey: Survey, host: Host) -> HostStatus:
     probe, node = survey.probes.get(host.name), survey.node(host)
     state, error = _state(survey, host)
@@ -122,6 +144,7 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
         certificates_expire=datetime.fromtimestamp(expiry, UTC).date().isoformat() if expiry else None,
         gpus=_gpus(probe["gpu"]) if probe and probe["gpu"] else None,
         links=fabric.summary(probe) if probe else None,
+        rollout=_rollout(survey, host),
         faults=_faults(survey, host),
         drift=[
             line
@@ -133,7 +156,7 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
 
 
 def status(run: Run) -> Status:
-    survey = run.look(with_expiry=True)
+    survey = run.look()
     hosts = {
         name: host_status(survey, host)
         for name, host in run.inventory.hosts.items()

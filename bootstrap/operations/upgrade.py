@@ -24,13 +24,10 @@ from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, UpgradeOptions, Upgr
 from bootstrap.rollout.drain import DrainPolicy, Occupants
 from bootstrap.rollout.engine import STOPPED, Limits, Rollout
 from bootstrap.rollout.order import Target
-from bootstrap.rollout.steps import NodeState, Step
+from bootstrap.rollout.steps import STUCK_ADVICE, NodeState, Step
 
 # A lone control plane may be restarting.
 _API_PATIENCE_SECONDS = 420
-_STUCK_ADVICE = (
-    "It stays cordoned. Mend it and run `bootstrap upgrade` again, or uncordon it to accept it as it is."
-)
 
 
 def upgrade(
@@ -196,7 +193,7 @@ def _report(outcome: Outcome, plan: UpgradePlan, rollout: Rollout) -> None:
         elif state.step is Step.ROLLED_BACK:
             host.error = f"{state.failure}\n  It was rolled back, passed the gate, and serves as before."
         else:
-            host.error = "\n  ".join(filter(None, [state.failure, state.reason, _STUCK_ADVICE]))
+            host.error = "\n  ".join(filter(None, [state.failure, state.reason, STUCK_ADVICE]))
     if rollout.not_reached:
         why = "; --max-failures lets it go on past a failure" if rollout.has_failed_too_often else ""
         outcome.warnings.append(f"The rollout stopped before {name_hosts(rollout.not_reached)}{why}.")

@@ -1,5 +1,6 @@
 """What a rollout would disturb, for the plan that the operator sees."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.host import workloads
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.plan.survey import Survey
-from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradePlan
+from bootstrap.plan.types import Plan
+from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, UpgradePlan, make_upgrade_plan
 from bootstrap.rollout.drain import DrainPolicy, Occupants
 
 
@@ -47,3 +49,12 @@ def shown(
         for name, node in plan.nodes.items()
     }
     return Outcome(outcome.hosts | planned, outcome.warnings)
+
+
+def add_to(outcome: Outcome, run: Run, survey: Survey, planned: Plan) -> None:
+    """For `plan`: what `upgrade` without flags would do about that which is pending."""
+    plan = make_upgrade_plan(survey, planned, UpgradeOptions(), preview=True)
+    with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+        present = occupants(run, api, survey, plan)
+    for name, node in plan.nodes.items():
+        outcome.hosts[name].disturbs = disturbances(node, survey, present[name], DrainPolicy())

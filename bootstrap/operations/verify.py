@@ -28,7 +28,7 @@ def node_fault(host: Host, node: Node | None) -> str | None:
     )
 
 
-def _control_plane_fault(api: ControlPlanes, address: str, members: list[etcd.Member]) -> str | None:
+def control_plane_fault(api: ControlPlanes, address: str, members: list[etcd.Member]) -> str | None:
     if not any(member["address"] == address and member["voting"] and member["healthy"] for member in members):
         return "Its etcd member is not a healthy voter."
     return None if api.call(kube.is_ready, f"{address}:6443") else "Its API server is not ready."
@@ -46,7 +46,7 @@ def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[
             host = its.host
             fault = node_fault(host, nodes.get(host.node_name))
             if not fault and host.control_plane:
-                fault = _control_plane_fault(api, its.variables["ip"], members)
+                fault = control_plane_fault(api, its.variables["ip"], members)
             if fault:
                 faults[host.name] = fault
                 run.progress.step(host.name, "waiting to be Ready", fault)

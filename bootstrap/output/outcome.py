@@ -21,7 +21,13 @@ _MOST_TASKS_LISTED = 8
 
 def as_json(outcome: Outcome) -> dict[str, Any]:
     hosts = {
-        name: {"result": host.result, "changes": host.changes, "pending": host.pending, "error": host.error}
+        name: {
+            "result": host.result,
+            "changes": host.changes,
+            "pending": host.pending,
+            "disturbs": host.disturbs,
+            "error": host.error,
+        }
         for name, host in outcome.hosts.items()
     }
     return {"hosts": hosts, "warnings": outcome.warnings, "error": outcome.error}
@@ -35,6 +41,7 @@ def _lines(host: HostOutcome, planned: bool) -> tuple[str, ...]:
     return (
         *(f"+ {c}" for c in changes),
         *(f"pending: {p}" for p in host.pending),
+        *(f"! {line}" for line in host.disturbs),
         *filter(None, [host.error]),
     )
 
@@ -64,6 +71,4 @@ def show(console: Console, outcome: Outcome, planned: bool) -> None:
         + "."
     )
     if any(host.pending for host in outcome.hosts.values()):
-        console.print(
-            "What is pending would disturb a node in service, so `cluster` leaves it for `upgrade`."
-        )
+        console.print("What is pending would disturb a node in service, so only `bootstrap upgrade` does it.")

@@ -17,6 +17,7 @@ def _cells(name: str, host: HostStatus) -> dict[str, str | None]:
     return {
         "HOST": name,
         "STATE": host.state + (", cordoned" if host.cordoned else ""),
+        "UPGRADE": host.rollout.step if host.rollout else None,
         "ROLE": ",".join(host.roles),
         "POOL": host.pool,
         "ADDRESS": host.address,
@@ -40,7 +41,9 @@ def show(console: Console, status: Status) -> None:
     if status.api and status.ca_fingerprint:
         console.print(f"\nAPI {status.api}, CA {status.ca_fingerprint[:12]}")
     for name, host in status.hosts.items():
-        for line in filter(None, [host.error, *host.faults, *host.drift]):
+        for line in filter(
+            None, [host.error, host.rollout.reason if host.rollout else "", *host.faults, *host.drift]
+        ):
             console.print(Text(f"{name}: {line}"))
     for warning in status.warnings:
         console.print(Text(f"Warning: {warning}", "yellow"))

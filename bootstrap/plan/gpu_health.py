@@ -1,5 +1,7 @@
 """Whether a host's GPUs are fit for work, from its probe alone."""
 
+from collections.abc import Collection
+
 from bootstrap.host import gpu_state
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
@@ -30,9 +32,8 @@ def faults(host: Host, probe: Probe) -> list[str]:
     return found
 
 
-def serious_xids(probe: Probe, since: Probe | None = None) -> list[str]:
-    """Those in the kernel log, less any that the earlier probe `since` had. The log outlives a GPU's reset."""
-    known = {xid["line"] for xid in since["gpu"]["xids"]} if since and since["gpu"] else set()
+def serious_xids(probe: Probe, known: Collection[str] = ()) -> list[str]:
+    """Those in the kernel log, less any that are `known` from before. The log outlives a GPU's reset."""
     return [
         f"The GPU at {xid['bus']} reported Xid {xid['code']}; NVIDIA's advice is to {xid['action']}."
         for xid in (probe["gpu"]["xids"] if probe["gpu"] else ())

@@ -16,7 +16,7 @@ Finding = tuple[str, str]
 def check_newcomer(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[Finding]:
     probe = survey.probe(host)
     yield from _machine(host, probe)
-    yield from _versions(host, probe, survey.running_version, roles)
+    yield from versions(host, probe, survey.running_version, roles)
     yield from _network(survey, host, probe)
     if probe["fitness"]:
         yield from _services(host, probe["fitness"], resuming=bool(probe["membership"]["unfinished"]))
@@ -47,7 +47,7 @@ def _machine(host: Host, probe: Probe) -> Iterator[Finding]:
             )
 
 
-def _versions(host: Host, probe: Probe, kubernetes: str, roles: RoleCatalog) -> Iterator[Finding]:
+def versions(host: Host, probe: Probe, kubernetes: str, roles: RoleCatalog) -> Iterator[Finding]:
     settings, machine = host.settings, probe["machine"]
     offered = roles["containerd"].data["_containerd_in_distribution"]
     if containerd := settings["containerd_version"] or offered.get(machine["codename"]):

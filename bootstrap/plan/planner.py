@@ -11,8 +11,9 @@ from bootstrap.observation import RoleCatalog, RoleEffect
 from bootstrap.plan import fabric, gpu, gpu_health, hardware, node_marks, role_work
 from bootstrap.plan.preflight import preflight
 from bootstrap.plan.survey import UNVERIFIED, Survey
-from bootstrap.plan.types import HostPlan, Plan, PlanOptions
+from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions
 
+_RENEW_WITHIN_DAYS = 60
 Rehearsals = Mapping[str, Mapping[str, RoleEffect]]
 
 
@@ -36,6 +37,9 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         plan.hosts[host.name] = its = HostPlan(host)
         if absence := survey.observation.absent.get(host.name):
             its.set_aside = absence.problem
+        elif survey.is_in_rollout(host) and survey.is_member(host) and not options.for_upgrade:
+            found = f'An upgrade has it out of service, at the step "{survey.rollout_record(host)["step"]}".'
+            its.set_aside = Problem(found, "`bootstrap upgrade` finishes that.", (host.name,))
         elif (
             not survey.is_member(host)
             and not host.control_plane
@@ -80,7 +84,7 @@ def _founder(survey: Survey) -> Host:
     return max(candidates, key=lambda host: survey.probe(host)["membership"]["unfinished"] == "init")
 
 
-def mark(its: HostPlan, survey: Survey, probe: Probe) -> None:
+def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> None:
     """Called again with a fresh probe once the roles have run: a GPU tells little before it has a driver."""
     node = None if its.enters_by else survey.node(its.host)
     labels = hardware.labels(its.host, probe, node) | node_marks.wanted_labels(its.host)
@@ -88,7 +92,7 @@ def mark(its: HostPlan, survey: Survey, probe: Probe) -> None:
     taints = list(dict.fromkeys(taints))
     its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
     evicting = [taint for taint in its.node_edit.get("add_taints", ()) if taint.endswith(":NoExecute")]
-    if evicting and survey.is_member(its.host) and survey.in_service(its.host):
+    if evicting and not drained and survey.is_member(its.host) and survey.in_service(its.host):
         its.held_back["node_taints"] = [f"{taint} evicts its pods" for taint in evicting]
         harmless = [taint for taint in taints if taint not in evicting]
         its.node_edit, its.node_changes = node_marks.node_edit(labels, harmless, node)
@@ -103,6 +107,11 @@ def _tend(its: HostPlan, survey: Survey) -> None:
     wanted = host.settings["kubernetes_version"]
     if survey.running_version != wanted:
         its.version_change = f"Kubernetes {survey.running_version} to {wanted}"
+    expiry = survey.probe(host)["membership"]["certificates_expire"]
+    if expiry and (days := int((expiry - survey.observation.time) // 86400)) < _RENEW_WITHIN_DAYS:
+        its.held_back[CERTIFICATES] = [
+            f"they expire in {days} days; renewing them restarts the control plane's pods"
+        ]
     its.shortfalls = hardware.shortfalls(host, survey.probe(host))
     mark(its, survey, survey.probe(host))
 

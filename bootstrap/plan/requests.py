@@ -27,7 +27,7 @@ def _downloads(host: Host) -> dict[str, str]:
     return {repository: "", **_registry(host)}
 
 
-def probe_request(host: Host, preflight: bool = False, with_expiry: bool = False) -> Request:
+def probe_request(host: Host, preflight: bool = False) -> Request:
     settings = host.settings
     return {
         "node": data_folders(host),
@@ -38,5 +38,4 @@ def probe_request(host: Host, preflight: bool = False, with_expiry: bool = False
         },
         "urls": _downloads(host) if preflight else {},
         "api_vip": settings["api_vip"] if host.control_plane else "",
-        "with_expiry": with_expiry,
     }

@@ -22,6 +22,7 @@ class Role:
     risky: Literal["never", "first time", "always"] = "never"
     installs_packages: bool = False
     needs_cluster: bool = False
+    may_reboot: bool = False
     # Earlier roles whose result it builds on. While one of them is held back, so is this.
     builds_on: tuple[str, ...] = ()
 
@@ -29,12 +30,22 @@ class Role:
 def _hardware_role(name: str, *builds_on: str) -> Role:
     applies = gpu.applies if name.startswith("nvidia_") else fabric.applies
     has_packages = name not in ("roce", "nvidia_mig")
-    return Role(partial(applies, name), "always", has_packages, builds_on=builds_on)
+    return Role(partial(applies, name), "always", has_packages, may_reboot=True, builds_on=builds_on)
 
 
 # In the order in which they run.
 ROLES = {
     "host_prepare": Role(installs_packages=True),
+    # Before the driver, which is built for the running kernel.
+    "os_packages": Role(
+        lambda survey, host: (
+            bool(host.settings["os_kernel"] or host.settings["os_packages"])
+            or "os_packages" in survey.probe(host)["receipts"]
+        ),
+        risky="always",
+        installs_packages=True,
+        may_reboot=True,
+    ),
     "containerd": Role(risky="always", installs_packages=True),
     "kubernetes_packages": Role(risky="always", installs_packages=True),
     "rdma": _hardware_role("rdma"),

@@ -21,7 +21,8 @@ def subnet_of(address: Address) -> ipaddress.IPv4Network:
 
 
 class Survey:
-    def __init__(self, inventory: Inventory, observation: Observation) -> None:
+    def __init__(self, inventory: Inventory, observation: Observation, target_version: str = "") -> None:
+        self._target_version = target_version
         self.inventory = inventory
         self.observation = observation
         self.probes = observation.probes
@@ -57,7 +58,9 @@ class Survey:
 
     @cached_property
     def running_version(self) -> str:
-        """The cluster's Kubernetes version, which may be behind the inventory's."""
+        """The cluster's Kubernetes version, which may be behind the inventory's; in an upgrade, its target."""
+        if self._target_version:
+            return self._target_version
         if self.view:
             return str(self.configuration["kubernetesVersion"]).lstrip("v")
         for host in self.members:
@@ -90,6 +93,12 @@ class Survey:
 
     def node(self, host: Host) -> Node | None:
         return self.view["nodes"].get(host.node_name) if self.view else None
+
+    def rollout_record(self, host: Host) -> Mapping[str, Any]:
+        return self.view["rollout"].get(host.node_name, {}) if self.view else {}
+
+    def is_in_rollout(self, host: Host) -> bool:
+        return bool(self.rollout_record(host).get("step", "stuck") != "stuck")
 
     def address(self, host: Host) -> str:
         """The address that the node's services use. For an absent host, the best that is known."""

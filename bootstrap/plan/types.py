@@ -9,6 +9,9 @@ from bootstrap.host.etcd import Member
 from bootstrap.host.node_edits import NodeEdit
 from bootstrap.model import Host
 
+# Pending like a role, though none does it.
+CERTIFICATES = "certificates"
+
 
 @dataclass(frozen=True)
 class Share:
@@ -32,6 +35,8 @@ class Share:
 class PlanOptions:
     max_absent: Share = Share(10, percent=True)
     adopt: bool = False
+    # Nodes that a rollout has out of service are otherwise left alone.
+    for_upgrade: bool = False
 
 
 @dataclass

@@ -8,7 +8,7 @@ from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.model import Host
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, Share
+from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions, Share
 
 SKIP_LABEL = "bootstrap/skip-upgrade"
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
@@ -26,15 +26,15 @@ SCOPES = {
         "node_taints",
     },
 }
+_ONE = Share(1)
 _ORDER = (KUBERNETES_UPGRADE, *ROLES, CERTIFICATES, "node_taints")
-_FIRST_RUN = "has not run here before"
 
 
 @dataclass(frozen=True)
 class UpgradeOptions:
     only: tuple[str, ...] = ()
-    max_unavailable: Share = Share(1)
-    max_absent: Share = Share(10, percent=True)
+    max_unavailable: Share = _ONE
+    max_absent: Share = PlanOptions.max_absent
     max_failures: int = 0
     renew_certificates: bool = False
 
@@ -105,7 +105,7 @@ class UpgradePlan:
 
 
 def _parts(
-    its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str]
+    its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str], preview: bool
 ) -> tuple[dict[str, list[str]], list[str]]:
     """What is done in this node's drain, and what stays pending."""
     node, scope = survey.node(its.host), options.scope
@@ -117,6 +117,8 @@ def _parts(
         held[KUBERNETES_UPGRADE] = [f"Kubernetes {node['version']} to {version}"]
         if KUBERNETES_UPGRADE not in scope:
             scope = scope - {"kubernetes_packages"}  # It would bring the new kubelet.
+    if preview and its.version_change:
+        held[KUBERNETES_UPGRADE] = [its.version_change]
     chosen = {part: why for part, why in held.items() if part in scope}
     # A role that builds on one that stays behind has to stay too.
     for name, role in ROLES.items():
@@ -141,10 +143,12 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
         return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
     receipts = survey.probe(host)["receipts"]
     found = [
-        f"{role}, which {_FIRST_RUN}"
+        f"{role}, which has not run here before"
         for role in parts
         if role in ROLES and role not in receipts and role != "os_packages"
     ]
+    if "control_plane" in parts and "control_plane" not in receipts:
+        found.append("an adopted cluster's own flags, unless kubeadm_patches repeats them")
     found += ["the hand edits that this undoes"] * any(
         receipts[role]["drift"] for role in parts if role in receipts
     )
@@ -209,7 +213,7 @@ def make_upgrade_plan(
         if not survey.is_member(host):
             continue
         parts, result.left[name] = _parts(
-            its, survey, options, earlier["parts"] if earlier and earlier["touched"] else ()
+            its, survey, options, earlier["parts"] if earlier and earlier["touched"] else (), preview
         )
         node = survey.node(host)
         if not parts and not earlier:

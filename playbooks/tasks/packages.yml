@@ -12,5 +12,6 @@
   apt_packages:
     state: "{{ bootstrap_package_state }}"
     sets: "{{ query('vars', *(bootstrap_package_roles | map('regex_replace', '$', '_package_set'))) }}"
+    keep_old: "{{ bootstrap_keep_old | default(false) }}"
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -74,7 +74,7 @@ def ready_node(host):
     labels, taints = node_marks.wanted_labels(host), node_marks.wanted_taints(host)
     edit, _ = node_marks.node_edit(labels, taints, None)
     return {
-        "ready": True, "reason": "", "reporting": True, "cordoned": False,
+        "ready": True, "reason": "", "reporting": True, "cordoned": False, "boot_id": "boot", "gpus": 0,
         "version": host.settings["kubernetes_version"], "address": host.connection.address,
         "labels": labels, "taints": taints, "annotations": edit["annotations"],
     }  # fmt: skip
@@ -120,6 +120,7 @@ class Site:
             ],
             "configuration": json.dumps(configuration),
             "leftover_tokens": 0,
+            "rollout": {},
             "has_nvidia_runtime_class": True,
         }
         for name, its in self.plan_from(survey).hosts.items():

@@ -9,7 +9,9 @@ from ansible.module_utils.bootstrap_host import ansible_module, apt
 
 ARGUMENTS = {
     "sets": {"type": "list", "elements": "dict", "required": True},
-    "state": {"choices": ["installed", "available"], "default": "installed"},
+    "state": {"choices": ["installed", "available", "staged"], "default": "installed"},
+    # When staging, also download the versions that are replaced.
+    "keep_old": {"type": "bool", "default": False},
     # Whether running work depends on the installed versions.
     "in_use": {"type": "bool", "default": True},
     "proxy": ansible_module.PROXY,
@@ -21,6 +23,9 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     packages = apt.Apt(params["sets"], params["proxy"], params["lock_timeout"])
     if params["state"] == "available":
         packages.check()
+        return {"changed": False}
+    if params["state"] == "staged":
+        packages.stage(params["keep_old"])
         return {"changed": False}
     result = {
         "changed": not packages.is_current,
