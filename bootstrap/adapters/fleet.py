@@ -59,7 +59,9 @@ class Fleet:
             except Unreachable as error:
                 absent[host.name] = error.absence
             except HostFailed as error:
-                absent[host.name] = Absence(Silence.UNUSABLE, error.problems[0])
+                # A read-only disk or a hung systemd makes a host as good as dead.
+                kind = Silence.UNUSABLE if probe.NO_SYSTEMD in error.problems[0].found else Silence.DOWN
+                absent[host.name] = Absence(kind, error.problems[0])
 
         self.each(hosts, look_at)
         return Observation(probes, absent, offsets, time.time())

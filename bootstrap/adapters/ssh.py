@@ -17,6 +17,7 @@ class Ssh:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._pinned: dict[str, bool] = {}
         self._askpass = folder / "askpass"
         self._askpass.write_text(_ASKPASS)
         self._askpass.chmod(0o700)
@@ -24,10 +25,19 @@ class Ssh:
     def _socket(self, host: Host) -> Path:
         return self._folder / hashlib.sha256(host.name.encode()).hexdigest()[:16]
 
+    def _pins_keys(self, host: Host) -> bool:
+        """A site may be stricter than we are, and trust no key that it has not recorded itself."""
+        if host.name not in self._pinned:
+            connection = host.connection
+            command = [connection.ssh_executable, "-G", *connection.ssh_args, "--", connection.address]
+            listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+            self._pinned[host.name] = "stricthostkeychecking true" in listing.splitlines()
+        return self._pinned[host.name]
+
     def options(self, host: Host) -> list[str]:
         """Ours come first, because the first value of an option is the one that counts."""
         ours = {
-            "StrictHostKeyChecking": "accept-new",
+            "StrictHostKeyChecking": "yes" if self._pins_keys(host) else "accept-new",
             "ControlMaster": "auto",
             "ControlPath": self._socket(host),
             "ControlPersist": 60,

@@ -235,7 +235,9 @@ class Apt:
             if not code:
                 files.save_record(_LAST_UPDATE, {"sources": sorted(listed), "at": time.time()})
                 return
-            if pause is None or _SIGNATURE_FAILURE.search(err):
+            if pause is None or (
+                _SIGNATURE_FAILURE.search(err) and not apt_sources.refresh_keyrings(self.proxy)
+            ):
                 break
             time.sleep(pause)
         raise HostError(

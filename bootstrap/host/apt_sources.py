@@ -77,6 +77,7 @@ def render(source: Source, keyring: Path) -> str:
     return (
         "# Managed by bootstrap.\nTypes: deb\n"
         f"URIs: {source['uri']}\nSuites: {source['suite']}\n{components}Signed-By: {keyring}\n"
+        f"X-Key: {source['key_url']} {' '.join(key.replace(' ', '') for key in source['fingerprints'])}\n"
     )
 
 
@@ -91,6 +92,22 @@ def is_current(source: Source) -> bool:
 def fetch_keyring(source: Source, proxy: download.Proxy) -> bytes:
     origin = download.without_login(source["key_url"])
     return openpgp.pinned_keyring(download.fetch(source["key_url"], proxy), source["fingerprints"], origin)
+
+
+def refresh_keyrings(proxy: download.Proxy) -> bool:
+    """Fetches the pinned keys of our installed sources again, as publishers extend them. True if any changed."""
+    changed = False
+    for file in APT.glob("sources.list.d/bootstrap-*.sources"):
+        for fields in dpkg.stanzas(files.read(file)):
+            url, *fingerprints = fields["x-key"].split()
+            keyring = openpgp.pinned_keyring(
+                download.fetch(url, proxy), fingerprints, download.without_login(url)
+            )
+            path = Path(fields["signed-by"])
+            if not path.exists() or path.read_bytes() != keyring:
+                files.write(path, keyring, 0o644)
+                changed = True
+    return changed
 
 
 def place(sources: Sequence[Source], keyrings: dict[str, bytes], root: Path) -> None:

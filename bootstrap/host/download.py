@@ -33,7 +33,7 @@ def is_direct(hostname: str, no_proxy: str) -> bool:
     return False
 
 
-def _get(url: str, proxy: Proxy, timeout: float, ca: str = "") -> bytes:
+def _get(url: str, proxy: Proxy, timeout: float, ca: str = "", most: int = _LARGEST) -> bytes:
     parts = urllib.parse.urlsplit(url)
     via = proxy.get(f"{parts.scheme}_proxy")
     direct = not via or is_direct(parts.hostname or "", proxy.get("no_proxy", ""))
@@ -50,7 +50,7 @@ def _get(url: str, proxy: Proxy, timeout: float, ca: str = "") -> bytes:
         logins.add_password(None, without_login(url), user, password, is_authenticated=True)
         handlers.append(urllib.request.HTTPBasicAuthHandler(logins))
     with urllib.request.build_opener(*handlers).open(without_login(url), timeout=timeout) as response:
-        return bytes(response.read(_LARGEST))
+        return bytes(response.read(most))
 
 
 def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> bytes:
@@ -71,7 +71,7 @@ def unreachable(url: str, proxy: Proxy, ca: str = "") -> str | None:
     reason = None
     for _ in range(2):
         try:
-            _get(url, proxy, 5, ca)
+            _get(url, proxy, 5, ca, most=1)
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, urllib.error.HTTPError) and error.code == 401:
                 return None

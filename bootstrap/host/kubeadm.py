@@ -16,15 +16,14 @@ from .shell import HostError, attempt, last_lines, wait_until
 
 Documents = Sequence[Mapping[str, Any]]
 _TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
-_TIMEOUT = 1200
 
 
 def is_member() -> bool:
-    if not wait_until(lambda: not processes.running("kubeadm"), _TIMEOUT):
+    if not wait_until(lambda: not processes.running("kubeadm"), membership.KUBEADM_SECONDS):
         raise HostError(
             f"{processes.running('kubeadm')[0]} has not ended. Let it finish or end it, and run this again."
         )
-    return membership.KUBELET_CONF.exists() and not membership.UNFINISHED.exists()
+    return membership.is_joined()
 
 
 def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> str:
@@ -63,7 +62,7 @@ def join(
 
 
 def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_digest: str) -> None:
-    if membership.UNFINISHED.exists():
+    if membership.unfinished():
         # The marker proves that what is here came from an attempt that never took work.
         teardown.erase_cluster_state(node)
     elif leftovers := membership.read(node)["leftovers"]:
@@ -71,18 +70,19 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
             f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased."
         )
     record = {"action": action, "node": node, "control_plane": control_plane, "config": config_digest}
-    files.save_record(membership.UNFINISHED, record)
+    membership.begin(record)
 
 
 def _finish(arguments: list[str], documents: Documents) -> str:
     """Returns kubeadm's account of its phases, for the log."""
     config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
-    script = (
-        'from=$1 to=$2; shift 2; kubeadm "$@" && sync -f /etc/kubernetes && mv "$from" "$to" && sync "$to"'
-    )
-    markers = [str(membership.UNFINISHED), str(membership.MEMBER)]
+    script = """marker=$1 member=$2 gave_up=$3; shift 3
+        kubeadm "$@" || { touch "$gave_up"; exit 1; }
+        sync -f /etc/kubernetes && mv "$marker" "$member" && sync "$member"
+    """
+    markers = map(str, (membership.UNFINISHED, membership.MEMBER, membership.GAVE_UP))
     command = ["sh", "-c", script, "sh", *markers, *arguments, "--config", f"/proc/self/fd/{config}"]
-    code, out, err = attempt(command, _TIMEOUT, pass_fds=[config])
+    code, out, err = attempt(command, membership.KUBEADM_SECONDS, pass_fds=[config])
     os.close(config)
     if code:
         kubelet = (

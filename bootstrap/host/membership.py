@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import re
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
-from . import files, kube
+from . import files, kube, processes
 from .shell import attempt
 
 # Written before kubeadm starts, and renamed to MEMBER by the same shell when it succeeds.
 UNFINISHED = files.STATE / "unfinished.json"
+# Made by that shell when kubeadm fails.
+GAVE_UP = files.STATE / "gave-up"
 MEMBER = files.STATE / "member.json"
 KUBELET_CONF = kube.KUBERNETES / "kubelet.conf"
+# --root-dir does not move these.
+KUBELET_HOME = Path("/var/lib/kubelet")
+_KUBELET_CERTIFICATE = KUBELET_HOME / "pki/kubelet-client-current.pem"
+KUBEADM_SECONDS = 1200
 CNI_CONFIGS = Path("/etc/cni/net.d")
 _OTHER_DISTRIBUTIONS = ("/var/lib/rancher/k3s", "/var/lib/rancher/rke2", "/var/lib/k0s", "/var/snap/microk8s")
 
@@ -29,6 +36,7 @@ class Membership(TypedDict):
     unfinished: str
     # The name, address and data folders that it joined with; None unless bootstrap joined or adopted it.
     record: dict[str, str] | None
+    folders_in_use: dict[str, str]
     node_name: str
     leftovers: list[str]
     cni_configs: list[str]
@@ -53,9 +61,8 @@ def ca_fingerprint() -> str:
         return ""
 
 
-def _registered_name(kubelet_data_dir: str) -> str:
-    certificate = Path(kubelet_data_dir, "pki/kubelet-client-current.pem")
-    subject = decode_certificate(certificate).get("subject", "")
+def _registered_name() -> str:
+    subject = decode_certificate(_KUBELET_CERTIFICATE).get("subject", "")
     return str(subject.partition("CN=system:node:")[2].split(",")[0])
 
 
@@ -79,30 +86,65 @@ def _leftovers(node: Mapping[str, str]) -> list[str]:
     others = (
         *_OTHER_DISTRIBUTIONS,
         str(KUBELET_CONF),
-        f"{node['kubelet_data_dir']}/pki/kubelet-client-current.pem",
+        str(_KUBELET_CERTIFICATE),
     )
     return sorted(found | {path for path in others if Path(path).exists()})
 
 
+def unfinished() -> dict[str, Any] | None:
+    """The marker of an unfinished attempt, unless someone has since set the host up by hand."""
+    marker, ca = files.load_record(UNFINISHED), kube.PKI / "ca.crt"
+    if not marker or not ca.exists():
+        return marker
+    ended = GAVE_UP.stat().st_mtime if GAVE_UP.exists() else UNFINISHED.stat().st_mtime + KUBEADM_SECONDS
+    return marker if ca.stat().st_mtime <= ended else None
+
+
+def begin(marker: Mapping[str, Any]) -> None:
+    GAVE_UP.unlink(missing_ok=True)
+    files.save_record(UNFINISHED, marker)
+
+
+def is_joined() -> bool:
+    """A control plane whose kubelet.conf is being repaired still holds its share of etcd."""
+    has_part = KUBELET_CONF.exists() or (kube.MANIFESTS / "etcd.yaml").exists()
+    return has_part and bool(ca_fingerprint()) and not unfinished()
+
+
+def _folders_in_use() -> dict[str, str]:
+    """Of a node that someone else set up."""
+    kubelet = " ".join(files.read(f"/proc/{pid}/cmdline") for pid in processes.ids("kubelet"))
+    places = {
+        "containerd_data_dir": (
+            r"^root\s*=\s*.([^\"']+)",
+            files.read("/etc/containerd/config.toml"),
+            "/var/lib/containerd",
+        ),
+        "kubelet_data_dir": (r"--root-dir[=\0]([^\0]+)", kubelet, str(KUBELET_HOME)),
+        "etcd_data_dir": (r"--data-dir=(\S+)", files.read(kube.MANIFESTS / "etcd.yaml"), ""),
+    }
+    return {
+        name: found[1].rstrip("/") if (found := re.search(pattern, text, re.MULTILINE)) else usual
+        for name, (pattern, text, usual) in places.items()
+    }
+
+
 def read(node: Mapping[str, str]) -> Membership:
-    unfinished = files.load_record(UNFINISHED)
+    marker = unfinished()
     member = files.load_record(MEMBER)
     ca = ca_fingerprint()
-    joined = bool(ca) and not unfinished and KUBELET_CONF.exists()
+    joined = is_joined()
     record = member["node"] if member and joined else None
     has_manifest = (kube.MANIFESTS / "kube-apiserver.yaml").exists()
     return {
         "ca": ca,
         "joined": joined,
         "control_plane": has_manifest or bool(member and member["control_plane"]),
-        "unfinished": unfinished["action"] if unfinished else "",
+        "unfinished": marker["action"] if marker else "",
         "record": record,
-        "node_name": record["name"]
-        if record
-        else _registered_name(node["kubelet_data_dir"])
-        if joined
-        else "",
-        "leftovers": [] if joined or unfinished else _leftovers(node),
+        "folders_in_use": _folders_in_use() if joined and not record else {},
+        "node_name": record["name"] if record else _registered_name() if joined else "",
+        "leftovers": [] if joined or marker else _leftovers(node),
         "cni_configs": sorted(
             path.name for path in CNI_CONFIGS.glob("*") if path.suffix in (".conf", ".conflist", ".json")
         ),
@@ -112,4 +154,5 @@ def read(node: Mapping[str, str]) -> Membership:
 
 
 def adopt(node: Mapping[str, str], control_plane: bool) -> None:
+    UNFINISHED.unlink(missing_ok=True)
     files.save_record(MEMBER, {"action": "adopt", "node": node, "control_plane": control_plane, "config": ""})

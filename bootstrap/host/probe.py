@@ -24,6 +24,7 @@ from . import (
 )
 from .shell import HostError, attempt
 
+NO_SYSTEMD = "without systemd, which is needed"
 MANAGED = "Managed by bootstrap"
 
 
@@ -71,14 +72,15 @@ def installers() -> list[str]:
     return processes.running("kubeadm", "dpkg")
 
 
-def _fitness(request: Request, addresses: list[network.Address]) -> Fitness:
+def _fitness(request: Request, system: machine.Machine, addresses: list[network.Address]) -> Fitness:
     subnets = (f"{entry['address']}/{entry['prefix']}" for entry in addresses)
     proxy = {**request["proxy"], "no_proxy": ",".join([request["proxy"]["no_proxy"], *subnets])}
     site_sources = [entry for entry in apt_sources.entries() if not entry.file.name.startswith("bootstrap-")]
     # apt's own proxy and TLS settings would make our answer differ from its own; its refresh is checked later.
     apt_differs = "proxy" in attempt(["apt-config", "dump", "Acquire"]).out.lower()
     urls = {e.release_url: "" for e in site_sources[:1] if e.uri.startswith("http") and not apt_differs}
-    urls.update(request["urls"])
+    for url, ca in request["urls"].items():
+        urls[url.replace("{os}", system["os"]).replace("{arch}", system["arch"])] = ca
     with ThreadPoolExecutor(len(urls) + 1) as pool:
         holder = pool.submit(lambda: request["api_vip"] and network.neighbour(request["api_vip"]))
         reasons = pool.map(lambda url: download.unreachable(url, proxy, urls[url]), urls)
@@ -116,7 +118,7 @@ def probe(request: Request) -> Probe:
     node = request["node"]
     system = machine.describe(node[key] for key in ("containerd_data_dir", "kubelet_data_dir"))
     if not system["systemd"]:
-        raise HostError(f"It runs {system['os']} {system['os_version']} without systemd, which is needed.")
+        raise HostError(f"It runs {system['os']} {system['os_version']} {NO_SYSTEMD}.")
     member = membership.read(node)
     view, error, missing_objects = (
         _cluster() if member["joined"] and member["control_plane"] else (None, "", set())
@@ -130,7 +132,9 @@ def probe(request: Request) -> Probe:
         "network": links,
         "membership": member,
         "receipts": receipts.check(dpkg.installed(), missing_objects, facts),
-        "fitness": None if member["joined"] or not request["urls"] else _fitness(request, links["addresses"]),
+        "fitness": None
+        if member["joined"] or not request["urls"]
+        else _fitness(request, system, links["addresses"]),
         "installers": installers(),
         "gpu": gpu,
         "gpu_processes": gpu_state.users(),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import files, kube, membership, receipts, units
@@ -12,6 +12,7 @@ from .shell import HostError, attempt, run, wait_until
 
 _CLUSTER_RECEIPTS = ("control_plane", "node_join", "pod_network", "api_endpoint")
 _CLUSTER_UNITS = ("bootstrap-pod-routes.service", "keepalived.service", "haproxy.service")
+_KUBELET_ENTRIES = ("pods", "plugins", "plugins_registry", "pod-resources", "*_manager_state", "*_pods_state")
 _CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS")
 POD_ROUTE_PROTOCOL = "111"
 
@@ -39,23 +40,24 @@ def _stop_pods() -> None:
         raise HostError("Some containers cannot be stopped. Reboot the host, and run this again.")
 
 
-def _mounts_below(folder: Path) -> list[str]:
+def _mounts_within(entries: Sequence[Path]) -> list[str]:
     points = (line.split()[1] for line in files.read("/proc/self/mounts").splitlines())
     plain = (re.sub(r"\\(\d{3})", lambda escape: chr(int(escape[1], 8)), point) for point in points)
-    return sorted((point for point in plain if point.startswith(f"{folder.resolve()}/")), reverse=True)
+    return sorted((point for point in plain if any(map(Path(point).is_relative_to, entries))), reverse=True)
 
 
-def _empty(folder: Path) -> None:
+def _empty(folder: Path, only: Sequence[str] = ("*",)) -> None:
     """The folder itself may be a disk of its own. Below it, a mount is somebody's volume."""
-    for point in _mounts_below(folder):
+    entries = [
+        entry for pattern in only for entry in folder.resolve().glob(pattern) if entry.name != "lost+found"
+    ]
+    for point in _mounts_within(entries):
         attempt(["umount", point], 60)
-    if still_mounted := _mounts_below(folder):
+    if still_mounted := _mounts_within(entries):
         raise HostError(
             f"{still_mounted[0]} is still mounted, so {folder} was kept. Unmount it, and run this again."
         )
-    for entry in folder.glob("*"):
-        if entry.name == "lost+found":
-            continue
+    for entry in entries:
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
         else:
@@ -64,14 +66,11 @@ def _empty(folder: Path) -> None:
 
 def erase_cluster_state(node: Mapping[str, str]) -> None:
     _stop_pods()
-    for folder in (
-        node["etcd_data_dir"],
-        node["kubelet_data_dir"],
-        "/var/lib/kubelet",
-        kube.PKI,
-        kube.MANIFESTS,
-    ):
-        _empty(Path(folder))
+    # A data folder may be the root of a disk that holds datasets too.
+    _empty(Path(node["etcd_data_dir"]), only=["member"])
+    _empty(Path(node["kubelet_data_dir"]), only=_KUBELET_ENTRIES)
+    for folder in (membership.KUBELET_HOME, kube.PKI, kube.MANIFESTS):
+        _empty(folder)
     for kubeconfig in kube.KUBERNETES.glob("*.conf"):
         kubeconfig.unlink()
 
@@ -97,9 +96,9 @@ def has_cluster_state(node: Mapping[str, str]) -> bool:
 
 def reset(node: Mapping[str, str]) -> None:
     # The folders that it joined with, which the inventory may no longer name.
-    earlier = files.load_record(membership.UNFINISHED) or files.load_record(membership.MEMBER)
+    earlier = membership.unfinished() or files.load_record(membership.MEMBER)
     node = earlier["node"] if earlier else node
-    files.save_record(membership.UNFINISHED, {"action": "reset", "node": node})
+    membership.begin({"action": "reset", "node": node})
     for unit in _CLUSTER_UNITS:
         if units.Service(unit, []).is_ours:
             run(["systemctl", "disable", "--now", unit], 120)

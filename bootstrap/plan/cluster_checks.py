@@ -120,10 +120,10 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
             f"It joined as {state['node_name']}, not {host.node_name}.",
             f"Set node_name={state['node_name']}.",
         )
-    record = state["record"] or {"address": node["address"] if node else ""}
+    record = state["record"] or {"address": node["address"] if node else "", **state["folders_in_use"]}
     for key, wanted in {"address": survey.address(host), **data_folders(host)}.items():
         setting = "ip" if key == "address" else key
         if record.get(key) and record[key] != wanted:
-            yield f"It joined with {setting}={record[key]}, which cannot become {wanted}.", "Set it back."
+            yield f"It joined with {setting}={record[key]}, which cannot become {wanted}.", "Set it to that."
     if not survey.interface(host):
         yield f"No interface has its address {survey.address(host)} any more.", "Give it back."

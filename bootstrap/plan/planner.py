@@ -14,6 +14,13 @@ from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions
 
 _RENEW_WITHIN_DAYS = 60
+_IN_CLUSTER_CONFIGURATION = (
+    "api_extra_sans",
+    "audit_log_days",
+    "cluster_name",
+    "image_repository",
+    "kubeadm_patches",
+)
 Rehearsals = Mapping[str, Mapping[str, RoleEffect]]
 
 
@@ -29,7 +36,16 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             for host in survey.members
             if host.control_plane
         ]
-    addresses = sorted(map(survey.address, survey.control_planes))
+        plan.api_down += [
+            Problem(
+                "Its join was cut short, and etcd may need it for quorum.",
+                "See that its etcd pod runs.",
+                (h.name,),
+            )
+            for h in survey.answered
+            if h.control_plane and survey.probe(h)["membership"]["unfinished"] == "join"
+        ]
+    addresses = sorted(filter(_is_address, map(survey.address, survey.control_planes)))
     founder = None if survey.members else _founder(survey)
     for host in survey.inventory.hosts.values():
         if host.name not in survey.inventory.selected:
@@ -50,8 +66,12 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             its.variables = role_work.variables_for(survey, host, addresses)
             role_work.place_roles(its, survey, sources, rehearsals.get(host.name, {}))
             if plan.api_down:
+                # Without the API, the addresses of absent control planes are not known for sure.
+                unsure = ["api_endpoint"] if survey.observation.absent else []
                 its.roles = {
-                    name: why for name, why in its.roles.items() if not role_work.ROLES[name].needs_cluster
+                    name: why
+                    for name, why in its.roles.items()
+                    if not role_work.ROLES[name].needs_cluster and name not in unsure
                 }
             elif survey.is_member(host):
                 _tend(its, survey)
@@ -78,6 +98,11 @@ def _look_after_hardware(plan: Plan, survey: Survey) -> None:
     plan.warnings += hardware.grouped_warnings(plan.hardware_warnings)
 
 
+def _is_address(text: str) -> bool:
+    """Of a control plane that has never answered, only a name may be known. That would break keepalived."""
+    return text.replace(".", "").isdecimal()
+
+
 def _founder(survey: Survey) -> Host:
     """Any control plane will do; one with an unfinished init goes on with it."""
     candidates = [host for host in survey.control_planes if host.name in survey.inventory.selected]
@@ -101,8 +126,12 @@ def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> 
 def _tend(its: HostPlan, survey: Survey) -> None:
     host, node = its.host, survey.node(its.host)
     its.adopt = not survey.probe(host)["membership"]["record"]
-    its.register = node is None
-    its.admit = node is not None and UNVERIFIED in node["taints"]
+    if node is None and (busy := survey.probe(host)["gpu_processes"]):
+        found = f"Its Node was deleted, and restarting the kubelet would disturb its GPU work ({', '.join(busy[:3])})."
+        its.set_aside = Problem(found, "Run this again when that has ended.", (host.name,))
+    its.register = node is None and not its.set_aside
+    # A kubelet registers with the taint that it joined with.
+    its.admit = its.register or (node is not None and UNVERIFIED in node["taints"])
     its.unready = node is None or not node["ready" if host.settings["cni"] != "none" else "reporting"]
     wanted = host.settings["kubernetes_version"]
     if survey.running_version != wanted:
@@ -120,11 +149,24 @@ def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
     host = its.host
     its.enters_by = "init" if host is founder else "join"
     its.admit = True
+    its.erases_attempt = bool(survey.probe(host)["membership"]["unfinished"])
+    if host.control_plane and survey.view and _control_plane_lags(its, survey):
+        # It is built from the cluster's stored configuration, so its receipt must not claim the inventory's.
+        its.variables["bootstrap_receipts"]["control_plane"]["digest"] = ""
     its.stale_node = survey.node(host) is not None
     if survey.view:
         own = (host.node_name, survey.address(host))
         its.stale_members = [m for m in survey.view["etcd"] if m["name"] == own[0] or m["address"] == own[1]]
     mark(its, survey, survey.probe(host))
+
+
+def _control_plane_lags(its: HostPlan, survey: Survey) -> bool:
+    wanted = its.variables["bootstrap_receipts"]["control_plane"]["inputs"]
+    receipts = [survey.probe(host)["receipts"].get("control_plane") for host in survey.serving]
+    return any(
+        not r or any(r["inputs"].get(name) != wanted[name] for name in _IN_CLUSTER_CONFIGURATION)
+        for r in receipts
+    )
 
 
 def _obstacle(

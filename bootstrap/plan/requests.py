@@ -24,7 +24,13 @@ def _downloads(host: Host) -> dict[str, str]:
     settings = host.settings
     minor = ".".join(settings["kubernetes_version"].split(".")[:2])
     repository = f"{settings['kubernetes_apt_repository'].rstrip('/')}/core:/stable:/v{minor}/deb/Release.key"
-    return {repository: "", **_registry(host)}
+    version = settings["containerd_version"]
+    # The probe fills in {os} and {arch}.
+    containerd = {
+        "docker": f"{settings['containerd_docker_repository']}/{{os}}/gpg",
+        "archive": f"{settings['containerd_archive_repository']}/v{version}/containerd-{version}-linux-{{arch}}.tar.gz",
+    }.get(settings["containerd_source"])
+    return {repository: "", **({containerd: ""} if containerd else {}), **_registry(host)}
 
 
 def probe_request(host: Host, preflight: bool = False) -> Request:

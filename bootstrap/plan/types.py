@@ -57,6 +57,7 @@ class HostPlan:
     installs_together: list[str] = field(default_factory=list)
     version_change: str = ""
     enters_by: Literal["", "init", "join"] = ""
+    erases_attempt: bool = False
     stale_members: list[Member] = field(default_factory=list)
     stale_node: bool = False
     register: bool = False
@@ -77,6 +78,7 @@ class HostPlan:
             "adopt the node as it is" if self.adopt else "",
             *(f"start {unit}" for unit in self.start_units),
             *(f"remove its stale etcd member {int(member['id']):x}" for member in self.stale_members),
+            "erase what its unfinished attempt left" if self.erases_attempt else "",
             "delete its stale Node" if self.stale_node else "",
             *(f"{role}: {'; '.join(reasons)}" for role, reasons in self.roles.items()),
             entering,

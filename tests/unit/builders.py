@@ -54,7 +54,7 @@ def bare_probe(host):
         },
         "membership": {
             "ca": "", "joined": False, "control_plane": False, "unfinished": "", "record": None,
-            "node_name": "", "leftovers": [], "cni_configs": [], "encrypts_secrets": False,
+            "node_name": "", "folders_in_use": {}, "leftovers": [], "cni_configs": [], "encrypts_secrets": False,
             "certificates_expire": None,
         },
         "fitness": {

@@ -44,7 +44,8 @@
     name: containerd.service
     config: "{{ _containerd_config_files.values() | list + [_containerd_binary] }}"
     config_changed: >-
-      {{ ansible_check_mode and (containerd_config is changed or containerd_release | default({}) is changed) }}
+      {{ ansible_check_mode and (containerd_config is changed or containerd_installed.installs is truthy
+                                 or containerd_release | default({}) is changed) }}
 
 - name: Verify containerd's effective configuration
   containerd_verify:

@@ -51,8 +51,6 @@ _containerd_cri:
     runtimes:
       runc:
         runtime_type: io.containerd.runc.v2
-        options:
-          SystemdCgroup: true
 _containerd_nvidia:
   containerd:
     runtimes:
@@ -60,4 +58,3 @@ _containerd_nvidia:
         runtime_type: io.containerd.runc.v2
         options:
           BinaryName: /usr/bin/nvidia-container-runtime
-          SystemdCgroup: true

@@ -25,7 +25,13 @@
 - name: Turn swap off for good
   swap_off:
 
-- name: Set kernel modules and sysctls for every boot
+- name: Make needrestart's folder, in case it is installed later
+  ansible.builtin.file:
+    path: /etc/needrestart/conf.d
+    state: directory
+    mode: "0755"
+
+- name: Set modules and sysctls for every boot, and keep automatic updates off the node's services
   ansible.builtin.template:
     src: "{{ item.key }}"
     dest: "{{ item.value }}"

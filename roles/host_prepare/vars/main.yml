@@ -6,6 +6,8 @@ _host_files:
   modules.conf.j2: /etc/modules-load.d/bootstrap.conf
   # Named to sort after 99-sysctl.conf, where hardening guides turn forwarding off.
   sysctl.conf.j2: /etc/sysctl.d/zz-bootstrap.conf
+  needrestart.conf: /etc/needrestart/conf.d/bootstrap.conf
+  unattended-upgrades: /etc/apt/apt.conf.d/90bootstrap-unattended-upgrades
 _host_apt_proxy_file: /etc/apt/apt.conf.d/90bootstrap-proxy
 _host_time_services:
   chronyd:

@@ -10,14 +10,6 @@
   loop:
     - /etc/kubernetes/kubelet.conf.d
     - /etc/systemd/system/kubelet.service.d
-    - /etc/needrestart/conf.d
-
-- name: Keep needrestart and unattended upgrades from restarting the node's services
-  ansible.builtin.copy:
-    src: "{{ item.key }}"
-    dest: "{{ item.value }}"
-    mode: "0644"
-  loop: "{{ _kubernetes_guard_files | dict2items }}"
 
 - name: Configure the kubelet
   ansible.builtin.template:
@@ -48,6 +40,5 @@
     role: kubernetes_packages
     stamps: "{{ bootstrap_receipts }}"
     files: >-
-      {{ _kubelet_config_files.values() | list + _kubernetes_guard_files.values() | list
-         + kubernetes_packages_installed.source_files }}
+      {{ _kubelet_config_files.values() | list + kubernetes_packages_installed.source_files }}
     packages: "{{ kubernetes_packages_package_set.packages }}"

@@ -4,6 +4,3 @@ _kubelet_config_files:
   kubelet.env.j2: /etc/default/kubelet
   kubelet-config.j2: /etc/kubernetes/kubelet.conf.d/50-bootstrap.conf
   drop-in.conf.j2: /etc/systemd/system/kubelet.service.d/20-bootstrap.conf
-_kubernetes_guard_files:
-  needrestart.conf: /etc/needrestart/conf.d/bootstrap.conf
-  unattended-upgrades: /etc/apt/apt.conf.d/90bootstrap-unattended-upgrades

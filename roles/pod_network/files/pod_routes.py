@@ -2,7 +2,7 @@
 """Keeps this node's bridge configuration, and a route to every other node's pods.
 
 It follows the API with the kubelet's identity, so adding a node changes nothing on the others.
-Usage: bootstrap-pod-routes NODE API_ADDRESS POD_SUBNET KUBELET_DATA_DIR
+Usage: bootstrap-pod-routes NODE API_ADDRESS POD_SUBNET
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 CNI_CONFIG = Path("/etc/cni/net.d/10-bootstrap-bridge.conflist")
+CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
 ROUTE_PROTOCOL = "111"
 CHAIN = "BOOTSTRAP-PODS"
 WATCH_SECONDS = 30
@@ -83,10 +84,10 @@ def placed(items: list[dict[str, Any]]) -> Nodes:
     }
 
 
-def get(api_address: str, certificate: Path, query: str) -> http.client.HTTPResponse:
+def get(api_address: str, query: str) -> http.client.HTTPResponse:
     context = ssl.create_default_context(cafile="/etc/kubernetes/pki/ca.crt")
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    context.load_cert_chain(certificate)  # Read each time, since the kubelet rotates it.
+    context.load_cert_chain(CERTIFICATE)  # Read each time, since the kubelet rotates it.
     connection = http.client.HTTPSConnection(api_address, context=context, timeout=3)
     connection.connect()
     connection.sock.settimeout(WATCH_SECONDS + 10)
@@ -97,14 +98,14 @@ def get(api_address: str, certificate: Path, query: str) -> http.client.HTTPResp
     return response
 
 
-def follow(api_address: str, certificate: Path) -> Iterator[Nodes]:
+def follow(api_address: str) -> Iterator[Nodes]:
     """The nodes after each change, and at intervals, so that what a link flap removed is put back."""
-    listing = json.load(get(api_address, certificate, "resourceVersion=0"))
+    listing = json.load(get(api_address, "resourceVersion=0"))
     nodes, version = placed(listing["items"]), listing["metadata"]["resourceVersion"]
     while True:
         yield nodes
         query = f"watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
-        for event in map(json.loads, get(api_address, certificate, query)):
+        for event in map(json.loads, get(api_address, query)):
             if event["type"] == "ERROR":
                 return
             metadata = event["object"]["metadata"]
@@ -118,10 +119,10 @@ def follow(api_address: str, certificate: Path) -> Iterator[Nodes]:
                 yield nodes
 
 
-def main(own_name: str, api_address: str, pod_subnet: str, kubelet_data_dir: str) -> None:
+def main(own_name: str, api_address: str, pod_subnet: str) -> None:
     while True:
         try:
-            for nodes in follow(api_address, Path(kubelet_data_dir, "pki/kubelet-client-current.pem")):
+            for nodes in follow(api_address):
                 keep_rules(pod_subnet)
                 keep_routes(dict(place for name, place in nodes.items() if name != own_name))
                 # Last, because this is what makes the node Ready.

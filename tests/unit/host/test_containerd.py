@@ -61,11 +61,14 @@ def test_verification_accepts_the_template_and_names_each_departure(version, quo
     ]
 
 
-def test_an_added_runc_runtime_without_systemd_cgroups_is_named():
-    options = {"containerd": {"runtimes": {"nvidia": {"runtime_type": "io.containerd.runc.v2"}}}}
+def test_an_added_runc_runtime_gets_systemd_cgroups_and_one_without_is_named():
+    options = {"containerd": {"runtimes": {"own": {"runtime_type": "io.containerd.runc.v2"}}}}
     values = containerd.parse_dump(rendered("2.2.1", options))
-    assert containerd.differences(values, PAUSE, "/var/lib/containerd") == [
-        "runtime nvidia does not use systemd cgroups"
+    assert containerd.differences(values, PAUSE, "/var/lib/containerd") == []
+
+    without = {key: value for key, value in values.items() if ".own.options" not in key}
+    assert containerd.differences(without, PAUSE, "/var/lib/containerd") == [
+        "runtime own does not use systemd cgroups"
     ]
 
 
