@@ -111,7 +111,7 @@ class Apt:
                     attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
                 self._swap_pins()
                 self._change([*self._exact_versions(), *_removals(self.unwanted)])
-                self._remove_leftovers()
+                self._settle_leftovers()
             if self.missing:
                 raise HostError(f"apt reported success, but did not install {', '.join(self.missing)}.")
             self._hold()
@@ -138,15 +138,22 @@ class Apt:
                     run(["dpkg", "--force-hold,confnew,confmiss", action, *targets], 900, self._environment)
                     self.present = dpkg.installed()
 
-    def _remove_leftovers(self) -> None:
-        leftovers = [n for n in apt_families.leftovers(self.present, self.families) if n not in self.wanted]
-        if leftovers:
-            request = [f"{n}={self.present[n].version}" for n in self.wanted if n in self.present]
-            try:
-                self._simulate([*request, *_removals(leftovers)])
-            except HostError:
-                return  # Something still depends on them, so they are in use whatever their version.
-            self._install("--fix-broken", [*request, *_removals(leftovers)])
+    def _settle_leftovers(self) -> None:
+        """Another release's packages move to this one if they can. Held ones go, and their role brings them back."""
+        found = apt_families.leftovers(self.present, self.families)
+        leftovers = {name: version for name, version in found.items() if name not in self.wanted}
+        if not leftovers:
+            return
+        offered = self._offered([name for name in leftovers if not self.present[name].held])
+        request = [f"{name}={self.present[name].version}" for name in self.wanted if name in self.present]
+        for name, wanted in leftovers.items():
+            matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
+            request.append(f"{name}={matching[0]}" if matching else f"{name}-")
+        try:
+            self._simulate(request)
+        except HostError:
+            return  # Something still depends on them, so they are in use whatever their version.
+        self._install("--fix-broken", request)
 
     def _hold(self) -> None:
         if self.unheld:
@@ -211,13 +218,16 @@ class Apt:
             + last_lines(err, 4)
         )
 
-    def _exact_versions(self) -> list[str]:
-        exact = [name for name, version in self.missing.items() if version]
-        offered: dict[str, list[str]] = {name: [] for name in exact}
-        for line in run(["apt-cache", *self.options, "madison", *exact], 300).splitlines() if exact else ():
+    def _offered(self, names: list[str]) -> dict[str, list[str]]:
+        offered: dict[str, list[str]] = {name: [] for name in names}
+        for line in run(["apt-cache", *self.options, "madison", *names], 300).splitlines() if names else ():
             name, version, origin = (part.strip() for part in line.split("|"))
             if name in offered and origin.endswith("Packages"):
                 offered[name].append(version)
+        return offered
+
+    def _exact_versions(self) -> list[str]:
+        offered = self._offered([name for name, version in self.missing.items() if version])
         chosen, lacking, unoffered = [], [], []
         for name, wanted in self.missing.items():
             matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]

@@ -27,7 +27,7 @@ class Family(TypedDict):
 
     names: list[str]
     spared: list[str]
-    # Members whose version has this form belong to one release, and go when `version` is another.
+    # Members whose version has this form belong to one release, which `version` names.
     version_form: str
     version: str
 
@@ -40,15 +40,16 @@ def is_member(name: str, families: Sequence[Family]) -> bool:
     )
 
 
-def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -> list[str]:
-    return [
-        name
+def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -> dict[str, str]:
+    """The members of another release, each with the version that it should have."""
+    return {
+        name: family["version"]
         for name, package in present.items()
         for family in families
         if is_member(name, [family])
         and re.fullmatch(family["version_form"], version := dpkg.upstream(package.version))
         and version != family["version"]
-    ]
+    }
 
 
 def trial_preferences(scratch: Path, archives: Sequence[str], rivals: Sequence[str]) -> Path:

@@ -146,7 +146,7 @@ FAMILY = [{**RULES["family"], "version": "595.91.07"}]
 
 
 def test_only_another_drivers_packages_are_leftovers():
-    assert apt_families.leftovers(PRESENT, FAMILY) == ["libnvidia-compute-580"]
+    assert apt_families.leftovers(PRESENT, FAMILY) == {"libnvidia-compute-580": "595.91.07"}
 
 
 @pytest.mark.parametrize("harm", ["Remv libnvidia-container1", "Inst kubelet", "Remv libc6"])
