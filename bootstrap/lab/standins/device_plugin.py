@@ -40,7 +40,10 @@ def allocate(request: bytes) -> Iterator[bytes]:
         names = [name.decode() for name in grpc.values(container)]
         files = sorted({*toolkit.shared_files(), *(file for name in names for file in known[name])})
         variable = field(1, field(1, "NVIDIA_VISIBLE_DEVICES") + field(2, ",".join(names)))
-        reply += field(1, variable + b"".join(field(2, field(1, file) + field(2, file)) for file in files))
+        # The second kind is the `volume-mounts` strategy, for a runtime that distrusts the variable.
+        paths = {file: file for file in files} | {toolkit.DEVICE_LIST + name: "/dev/null" for name in names}
+        mounts = (field(2, field(1, inside) + field(2, outside)) for inside, outside in paths.items())
+        reply += field(1, variable + b"".join(mounts))
     yield reply
 
 
