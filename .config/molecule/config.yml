@@ -1,5 +1,5 @@
 ---
-# Every scenario runs its role with plain ansible-playbook, without Mitogen, on a lab of its own.
+# Every scenario runs its role with plain ansible-playbook, on a lab of its own.
 # A scenario sets LAB_OPTIONS if it needs more than one bare host.
 prerun: false
 role_name_check: 1
@@ -7,6 +7,8 @@ ansible:
   cfg:
     defaults:
       roles_path: ${MOLECULE_PROJECT_DIRECTORY}/roles
+      strategy: mitogen_linear
+      strategy_plugins: ${MOLECULE_PROJECT_DIRECTORY}/molecule/harness/strategy
       host_key_checking: true
       deprecation_warnings: false
       internal_poll_interval: 0.01
