@@ -23,6 +23,10 @@ def _settings(lab: Lab, fingerprint: str) -> dict[str, dict[str, object]]:
             "containerd_version": CONTAINERD,
         },
         "A free address on the hosts' subnet.": {"api_vip": lab.api_vip},
+        "Lab hosts boot in seconds, so one that has not is given up on early.": {
+            "reboot_timeout": 90,
+            "upgrade_gate_timeout": 30,
+        },
         "The one pod network that needs no images.": {"cni": "bridge"},
         "The clock and the kernel-wide sysctls belong to the workstation.": {
             "time_sync": False,

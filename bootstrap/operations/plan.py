@@ -3,6 +3,7 @@
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.observation import RoleEffect
+from bootstrap.operations import upgrade_preview
 from bootstrap.operations.run import HostOutcome, Outcome, Run
 from bootstrap.plan import hardware
 from bootstrap.plan.planner import make_plan
@@ -45,6 +46,8 @@ def plan(run: Run, options: PlanOptions) -> Outcome:
     survey = run.look(preflight=True)
     made = plan_for(run, survey, options)
     outcome = as_outcome(made)
+    if survey.view and any(its.pending for its in made.hosts.values()):
+        upgrade_preview.add_to(outcome, run, survey, made)
     outcome.warnings += survey.other_runs
     outcome.warnings += [
         str(hardware.short_problem(its.host, its.shortfalls)) for its in made.hosts.values() if its.shortfalls

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import ssl
 import tomllib
 import urllib.request
@@ -11,6 +12,7 @@ import pytest
 import yaml
 
 from tests.lab.driver import eventually, pod, results
+from tests.lab.workloads import DEVICE_PLUGIN, advertised_gpus, assert_serves_on, busy_service
 
 pytestmark = pytest.mark.in_order
 
@@ -39,11 +41,11 @@ def test_bare_hosts_become_a_cluster(lab):
     assert eventually(lambda: lab.fetch("client", "web")) == "web"
 
 
-def assert_gpu_workers_are_fit(lab):
-    for worker in ("w1", "w2"):
+def assert_gpu_workers_are_fit(lab, w1_driver="580.178.04"):
+    for worker, driver in (("w1", w1_driver), ("w2", "580.178.04")):
         fields = "driver_version,persistence_mode,fabric.state"
         gpus = lab.sh(worker, f"nvidia-smi --query-gpu={fields} --format=csv,noheader")
-        assert gpus.splitlines() == ["580.178.04, Enabled, Completed"] * 8
+        assert gpus.splitlines() == [f"{driver}, Enabled, Completed"] * 8
         assert lab.sh(worker, "systemctl is-active nvidia-fabricmanager") == "active"
         assert lab.sh(worker, "systemctl show containerd -p LimitMEMLOCK") == "LimitMEMLOCK=infinity"
         plugins = tomllib.loads(lab.sh(worker, "containerd config dump"))["plugins"]
@@ -55,7 +57,7 @@ def assert_gpu_workers_are_fit(lab):
 
 def test_the_workers_are_gpu_nodes_and_the_control_planes_are_not(lab):
     grab = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}
-    lab.create(pod("greedy", container=grab, runtimeClassName="nvidia"))
+    lab.create(pod("greedy", container=grab, runtimeClassName="nvidia", nodeName="w2"))
 
     assert_gpu_workers_are_fit(lab)
     assert "nvidia" not in lab.kubectl("exec greedy -- ls /dev")
@@ -143,6 +145,23 @@ def test_drift_is_mended_unless_that_would_disturb_the_node(lab):
     lab.run("plan", "--exit-code")
 
 
+def test_a_new_driver_is_rolled_out_under_a_running_service(lab):
+    lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
+    eventually(lambda: advertised_gpus(lab, "w1") == 8)
+    with busy_service(lab):
+        upgraded = lab.run(
+            "upgrade", "--yes", "--force", "--limit", "w1", "-e", "nvidia_driver_version=595.91.07"
+        )
+
+    assert results(upgraded) == {"w1": "changed"}
+    assert_serves_on(lab, "w1", "595.91.07")
+    lab.inventory.write_text(
+        re.sub("^w1 ", "w1 nvidia_driver_version=595.91.07 ", lab.inventory.read_text(), flags=re.M)
+    )
+    lab.serve("web", node="w1")
+    lab.run("plan", "--exit-code")
+
+
 def test_the_cluster_works_and_grows_without_cp1(lab):
     lab.lab("stop", "cp1")
     assert lab.setting("api_vip") in lab.sh("cp2", "grep server: /etc/kubernetes/admin.conf")
@@ -177,7 +196,7 @@ def test_the_cluster_comes_back_from_a_power_cut(lab):
     assert eventually(lambda: lab.fetch("client", "web"), 300) == "web"
     eventually(lambda: lab.ready_nodes() == {*HOSTS, "w3"})
     assert lab.get("configmap note")["data"] == {"cp1": "was off"}
-    eventually(lambda: assert_gpu_workers_are_fit(lab) is None)
+    eventually(lambda: assert_gpu_workers_are_fit(lab, "595.91.07") is None)
     lab.run("plan", "--exit-code")
 
 

@@ -39,7 +39,8 @@ def connect(tmp_path, monkeypatch):
     monkeypatch.delenv("SUDO_USER", raising=False)
 
     def open_session(login="", uid=1000, python=sys.executable, **given):
-        ssh = f'echo "$@" >"$0.argv"\nfor command; do :; done\n{login}\nexec sh -c "exec $command"'
+        ssh = '[ "$1" != -G ] || exec echo "stricthostkeychecking ${STRICT:-ask}"\n'
+        ssh += f'echo "$@" >"$0.argv"\nfor command; do :; done\n{login}\nexec sh -c "exec $command"'
         for name, script in {"stand-in-ssh": ssh, "sudo": STAND_IN_SUDO, "id": f"echo {uid}"}.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
             (tmp_path / name).chmod(0o755)
