@@ -18,6 +18,7 @@ from tests.lab.workloads import (
 LAB_OPTIONS = ("--control-plane", 1, "--workers", 2, "--gpus", 8, "--fabric", "infiniband")
 OLD, MIDDLE, NEW = "580.178.04", "595.91.07", "620.70.06"
 WORKERS = ("w1", "w2")
+SOFTWARE = "cat /var/lib/dpkg/status; systemctl show -p InvocationID nvidia-fabricmanager"
 ON_W1 = {"kubernetes.io/hostname": "w1"}
 
 
@@ -73,17 +74,14 @@ def test_drivers_go_up_and_down_past_a_sigkill_and_a_foreign_cordon(lab):
 
 def test_a_driver_that_fails_on_the_canary_is_rolled_back(lab):
     lab.lab("fault", "w1", f"driver-fails={MIDDLE}")
-    untouched = lab.sh("w2", "cat /var/lib/dpkg/status; systemctl show -p InvocationID nvidia-fabricmanager")
+    untouched = lab.sh("w2", SOFTWARE)
 
     document = upgrade(lab, expect=1)
 
     lab.lab("fault", "w1", "none")
     assert results(document) == {"cp1": "unchanged", "w1": "failed", "w2": "pending"}
     assert "does not load" in document["hosts"]["w1"]["error"]
-    assert (
-        lab.sh("w2", "cat /var/lib/dpkg/status; systemctl show -p InvocationID nvidia-fabricmanager")
-        == untouched
-    )
+    assert lab.sh("w2", SOFTWARE) == untouched
     for worker in WORKERS:
         assert_serves_on(lab, worker, OLD)
     lab.run("plan", "--exit-code", "-e", f"nvidia_driver_version={OLD}")

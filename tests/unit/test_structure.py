@@ -13,9 +13,10 @@ BASE = {"content_paths", "errors", "host", "model", "observation"}
 MAY_IMPORT = {
     **dict.fromkeys([*BASE, "adapters", "inventory", "plan"], BASE),
     "lab": {"errors"},
-    "operations": {*BASE, "adapters", "inventory", "plan"},
+    "rollout": {*BASE, "plan"},
+    "operations": {*BASE, "adapters", "inventory", "plan", "rollout"},
     "output": {*BASE, "inventory", "operations", "plan"},
-    "cli": {*BASE, "adapters", "inventory", "lab", "operations", "output", "plan"},
+    "cli": {*BASE, "adapters", "inventory", "lab", "operations", "output", "plan", "rollout"},
 }
 
 

@@ -117,9 +117,10 @@ def test_each_fault_is_named(whole, first_gpu, words):
 def test_only_new_serious_xids_count():
     line = "[{}] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
     before, after = ({"gpu": {"xids": xid.parse(log)}} for log in (line(1, 119), line(1, 119) + line(2, 13)))
-    assert gpu_health.serious_xids(after, since=before) == []
+    known = [each["line"] for each in before["gpu"]["xids"]]
+    assert gpu_health.serious_xids(after, known=known) == []
     after["gpu"]["xids"] = xid.parse(line(1, 119) + line(3, 119))
-    assert "reset the GPU" in gpu_health.serious_xids(after, since=before)[0]
+    assert "reset the GPU" in gpu_health.serious_xids(after, known=known)[0]
 
 
 def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def test_failures_come_last_and_their_text_stays_text():
     hosts = {"w1": HostOutcome(error="[/red] broke"), "w2": HostOutcome(pending=["x"]), "w3": HostOutcome()}
     text = shown(outcome.show, Outcome(hosts), False)
     assert text.startswith("w2: pending\n  pending: x\nw1: failed\n  [/red] broke\n")
-    assert "1 unchanged" in text and "`upgrade`" in text
+    assert "1 unchanged" in text and "`bootstrap upgrade`" in text
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_failures_come_last_and_their_text_stays_text():
 def test_json_and_exit_codes(hosts, results, code):
     result = Outcome({f"w{number}": host for number, host in enumerate(hosts)})
     entries = outcome.as_json(result)["hosts"].values()
-    assert all(set(entry) == {"result", "changes", "pending", "error"} for entry in entries)
+    assert all(set(entry) == {"result", "changes", "pending", "disturbs", "error"} for entry in entries)
     assert ([entry["result"] for entry in entries], result.exit_code) == (results, code)
 
 

@@ -82,11 +82,13 @@ def test_a_new_digest_with_the_same_outcome_only_refreshes_the_receipt(site):
     assert its.changes == ["containerd: refresh its receipt"] and not its.needs_packages
 
 
-def test_logins_reach_neither_receipts_nor_the_plan(site):
+def test_logins_reach_neither_the_probe_nor_the_plan(site):
     mirror = {"registry": "r.test", "url": "https://m.test", "username": "u", "password": "hunter2"}
     site.set(registry_mirrors=[mirror], http_proxy="http://u:hunter2@proxy.test")
     its = site.plan(rehearsal=HARMLESS).hosts["w1"]
-    shown = json.dumps([its.changes, its.variables["bootstrap_receipts"]])
+    shown = json.dumps(
+        [its.changes, [stamp["inputs"] for stamp in its.variables["bootstrap_receipts"].values()]]
+    )
     assert "registry_mirrors changed" in shown and "hunter2" not in shown
 
 
