@@ -65,10 +65,11 @@ test-slow: setup
 	.venv/bin/pytest tests/slow $(if $(K),-k "$(K)")
 
 demo: setup
-	.venv/bin/bootstrap lab up --dir demo
+	.venv/bin/bootstrap lab up --dir demo --gpus 8 --fabric infiniband
 	.venv/bin/bootstrap cluster --yes demo/inventory.ini
 	.venv/bin/bootstrap status demo/inventory.ini
 	@echo
+	@echo "The GPUs and the fabric above are simulated: nothing can compute on them."
 	@echo "To take it down: .venv/bin/bootstrap lab down --dir demo"
 
 # Moves every pin to the newest version that pyproject.toml allows.

@@ -207,7 +207,7 @@ class DscpPriority(Knob):
 
     def read(self) -> str | None:
         shown = attempt(["dcb", "-N", "app", "show", "dev", self.interface, "dscp-prio"]).out
-        return dict(re.findall(r"(\d+):(\d)", shown)).get(str(self.dscp), "unset")
+        return str(dict(re.findall(r"(\d+):(\d)", shown)).get(str(self.dscp), "unset"))
 
     def write(self, value: str) -> None:
         verb, priority = ("del", self.read()) if value == "unset" else ("replace", value)

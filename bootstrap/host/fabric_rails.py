@@ -97,7 +97,7 @@ def _malformed_roce(settings: Settings) -> Iterator[Finding]:
 
 
 def _unusable(role: str, wanted: Sequence[Rail]) -> Iterator[Finding]:
-    taken = set()
+    taken: set[object] = set()
     for name, address, gateway in wanted:
         if address is None:
             continue
@@ -125,7 +125,7 @@ def conflicts(role: str, wanted: Sequence[Rail], ports: Sequence[Port], kept: Li
                 "Name only ports that serve the fabric alone.",
             )
         for network, owner in kept["networks"].items():
-            if address and address.network.overlaps(ip_network(network, strict=False)):  # type: ignore[arg-type]
+            if address and address.network.overlaps(ip_network(network, strict=False)):
                 found = f"The subnet {address.network} of {name} overlaps {owner}."
                 yield found, f"Choose another in {ADDRESSES[role]}."
         if not port:
