@@ -94,7 +94,12 @@ class Rollout:
         )
         if budget < 1 or (lagging and self.limits.control_planes_first):
             return []
-        return order.next_batch(self._waiting, self._proven_pools, budget, self.limits.control_planes_first)
+        waiting = self._waiting
+        # A stuck control plane is still out, whichever run left it. What broke it would break the next one.
+        unmended = [*stuck, *(name for name in self._retries if name not in self.states)]
+        if any(self.targets[name].control_plane for name in unmended):
+            waiting = [target for target in waiting if target.retried or not target.control_plane]
+        return order.next_batch(waiting, self._proven_pools, budget, self.limits.control_planes_first)
 
     def _move(self, world: World, name: str, state: NodeState) -> None:
         if state == self.states.get(name):

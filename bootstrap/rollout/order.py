@@ -24,6 +24,8 @@ def next_batch(
     waiting: Sequence[Target], proven_pools: Collection[str], budget: int, control_planes_first: bool
 ) -> list[Target]:
     """`waiting` is in the order of `queue`."""
+    if not waiting:
+        return []
     control_planes = [target for target in waiting if target.control_plane]
     if control_planes and control_planes_first:
         return control_planes[:1]
