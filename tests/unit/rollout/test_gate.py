@@ -1,0 +1,84 @@
+import pytest
+
+from bootstrap.rollout import gate
+from tests.unit.builders import bare_probe, make_host, ready_node
+from tests.unit.gpu.hardware import board, state
+
+DRIVER = "580.178.04"
+
+
+class Gated:
+    """A healthy node with two GPUs and a port. Tests damage it after the baseline."""
+
+    def __init__(self, **settings):
+        self.host = make_host("w1", nvidia_driver_version=DRIVER, **settings)
+        self.probe, self.node = bare_probe(self.host), {**ready_node(self.host), "gpus": 2}
+        self.gpu = self.probe["gpu"] = state(board(count=2), DRIVER)
+        self.port = {"pci_address": "0000:a0:00.0", "device": "mlx5_0", "number": 1}
+        self.port |= {"state": "ACTIVE", "rate": 400, "link_layer": "InfiniBand"}
+        self.probe["rdma"]["ports"] = [self.port]
+        self.nvlinks = {"0": 18, "1": 18}
+        self.take_baseline()
+
+    def take_baseline(self):
+        self.before = gate.baseline(self.host, self.probe, self.node, dict(self.nvlinks))
+
+    def xid(self, line, serious=True):
+        self.gpu["xids"].append({"line": line, "bus": "x", "code": 79, "serious": serious, "action": "reset"})
+
+    def receipt(self, role, drift=(), stopped=()):
+        self.probe["receipts"][role] = {"inputs": {}, "drift": drift, "stopped": stopped}
+
+    def faults(self, version=""):
+        on_host = gate.host_faults(self.host, self.before, self.probe, self.nvlinks, ["nvidia_driver"])
+        return " ".join([*on_host, *gate.node_faults(self.before, self.probe, self.node, version)])
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda g: g.gpu["gpus"].pop(), "0000:11:00.0 was there before"),
+        (lambda g: g.gpu.update(library="595.91.07"), "the libraries are 595.91.07"),
+        (
+            lambda g: g.gpu["hardware"].update(nvswitches=4) or g.gpu.update(fabric_manager_runs=False),
+            "Fabric",
+        ),
+        (lambda g: g.nvlinks.update({"1": 17}), "GPU 1 has 17 active NVLinks, and had 18"),
+        (lambda g: g.port.update(state="DOWN"), "0000:a0:00.0/1 is down"),
+        (lambda g: g.port.update(rate=100), "runs at 100 Gb/s, and ran at 400"),
+        (lambda g: g.xid("new"), "Xid 79"),
+        (lambda g: g.receipt("nvidia_driver", drift=["x was removed"]), "After nvidia_driver, x was removed"),
+        (lambda g: g.receipt("containerd", stopped=["containerd.service"]), "containerd.service is not"),
+        (lambda g: g.node.update(gpus=1), "advertises 1 GPUs, and advertised 2"),
+        (lambda g: g.probe["machine"].update(boot_id="next"), "has not reported since the reboot"),
+    ],
+)
+def test_a_node_that_is_worse_fails(damage, said):
+    gated = Gated()
+    assert gated.faults() == ""
+    damage(gated)
+    assert said in gated.faults()
+
+
+def test_what_the_change_did_not_cause_passes():
+    gated = Gated(gpu_count=8)
+    gated.xid("old")
+    gated.take_baseline()
+    gated.xid("an application's", serious=False)
+    gated.port["device"] = "ibp160s0"
+    gated.receipt("host_prepare", drift=["a file was edited"])
+    assert gated.faults() == ""
+
+
+def test_the_kubelet_must_report_the_new_version():
+    assert Gated().faults("1.35.0") == "Its kubelet reports 1.34.3, not 1.35.0."
+
+
+@pytest.mark.parametrize(("advertised", "passes"), [(0, False), (2, False), (8, True), (16, True)])
+def test_a_new_mig_layout_sets_the_count(advertised, passes):
+    gated = Gated()
+    gated.gpu["gpus"][0]["mig_devices"] = ["1g.10gb"] * 7
+    gated.nvlinks["0"], gated.node["gpus"] = 0, advertised
+    assert gated.faults() == (
+        "" if passes else f"It advertises {advertised} GPUs, and its MIG layout gives 8."
+    )
