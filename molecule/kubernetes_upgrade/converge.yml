@@ -1,0 +1,7 @@
+---
+- name: Converge
+  hosts: all
+  vars:
+    api_vip: ""
+    kubernetes_version: 1.34.3
+  roles: [kubernetes_upgrade]
