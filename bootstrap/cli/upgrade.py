@@ -54,6 +54,12 @@ def upgrade(
             "--renew-certificates", help="Renew the control planes' certificates before they are due."
         ),
     ] = False,
+    no_rollback: Annotated[
+        bool,
+        typer.Option(
+            "--no-rollback", help="Go ahead although no source has the installed packages any more."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Roll out the changes that `cluster` held back, one drain per node. A node that fails is rolled back.
@@ -72,6 +78,7 @@ def upgrade(
         Share.parse(max_absent, "--max-absent"),
         max_failures,
         renew_certificates,
+        rollback=not no_rollback,
     )
     policy = DrainPolicy(
         seconds(wait_for_jobs, "--wait-for-jobs"),

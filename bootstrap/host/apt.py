@@ -107,7 +107,7 @@ class Apt:
             self._install("--download-only", request)
             old = {name: self.present[name].version for name in touched if keep_old and name in self.present}
             if old:
-                purpose = ", which a rollback would need. Add a source that still has it"
+                purpose = ", which a rollback would need. Add a source that has it, or pass --no-rollback"
                 self._download([f"{name}={version}" for name, version in old.items()], _ARCHIVES, purpose)
         files.save_record(_STAGED, {"new": self.missing, "old": old})
 
@@ -156,7 +156,11 @@ class Apt:
         """A scratch folder, and in it the archives of the pinning packages that are missing."""
         names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
-            if names:
+            staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
+            if names and self._is_staged and len(staged) == len(names):
+                for path in staged:  # `apt-get download` would ask the mirror all the same.
+                    shutil.copy(path, scratch)
+            elif names:
                 self._exact_versions()  # Of a version that is not on offer, this says which are.
                 self._download(names, scratch)
             yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]

@@ -99,7 +99,11 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
     ):
         raise HostError("The API does not answer at its endpoint. Check the load balancer.")
     phase("upload-config", "all")
-    phase("addon", "kube-proxy")
+    # Not where there is none, nor ahead of an upgrade, which moves it once every API server is new.
+    status, proxy = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy")
+    version = next(each["kubernetesVersion"] for each in documents if each["kind"] == "ClusterConfiguration")
+    if status == 200 and proxy["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":{version}"):
+        phase("addon", "kube-proxy")
 
 
 def _meaning(manifest: str) -> list[str]:

@@ -38,9 +38,9 @@ def _ssh_ends() -> tuple[str, str]:
 def lifelines(node_address: str) -> Lifelines:
     client, server = _ssh_ends()
     links = ip("address")
-    used = {
-        route["dev"]: "the default route" for route in ip("route", "show", "default")[:1] if "dev" in route
-    }
+    # With equal-cost paths, the one default route has several next hops.
+    hops = [hop for route in ip("route", "show", "default")[:1] for hop in route.get("nexthops", [route])]
+    used = {hop["dev"]: "the default route" for hop in hops if "dev" in hop}
     networks = {}
     if client:
         networks[client] = "the SSH client"

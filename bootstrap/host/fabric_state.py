@@ -72,20 +72,30 @@ class Fabric:
                 _set(knob, value)
             del self._found[knob]
         self._save()
+        errors = []
         for knob, value in self.wanted.items():
-            # Read only now: an earlier knob may have created this one, or removed it.
-            if (now := knob.read()) is None:
-                continue
-            if knob not in self._found:
-                self._found[knob] = now
-                self._save()
-            if now != value:
-                _set(knob, value)
-                if (now := knob.read()) != value:
-                    raise HostError(
-                        f"After being set, {knob} is {now}, not {value}. "
-                        "Check that the hardware and the fabric allow that, or change the setting."
-                    )
+            # One bad rail must not leave the others unconfigured after a boot.
+            try:
+                self._turn(knob, value)
+            except HostError as error:
+                errors.append(str(error))
+        if errors:
+            raise HostError(errors[0] + (f" So it is with {len(errors) - 1} more." if errors[1:] else ""))
+
+    def _turn(self, knob: Knob, value: str) -> None:
+        # Read only now: an earlier knob may have created this one, or removed it.
+        if (now := knob.read()) is None:
+            return
+        if knob not in self._found:
+            self._found[knob] = now
+            self._save()
+        if now != value:
+            _set(knob, value)
+            if (now := knob.read()) != value:
+                raise HostError(
+                    f"After being set, {knob} is {now}, not {value}. "
+                    "Check that the hardware and the fabric allow that, or change the setting."
+                )
 
     def _save(self) -> None:
         found = [[knob.key, value] for knob, value in self._found.items()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
@@ -32,6 +33,8 @@ class Hardware(TypedDict):
     dkms_key_enrolled: bool
     nouveau: bool
     has_headers: bool
+    # One that is installed and newer than the running one. A reboot would land on it.
+    next_kernel: str
 
 
 def has_switches(hardware: Hardware) -> bool:
@@ -53,6 +56,12 @@ def _key_is_enrolled(root: Path) -> bool:
     return any(key and key in listed for key in keys for listed in trusted)
 
 
+def _next_kernel(running: str, root: Path) -> str:
+    installed = (image.name.removeprefix("vmlinuz-") for image in root.glob("boot/vmlinuz-*"))
+    newest = max([running, *installed], key=lambda release: [int(n) for n in re.findall(r"\d+", release)])
+    return "" if newest == running else newest
+
+
 def describe(kernel: str, root: Path = Path("/")) -> Hardware | None:
     """None on a host without GPUs."""
     vendors = {path: read(path / "vendor").strip() for path in sorted(root.glob("sys/bus/pci/devices/*"))}
@@ -71,5 +80,6 @@ def describe(kernel: str, root: Path = Path("/")) -> Hardware | None:
         "secure_boot": any(variable.endswith(b"\x01") for variable in secure_boot),
         "dkms_key_enrolled": _key_is_enrolled(root),
         "nouveau": (root / "sys/module/nouveau").exists(),
+        "next_kernel": _next_kernel(kernel, root),
         "has_headers": (root / "lib/modules" / kernel / "build/Makefile").exists(),
     }

@@ -177,6 +177,11 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
     packages = _packages(rule, system, settings, open="-open" * (flavour == "open"))
     if not rule["signed"] and not hardware["has_headers"]:
         packages[f"linux-headers-{system.kernel}"] = ""
+    if upcoming := hardware["next_kernel"]:
+        packages.update(
+            _packages(rule, system._replace(kernel=upcoming), settings, open="-open" * (flavour == "open"))
+        )
+        packages.update({} if rule["signed"] else {f"linux-headers-{upcoming}": ""})
     pin = f"{rules['pin_prefix']}{version}" if sources else ""
     package_set: PackageSet = {
         "sources": sources,

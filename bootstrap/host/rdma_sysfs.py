@@ -43,7 +43,10 @@ def _value(path: Path) -> str:
 
 def _manages_nvswitches(device: Path) -> bool:
     """A B200 board reaches its NVSwitches through ConnectX functions that are on no fabric."""
-    return "SW_MNG" in read(device / "vpd")
+    function = device.resolve()
+    # Some boards mark only some functions of the device.
+    siblings = function.parent.glob(f"{function.name.rpartition('.')[0]}.*")
+    return any("SW_MNG" in read(each / "vpd") for each in {function, *siblings})
 
 
 def adapters() -> list[Adapter]:

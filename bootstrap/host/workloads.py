@@ -11,6 +11,7 @@ from .cluster_view import gpu_count
 
 # Labels that tie together the pods of one job, where several controllers make them.
 _JOB_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "ray.io/cluster")
+_MOST_SINGLE_QUERIES = 32
 
 
 class Budget(TypedDict):
@@ -109,7 +110,8 @@ def pods(nodes: Sequence[str]) -> dict[str, list[Pod]]:
     """By node, those that have not finished."""
     budgets = kube.expect("GET", "/apis/policy/v1/poddisruptionbudgets")["items"]
     found: dict[str, list[Pod]] = {node: [] for node in nodes}
-    for pod in _unfinished_pods(nodes[0] if len(nodes) == 1 else ""):
+    queries = nodes if len(nodes) <= _MOST_SINGLE_QUERIES else [""]
+    for pod in (pod for node in queries for pod in _unfinished_pods(node)):
         if pod["spec"]["nodeName"] in found:
             found[pod["spec"]["nodeName"]].append(summarise(pod, budgets))
     return found
@@ -119,10 +121,30 @@ def _path(pod: Pod) -> str:
     return f"/api/v1/namespaces/{pod['namespace']}/pods/{pod['name']}"
 
 
-def evict(chosen: Sequence[Pod]) -> list[str]:
+def _is_last_replica(pod: Pod) -> bool:
+    """Whether it alone is ready, while a sibling on another node is on its way in or out."""
+    listed = kube.expect("GET", "/api/v1/namespaces/kube-system/pods?labelSelector=pod-template-hash")[
+        "items"
+    ]
+    placed = [(summarise(each, []), each["spec"].get("nodeName")) for each in listed]
+    own_node = next((node for each, node in placed if each["uid"] == pod["uid"]), None)
+    siblings = [
+        each for each, node in placed if each["owner"] == pod["owner"] and node not in (None, own_node)
+    ]
+    return (
+        pod["ready"]
+        and bool(siblings)
+        and not any(each["ready"] and not each["terminating"] for each in siblings)
+    )
+
+
+def evict(chosen: Sequence[Pod], spare_services: bool) -> list[str]:
     """Returns the API's reasons for those that it refused."""
     refusals = []
     for pod in chosen:
+        if spare_services and pod["namespace"] == "kube-system" and _is_last_replica(pod):
+            refusals.append(f"kube-system/{pod['name']}: it is the last ready replica")
+            continue
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",

@@ -16,6 +16,8 @@ from bootstrap.rollout.engine import Failure, Result, Waiting
 # Keeps the DaemonSets that hold the driver open from coming straight back.
 RELEASE_TAINT = "bootstrap/driver-change:NoSchedule"
 _BEYOND_GRACE_SECONDS = 90
+# For another replica of one of the cluster's own services to become ready.
+_SERVICE_SECONDS = 30
 
 
 class NodeSteps:
@@ -50,9 +52,11 @@ class NodeSteps:
         self._api.call(node_edits.edit, host.node_name, change)
 
     def wait_for_jobs(self, host: Host, occupants: Occupants) -> Result:
+        if blocker := occupants.lasting_blocker(self._policy):
+            return Failure(blocker)
         if occupants.busy_with and self.waited(host, "jobs") < self._policy.wait_for_jobs:
             return Waiting(f"It waits for {occupants.busy_with}.")
-        blocker = occupants.job_blocker(self._policy) or occupants.lasting_blocker(self._policy)
+        blocker = occupants.job_blocker(self._policy)
         return Failure(blocker) if blocker else None
 
     def drain(self, host: Host, occupants: Occupants) -> Result:
@@ -61,7 +65,8 @@ class NodeSteps:
             return Failure(blocker)
         if not occupants.evicted:
             return None
-        if refusals := self._api.call(workloads.evict, occupants.to_evict()):
+        spare_services = self.waited(host, "drain") < _SERVICE_SECONDS
+        if refusals := self._api.call(workloads.evict, occupants.to_evict(), spare_services):
             if self.waited(host, f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
                 return Failure(
                     f"It cannot evict {refusals[0].rstrip('.')}. Mend that, or raise --drain-timeout."

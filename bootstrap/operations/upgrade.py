@@ -41,7 +41,7 @@ def upgrade(
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving, _API_PATIENCE_SECONDS)) as api:
         occupants = upgrade_preview.occupants(run, api, survey, plan)
         outcome = _outcome(survey, plan)
-        if not plan.nodes and not plan.forget:
+        if not (plan.nodes or plan.forget or plan.lost):
             return outcome
         confirm(upgrade_preview.shown(outcome, survey, plan, occupants, policy))
         with run.locked(survey) as lock:
@@ -134,6 +134,10 @@ def _stage(run: Run, survey: Survey, plan: UpgradePlan, api: ControlPlanes, outc
         outcome.warnings.append(
             f"A snapshot of etcd from before is on {host.name}: {run.fleet.call(host, 900, etcd.snapshot)}"
         )
+    assert survey.view
+    for node_name in plan.lost:
+        stuck = {"step": Step.STUCK, "reason": "It stopped answering in the middle of an upgrade."}
+        api.call(rollout_records.save, node_name, survey.view["rollout"][node_name] | stuck)
     for node_name in plan.forget:
         api.call(rollout_records.remove, node_name)
 
@@ -148,7 +152,8 @@ def _rollout(
     targets = [
         Target(
             name,
-            pool=node.host.pools[0] if node.host.pools else "",
+            # A canary speaks only for nodes that get the same change.
+            pool=repr((node.host.pools[:1], list(node.parts), node.host.settings["nvidia_driver_version"])),
             rack=node.host.settings["rack"],
             control_plane=node.host.control_plane,
             jobs=frozenset(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.run_lock import RunLock
 from bootstrap.errors import Failed
 from bootstrap.host import cluster_view, control_plane_pods, etcd, nvidia_smi, rollback_point, rollout_records
+from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
+from bootstrap.operations import verify
 from bootstrap.operations.node_steps import RELEASE_TAINT, NodeSteps
 from bootstrap.operations.run import Run
 from bootstrap.operations.upgrade_gate import Gate
@@ -18,13 +21,14 @@ from bootstrap.plan import planner
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import CERTIFICATES
-from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradePlan
+from bootstrap.plan.upgrade_plan import SKIP_LABEL, NodeUpgrade, UpgradePlan
 from bootstrap.rollout import gate
 from bootstrap.rollout.drain import DrainPolicy
 from bootstrap.rollout.engine import Failure, Result
 from bootstrap.rollout.steps import ACTIVE, NodeState, Step
 
 _RENEWAL_SECONDS = 1500
+_LONGEST_PAUSE = 15
 
 
 class UpgradeWorld:
@@ -48,16 +52,21 @@ class UpgradeWorld:
             n: dict(u.earlier) for n, u in plan.nodes.items() if u.earlier
         }
         self._gated: dict[str, Probe] = {}
+        self._last_step = time.monotonic()
         self.interrupted = threading.Event()
 
     def is_interrupted(self) -> bool:
         return self.interrupted.is_set()
 
     def pause(self) -> None:
-        self._run.stop.wait(1)
+        """Briefly at first. A wait for jobs can take days, and should not load the API."""
+        seconds = min(_LONGEST_PAUSE, 0.5 + (time.monotonic() - self._last_step) / 20)
+        was_interrupted = self.is_interrupted()
+        self._run.wait_until(lambda: self.is_interrupted() != was_interrupted, seconds, 0.25)
 
     def record(self, name: str, state: NodeState) -> None:
         self._run.check_running()
+        self._last_step = time.monotonic()
         upgrade = self._nodes[name]
         self._run.journal.write(name, f"{state.step} {state.reason or state.failure}".rstrip())
         self._run.progress.step(name, state.step, state.reason)
@@ -118,6 +127,8 @@ class UpgradeWorld:
             if absence := seen.absent.get(host.name):
                 return Failure(absence.problem.detail)
             probe, node = seen.probes[host.name], self._api.call(cluster_view.node, host.node_name)
+            if reason := _unfit(host, probe, node):
+                return Failure(reason)
             try:
                 self._run.fleet.call(host, 60, rollback_point.save)
                 nvlinks = self._run.fleet.call(host, 60, nvidia_smi.nvlinks) if probe["gpu"] else {}
@@ -178,7 +189,16 @@ class UpgradeWorld:
                 results[host.name] = Failure(errors[0])
             elif host in holding:
                 self._steps.edit(host, {"remove_taints": [RELEASE_TAINT]})
+        if backwards:
+            self._forgive_xids([host for host, _ in work if not results[host.name]])
         return results
+
+    def _forgive_xids(self, hosts: list[Host]) -> None:
+        """Those that the failed change caused stay in the kernel log."""
+        for name, probe in self._run.fleet.observe(hosts, probe_request).probes.items():
+            self._records[name]["baseline"]["xids"] = (
+                [xid["line"] for xid in probe["gpu"]["xids"]] if probe["gpu"] else []
+            )
 
     def _check(self, host: Host, step: Step) -> Result:
         result, probe = self._gate.check(self._nodes[host.name], self._records[host.name], step)
@@ -198,3 +218,14 @@ class UpgradeWorld:
             change["unschedulable"] = False
         self._steps.edit(host, change)
         return None
+
+
+def _unfit(host: Host, probe: Probe, node: Node) -> str | None:
+    """Why a node that was planned for is better left as it is."""
+    if node["labels"].get(SKIP_LABEL, "false") != "false":
+        return f"It has been given the label {SKIP_LABEL}."
+    if (gpu := probe["gpu"]) and gpu["gpus"] and gpu["lost"]:
+        return (
+            f"Its GPU at {', '.join(gpu['lost'])} does not answer, so it could pass no gate. Mend that first."
+        )
+    return verify.node_fault(host, node)

@@ -47,6 +47,11 @@ def driver(survey: Survey, host: Host) -> Iterator[Finding]:
         )
     if settings["gpudirect"] == "peermem" and wanted != "doca" and not has_ofed:
         yield "gpudirect=peermem needs OFED, which it lacks.", "Set rdma_driver=doca, or gpudirect=dmabuf."
+    if settings["pcie_acs_off"] and probe["gpu"] and probe["gpu"]["hardware"]["secure_boot"]:
+        yield (
+            "Under Secure Boot the kernel lets nothing change ACS.",
+            "Turn it off in the firmware, and drop pcie_acs_off.",
+        )
     if settings["gpudirect"] == "dmabuf" and (lack := dmabuf_lack(host, probe)):
         yield f"gpudirect=dmabuf cannot work: {lack}.", "Set gpudirect=peermem with rdma_driver=doca."
 
@@ -96,6 +101,10 @@ def _lifelines(survey: Survey, host: Host) -> Lifelines:
             interfaces[entry["interface"]] = user
             networks[f"{entry['address']}/{subnet_of(entry).prefixlen}"] = f"the network of {user}"
     networks.update({host.settings[name]: name for name in ("pod_subnet", "service_subnet")})
+    # The kubelet may reach these through a router, so they need not be on any of this host's subnets.
+    for address in (host.settings["api_vip"], *map(survey.address, survey.control_planes)):
+        if address.replace(".", "").isdecimal():
+            networks.setdefault(address, "the API")
     return {"interfaces": interfaces, "networks": networks}
 
 

@@ -37,6 +37,7 @@ class UpgradeOptions:
     max_absent: Share = PlanOptions.max_absent
     max_failures: int = 0
     renew_certificates: bool = False
+    rollback: bool = True
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.only if name not in SCOPES]:
@@ -58,6 +59,7 @@ class NodeUpgrade:
     earlier: Mapping[str, Any] | None
     # What a rollback cannot bring back.
     lasting: list[str]
+    rollback: bool = True
 
     @property
     def host(self) -> Host:
@@ -75,7 +77,7 @@ class NodeUpgrade:
 
     @property
     def is_reversible(self) -> bool:
-        return bool(self.roles) and KUBERNETES_UPGRADE not in self.parts
+        return self.rollback and bool(self.roles) and KUBERNETES_UPGRADE not in self.parts
 
     @property
     def reboots(self) -> bool:
@@ -94,6 +96,8 @@ class UpgradePlan:
     left: dict[str, list[str]] = field(default_factory=dict)
     # Stuck nodes that someone has since uncordoned, and records of nodes that are gone.
     forget: list[str] = field(default_factory=list)
+    # Nodes that a killed run left out of service, and that no longer answer.
+    lost: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     needs_snapshot: bool = False
 
@@ -172,6 +176,23 @@ def _refuse_too_many_absent(survey: Survey, options: UpgradeOptions, ours: Colle
         raise Refused(Problem(found, "Bring some back, or raise it."), *each)
 
 
+def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
+    if not any(
+        KUBERNETES_UPGRADE in node.parts and not node.host.control_plane for node in plan.nodes.values()
+    ):
+        return
+    behind = [
+        host.name
+        for host in survey.control_planes
+        if (node := survey.node(host))
+        and node["version"] != survey.running_version
+        and host.name not in plan.nodes
+    ]
+    if behind:
+        found = f"No worker can go to Kubernetes {survey.running_version} before these, which are skipped or not Ready."
+        raise Refused(Problem(found, f"Mend them, or remove the label {SKIP_LABEL}.", tuple(behind)))
+
+
 def is_up(survey: Survey, host: Host) -> bool:
     node = survey.node(host)
     return bool(
@@ -218,7 +239,8 @@ def make_upgrade_plan(
         node = survey.node(host)
         if not parts and not earlier:
             continue
-        upgrade = NodeUpgrade(its, parts, earlier, _lasting(host, survey, parts))
+        lasting = _lasting(host, survey, parts) if options.rollback else ["anything, with --no-rollback"]
+        upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback)
         if node and (earlier or (is_up(survey, host) and node["labels"].get(SKIP_LABEL, "false") == "false")):
             result.nodes[name] = upgrade
             continue
@@ -229,10 +251,17 @@ def make_upgrade_plan(
             result.set_aside[name] = Problem(
                 "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
             )
+    result.lost = [name for name in in_flight if by_node[name].name not in survey.probes]
     if result.nodes and not preview:
-        _refuse_too_many_absent(
-            survey, options, [*in_flight, *(n for n in records if by_node[n].name in result.nodes)]
-        )
+        _refuse_workers_ahead(survey, result)
+        # Stuck nodes count, unless this run is only for them.
+        only_retries = all(node.earlier for node in result.nodes.values())
+        ours = [
+            name
+            for name in records
+            if by_node[name].name in result.nodes and (only_retries or name in in_flight)
+        ]
+        _refuse_too_many_absent(survey, options, ours)
     touches_control_plane = any(node.host.control_plane for node in result.nodes.values())
     result.needs_snapshot = result.upgrades_kubernetes or (
         touches_control_plane and len(survey.view["etcd"]) < 3

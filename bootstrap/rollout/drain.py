@@ -71,7 +71,8 @@ class Occupants:
         """The cluster's own services, such as DNS, have no budget; they go one replica at a time."""
         leaving = {pod["owner"] for pod in self.evicted if pod["terminating"]}
         chosen = []
-        for pod in self.evicted:
+        # Jobs go last, so that none is ended for a drain that then fails.
+        for pod in [pod for pod in self.evicted if pod not in self.jobs] or self.jobs:
             if not pod["terminating"] and not (pod["namespace"] == "kube-system" and pod["owner"] in leaving):
                 chosen.append(pod)
                 leaving.add(pod["owner"])

@@ -22,7 +22,7 @@ def board(model="h100", count=8, **traits):
         "gpus": [{"bus": f"0000:{0x10 + n:x}:00.0", "id": IDS.get(model, model)} for n in range(count)],
         "nvswitches": 4 if count > 4 and model in ("a100", "h100") else 0,
         "switch_bridges": 4 if model == "b200" else 0,
-        "secure_boot": False, "dkms_key_enrolled": False, "nouveau": False, "has_headers": True,
+        "secure_boot": False, "dkms_key_enrolled": False, "nouveau": False, "has_headers": True, "next_kernel": "",
         **traits,
     }  # fmt: skip
 
@@ -39,5 +39,5 @@ def state(hardware, driver=""):
     ]  # fmt: skip
     return {
         "hardware": hardware, "loaded": driver, "installed": driver, "library": driver, "flavour": "open",
-        "gpus": gpus, "lost": [], "error": "", "fabric_manager_runs": bool(driver), "xids": [],
+        "gpus": gpus, "lost": [], "error": "", "fabric_manager_runs": bool(driver), "xids": [], "users": [],
     }  # fmt: skip

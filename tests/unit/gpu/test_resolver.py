@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host import apt_families, dpkg, mig_layout, nvidia_stack
+from bootstrap.host import apt_families, dpkg, gpu_hardware, mig_layout, nvidia_stack
 from bootstrap.host.nvidia_stack import Impossible, System
 from bootstrap.host.shell import HostError
 from tests.unit.builders import make_host
@@ -155,3 +155,20 @@ def test_a_change_of_driver_may_harm_nothing_else(harm):
     apt_families.check_simulation(allowed, PRESENT, FAMILY, [])
     with pytest.raises(HostError, match=harm.split()[1]):
         apt_families.check_simulation(f"{allowed}{harm} [1]\n", PRESENT, FAMILY, [])
+
+
+def test_a_kernel_that_is_installed_but_not_booted_gets_headers_too(tmp_path):
+    for release in ("6.8.0-9-generic", "6.8.0-31-generic", "6.8.0-100-generic"):
+        (tmp_path / "boot").mkdir(exist_ok=True)
+        (tmp_path / "boot" / f"vmlinuz-{release}").touch()
+    assert gpu_hardware._next_kernel("6.8.0-100-generic", tmp_path) == ""
+    upcoming = gpu_hardware._next_kernel("6.8.0-31-generic", tmp_path)
+
+    machine = {"os": "ubuntu", "os_version": "24.04", "arch": "amd64", "kernel": "6.8.0-31-generic"}
+    system = nvidia_stack.System.of(machine, board(next_kernel=upcoming))
+    settings = make_host("w1", nvidia_driver_version="595.91.07").settings
+
+    assert (
+        "linux-headers-6.8.0-100-generic"
+        in nvidia_stack.driver(RULES, system, settings)["package_set"]["packages"]
+    )
