@@ -225,7 +225,5 @@ def _unfit(host: Host, probe: Probe, node: Node) -> str | None:
     if node["labels"].get(SKIP_LABEL, "false") != "false":
         return f"It has been given the label {SKIP_LABEL}."
     if (gpu := probe["gpu"]) and gpu["gpus"] and gpu["lost"]:
-        return (
-            f"Its GPU at {', '.join(gpu['lost'])} does not answer, so it could pass no gate. Mend that first."
-        )
+        return f"Its GPU at {', '.join(gpu['lost'])} does not answer, so no gate would pass. Mend that."
     return verify.node_fault(host, node)

@@ -49,7 +49,7 @@ def driver(survey: Survey, host: Host) -> Iterator[Finding]:
         yield "gpudirect=peermem needs OFED, which it lacks.", "Set rdma_driver=doca, or gpudirect=dmabuf."
     if settings["pcie_acs_off"] and probe["gpu"] and probe["gpu"]["hardware"]["secure_boot"]:
         yield (
-            "Under Secure Boot the kernel lets nothing change ACS.",
+            "Secure Boot lets nothing change ACS.",
             "Turn it off in the firmware, and drop pcie_acs_off.",
         )
     if settings["gpudirect"] == "dmabuf" and (lack := dmabuf_lack(host, probe)):
