@@ -21,14 +21,14 @@ class ControlPlanes:
     """Calls must be safe to repeat: one that meets an election or a dying host is tried again."""
 
     def __init__(self, fleet: Fleet, hosts: Sequence[Host], patience: float = 90) -> None:
-        self._patience = patience
+        self.patience = patience
         self._fleet = fleet
         self._hosts = list(hosts)
         self._session: Session | None = None
         self._busy = threading.Lock()
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self.patience
         refusals = 0
         with self._busy:
             while True:

@@ -36,6 +36,7 @@ class Application:
             host.changes = []
         self.founder = next((its for its in plan.hosts.values() if its.enters_by == "init"), None)
         self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
+        self._issued_token = False
         self._formed = threading.Event()
         self._has_cluster = not self.founder
 
@@ -50,9 +51,13 @@ class Application:
                 if any(its.roles for its in everyone):
                     self.run.phase("Setting up the hosts")
                     self._side_by_side(everyone)
-            finally:
-                if self._has_cluster and (self.plan.revoke_tokens or any(its.enters_by for its in everyone)):
-                    self.api.call(credentials.revoke)
+            except BaseException:
+                # The API may be why this failed. A token that stays expires, or the next run revokes it.
+                self.api.patience = 0
+                with contextlib.suppress(Failed):
+                    self._revoke_tokens()
+                raise
+            self._revoke_tokens()
             if self._has_cluster and not self.plan.api_down:
                 self._add_runtime_class()
                 self._verify([its for its in self._going(everyone) if its.changes or its.unready])
@@ -62,6 +67,10 @@ class Application:
                 self._fail(its.host, hardware.short_problem(its.host, its.shortfalls).detail)
                 self.outcome.hosts[its.host.name].set_aside = True
         return self.outcome
+
+    def _revoke_tokens(self) -> None:
+        if self._has_cluster and (self.plan.revoke_tokens or self.founder or self._issued_token):
+            self.api.call(credentials.revoke)
 
     def _going(self, hosts: Iterable[HostPlan]) -> list[HostPlan]:
         return [its for its in hosts if not self.outcome.hosts[its.host.name].error]
@@ -177,6 +186,7 @@ class Application:
                 )
         elif hosts:
             self.run.check_running()
+            self._issued_token = True
             issued = self.api.call(credentials.issue, hosts[0].host.control_plane)
             self.run.journal.keep_secret([issued["token"], *issued["files"].values()])
             self._converge(hosts, _from_joining, {"bootstrap_credentials": issued})
