@@ -28,16 +28,14 @@ def held_by_another(host: str, holder: lock.LockState) -> Refused:
 
 def wait_for_expiry(fleet: Fleet, host: Host) -> None:
     """Returns when the host's lock is gone or has expired; refuses if it is renewed."""
-    session = fleet.connect(host)
-    try:
+    # A host that stops answering is named by the next probe.
+    with contextlib.suppress(Failed), contextlib.closing(fleet.connect(host)) as session:
         first = holder = session.call(LIFETIME, lock.read)
         while first and holder and holder["seconds_left"] > 0:
             if holder["renewed_at"] != first["renewed_at"]:
                 raise held_by_another(host.name, holder)
             time.sleep(0.25)
             holder = session.call(LIFETIME, lock.read)
-    finally:
-        session.close()
 
 
 class RunLock:
