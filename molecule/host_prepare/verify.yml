@@ -15,6 +15,12 @@
         apt-get update --error-on=any
       changed_when: false
 
+    - name: Unattended upgrades are told to leave the node's services alone
+      ansible.builtin.command: apt-config dump Unattended-Upgrade::Package-Blacklist
+      register: exempt
+      changed_when: false
+      failed_when: "'containerd' not in exempt.stdout or 'kube' not in exempt.stdout"
+
     - name: Close the connection
       ansible.builtin.meta: reset_connection
 

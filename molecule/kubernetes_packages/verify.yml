@@ -31,9 +31,3 @@
       register: held
       changed_when: false
       failed_when: held.stdout_lines != ['kubeadm', 'kubectl', 'kubelet']
-
-    - name: Unattended upgrades are told to leave the node's services alone
-      ansible.builtin.command: apt-config dump Unattended-Upgrade::Package-Blacklist
-      register: exempt
-      changed_when: false
-      failed_when: "'containerd' not in exempt.stdout or 'kube' not in exempt.stdout"
