@@ -1,7 +1,6 @@
 ---
 - name: Run a stand-in API server on each control plane
   hosts: all
-  gather_facts: false
   roles: [common]
   tasks:
     - name: Install OpenSSL

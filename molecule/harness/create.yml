@@ -3,6 +3,8 @@
   hosts: localhost
   gather_facts: false
   become: false
+  # Mitogen pins its processes to one CPU, which the lab would inherit.
+  strategy: linear
   tasks:
     - name: Take down what an earlier run left, and bring the hosts up
       ansible.builtin.command:
