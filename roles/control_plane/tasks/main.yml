@@ -16,7 +16,8 @@
     mode: "0600"
 
 - name: >-
-    {{ 'Start the cluster' if bootstrap_init else 'Reconfigure the control plane' if bootstrap_drained else 'Join the control plane' }}
+    {{ 'Start the cluster' if bootstrap_init
+       else 'Reconfigure the control plane' if bootstrap_drained else 'Join the control plane' }}
   kubeadm_node:
     node: "{{ _node }}"
     api_address: "{{ _api_address }}"

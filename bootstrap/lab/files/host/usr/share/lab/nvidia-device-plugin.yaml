@@ -1,4 +1,5 @@
 # The lab's stand-in for NVIDIA's device plugin, under the names and labels of NVIDIA's chart.
+---
 apiVersion: v1
 kind: Namespace
 metadata:
