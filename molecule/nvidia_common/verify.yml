@@ -1,7 +1,6 @@
 ---
 - name: Verify that plain Ansible has the planner's rules
   hosts: workers
-  gather_facts: false
   roles: [nvidia_common]
   tasks:
     - name: A V100 gets the proprietary modules
