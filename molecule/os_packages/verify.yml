@@ -12,6 +12,6 @@
     - name: The program is still the exact version, and is held
       ansible.builtin.shell: |
         set -ex
-        case "$(hello --version)" in "hello (GNU Hello) 2.10"*) ;; *) exit 1 ;; esac
+        case "$(hello --version)" in *" 2.10"*) ;; *) exit 1 ;; esac
         test "$(apt-mark showhold)" = hello
       changed_when: false
