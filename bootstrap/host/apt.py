@@ -308,9 +308,15 @@ class Apt:
             for record in (_LAST_UPDATE, _STAGED):
                 record.unlink(missing_ok=True)
             named = " ".join(word for word in packages if not word.startswith("-"))
-            raise HostError(f"apt cannot install {named}:{last_lines(out + err)}")
+            raise HostError(f"apt cannot install {named}:{last_lines(_causes(out + err))}")
         self.present = dpkg.installed()
         return out
+
+
+def _causes(output: str) -> str:
+    """After a package's script has failed, dpkg goes on to run triggers, whose output would bury the cause."""
+    before, failure, _ = output.partition("dpkg: error processing")
+    return before if failure else output
 
 
 def _removals(names: Sequence[str]) -> list[str]:

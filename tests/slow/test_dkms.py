@@ -19,7 +19,7 @@ DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends linux-
 debian=$(dirname "$(ls -d /lib/modules/*+deb*/build)")
 mkdir -p "/lib/modules/$(uname -r)"
 mv "$debian/build" "$debian/source" "/lib/modules/$(uname -r)/"
-rm -r "$debian"
+rm -r "$debian" /boot/*
 """
 TASKS = [
     {"ansible.builtin.import_role": {"name": "nvidia_driver", "tasks_from": part}}
@@ -43,21 +43,23 @@ def install(lab, version):
     return done.stdout
 
 
-def test_debians_open_modules_are_built_for_the_running_kernel(tmp_path):
+@pytest.fixture
+def lab(tmp_path):
     if reason := requirements.missing():
         pytest.skip(reason)
-    options = ("--control-plane", 1, "--workers", 1, "--gpus", 1, "--gpu-model", "l4")
-    with running_lab(tmp_path, *options) as lab:
-        lab.sh("w1", PREPARE)
-        version = lab.sh("w1", "apt-cache madison nvidia-open-kernel-dkms").split()[2].partition("-")[0]
+    with running_lab(tmp_path, "--control-plane", 1, "--workers", 1, "--gpus", 1, "--gpu-model", "l4") as lab:
+        yield lab
 
-        install(lab, version)
 
-        assert f"/{version}, {lab.sh('w1', 'uname -r')}, x86_64: installed" in lab.sh("w1", "dkms status")
-        # The lab's modinfo is a stand-in, so this asks kmod's own.
-        module = '"/lib/modules/$(uname -r)"/updates/dkms/nvidia-current-open.ko*'
-        assert (
-            lab.sh("w1", f"ln -s /usr/bin/kmod /root/modinfo; /root/modinfo -F version {module}") == version
-        )
-        assert "nvidia-open-kernel-dkms" in lab.sh("w1", "apt-mark showhold").split()
-        assert "changed=0" in install(lab, version)
+def test_debians_open_modules_are_built_for_the_running_kernel(lab):
+    lab.sh("w1", PREPARE)
+    version = lab.sh("w1", "apt-cache madison nvidia-open-kernel-dkms").split()[2].partition("-")[0]
+
+    install(lab, version)
+
+    assert f"/{version}, {lab.sh('w1', 'uname -r')}, x86_64: installed" in lab.sh("w1", "dkms status")
+    # The lab's modinfo is a stand-in, so this asks kmod's own.
+    module = '"/lib/modules/$(uname -r)"/updates/dkms/nvidia-current-open.ko*'
+    assert lab.sh("w1", f"ln -s /usr/bin/kmod /root/modinfo; /root/modinfo -F version {module}") == version
+    assert "nvidia-open-kernel-dkms" in lab.sh("w1", "apt-mark showhold").split()
+    assert "changed=0" in install(lab, version)

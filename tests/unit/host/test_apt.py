@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host import apt_sources, dpkg
+from bootstrap.host import apt, apt_sources, dpkg
 from bootstrap.host.shell import HostError
 
 URI = "https://packages.test/v1.34/deb/"
@@ -95,3 +95,9 @@ def test_dpkgs_database(monkeypatch):
 )
 def test_versions_are_exact(version, wanted, fits):
     assert dpkg.satisfies(version, wanted) is fits
+
+
+def test_a_failed_scripts_own_words_are_quoted_not_the_triggers_after_it():
+    output = "Error! Bad return status\ndpkg: error processing package x\n" + "depmod: WARNING\n" * 20
+    assert apt._causes(output) == "Error! Bad return status\n"
+    assert apt._causes("E: Unable to locate package x") == "E: Unable to locate package x"
