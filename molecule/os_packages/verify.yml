@@ -12,6 +12,7 @@
     - name: The program is still the exact version, and is held
       ansible.builtin.shell: |
         set -ex
-        case "$(hello --version)" in *" 2.10"*) ;; *) exit 1 ;; esac
+        test "$(hello)" = "Hello, world!"
+        case "$(dpkg-query -W -f '${Version}' hello)" in 2.10-*) ;; *) exit 1 ;; esac
         test "$(apt-mark showhold)" = hello
       changed_when: false
