@@ -12,14 +12,17 @@ from bootstrap.lab import requirements
 from tests.lab.driver import running_lab
 
 # A container runs the workstation's kernel, so Debian's headers take the place of that kernel's.
+# They are Debian 12's: driver 550.163.01-2 does not compile against 6.12.122, which changed pci_resize_resource.
 PREPARE = """
 sed -i 's/ main$/ main contrib non-free non-free-firmware/' /etc/apt/sources.list
+echo "deb http://mirror.lab/debian bookworm main" >/etc/apt/sources.list.d/bookworm.list
 apt-get update
-DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends linux-headers-amd64
-debian=$(dirname "$(ls -d /lib/modules/*+deb*/build)")
+DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends linux-headers-amd64/bookworm
+rm /etc/apt/sources.list.d/bookworm.list
+debian=$(dirname "$(ls -d /lib/modules/6.1.*/build)")
 mkdir -p "/lib/modules/$(uname -r)"
 mv "$debian/build" "$debian/source" "/lib/modules/$(uname -r)/"
-rm -r "$debian" /boot/*
+rm -r "$debian"
 """
 TASKS = [
     {"ansible.builtin.import_role": {"name": "nvidia_driver", "tasks_from": part}}
