@@ -19,6 +19,7 @@ LAB_OPTIONS = ("--control-plane", 1, "--workers", 2, "--gpus", 8, "--fabric", "i
 OLD, MIDDLE, NEW = "580.178.04", "595.91.07", "620.70.06"
 WORKERS = ("w1", "w2")
 SOFTWARE = "cat /var/lib/dpkg/status; systemctl show -p InvocationID nvidia-fabricmanager"
+NO_WORK = "node-role.kubernetes.io/control-plane:NoSchedule"
 ON_W1 = {"kubernetes.io/hostname": "w1"}
 
 
@@ -65,7 +66,10 @@ def test_drivers_go_up_and_down_past_a_sigkill_and_a_foreign_cordon(lab):
 
     lab.set(nvidia_driver_version=OLD)
     lab.kubectl("cordon w2")
+    # With w2 cordoned and w1 drained, the service needs a third place to run.
+    lab.kubectl(f"taint node cp1 {NO_WORK}-")
     upgrade(lab)
+    lab.kubectl(f"taint node cp1 {NO_WORK}")
     assert_serves_on(lab, "w1", OLD)
     assert_serves_on(lab, "w2", OLD, cordoned=True)
     lab.kubectl("uncordon w2")
