@@ -90,10 +90,15 @@ def write_bandwidth(guest):
     """Through the connection manager, which picks the GID from the address."""
     benchmark = "timeout 120 ib_write_bw --rdma_cm --ib-dev=rxe_eth1 --size=4096 --iters=200 --CPU-freq"
     report = guest.run(f"""
-        {benchmark} >&2 &
-        until rdma resource show cm_id | grep -q LISTEN; do kill -0 $!; done
-        {benchmark} 10.31.0.15
-        wait $!
+        # perftest makes a second connection without waiting for its server to listen for it.
+        for attempt in 1 2 3 4; do
+            {benchmark} >&2 &
+            until rdma resource show cm_id | grep -q LISTEN; do kill -0 $!; done
+            if {benchmark} 10.31.0.15; then wait $!; exit; fi
+            kill $! || true
+            wait $! || true
+        done
+        exit 1
     """)
     return float(re.search(r"^ *4096\s+200\s+\S+\s+(\S+)", report, re.MULTILINE)[1])
 
