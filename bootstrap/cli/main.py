@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from bootstrap.cli import cluster, inventory, lab, upgrade
+from bootstrap.cli import cluster, cost, inventory, lab, power, recovery, upgrade, validate
 from bootstrap.errors import BootstrapError, Exit, Refused
 
 app = typer.Typer(
@@ -20,6 +20,10 @@ for command in (
     cluster.plan,
     cluster.cluster,
     upgrade.upgrade,
+    *power.COMMANDS,
+    *recovery.COMMANDS,
+    *validate.COMMANDS,
+    *cost.COMMANDS,
     cluster.status,
     cluster.kubeconfig,
     cluster.reset,

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from bootstrap.errors import name_hosts
 from bootstrap.inventory.findings import Report
+from bootstrap.inventory.settings import catalog
 from bootstrap.inventory.value_checks import LABEL_RULE, ipv4, is_label_value, is_node_name
 from bootstrap.model import Host
 
@@ -25,6 +26,7 @@ CLUSTER_WIDE = (
     "image_repository",
     "kubeadm_patches",
     "etcd_data_dir",
+    *(name for name, setting in catalog().items() if setting.cluster_wide),
 )
 
 

@@ -70,7 +70,7 @@ class HostSettings:
 
 def _faults(setting: Setting, value: Any) -> list[str]:
     if not setting.options:
-        return value_checks.faults(setting.name, value)
+        return value_checks.faults(setting.name, value) or value_checks.spec_faults(setting, value)
     return [
         f"has a key {key} that {'is not valid.' if setting.options[key].secret else fault}"
         for entry in (value if isinstance(value, list) else [value])

@@ -1,4 +1,8 @@
-"""The settings that an inventory may hold, derived from the roles' argument specs and defaults."""
+"""The settings that an inventory may hold, derived from the roles' argument specs and defaults.
+
+Those that no role takes are in `specs/`: a file holds an argument spec's options, each with its `default`, and may
+add `cluster_wide: true`, `between: [least, most]`, or a `pattern` with what it `needs` in words.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +14,7 @@ import yaml
 
 from bootstrap.content_paths import ROLES
 
+_SPECS = Path(__file__).with_name("specs")
 # Role inputs that the planner computes.
 _COMPUTED_PREFIX = "bootstrap_"
 _EMPTY: Mapping[str, Any] = {"str": "", "path": "", "list": [], "dict": {}, "bool": False}
@@ -29,11 +34,19 @@ class Setting:
     choices: tuple[Any, ...] = ()
     elements: str | None = None
     options: Mapping[str, "Setting"] = field(default_factory=dict)
+    cluster_wide: bool = False
+    between: tuple[float, ...] = ()
+    pattern: str = ""
+    needs: str = ""
 
 
 @cache
 def catalog() -> Mapping[str, Setting]:
-    return read_catalog(ROLES)
+    return read_catalog(ROLES) | {
+        name: _setting(name, path.stem, spec, spec.get("default"))
+        for path in sorted(_SPECS.glob("*.yml"))
+        for name, spec in _read(path).items()
+    }
 
 
 def read_catalog(roles: Path) -> dict[str, Setting]:
@@ -78,4 +91,8 @@ def _setting(name: str, role: str, spec: Mapping[str, Any], default: Any) -> Set
             key: _setting(key, role, option, option.get("default"))
             for key, option in spec.get("options", {}).items()
         },
+        cluster_wide=spec.get("cluster_wide", False),
+        between=tuple(spec.get("between", ())),
+        pattern=spec.get("pattern", ""),
+        needs=spec.get("needs", ""),
     )

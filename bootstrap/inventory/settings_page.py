@@ -18,7 +18,7 @@ how to write each type. A *cluster-wide* setting must be the same on every host;
 pool or host.
 
 `python -m bootstrap.inventory.settings_page` writes this page from each role's `meta/argument_specs.yml` and
-`defaults/main.yml`. Edit those, not this page.
+`defaults/main.yml`, and from `bootstrap/inventory/specs`. Edit those, not this page.
 """
 
 

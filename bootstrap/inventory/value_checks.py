@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from bootstrap.host import mig_layout
 from bootstrap.inventory.findings import quote
+from bootstrap.inventory.settings import Setting
 
 OLDEST_MINOR, NEWEST_MINOR = 33, 38
 
@@ -67,7 +68,7 @@ def _matches(pattern: str, wanted: str) -> Check:
     return _needs(lambda value: re.fullmatch(pattern, str(value), re.ASCII), wanted)
 
 
-def _between(least: int, most: int) -> Check:
+def _between(least: float, most: float) -> Check:
     return _needs(lambda value: least <= value <= most, f"from {least} to {most}")
 
 
@@ -225,3 +226,11 @@ def faults(name: str, value: Any) -> list[str]:
         return [fault for item in value for fault in faults(name, item)]
     check = _check_for(name)
     return list(check(value)) if check else []
+
+
+def spec_faults(setting: Setting, value: Any) -> list[str]:
+    """By the bounds that the setting's own spec gives. For a list they hold for each element."""
+    checks = [_matches(setting.pattern, setting.needs)] if setting.pattern else []
+    checks += [_between(*setting.between)] if setting.between else []
+    given = [item for item in (value if isinstance(value, list) else [value]) if item not in (None, "")]
+    return [fault for check in checks for item in given for fault in check(item)]

@@ -10,13 +10,15 @@ ROOT = Path(__file__).parents[2]
 HOST = ROOT / "bootstrap/host"
 ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
 BASE = {"content_paths", "errors", "host", "model", "observation"}
+PURE = {"checks", "cost", "installer", "plan", "rollout"}
 MAY_IMPORT = {
     **dict.fromkeys([*BASE, "adapters", "inventory", "plan"], BASE),
     "lab": {"errors"},
-    "rollout": {*BASE, "plan"},
-    "operations": {*BASE, "adapters", "inventory", "plan", "rollout"},
-    "output": {*BASE, "inventory", "operations", "plan"},
-    "cli": {*BASE, "adapters", "inventory", "lab", "operations", "output", "plan", "rollout"},
+    **dict.fromkeys(["checks", "cost", "installer"], BASE | {"plan"}),
+    "rollout": {*BASE, "checks", "plan"},
+    "operations": {*BASE, *PURE, "adapters", "inventory"},
+    "output": {*BASE, *PURE, "inventory", "operations"},
+    "cli": {*BASE, *PURE, "adapters", "inventory", "lab", "operations", "output"},
 }
 
 

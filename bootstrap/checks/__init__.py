@@ -1,0 +1,1 @@
+"""Judges evidence. Pure: whatever collected it, and whenever."""

@@ -1,0 +1,5 @@
+"""`bootstrap cost`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

@@ -1,0 +1,5 @@
+"""`bootstrap power`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()

@@ -1,0 +1,5 @@
+"""`bootstrap validate` and `collect`."""
+
+from collections.abc import Callable
+
+COMMANDS: tuple[Callable[..., None], ...] = ()
