@@ -23,6 +23,7 @@ class Node(TypedDict):
     version: str
     address: str
     boot_id: str
+    system_uuid: str
     gpus: int
     labels: dict[str, str]
     taints: list[str]
@@ -67,6 +68,7 @@ def summarise(node: dict[str, Any]) -> Node:
             (a["address"] for a in node["status"].get("addresses", []) if a["type"] == "InternalIP"), ""
         ),
         "boot_id": node["status"].get("nodeInfo", {}).get("bootID", ""),
+        "system_uuid": node["status"].get("nodeInfo", {}).get("systemUUID", ""),
         "gpus": gpu_count(node["status"].get("allocatable", {})),
         "labels": node["metadata"].get("labels", {}),
         "taints": [taint_text(taint) for taint in node["spec"].get("taints", [])],

@@ -8,7 +8,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from bootstrap.errors import Problem, Refused, name_hosts
-from bootstrap.inventory import cluster_checks, groups, ssh_args
+from bootstrap.inventory import bmc_checks, cluster_checks, groups, ssh_args
 from bootstrap.inventory.coerce import untagged
 from bootstrap.inventory.connection import Connections
 from bootstrap.inventory.files import Files
@@ -60,6 +60,7 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
     if refusals := report.refusals.problems():
         raise Refused(*refusals)
     cluster_checks.check(list(hosts.values()), settings.rejected, report)
+    bmc_checks.check(list(hosts.values()), report)
     report_unused(map(str, written - variables.referenced), catalog(), report.warnings)
     return Inventory(
         path=path,

@@ -75,7 +75,7 @@ def ready_node(host):
     edit, _ = node_marks.node_edit(labels, taints, None)
     return {
         "ready": True, "reason": "", "reporting": True, "cordoned": False, "boot_id": "boot", "gpus": 0,
-        "version": host.settings["kubernetes_version"], "address": host.connection.address,
+        "version": host.settings["kubernetes_version"], "address": host.connection.address, "system_uuid": "",
         "labels": labels, "taints": taints, "annotations": edit["annotations"],
     }  # fmt: skip
 

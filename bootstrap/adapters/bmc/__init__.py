@@ -1,0 +1,20 @@
+"""A host's BMC, over Redfish or IPMI."""
+
+import contextlib
+from collections.abc import Iterator
+
+from bootstrap.adapters.bmc.base import Bmc, Method, Power
+from bootstrap.adapters.bmc.ipmi import Ipmi
+from bootstrap.adapters.bmc.redfish import Redfish
+from bootstrap.adapters.bmc.target import Target
+from bootstrap.model import Host
+
+__all__ = ["Bmc", "Method", "Power", "open_bmc"]
+
+
+@contextlib.contextmanager
+def open_bmc(host: Host) -> Iterator[Bmc]:
+    """Every error is `Failed`, names the host and holds no password. BMCs have few sessions: keep it short."""
+    target = Target(host)
+    with contextlib.closing(Ipmi(target) if target.address.scheme == "ipmi" else Redfish(target)) as bmc:
+        yield bmc

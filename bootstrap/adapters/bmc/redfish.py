@@ -1,0 +1,221 @@
+"""Redfish, through sushy, which leaves the choice of slot, the order and the waiting to its caller."""
+
+import contextlib
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import sushy
+from sushy import exceptions
+
+from bootstrap.adapters.bmc import dell
+from bootstrap.adapters.bmc.base import Bmc, BootDevice, Method, Power
+from bootstrap.adapters.bmc.redfish_connection import Connection, Rejected
+from bootstrap.adapters.bmc.target import Target
+from bootstrap.errors import Failed, name_hosts
+from bootstrap.host.dmi import Identity
+
+_STATES: dict[str, Power] = {
+    "On": "on",
+    "Paused": "on",
+    "Off": "off",
+    "PoweringOn": "changing",
+    "PoweringOff": "changing",
+}
+_RESETS = {"on": ("On", "ForceOn"), "off": ("ForceOff", "GracefulShutdown")}
+_MODES = {"uefi": sushy.BootSourceOverrideMode.UEFI, "legacy": sushy.BootSourceOverrideMode.LEGACY}
+_DISCS = {sushy.VirtualMediaType.CD, sushy.VirtualMediaType.DVD}
+_ONCE = sushy.BootSourceOverrideEnabled.ONCE
+_DELL_INSERT_TRIES = 5
+
+
+class Redfish(Bmc):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._connection = Connection(target)
+        self._do = self._connection.do
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self.close)
+            self._root = self._connection.log_in()
+            self._system = self._do("read its systems", self._find_system)
+            on_error.pop_all()
+        self._vendor = str(self._system.manufacturer or "").lower()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _find_system(self) -> Any:
+        paths = self._root.get_system_collection().members_identities
+        by_id = {path.rstrip("/").rpartition("/")[2]: path for path in paths}
+        named = self._target.settings["bmc_system"]
+        chosen = [path for name, path in by_id.items() if not named or name.lower() == named.lower()]
+        if len(chosen) != 1:
+            listed = self._target.quote(name_hosts(list(by_id))) or "none"
+            found = f"has no system {named}" if named else "does not have exactly one system"
+            raise self._target.failure(f"{found}; it has {listed}.", "Set bmc_system to the host's.")
+        return self._root.get_system(chosen[0])
+
+    def identity(self) -> Identity:
+        system = self._system
+        # Dell's service tag, which DMI calls the serial, is in SKU. Elsewhere that is a model number.
+        serials = [system.serial_number, system.sku if "dell" in self._vendor else None]
+        return {"uuid": str(system.uuid or ""), "serials": [str(s).strip() for s in serials if s]}
+
+    def power(self) -> Power:
+        self._do("read the power state", self._system.refresh)
+        state = str(self._system.json.get("PowerState"))
+        if state not in _STATES:
+            found = f"gives the power state as {self._target.quote(state)}."
+            raise self._target.failure(found, "Check bmc_system, or restart the BMC.")
+        return _STATES[state]
+
+    def _reset_type(self, wanted: str) -> Any:
+        allowed = self._do("list its power actions", self._system.get_allowed_reset_system_values)
+        for kind in map(sushy.ResetType, _RESETS[wanted]):
+            if kind in allowed:
+                return kind
+        found = f"offers neither {' nor '.join(_RESETS[wanted])} to turn the power {wanted}."
+        raise self._target.failure(found, "Check bmc_system, or use an ipmi:// address.")
+
+    def _switch(self, wanted: Power) -> None:
+        self._do(f"turn the power {wanted}", partial(self._system.reset_system, self._reset_type(wanted)))
+
+    def check(self, method: Method) -> None:
+        for wanted in _RESETS:
+            self._reset_type(wanted)
+        if method == "pxe":
+            self._boot_source("network")
+            return
+        self._drive()
+        if not self._idrac:
+            self._boot_source("cd")
+
+    @cached_property
+    def _idrac(self) -> Any:
+        """Dell's manager, if it takes a configuration to import."""
+        if "dell" not in self._vendor:
+            return None
+        managers = self._do("list its managers", lambda: self._system.managers)
+        return next((manager for manager in managers if dell.import_action(manager)), None)
+
+    def _boot_source(self, device: BootDevice) -> Any:
+        names = ["Pxe"] if device == "network" else ["Cd", "UsbCd"]
+        offered = self._system.boot and self._system.boot.allowed_values
+        if offered and "supermicro" in self._vendor:
+            # Its Cd is a drive on SATA.
+            names.reverse()
+        for name in names:
+            if self._system.boot and (not offered or name in offered):
+                return sushy.BootSource(name)
+        listed = self._target.quote(", ".join(map(str, offered or ["nothing"])))
+        found = f"cannot boot from {' or '.join(names)}; it offers {listed}."
+        raise self._target.failure(found, "Enable that in the firmware's setup, or reinstall another way.")
+
+    def set_next_boot(self, device: BootDevice) -> None:
+        if device == "cd" and self._idrac:
+            dell.boot_once_from_cd(self._target, self._connection, self._idrac)
+            return
+        self._do("read the boot override", self._system.refresh)
+        source, boot = self._boot_source(device), self._system.boot
+        mode = _MODES.get(self._target.settings["bmc_boot_mode"])
+        # Supermicro needs the persistence with each target, AMI needs every field, and others
+        # reject a value that is not a change.
+        forms = [(_ONCE, mode), (_ONCE, mode or boot.mode)]
+        forms += [(None if boot.enabled == _ONCE else _ONCE, None if mode == boot.mode else mode)]
+        rejections = []
+        for form in dict.fromkeys(forms):
+            try:
+                self._do("set the next boot", partial(self._system.set_system_boot_options, source, *form))
+                return
+            except Rejected as rejection:
+                rejections.append(rejection)
+        raise rejections[0]
+
+    @cached_property
+    def _drives(self) -> list[Any]:
+        def of(owner: Any) -> list[Any]:
+            with contextlib.suppress(exceptions.MissingAttributeError, exceptions.ResourceNotFoundError):
+                return [
+                    slot for slot in owner.virtual_media.get_members() if _DISCS & {*(slot.media_types or ())}
+                ]
+            return []
+
+        def find() -> list[Any]:
+            with contextlib.suppress(exceptions.MissingAttributeError):
+                return of(self._system) or [slot for manager in self._system.managers for slot in of(manager)]
+            return []
+
+        # Only Lenovo's EXT slots take a URL, and iDRAC 10 boots only its first.
+        drives = self._do("list its virtual media", find)
+        return sorted(drives, key=lambda slot: (not str(slot.identity).startswith("EXT"), str(slot.identity)))
+
+    def _drive(self) -> Any:
+        def takes_media(slot: Any) -> bool:
+            if "#VirtualMedia.InsertMedia" in (slot.json.get("Actions") or {}):
+                return True
+            return "PATCH" in self._connection.http.get(slot.path).headers.get("Allow", "").upper()
+
+        for slot in self._drives:
+            if self._do("read its virtual media", partial(takes_media, slot)):
+                return slot
+        step = "Enable virtual media, which may need a licence, or reinstall by pxe."
+        raise self._target.failure("has no virtual CD drive that takes an image.", step)
+
+    def _is_loaded(self, slot: Any) -> bool:
+        self._do("read its virtual media", slot.refresh)
+        return bool(slot.inserted)
+
+    def eject_media(self) -> None:
+        for slot in self._drives:
+            # An image that never attached still occupies the slot.
+            if self._is_loaded(slot) or slot.image:
+                self._eject(slot)
+
+    def _eject(self, slot: Any) -> None:
+        def is_empty() -> bool:
+            if self._is_loaded(slot):
+                # sushy hides most errors of an eject, a busy BMC's among them.
+                self._connection.attempt("eject the virtual CD", slot.eject_media)
+            return not self._is_loaded(slot)
+
+        if not slot.inserted:
+            self._do("eject the virtual CD", slot.eject_media)
+        if not self._target.wait_until(is_empty):
+            found = f"does not eject the image in its drive {self._target.quote(slot.identity)}."
+            raise self._target.failure(found, "Disconnect it on the BMC's own page.")
+
+    def insert_media(self, url: str) -> None:
+        self._target.keep_secret(url)
+        slot = self._drive()
+        self.eject_media()
+        # An iDRAC reports the drive empty before it is, and until then fails in ways that vary by firmware.
+        tries = iter(range(_DELL_INSERT_TRIES - 1 if "dell" in self._vendor else 0))
+
+        def insert() -> bool:
+            try:
+                self._do("insert the image", partial(self._insert_unless_there, slot, url))
+            except Rejected as rejection:
+                if self._is_loaded(slot) and slot.image == url:
+                    return True
+                if next(tries, None) is None:
+                    raise self._not_attached(rejection) from None
+                return False
+            return True
+
+        if not (self._target.wait_until(insert) and self._target.wait_until(lambda: self._is_loaded(slot))):
+            raise self._not_attached(self._target.failure("took the image's URL, but did not attach it.", ""))
+        if "BootOnNextServerReset" in ((slot.json.get("Oem") or {}).get("Hpe") or {}):
+            change = {"Oem": {"Hpe": {"BootOnNextServerReset": True}}}
+            self._do("boot the image", lambda: self._connection.http.patch(slot.path, data=change))
+
+    @staticmethod
+    def _insert_unless_there(slot: Any, url: str) -> None:
+        """A request whose answer was lost is sent again, and then finds the drive in use."""
+        slot.refresh()
+        if not (slot.inserted and slot.image == url):
+            slot.insert_media(url)
+
+    @staticmethod
+    def _not_attached(cause: Failed) -> Failed:
+        step = "Check that the BMC can reach the address from which the image is served."
+        return Failed(replace(cause.problems[0], next_step=step))
