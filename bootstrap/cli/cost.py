@@ -1,5 +1,100 @@
 """`bootstrap cost`."""
 
+import json
+import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+import typer
+
+from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, ansible_flags
+from bootstrap.cli.upgrade import seconds
+from bootstrap.errors import Refused
+
+_MOST_DAYS = 400
+
+
+def _milliseconds(text: str, flag: str) -> int:
+    duration = seconds(text, flag)
+    if not 60 <= duration <= _MOST_DAYS * 86400:
+        raise Refused(f"{flag} is {text!r}; it needs to be between 1m and {_MOST_DAYS}d.")
+    return round(duration) * 1000
+
+
+def _end(until: str | None) -> int:
+    now = datetime.now(UTC)
+    try:
+        end = datetime.fromisoformat(until.strip().upper()) if until else now.replace(second=0)
+    except ValueError:
+        raise Refused(
+            f"--until is {until!r}; it needs a date or time, such as 2026-07-01T08:00+02:00."
+        ) from None
+    end = end.replace(tzinfo=end.tzinfo or UTC)
+    if not datetime(2000, 1, 1, tzinfo=UTC) <= end <= now:
+        raise Refused(f"--until is {until!r}; it needs to be between the year 2000 and now.")
+    return int(end.timestamp()) * 1000
+
+
+@ansible_flags
+def cost(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How long the period is.")] = "30d",
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When it ends, in UTC unless it says otherwise; else now."),
+    ] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="How often to read who holds a GPU; else by fleet size."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHAT", help="Show only node, model, pool or team. Repeatable."),
+    ] = None,
+    prometheus: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Ask this Prometheus, not the cluster's own through SSH."),
+    ] = None,
+    as_json: Json = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV on stdout.")] = False,
+) -> None:
+    """Show GPU-hours, spend, use and idle spend by node, model, pool and team, from Prometheus and gpu_prices.
+
+    Example: bootstrap cost inventory/prod.ini --since 30d --by team --csv
+    """
+    from bootstrap.adapters.prometheus import at_url
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.cost.report import GROUPINGS
+    from bootstrap.operations import cost as operation
+    from bootstrap.output import cost as output
+
+    if as_json and as_csv:
+        raise Refused("--json and --csv both want stdout. Give one of them.")
+    groupings = list(
+        dict.fromkeys(word.strip().lower() for given in by or GROUPINGS for word in given.split(","))
+    )
+    if unknown := [word for word in groupings if word not in GROUPINGS]:
+        raise Refused(f"--by is {unknown[0]!r}; it needs one of {', '.join(GROUPINGS)}.")
+    end = _end(until)
+    span = operation.Span(
+        end - _milliseconds(since, "--since"), end, _milliseconds(step, "--step") if step else None
+    )
+    terminal = Terminal("cost", path, flags, as_json)
+    operation.check_inventory(terminal.inventory)
+    if prometheus is not None:
+        report = operation.cost(terminal.inventory, at_url(prometheus), span)
+    else:
+        with terminal.run() as run, operation.cluster_prometheus(run) as source:
+            report = operation.cost(run.inventory, source, span)
+    if as_json:
+        print(json.dumps(output.as_json(report, groupings), indent=2))
+    elif as_csv:
+        sys.stdout.write(output.as_csv(report, groupings))
+        sys.stderr.writelines(f"{line}\n" for line in output.caveats(report))
+    else:
+        output.show(terminal.stdout, report, groupings)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (cost,)

@@ -1,0 +1,57 @@
+"""The period, cut into equal steps and those into queries. Times are milliseconds since the epoch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from bootstrap.errors import Refused
+
+MINUTE = 60_000
+HOUR = 60 * MINUTE
+_STEPS = tuple(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30, 60))
+# Counted in GPUs times steps. The time taken follows these, so a small fleet gets finer steps.
+_USUAL_POINTS = 1_500_000
+_MOST_POINTS = 100_000_000
+# Far below Prometheus' limits of 11,000 steps and 50 million samples, and its timeout of 2 minutes.
+_QUERY_STEPS = 2_000
+_QUERY_SAMPLES = 3_000_000
+
+
+def iso(time: int) -> str:
+    return datetime.fromtimestamp(time // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class Period:
+    start: int
+    end: int
+    step: int
+    steps: int
+
+    def at(self, index: int) -> int:
+        return self.end if index == self.steps else self.start + index * self.step
+
+    def reading(self, index: int) -> int:
+        """When a step is read: at its last moment, so that no sample belongs to two."""
+        return self.start + (index + 1) * self.step - 1
+
+    def hours(self, steps: float) -> float:
+        return steps * self.step / HOUR
+
+    def queries(self, gpus: int, interval: int) -> Iterator[range]:
+        size = max(1, min(_QUERY_STEPS, _QUERY_SAMPLES * interval // (gpus * self.step)))
+        return (range(first, min(first + size, self.steps)) for first in range(0, self.steps, size))
+
+
+def divide(start: int, end: int, gpus: int, interval: int, step: int | None = None) -> Period:
+    """No step is shorter than the `interval` between samples, since some would then hold none."""
+    length = end - start
+    if step is None:
+        step = next((s for s in _STEPS if gpus * length <= _USUAL_POINTS * s), _STEPS[-1])
+    steps = max(1, length // max(step, interval))
+    if gpus * steps > _MOST_POINTS:
+        raise Refused(
+            f"{gpus:,} GPUs at {steps:,} steps make more than {_MOST_POINTS:,} readings. "
+            "Give a longer --step or a shorter --since."
+        )
+    return Period(start, end, length // steps, steps)

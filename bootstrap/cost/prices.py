@@ -1,0 +1,32 @@
+"""The inventory's price for a GPU model."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.model import Host
+
+
+def _words(name: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[a-z0-9]+", name.lower()))
+
+
+def check(hosts: Iterable[Host]) -> None:
+    faulty: dict[str, list[str]] = {}
+    for host in hosts:
+        for name, price in host.settings["gpu_prices"].items():
+            if not _words(name) or not re.fullmatch(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+", str(price).strip()):
+                faulty.setdefault(f"gpu_prices gives {price!r} for {name!r}.", []).append(host.name)
+    if faulty:
+        needed = "It needs a model and a plain number, such as H100=2.5."
+        raise Refused(*(Problem(found, needed, tuple(names)) for found, names in faulty.items()))
+
+
+def price_of(model: str, prices: Mapping[str, Any]) -> float | None:
+    """None if no name fits, or if those that fit best disagree."""
+    fitting = [
+        (len(_words(name)), float(price)) for name, price in prices.items() if _words(name) <= _words(model)
+    ]
+    best = {price for words, price in fitting if words == max(fitting)[0]}
+    return best.pop() if len(best) == 1 else None

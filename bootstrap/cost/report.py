@@ -1,0 +1,84 @@
+"""The ledger, priced and summed by node, model, pool and team."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from bootstrap.cost import gaps
+from bootstrap.cost.advice import Adviser
+from bootstrap.cost.figures import Figures
+from bootstrap.cost.ledger import Ledger
+from bootstrap.cost.period import Period
+from bootstrap.cost.prices import price_of
+from bootstrap.errors import name_hosts
+from bootstrap.model import Inventory
+
+GROUPINGS = ("node", "model", "pool", "team")
+
+
+@dataclass(frozen=True)
+class Report:
+    period: Period
+    currency: str
+    total: Figures
+    # For each of GROUPINGS, the dearest first.
+    by: Mapping[str, Mapping[str, Figures]]
+    gaps: list[gaps.Gap]
+    missing_gpu_hours: float
+    unpriced_models: list[str]
+    advice: list[str]
+    warnings: list[str]
+
+
+def report(inventory: Inventory, period: Period, ledger: Ledger) -> Report:
+    hosts = {host.node_name: host for host in inventory.hosts.values()}
+    nodes = {node for node, host in hosts.items() if host.name in inventory.selected}
+    if len(nodes) == len(hosts):
+        nodes |= ledger.arrivals.keys()
+    currency = inventory.settings["cost_currency"]
+    total, adviser = Figures(), Adviser(currency)
+    by: dict[str, defaultdict[str, Figures]] = {grouping: defaultdict(Figures) for grouping in GROUPINGS}
+    for account, booked in sorted(ledger.accounts.items()):
+        if account.node not in nodes:
+            continue
+        host = hosts.get(account.node)
+        price = price_of(account.model, (host.settings if host else inventory.settings)["gpu_prices"])
+        pool = (host.pools or ("(no pool)",))[0] if host else None
+        names = (
+            account.node,
+            account.model,
+            pool or "(not in the inventory)",
+            account.team or "(unallocated)",
+        )
+        hours, used = period.hours(booked.time), period.hours(booked.used)
+        for row in (total, *(by[grouping][name] for grouping, name in zip(GROUPINGS, names, strict=True))):
+            row.add(hours, used, bool(account.team), price)
+        adviser.add(account, pool, hours, used, price)
+    expected = {node: host.settings["gpu_count"] if host.worker else 0 for node, host in hosts.items()}
+    return Report(
+        period,
+        currency,
+        total,
+        {grouping: dict(sorted(rows.items(), key=_dearest)) for grouping, rows in by.items()},
+        *gaps.find(period, ledger.arrivals, expected, nodes),
+        unpriced_models=sorted(model for model, row in by["model"].items() if row.unpriced_gpu_hours),
+        advice=adviser.advice(),
+        warnings=list(_warnings(by["model"], ledger, nodes)),
+    )
+
+
+def _dearest(entry: tuple[str, Figures]) -> tuple[float, str]:
+    return -round(entry[1].spend or 0, 2), entry[0]
+
+
+def _warnings(models: Mapping[str, Figures], ledger: Ledger, nodes: set[str]) -> Iterator[str]:
+    for model, row in models.items():
+        if row.unpriced_gpu_hours:
+            yield (
+                f"{model} has no price, so {row.unpriced_gpu_hours:,.1f} GPU-hours are in no spend. "
+                "Add its full name to gpu_prices."
+            )
+    starts = {node: gaps.lifetime(changes).start for node, changes in ledger.arrivals.items()}
+    earliest = min(starts.values(), default=0)
+    if late := sorted(node for node in nodes if starts.get(node, earliest) > earliest):
+        yield f"Taken to be new, and counted only from their first sample: {name_hosts(late)}."

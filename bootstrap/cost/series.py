@@ -1,0 +1,94 @@
+"""The DCGM exporter's series: how to ask for them, and what their labels mean."""
+
+import itertools
+import math
+import re
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bootstrap.cost.period import MINUTE, Period
+
+# Each with its value at full use. A MIG instance has no GPU_UTIL, and older GPUs have no profiling metrics.
+SELECTORS = {'DCGM_FI_DEV_GPU_UTIL{UUID!=""}': 100, 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{GPU_I_ID!=""}': 1}
+_LOOKBACK = 5 * MINUTE
+
+Series = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Consecutive steps of one series."""
+
+    uuid: str
+    node: str
+    model: str
+    # The MIG instance and its compute slices; "" and 0 for a whole GPU.
+    instance: str
+    slices: int
+    # Namespace, pod and time slice.
+    holder: tuple[str, str, str] | None
+    first: int
+    # For each step, from 0 to 1.
+    use: list[float]
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.use)
+
+
+def query(selector: str, step: int, interval: int) -> str:
+    """The mean of each step's samples, for the series that exist at the step's end.
+
+    Series that follow each other within a step would otherwise look like pods that share the GPU.
+    """
+    current = selector if interval <= _LOOKBACK else f"last_over_time({selector}[{interval}ms])"
+    return f"avg_over_time({selector}[{step}ms]) and {current}"
+
+
+def sample_interval(raw: Sequence[Series]) -> int:
+    """The usual time between samples, to the second."""
+    waits = [b[0] - a[0] for series in raw for a, b in itertools.pairwise(series["values"])]
+    return max(1, round(statistics.median_low(waits or [30]))) * 1000
+
+
+def _holder(labels: Mapping[str, str]) -> tuple[str, str, str] | None:
+    # Prometheus gives the exporter's own namespace and pod to every series. It renames those of the workload,
+    # or with honorLabels lets them win; either way a free GPU seems to belong to the exporter.
+    prefix = "exported_" if "exported_namespace" in labels else ""
+    namespace, pod = labels.get(f"{prefix}namespace"), labels.get(f"{prefix}pod", "")
+    if not namespace or (not prefix and "dcgm-exporter" in pod):
+        return None
+    return namespace, pod, labels.get("vgpu", "")
+
+
+def stretches(series: Series, full_use: float, period: Period) -> Iterator[Stretch]:
+    labels, points = series["metric"], series["values"]
+    profile = re.search(r"(\d+)g\.", labels.get("GPU_I_PROFILE", ""))
+    identity = (
+        labels.get("UUID", ""),
+        labels.get("node") or labels.get("Hostname") or labels.get("hostname") or "(unknown)",
+        labels.get("modelName", "(unknown)"),
+        labels.get("GPU_I_ID", ""),
+        int(profile[1]) if profile else 0,
+        _holder(labels),
+    )
+
+    def index(point: Sequence[Any]) -> int:
+        return round((float(point[0]) * 1000 - period.reading(0)) / period.step)
+
+    use = [float(value) / full_use for _, value in points]
+    first = index(points[0])
+    if (
+        index(points[-1]) - first == len(use) - 1
+        and not math.isnan(sum(use))
+        and 0 <= min(use) <= max(use) <= 1
+    ):
+        yield Stretch(*identity, first, use)
+        return
+    # What is no share of the GPU, such as NaN or one of DCGM's codes for a blank, is a gap.
+    known = [(index(point), min(u, 1)) for point, u in zip(points, use, strict=True) if 0 <= u < 2]
+    for _, group in itertools.groupby(enumerate(known), lambda entry: entry[1][0] - entry[0]):
+        run = [point for _, point in group]
+        yield Stretch(*identity, run[0][0], [value for _, value in run])

@@ -1,0 +1,52 @@
+"""Debian's Prometheus on loopback, loaded with known samples."""
+
+import contextlib
+import socket
+import subprocess
+import time
+
+import requests
+
+
+def load(folder, series):
+    """`series` yields a metric, its labels, and pairs of seconds and value. Returns the data folder."""
+    text, data = folder / "samples.txt", folder / "data"
+    with text.open("w") as file:
+        for metric, labels, samples in sorted(series, key=lambda entry: entry[0]):
+            name = metric + "{" + ",".join(f'{key}="{value}"' for key, value in labels.items()) + "}"
+            file.writelines(f"{name} {value} {second}\n" for second, value in samples)
+        file.write("# EOF\n")
+    # promtool reads the whole file again for each block.
+    create = ["promtool", "tsdb", "create-blocks-from", "--max-block-duration=2000h", "openmetrics"]
+    subprocess.run([*create, text, data], check=True, capture_output=True)
+    return data
+
+
+@contextlib.contextmanager
+def serving(data, *flags):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = [
+        "prometheus",
+        "--config.file=/dev/null",
+        "--log.level=error",
+        f"--web.listen-address={address}",
+    ]
+    command += [f"--storage.tsdb.path={data}", "--storage.tsdb.retention.time=100y", *flags]
+    with subprocess.Popen(command) as server:
+        try:
+            deadline = time.monotonic() + 60
+            while not _is_ready(address):
+                assert server.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.05)
+            yield f"http://{address}"
+        finally:
+            server.terminate()
+
+
+def _is_ready(address):
+    try:
+        return requests.get(f"http://{address}/-/ready", timeout=10).ok
+    except requests.ConnectionError:
+        return False
