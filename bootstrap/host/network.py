@@ -19,6 +19,7 @@ class Address(TypedDict):
     interface: str
     address: str
     prefix: int
+    mtu: int
 
 
 class Network(TypedDict):
@@ -29,7 +30,12 @@ class Network(TypedDict):
 
 def describe() -> Network:
     addresses: list[Address] = [
-        {"interface": link["ifname"], "address": entry["local"], "prefix": entry["prefixlen"]}
+        {
+            "interface": link["ifname"],
+            "address": entry["local"],
+            "prefix": entry["prefixlen"],
+            "mtu": link["mtu"],
+        }
         for link in json.loads(run(["ip", "-json", "-4", "address"]))
         for entry in link["addr_info"]
         if entry["scope"] == "global"

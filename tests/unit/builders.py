@@ -49,7 +49,7 @@ def bare_probe(host):
             "machine_id": f"id-{host.name}", "product_uuid": f"uuid-{host.name}", "boot_id": "boot",
         },
         "network": {
-            "addresses": [{"interface": "eth0", "address": address, "prefix": 24}],
+            "addresses": [{"interface": "eth0", "address": address, "prefix": 24, "mtu": 1500}],
             "default_address": address, "nameservers": ["192.0.2.1"],
         },
         "membership": {

@@ -10,11 +10,12 @@ ROOT = Path(__file__).parents[2]
 HOST = ROOT / "bootstrap/host"
 ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
 BASE = {"bmc_address", "content_paths", "errors", "host", "model", "observation"}
-PURE = {"checks", "cost", "installer", "plan", "rollout"}
+PURE = {"addons", "checks", "cost", "installer", "plan", "rollout"}
 MAY_IMPORT = {
-    **dict.fromkeys([*BASE, "adapters", "inventory", "plan"], BASE),
+    **dict.fromkeys([*BASE, "adapters", "addons", "inventory"], BASE),
+    "plan": {*BASE, "addons"},
     "lab": {"errors"},
-    **dict.fromkeys(["checks", "cost", "installer"], BASE | {"plan"}),
+    **dict.fromkeys(["checks", "cost", "installer"], BASE | {"addons", "plan"}),
     "rollout": {*BASE, "checks", "plan"},
     "operations": {*BASE, *PURE, "adapters", "inventory"},
     "output": {*BASE, *PURE, "inventory", "operations"},

@@ -4,7 +4,7 @@ from bootstrap.observation import Silence
 from bootstrap.plan.requests import probe_request
 from tests.unit.builders import VIP, Site, busy, make_host
 
-ON_ETH0 = {"interface": "eth0", "address": "192.0.2.11", "prefix": 24}
+ON_ETH0 = {"interface": "eth0", "address": "192.0.2.11", "prefix": 24, "mtu": 1500}
 FAULTS = [
     ("machine", {"os": "fedora", "os_version": "42"}, "It runs fedora 42"),
     ("machine", {"os_version": "11"}, "It runs debian 11"),

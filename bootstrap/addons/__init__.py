@@ -1,0 +1,1 @@
+"""What `cluster` installs into the cluster: the entries, and their rendering. Pure."""

@@ -1,0 +1,2 @@
+---
+when: settings.gpu_priority_classes

@@ -1,0 +1,125 @@
+"""From an entry and the facts to what is installed.
+
+In a template, every {{ expression }} comes out as one JSON value, so text stays text: write
+`name: {{ "team-" ~ name }}`, never `name: team-{{ name }}`. Its variables are:
+
+facts, settings  see `Facts`
+name, namespace, version
+values           in objects.yml.j2: values.yml.j2 with the override laid over it
+text(FILE)       a file beside the template, as it is; `data(FILE)` parses it as YAML or JSON
+REF | image      an image or registry, moved to its mirror in `addon_registries`
+VALUE | digest   16 hex digits that change when the value does
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+from jinja2.runtime import Context
+
+from bootstrap.addons.catalog import ENTRIES, Addon
+from bootstrap.addons.facts import Facts
+
+
+@dataclass(frozen=True)
+class Rendered:
+    addon: Addon
+    version: str
+    # These may hold secrets.
+    repository: str = field(repr=False)
+    values: dict[str, Any] = field(repr=False)
+    objects: list[dict[str, Any]] = field(repr=False)
+    remember: Mapping[str, Any]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+    """As Helm merges values files: mappings by key, and all else replaced."""
+    result = dict(base)
+    for key, value in override.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def _as_json(value: Any) -> str:
+    if isinstance(value, jinja2.Undefined):
+        str(value)  # Raises, with the variable's name.
+    return json.dumps(value, ensure_ascii=False)
+
+
+@jinja2.pass_context
+def _image(context: Context, reference: str) -> str:
+    registry, slash, path = reference.partition("/")
+    return f"{context['settings']['addon_registries'].get(registry, registry).rstrip('/')}{slash}{path}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(ENTRIES),
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_json,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {"image": _image, "digest": digest}
+    return environment
+
+
+@cache
+def _condition(expression: str) -> Callable[..., Any]:
+    return _environment().compile_expression(expression, undefined_to_none=False)
+
+
+@cache
+def _data(path: Path) -> Any:
+    return yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader)
+
+
+def _documents(addon: Addon, template: str, variables: Mapping[str, Any]) -> list[Any]:
+    if not (addon.folder / template).exists():
+        return []
+    text = _environment().get_template(f"{addon.folder.name}/{template}").render(variables)
+    return [document for document in yaml.load_all(text, Loader=yaml.CSafeLoader) if document]
+
+
+def is_wanted(addon: Addon, facts: Facts) -> bool:
+    return bool(_condition(addon.when)(facts=facts, settings=facts.settings))
+
+
+def render(addon: Addon, facts: Facts) -> Rendered:
+    settings = facts.settings
+    version = str(settings["addon_versions"].get(addon.name, addon.version))
+    if addon.version:
+        version = "v" * addon.version.startswith("v") + version.lstrip("vV")
+    variables = {
+        "facts": facts,
+        "settings": settings,
+        "name": addon.name,
+        "namespace": addon.namespace,
+        "version": version,
+        "text": lambda file: (addon.folder / file).read_text(encoding="utf-8"),
+        "data": lambda file: _data(addon.folder / file),
+        **(addon.ask("context", facts) or {}),
+    }
+    ours: dict[str, Any] = next(iter(_documents(addon, "values.yml.j2", variables)), {})
+    values = merged(ours, settings["addon_values"].get(addon.name) or {})
+    return Rendered(
+        addon,
+        version,
+        settings["addon_repositories"].get(addon.name) or settings["addon_chart_mirror"] or addon.repository,
+        values,
+        _documents(addon, "objects.yml.j2", {**variables, "values": values}),
+        addon.ask("remember", facts) or {},
+    )

@@ -1,0 +1,62 @@
+"""The configurations of NVIDIA's device plugin. A node's label chooses one.
+
+All that a node could ask for are installed, so that changing one pool restarts no other pool's plugin.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+LABEL = "nvidia.com/device-plugin.config"
+# The most clients that an MPS server takes.
+MOST_REPLICAS = 48
+GPU = "nvidia.com/gpu"
+
+
+class Sharing(NamedTuple):
+    # With MIG off, the strategy `single` advertises whole GPUs.
+    mixed: bool = False
+    slices: int = 1
+    mps: int = 1
+
+    @property
+    def name(self) -> str:
+        parts = ["mixed"] * self.mixed + [f"slices-{self.slices}"] * (self.slices > 1)
+        return "-".join(parts + [f"mps-{self.mps}"] * (self.mps > 1)) or "default"
+
+    @property
+    def replicas(self) -> int:
+        return self.slices * self.mps
+
+
+def _all() -> dict[str, Sharing]:
+    counts = range(1, MOST_REPLICAS + 1)
+    kinds = (each for n in counts for each in (Sharing(slices=n), Sharing(True, slices=n), Sharing(mps=n)))
+    return {each.name: each for each in kinds}
+
+
+BY_NAME = _all()
+
+
+def mig_resource(profile: str) -> str:
+    return f"nvidia.com/mig-{profile.replace('+', '.')}"
+
+
+def _configuration(sharing: Sharing, mig_profiles: Sequence[str]) -> str:
+    config: dict[str, object] = {
+        "version": "v1",
+        "flags": {"migStrategy": "mixed" if sharing.mixed else "single"},
+    }
+    # The plugin passes over a resource that its node does not have.
+    names = [GPU, *map(mig_resource, mig_profiles if sharing.mixed else ())]
+    resources = [{"name": name, "replicas": sharing.replicas} for name in names]
+    if sharing.slices > 1:
+        # Two slices may be of one GPU, and buy no more time than one.
+        config["sharing"] = {"timeSlicing": {"failRequestsGreaterThanOne": True, "resources": resources}}
+    elif sharing.mps > 1:
+        config["sharing"] = {"mps": {"resources": resources}}
+    return json.dumps(config)
+
+
+def configurations(mig_profiles: Sequence[str]) -> dict[str, str]:
+    return {name: _configuration(sharing, mig_profiles) for name, sharing in BY_NAME.items()}
