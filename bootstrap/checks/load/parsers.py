@@ -1,0 +1,146 @@
+"""What nccl-tests, perftest, fio and dcgmi print. Each parser gives nothing for text that it cannot read."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+_RANK = re.compile(r"#\s+Rank\s+\d+ .*? on\s+(\S+) device\s+\d+ \[[^\]]*\] *(.*)")
+# perftest's MB/sec has always been MiB/sec.
+_GBITS = {"Gb/sec": 1.0, "MB/sec": 8 * 2**20 / 1e9, "MiB/sec": 8 * 2**20 / 1e9}
+
+
+def _number(word: str) -> float | None:
+    try:
+        return value if math.isfinite(value := float(word)) else None
+    except ValueError:
+        return None
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    # In GB/s, out of place, at the largest size. The log's own average is over all sizes.
+    busbw: float
+    size: int
+    ranks: int
+    hosts: int
+    model: str
+    wrong: bool
+    finished: bool
+
+
+def all_reduce(text: str) -> AllReduce | None:
+    columns: list[str] = []
+    rows: list[tuple[int, float]] = []
+    wrong = bool(re.search(r"Out of bounds values\s*:\s*[1-9]", text))
+    # mpirun and srun can put the rank in front of each line.
+    for line in re.sub(r"^(\[\d+,\d+\]<std\w+>:|\s*\d+: )", "", text, flags=re.MULTILINE).splitlines():
+        words = line.split()
+        if "busbw" in words and "size" in words:
+            columns = words[words.index("size") :]
+        elif columns and len(words) >= len(columns) and words[0].isdigit():
+            if (busbw := _number(words[columns.index("busbw")])) is not None:
+                rows.append((int(words[0]), busbw))
+            wrong |= any(_number(w) for name, w in zip(columns, words, strict=False) if name == "#wrong")
+    if not rows:
+        return None
+    ranks = _RANK.findall(text)
+    size, busbw = max(rows)
+    return AllReduce(
+        busbw,
+        size,
+        ranks=len(ranks),
+        hosts=len({host for host, _ in ranks}),
+        model=ranks[0][1].strip() if ranks else "",
+        wrong=wrong,
+        finished="Out of bounds values" in text or "Avg bus bandwidth" in text,
+    )
+
+
+def _perftest_tables(text: str, heading: str) -> Iterator[tuple[str, list[tuple[float, float]]]]:
+    """For each table with this column, the column's unit and the rows as size and value."""
+    for table in re.split(r"^(?=\s*#bytes)", text, flags=re.MULTILINE)[1:]:
+        header, *lines = table.strip().split("\n")
+        names = re.findall(r"#\w+|[^\s\[][^\[]*\[[^\]]*\]", header)
+        column = next((index for index, name in enumerate(names) if name.startswith(heading)), None)
+        if column is None:
+            continue
+        rows = []
+        for words in map(str.split, lines):
+            # A further column shows that the value was not cut short.
+            if (
+                len(words) > column + 1
+                and words[0].isdigit()
+                and (value := _number(words[column])) is not None
+            ):
+                rows.append((float(words[0]), value))
+        if rows:
+            yield names[column].partition("[")[2].rstrip("]"), rows
+
+
+def bandwidth(text: str) -> float | None:
+    """In Gb/s at the largest size. Of several runs, such as the two directions, the slowest."""
+    tables = _perftest_tables(text, "BW average")
+    return min((max(rows)[1] * _GBITS[unit] for unit, rows in tables if unit in _GBITS), default=None)
+
+
+def latency(text: str) -> float | None:
+    """In microseconds at the smallest size: the median, or the mean of a timed run, which has no other."""
+    tables = list(_perftest_tables(text, "t_typical")) or list(_perftest_tables(text, "t_avg"))
+    return max((min(rows)[1] for _, rows in tables), default=None)
+
+
+def _document(text: str) -> Any:
+    """The JSON object among a program's other remarks."""
+    start = re.search(r"^\s*\{", text, re.MULTILINE)
+    try:
+        return json.JSONDecoder().raw_decode(text, start.end() - 1)[0] if start else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def fio(text: str) -> tuple[float, float] | None:
+    """Writes and reads, in MB/s."""
+    try:
+        jobs = {job["jobname"]: job for job in _document(text)["jobs"] if not job["error"]}
+        return jobs["checkpoint"]["write"]["bw_bytes"] / 1e6, jobs["dataset"]["read"]["bw_bytes"] / 1e6
+    except (KeyError, TypeError):
+        return None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    test: str
+    # Empty where it is about the host.
+    gpu: str
+    # pass, fail, warn, skip or not run.
+    status: str
+    remarks: str
+
+
+def dcgm(text: str) -> list[Diagnosis]:
+    """Reads DCGM 3 and 4."""
+    try:
+        document = _document(text)
+        root = document.get("DCGM Diagnostic") or document["DCGM GPU Diagnostic"]
+        return [
+            Diagnosis(str(test["name"]), _gpu(result), result["status"].lower(), _remarks(result))
+            for category in root["test_categories"]
+            for test in category["tests"]
+            for result in (*test.get("results", ()), *filter(None, [test.get("test_summary")]))
+        ]
+    except (AttributeError, KeyError, TypeError):
+        return []
+
+
+def _gpu(result: dict[str, Any]) -> str:
+    number = next((result[key] for key in ("entity_id", "gpu_id", "gpu_ids") if key in result), None)
+    return "" if number is None else f"{result.get('entity_group', 'GPU')} {number}"
+
+
+def _remarks(result: dict[str, Any]) -> str:
+    warnings = result.get("warnings") or []
+    listed = warnings if isinstance(warnings, list) else [warnings]
+    return " ".join(str(each.get("warning", "") if isinstance(each, dict) else each) for each in listed)[:400]
