@@ -1,0 +1,33 @@
+"""Each host's power state, beside what was done to it."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bootstrap.operations.power import PowerOutcome
+from bootstrap.output import outcome as outcome_output
+
+_STYLES = {"on": "green", "off": "red", "changing": "yellow", "unknown": "magenta"}
+
+
+def as_json(outcome: PowerOutcome) -> dict[str, Any]:
+    document = outcome_output.as_json(outcome)
+    for name, host in document["hosts"].items():
+        host["power"] = outcome.power.get(name)
+    return document
+
+
+def show(console: Console, outcome: PowerOutcome) -> None:
+    has_changes = any(host.changes for host in outcome.hosts.values())
+    table = Table("HOST", "POWER", *["DONE"] * has_changes, box=None, pad_edge=False)
+    for name, host in outcome.hosts.items():
+        state = outcome.power.get(name, "unknown")
+        table.add_row(
+            Text(name), Text(state, _STYLES[state]), *[", ".join(host.changes) or "-"] * has_changes
+        )
+    console.print(table)
+    for name, host in outcome.hosts.items():
+        if host.error:
+            console.print(Text(f"{name}: {host.error}"))
