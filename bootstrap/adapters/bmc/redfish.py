@@ -117,6 +117,8 @@ class Redfish(Bmc):
             return
         self._do("read the boot override", self._system.refresh)
         source, boot = self._boot_source(device), self._system.boot
+        # sushy searches this list on a Supermicro, even where the BMC gives none.
+        boot.allowed_values = boot.allowed_values or []
         mode = _MODES.get(self._target.settings["bmc_boot_mode"])
         # Supermicro needs the persistence with each target, AMI needs every field, and others
         # reject a value that is not a change.

@@ -1,5 +1,6 @@
 """HTTP to one BMC and nowhere else, and what its errors mean."""
 
+import contextlib
 import hashlib
 import logging
 import re
@@ -34,8 +35,7 @@ _BUSY = re.compile(
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
 # Its log quotes requests and answers, image URLs included.
-logging.getLogger("sushy").propagate = False
-logging.getLogger("sushy").addHandler(logging.NullHandler())
+logging.getLogger("sushy").setLevel(logging.CRITICAL + 1)
 
 
 class Rejected(Failed):
@@ -99,6 +99,25 @@ class _Connector(Connector):  # type: ignore[misc]
         return super().post(path, **{"timeout": self._action_seconds, **options})
 
 
+class _Login(SessionOrBasicAuth):  # type: ignore[misc]
+    def refresh_session(self) -> None:
+        # sushy also logs in again after a 403, when the old session is alive and holds one of the BMC's few.
+        self._log_out()
+        super().refresh_session()
+
+    def close(self) -> None:
+        self._log_out()
+        if self.get_session_key():
+            self.reset_session_attrs()
+
+    def _log_out(self) -> None:
+        if session := self.get_session_resource_id():
+            # If this fails the session expires by itself, and the work's own result matters more.
+            with contextlib.suppress(exceptions.SushyError, Failed, *_MALFORMED):
+                # By its path: behind NAT, a BMC gives a name for itself that is not ours.
+                self._connector.delete(urlsplit(session).path, allow_reauth=False)
+
+
 def _authorities(target: Target) -> str | bool:
     if not target.settings["bmc_verify_certificate"]:
         return False
@@ -118,7 +137,7 @@ class Connection:
     def __init__(self, target: Target) -> None:
         self._target = target
         self.http = _Connector(target)
-        self._auth = SessionOrBasicAuth(target.username, target.password)
+        self._auth = _Login(target.username, target.password)
 
     def log_in(self) -> Any:
         """Returns the service root."""
@@ -126,18 +145,8 @@ class Connection:
         return self.do("log in", lambda: sushy.Sushy(address, auth=self._auth, connector=self.http))
 
     def close(self) -> None:
-        try:
-            if session := self._auth.get_session_resource_id():
-                # By its path: behind NAT, a BMC gives a name for itself that is not ours.
-                path = urlsplit(session).path
-                self.attempt("log out", lambda: self.http.delete(path, allow_reauth=False))
-        except Failed:
-            # The session expires by itself, and the work's own result matters more.
-            pass
-        finally:
-            if self._auth.get_session_key():
-                self._auth.reset_session_attrs()
-            self.http.close()
+        self._auth.close()
+        self.http.close()
 
     def do(self, what: str, action: Callable[[], R]) -> R:
         """Repeats the action while the BMC says that it is busy."""
