@@ -63,7 +63,7 @@ def installed_version(kernel: str = "") -> str:
     return next((answer.out.strip() for answer in answers if not answer.code), "")
 
 
-def _library_version() -> str:
+def library_version() -> str:
     names = (link.resolve().name for link in Path("/usr/lib").glob("*-linux-gnu/libnvidia-ml.so.1"))
     return next((match[1] for name in names if (match := re.search(r"\.so\.(\d+\.[\d.]+)$", name))), "")
 
@@ -82,7 +82,7 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
         "loaded": loaded,
         "flavour": loaded_flavour(),
         "installed": installed_version(),
-        "library": _library_version(),
+        "library": library_version(),
         "users": users_by_pod(),
         "gpus": gpus,
         "lost": [bus for bus in buses if loaded and bus not in answering],

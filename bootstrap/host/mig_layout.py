@@ -57,19 +57,25 @@ def _checked(rules: Rules, gpu: Mapping[str, Any], profiles: list[str]) -> list[
     return ordered
 
 
-def resolve(rules: Rules, hardware: Hardware, entries: Sequence[str]) -> list[list[str]]:
-    """The profiles of each GPU, by its index. A GPU with none has MIG off."""
-    gpus = hardware["gpus"]
-    wanted: list[list[str]] = [[] for _ in gpus]
+def expand(entries: Sequence[str], count: int) -> list[list[str]]:
+    """What the entries ask of each GPU, whether or not it fits."""
+    wanted: list[list[str]] = [[] for _ in range(count)]
     for entry in entries:
         if not (match := re.fullmatch(ENTRY, entry, re.ASCII)):
             raise Impossible(f"mig_layout has the entry {entry!r}.", f"Write {SYNTAX}.")
-        first, last = int(match[1] or 0), int(match[2] or match[1] or len(gpus) - 1)
-        if not first <= last < len(gpus):
+        first, last = int(match[1] or 0), int(match[2] or match[1] or count - 1)
+        if not first <= last < count:
             raise Impossible(
-                f"mig_layout has the entry {entry}, but its GPUs are 0 to {len(gpus) - 1}.",
+                f"mig_layout has the entry {entry}, but its GPUs are 0 to {count - 1}.",
                 "Name only those, the lower first.",
             )
         for profiles in wanted[first : last + 1]:
             profiles += [match[3]] * int(match[4] or 1)
+    return wanted
+
+
+def resolve(rules: Rules, hardware: Hardware, entries: Sequence[str]) -> list[list[str]]:
+    """The profiles of each GPU, by its index. A GPU with none has MIG off."""
+    gpus = hardware["gpus"]
+    wanted = expand(entries, len(gpus))
     return [_checked(rules, model(rules, gpu["id"]), profiles) for gpu, profiles in zip(gpus, wanted)]

@@ -23,9 +23,9 @@ _FIELDS = {
     "fabric.state": "fabric/state",
     "fabric.status": "fabric/status",
 }
-_UNKNOWN_FIELD, _GPU_LOST, _TIMED_OUT = 2, 15, 124
+_UNKNOWN_FIELD, GPU_LOST, _TIMED_OUT = 2, 15, 124
 _NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
-_FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
+FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 
 
 class Gpu(TypedDict):
@@ -45,18 +45,28 @@ class Gpu(TypedDict):
     nvlinks: int
 
 
+def known(text: str) -> str:
+    """Empty for each of nvidia-smi's ways to say that there is no value."""
+    return "" if _NO_VALUE.fullmatch(text) else text
+
+
+def bus_address(bus_id: str) -> str:
+    """As sysfs writes it."""
+    domain, _, rest = bus_id.lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}"
+
+
 def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
     """None for a GPU that is listed, but does not answer."""
-    value = {name: "" if _NO_VALUE.fullmatch(text := fields.get(name, "")) else text for name in _FIELDS}
-    if not value["uuid"] or any(_FAULT.search(value[name]) for name in _FIELDS if "fabric" not in name):
+    value = {name: known(fields.get(name, "")) for name in _FIELDS}
+    if not value["uuid"] or any(FAULT.search(value[name]) for name in _FIELDS if "fabric" not in name):
         return None
-    domain, _, rest = value["pci.bus_id"].lower().partition(":")
     memory = re.match(r"\d+", value["memory.total"])
     return {
         "index": int(value["index"]) if value["index"].isdecimal() else position,
         "uuid": value["uuid"],
         "model": value["name"],
-        "bus": f"{domain.lstrip('0'):0>4}:{rest}",
+        "bus": bus_address(value["pci.bus_id"]),
         "memory_mb": int(memory[0]) if memory else 0,
         "persistent": value["persistence_mode"] == "Enabled",
         "mig": value["mig.mode.current"] == "Enabled",
@@ -68,12 +78,15 @@ def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
     }
 
 
-def parse_csv(text: str) -> list[Gpu]:
+def csv_rows(text: str) -> list[dict[str, str]]:
     """The first line names the fields. Complaints about lost GPUs may stand between the rows."""
     header, *rows = ([cell.strip() for cell in line.split(",")] for line in text.strip().splitlines())
     names = [name.partition(" [")[0] for name in header]
-    whole = (dict(zip(names, row)) for row in rows if len(row) == len(names))
-    return [gpu for position, fields in enumerate(whole) if (gpu := _gpu(position, fields))]
+    return [dict(zip(names, row)) for row in rows if len(row) == len(names)]
+
+
+def parse_csv(text: str) -> list[Gpu]:
+    return [gpu for position, fields in enumerate(csv_rows(text)) if (gpu := _gpu(position, fields))]
 
 
 def parse_xml(text: str) -> list[Gpu]:
@@ -85,19 +98,19 @@ def parse_xml(text: str) -> list[Gpu]:
     return [gpu for position, fields in enumerate(rows) if (gpu := _gpu(position, fields))]
 
 
-def _by_gpu(text: str) -> Iterator[tuple[int, str]]:
+def by_gpu(text: str) -> Iterator[tuple[int, str]]:
     parts = re.split(r"^GPU (\d+):", text, flags=re.MULTILINE)
     return zip(map(int, parts[1::2]), parts[2::2])
 
 
 def parse_mig_devices(listing: str) -> dict[int, list[str]]:
     """Of `nvidia-smi -L`."""
-    return {index: re.findall(r"^\s+MIG (\S+)", text, re.MULTILINE) for index, text in _by_gpu(listing)}
+    return {index: re.findall(r"^\s+MIG (\S+)", text, re.MULTILINE) for index, text in by_gpu(listing)}
 
 
 def parse_nvlinks(status: str) -> dict[int, int]:
     """The active links in `nvidia-smi nvlink -s`."""
-    return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in _by_gpu(status)}
+    return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in by_gpu(status)}
 
 
 def nvlinks() -> dict[str, int]:
@@ -117,7 +130,7 @@ def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
     question = (f"--query-gpu={header}", "--format=csv,noheader,nounits")
     answer = ask(*question)
     rows = [answer.out]
-    if answer.code == _GPU_LOST:
+    if answer.code == GPU_LOST:
         # One lost GPU can spoil the answer for all.
         rows = [ask("-i", bus, *question).out for bus in buses]
     gpus = parse_csv("\n".join([header, *rows]))
@@ -130,7 +143,12 @@ def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
         for gpu in gpus:
             gpu["mig_devices"], gpu["nvlinks"] = devices.get(gpu["index"], []), links.get(gpu["index"], 0)
         answer = listing if listing.code else answer
+    return gpus, complaint(answer)
+
+
+def complaint(answer: Output) -> str:
     if not answer.code:
-        return gpus, ""
-    said = (line.strip() for line in f"{answer.out}\n{answer.err}".splitlines() if "GPU-" not in line)
-    return gpus, " ".join(filter(None, said))[:300].rstrip(".") or f"exit code {answer.code}"
+        return ""
+    lines = map(str.strip, f"{answer.out}\n{answer.err}".splitlines())
+    said = (line for line in lines if line and "GPU-" not in line and not line.startswith("<"))
+    return " ".join(said)[:300].rstrip(".") or f"exit code {answer.code}"

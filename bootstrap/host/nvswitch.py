@@ -8,7 +8,7 @@ from . import gpu_state, nvidia_module, units
 from .files import read
 from .shell import HostError, last_lines, wait_until
 
-_LOG = "/var/log/fabricmanager.log"
+LOG = "/var/log/fabricmanager.log"
 _TRAINING_SECONDS = 300
 
 
@@ -25,5 +25,5 @@ def _has_settled() -> bool:
 def wait_for_fabric() -> None:
     wait_until(_has_settled, _TRAINING_SECONDS, 2)
     if faults := gpu_state.fabric_faults(nvidia_module.state()):
-        log = last_lines("\n".join(log_errors(read(_LOG))), 4) or units.journal(gpu_state.FABRIC_MANAGER)
-        raise HostError(f"{' '.join(faults)} See {_LOG}:{log}")
+        log = last_lines("\n".join(log_errors(read(LOG))), 4) or units.journal(gpu_state.FABRIC_MANAGER)
+        raise HostError(f"{' '.join(faults)} See {LOG}:{log}")

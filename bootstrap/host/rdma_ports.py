@@ -27,9 +27,10 @@ def parse_memlock(limits: str) -> int | None:
     return int(soft[1]) if soft else None
 
 
-def _memlock() -> int | None:
-    pid = attempt(["systemctl", "show", "--property=MainPID", "--value", "containerd.service"]).out.strip()
-    return parse_memlock(files.read(f"/proc/{pid}/limits"))
+def limits(unit: str) -> str:
+    """Those of the unit's process; empty if it does not run."""
+    pid = attempt(["systemctl", "show", "--property=MainPID", "--value", unit], 10).out.strip()
+    return files.read(f"/proc/{pid}/limits")
 
 
 def _node_address() -> str:
@@ -46,7 +47,7 @@ def describe() -> Rdma:
         "ports": ports,
         "ofed": rdma_sysfs.has_ofed(),
         "peermem": kernel.is_loaded("nvidia_peermem"),
-        "memlock": _memlock() if fitted else None,
+        "memlock": parse_memlock(limits("containerd.service")) if fitted else None,
         "lifelines": fabric_guard.lifelines(_node_address())
         if fitted
         else {"interfaces": {}, "networks": {}},

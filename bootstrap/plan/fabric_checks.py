@@ -26,7 +26,11 @@ def dmabuf_lack(host: Host, probe: Probe) -> str:
     kernel, flavour = probe["machine"]["kernel"], host.settings["nvidia_module_flavour"]
     if host.settings["nvidia_driver_source"] == "preinstalled":
         flavour = state["flavour"]
-    if any(each["id"] < _FIRST_TURING_ID for each in state["hardware"]["gpus"]):
+    return dmabuf_obstacle([each["id"] for each in state["hardware"]["gpus"]], flavour, kernel)
+
+
+def dmabuf_obstacle(gpu_ids: list[str], flavour: str, kernel: str) -> str:
+    if any(each < _FIRST_TURING_ID for each in gpu_ids):
         return "dma-buf needs Turing or later GPUs"
     if flavour == "proprietary":
         return "dma-buf needs NVIDIA's open modules, not the proprietary ones"
