@@ -95,11 +95,18 @@ def fault(
     kind: Annotated[
         str,
         typer.Argument(
-            metavar="FAULT", help="driver-fails=VERSION, gpu-missing, link-down, no-boot or none."
+            metavar="FAULT", help="driver-fails=VERSION, gpu-missing, link-down, slow-link, no-boot or none."
         ),
     ],
+    now: Annotated[
+        bool, typer.Option("--now", help="Take the GPU or link at once, not at the driver's next load.")
+    ] = False,
 ) -> None:
     """Plant a fault in a host's simulated hardware, or clear its faults."""
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.fault(layout.Lab.at(directory), host, kind)
+    lifecycle.fault(layout.Lab.at(directory), host, kind, now)
+    if kind in ("gpu-missing", "link-down") and not now:
+        _progress(
+            f"If {host}'s GPU driver is loaded, this waits for its next load or boot. --now does not wait."
+        )

@@ -5,7 +5,7 @@ import json
 from bootstrap.errors import Problem, Refused
 from bootstrap.lab.artifacts.versions import NVIDIA_DRIVERS
 from bootstrap.lab.layout import Host
-from bootstrap.lab.standins.faults import DRIVER_FAILS, GPU_MISSING, LINK_DOWN, NO_BOOT
+from bootstrap.lab.standins.faults import DRIVER_FAILS, GPU_MISSING, LINK_DOWN, NO_BOOT, SLOW_LINK
 from bootstrap.lab.standins.hardware import INTERFACE_PREFIXES, MODELS, MOST_GPUS, Hardware
 from bootstrap.lab.standins.system import read
 from bootstrap.lab.system import write_atomically
@@ -63,11 +63,11 @@ def _check(host: Host, fault: str) -> None:
     if kind == DRIVER_FAILS and version not in NVIDIA_DRIVERS:
         step = f"Write {DRIVER_FAILS}=VERSION with one of {', '.join(NVIDIA_DRIVERS)}."
         raise Refused(Problem(f"The lab has no driver {version!r}.", step))
-    if kind != DRIVER_FAILS and fault not in (GPU_MISSING, LINK_DOWN, NO_BOOT, NO_FAULT):
-        step = f"Choose {DRIVER_FAILS}=VERSION, {GPU_MISSING}, {LINK_DOWN}, {NO_BOOT} or {NO_FAULT}."
+    if kind != DRIVER_FAILS and fault not in (GPU_MISSING, LINK_DOWN, SLOW_LINK, NO_BOOT, NO_FAULT):
+        step = f"Choose {DRIVER_FAILS}=VERSION, {GPU_MISSING}, {LINK_DOWN}, {SLOW_LINK}, {NO_BOOT} or {NO_FAULT}."
         raise Refused(Problem(f"There is no fault {fault!r}.", step))
     if kind in (DRIVER_FAILS, GPU_MISSING) and not hardware(host).gpus:
         raise Refused(Problem("It has no GPUs.", "Choose a worker made with `lab up --gpus`.", (host.name,)))
-    if kind == LINK_DOWN and not hardware(host).ports:
+    if kind in (LINK_DOWN, SLOW_LINK) and not hardware(host).ports:
         step = "Choose a worker made with `lab up --fabric`."
         raise Refused(Problem("It has no fabric ports.", step, (host.name,)))

@@ -102,7 +102,7 @@ def wipe(lab: Lab, name: str, progress: Progress) -> None:
     machine.wait_for_ssh(host)
 
 
-def fault(lab: Lab, name: str, planted: str) -> None:
+def fault(lab: Lab, name: str, planted: str, now: bool = False) -> None:
     with _host(lab, name) as host:
         revives = planted == equipment.NO_FAULT and machine.is_stuck(host)
         equipment.plant(host, planted)
@@ -110,7 +110,8 @@ def fault(lab: Lab, name: str, planted: str) -> None:
             _require_network(lab)
             machine.power_on(host)
         elif equipment.hardware(host) != Hardware() and machine.is_running(host):
-            podman.podman("exec", host.container, "/usr/lib/lab/kernel", "faults")
+            action = "strike" if now and planted != equipment.NO_FAULT else "faults"
+            podman.podman("exec", host.container, "/usr/lib/lab/kernel", action)
     if revives:
         machine.wait_for_ssh(host)
 

@@ -10,11 +10,11 @@ def strike() -> None:
 
 
 def follow_faults() -> None:
-    """Cleared faults end at once. While the driver is loaded, new ones wait for its next load."""
+    """Cleared faults end at once. While the driver is loaded, new losses wait for its next load."""
     if not driver.loaded_version():
         strike()
         return
-    _apply([fault for fault in faults.struck() if fault in faults.planted()])
+    _apply([fault for fault in faults.planted() if fault in (*faults.struck(), faults.SLOW_LINK)])
     driver.attach_gpus(fitted())
 
 

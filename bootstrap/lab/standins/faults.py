@@ -6,6 +6,7 @@ DRIVER_FAILS = "driver-fails"
 GPU_MISSING = "gpu-missing"
 LINK_DOWN = "link-down"
 NO_BOOT = "no-boot"
+SLOW_LINK = "slow-link"
 
 
 def planted() -> list[str]:

@@ -23,6 +23,9 @@ def main(words: list[str]) -> None:
     elif words == ["faults"]:
         with kernel_lock():
             board.follow_faults()
+    elif words == ["strike"]:
+        with kernel_lock():
+            board.strike()
     elif words == ["watch"]:
         watch()
     else:

@@ -18,6 +18,8 @@ HARDWARE_COUNTERS = """duplicate_request implied_nak_seq_err local_ack_timeout_e
     out_of_sequence packet_seq_err req_cqe_error resp_cqe_error rnr_nak_retry_err roce_adp_retrans
     rx_read_requests rx_write_requests"""
 UP = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+# As when two of its four lanes have failed.
+SLOW = UP | {"rate": "200 Gb/sec (2X NDR)"}
 DOWN = {"state": "1: DOWN", "phys_state": "3: Disabled", "rate": "40 Gb/sec (4X QDR)"}
 GID_TABLE_SIZE = 8
 
@@ -91,6 +93,7 @@ def add_connection_manager(hardware: Hardware) -> None:
 def update_links(hardware: Hardware) -> None:
     """An InfiniBand port is up whatever its interface does. A RoCE port follows its interface."""
     cut = hardware.ports[-1:] if faults.LINK_DOWN in faults.struck() else []
+    slow = hardware.ports[:1] if faults.SLOW_LINK in faults.struck() else []
     addresses = _addresses() if hardware.fabric == "roce" else {}
     for adapter in hardware.ports:
         port, interface = _port(adapter), at("/sys/class/net") / adapter.interface
@@ -105,7 +108,7 @@ def update_links(hardware: Hardware) -> None:
         is_up = adapter not in cut and (not is_roce or read(interface / "carrier") == "1")
         if adapter in cut and read(port / "state") == UP["state"]:
             write(port, {"counters/link_downed": int(read(port / "counters/link_downed")) + 1})
-        write(port, UP if is_up else DOWN)
+        write(port, DOWN if not is_up else SLOW if adapter in slow else UP)
 
 
 def _addresses() -> dict[str, list[str]]:
