@@ -1,5 +1,148 @@
 """`bootstrap validate` and `collect`."""
 
+import json
+import sys
 from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+import typer
+
+from bootstrap.cli.options import AnsibleFlags, Json, ansible_flags
+from bootstrap.errors import Exit, Refused, name_hosts
+
+if TYPE_CHECKING:
+    from bootstrap.operations.evidence_folder import Evidence
+
+OptionalInventory = Annotated[
+    Path | None, typer.Argument(metavar="[INV]", help="An Ansible inventory.", show_default=False)
+]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Reach the cluster with this. Without INV, only the cluster is checked."
+    ),
+]
+
+
+class Level(StrEnum):
+    QUICK = "quick"
+    LOAD = "load"
+
+
+LevelOption = Annotated[
+    Level, typer.Option(case_sensitive=False, help="load adds tests that stress the idle or drained nodes.")
+]
+
+
+def _overrides(path: Path | None, flags: AnsibleFlags) -> dict[str, Any]:
+    """An inventory reads -e itself."""
+    from bootstrap.operations import subjects
+
+    if not path and flags.inventory.limit:
+        raise Refused("--limit needs an inventory.")
+    return {} if path else subjects.overrides(flags.inventory.extra_vars)
+
+
+def _gather(
+    command: str, path: Path | None, kubeconfig: Path | None, level: Level, flags: AnsibleFlags
+) -> "list[Evidence]":
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations import collect
+    from bootstrap.output.progress import LiveProgress
+
+    if kubeconfig and not kubeconfig.is_file():
+        raise Refused(f"--kubeconfig names {kubeconfig}, which is not a file.")
+    if path:
+        if kubeconfig and level is Level.LOAD:
+            raise Refused("The load checks go by the inventory or by --kubeconfig. Give one of the two.")
+        with Terminal(command, path, flags).run() as run:
+            return collect.collect(run, kubeconfig, level is Level.LOAD)
+    if not kubeconfig:
+        offline = ", --from DIR" if command == "validate" else ""
+        raise Refused(f"{command} needs an inventory{offline} or --kubeconfig FILE.")
+    progress = LiveProgress()
+    with progress.showing():
+        progress.phase("Looking at the cluster")
+        return collect.from_kubeconfig(kubeconfig, _overrides(path, flags), level is Level.LOAD, progress)
+
+
+@ansible_flags
+def validate(
+    flags: AnsibleFlags,
+    path: OptionalInventory = None,
+    level: LevelOption = Level.QUICK,
+    kubeconfig: Kubeconfig = None,
+    folder: Annotated[
+        Path | None, typer.Option("--from", metavar="DIR", help="Judge saved evidence, offline.")
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them as one HTML page.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check GPUs, fabric and cluster, and name the part that is at fault. Quick checks only read.
+
+    Example: bootstrap validate inventory/prod.ini --html report.html
+    """
+    from rich.console import Console
+
+    from bootstrap.operations import evidence_folder
+    from bootstrap.operations.validate import judge
+    from bootstrap.output import verdict_page, verdicts
+
+    if folder and (path or kubeconfig):
+        raise Refused("--from judges a folder by itself. Leave out the inventory and --kubeconfig.")
+    overrides = _overrides(path, flags)
+    for file in filter(None, (junit, html)):
+        if file.is_dir() or not file.parent.is_dir():
+            raise Refused(f"{file} cannot be written. Name a file in a folder that exists.")
+    evidence = evidence_folder.read(folder) if folder else _gather("validate", path, kubeconfig, level, flags)
+    report = judge(evidence, overrides, needs_load=level is Level.LOAD)
+    if as_json:
+        print(json.dumps(verdicts.as_json(report), indent=2))
+    verdicts.show(Console(stderr=as_json, markup=False, highlight=False, emoji=False, soft_wrap=True), report)
+    if junit:
+        junit.write_text(verdicts.as_junit(report), encoding="utf-8")
+    if html:
+        html.write_text(verdict_page.render(report), encoding="utf-8")
+    raise typer.Exit(report.exit_code)
+
+
+@ansible_flags
+def collect(
+    flags: AnsibleFlags,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    path: OptionalInventory = None,
+    level: LevelOption = Level.QUICK,
+    kubeconfig: Kubeconfig = None,
+    as_json: Json = False,
+) -> None:
+    """Save the evidence that `validate` judges, free of secrets, for a vendor's ticket or `validate --from`.
+
+    Example: bootstrap collect inventory/prod.ini -o evidence --limit gpu07.example.test
+    """
+    from bootstrap.checks.facts import UNREACHABLE
+    from bootstrap.operations import evidence_folder
+    from bootstrap.output.verdicts import plain
+
+    evidence_folder.check_unused(output)
+    evidence = _gather("collect", path, kubeconfig, level, flags)
+    evidence_folder.save(output, evidence)
+    errors = {each.host: each.files[UNREACHABLE] for each in evidence if UNREACHABLE in each.files}
+    for host, error in errors.items():
+        print(plain(f"{host}: {error}"), file=sys.stderr)
+    if as_json:
+        hosts = {
+            each.host: {"files": sorted(each.files), "error": errors.get(each.host)} for each in evidence
+        }
+        print(json.dumps({"folder": str(output), "hosts": hosts}, indent=2))
+    lacking = f", without that of {name_hosts(list(errors))}" if errors else ""
+    print(f"The evidence is in {output}{lacking}.", file=sys.stderr if as_json else sys.stdout)
+    answered = [each for each in evidence if each.host not in errors]
+    raise typer.Exit(Exit.FAILED if not answered else Exit.SET_ASIDE if errors else Exit.DONE)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (validate, collect)

@@ -1,0 +1,254 @@
+"""What `validate` judges a host by, gathered in one call that changes nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypedDict
+
+from . import (
+    fabric_knobs,
+    files,
+    gpu_hardware,
+    gpu_state,
+    kernel,
+    kube,
+    membership,
+    nvidia_smi,
+    nvswitch,
+    pci_topology,
+    rdma_ports,
+    rdma_sysfs,
+)
+from .shell import Output, attempt
+
+HOST, SMI, GPU_LIST, NVLINK, TOPOLOGY = (
+    "host.json",
+    "nvidia-smi.xml",
+    "nvidia-smi-list.txt",
+    "nvlink.txt",
+    "topo.txt",
+)
+DMESG, IBSTAT, SYSFS, LSPCI, FABRIC_LOG = (
+    "dmesg.txt",
+    "ibstat.txt",
+    "infiniband.txt",
+    "lspci.txt",
+    "fabricmanager.log",
+)
+# Programs run side by side. Only a lost GPU makes for a second round.
+PROGRAM_SECONDS = 25
+_LOG_BYTES = 1 << 20
+# The rest of the kernel log can hold its command line, audit records and addresses.
+_HARDWARE_LINE = re.compile(
+    r"NVRM|nvidia|mlx\d|infiniband|pcieport|\bAER\b|DMAR|AMD-Vi|\bEDAC\b|\bmce:|Hardware Error"
+)
+_PRIVATE_LINE = re.compile(r"command line|audit[:(]", re.IGNORECASE)
+# Processes are the users' business, and the list of clocks is half of the document.
+_LEFT_OUT = re.compile(r"<(processes|accounted_processes|supported_clocks)>.*?</\1>", re.DOTALL)
+_JOB_STARTERS = ("containerd.service", "crio.service", "slurmd.service")
+_SYSFS_FILES = ("board_id", "fw_ver", "hca_type", "ports/*/link_layer", "ports/*/*state", "ports/*/rate")
+
+
+class Driver(TypedDict):
+    # Each is empty where there is none, or it cannot be told.
+    loaded: str
+    installed: str
+    library: str
+    flavour: str
+    peermem: bool
+    # None on a board without NVSwitches.
+    fabric_manager_runs: bool | None
+
+
+class Wiring(TypedDict):
+    netdev: str
+    pci_address: str
+    software: bool
+    mtu: int
+
+
+class Qos(TypedDict):
+    # By DSCP, its priority.
+    priorities: dict[str, str]
+    lossless: str
+    tos: str
+    mode: str
+
+
+class ControlPlane(TypedDict):
+    api_ready: bool
+    endpoint: str
+    endpoint_ready: bool
+    certificates_expire: float | None
+
+
+class HostFacts(TypedDict):
+    format: int
+    time: float
+    kernel: str
+    arch: str
+    # By bus address, the PCI device id.
+    gpus: dict[str, str]
+    driver: Driver | None
+    adapters: list[str]
+    # By DEVICE:PORT.
+    ports: dict[str, Wiring]
+    qos: dict[str, Qos]
+    places: dict[str, pci_topology.Place]
+    acs: list[str]
+    # By running unit, the bytes that it may lock; None if unlimited.
+    memlock: dict[str, int | None]
+    control_plane: ControlPlane | None
+    # By the file that it would have made, why a program failed.
+    errors: dict[str, str]
+
+
+def control_plane() -> ControlPlane | None:
+    if not (kube.ADMIN_CONF.exists() and kube.api_server_flag("secure-port")):
+        return None
+    endpoint = kube.kubeconfig_field(kube.ADMIN_CONF, "server").removeprefix("https://")
+    return {
+        "api_ready": kube.is_ready(),
+        "endpoint": endpoint,
+        "endpoint_ready": kube.is_ready(endpoint),
+        "certificates_expire": membership.certificates_expire(),
+    }
+
+
+def _run(*argv: str) -> Output:
+    return attempt(argv, PROGRAM_SECONDS)
+
+
+def _query(buses: Sequence[str]) -> Output:
+    answer = _run("nvidia-smi", "-q", "-x")
+    if answer.code == nvidia_smi.GPU_LOST:
+        # One lost GPU spoils the answer for all.
+        with ThreadPoolExecutor(len(buses)) as pool:
+            each = [a.out for a in pool.map(lambda bus: _run("nvidia-smi", "-q", "-x", "-i", bus), buses)]
+        cut = [re.fullmatch(r"(.*?)(<gpu id.*</gpu>\s*)(.*)", text, re.DOTALL) for text in each]
+        if whole := [match for match in cut if match]:
+            document = whole[0][1] + "".join(match[2] for match in whole) + whole[0][3]
+            return Output(answer.code, _LEFT_OUT.sub("", document), nvidia_smi.complaint(answer))
+    return answer._replace(out=_LEFT_OUT.sub("", answer.out))
+
+
+def _kernel_log() -> Output:
+    answer = _run("dmesg")
+    # An entry's further lines are indented.
+    entries = re.split(r"\n(?=\S)", answer.out)
+    kept = "".join(f"{e}\n" for e in entries if _HARDWARE_LINE.search(e) and not _PRIVATE_LINE.search(e))
+    return answer._replace(out=kept[-_LOG_BYTES:])
+
+
+def _fabric_log() -> Output:
+    try:
+        with Path(nvswitch.LOG).open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return Output(0, log.read().decode(errors="replace"), "")
+    except OSError as error:
+        return Output(1, "", f"{nvswitch.LOG}: {error.strerror}")
+
+
+def _sysfs(devices: Sequence[str]) -> Output:
+    """As `grep -r . *` prints it in /sys/class/infiniband."""
+    root = rdma_sysfs.SYS / "class/infiniband"
+    patterns = [f"{device}/{name}" for device in devices for name in (*_SYSFS_FILES, "ports/*/counters/*")]
+    values = ((path, files.read(path).strip()) for each in patterns for path in sorted(root.glob(each)))
+    return Output(0, "".join(f"{path.relative_to(root)}:{value}\n" for path, value in values if value), "")
+
+
+def _qos(port: rdma_sysfs.Port) -> Qos:
+    netdev, device, number = port["netdev"], port["device"], port["number"]
+    mapped = _run("dcb", "-N", "app", "show", "dev", netdev, "dscp-prio").out
+    mode = fabric_knobs.ConnectionDefault(netdev, device, number, "default_roce_mode", "RoCE v2")
+    return {
+        "priorities": dict(re.findall(r"(\d+):(\d)", mapped)),
+        "lossless": fabric_knobs.LosslessPriorities(netdev).read() or "",
+        "tos": fabric_knobs.ConnectionDefault(netdev, device, number, "default_roce_tos", "0").read() or "",
+        "mode": mode.read() or "",
+    }
+
+
+def _wiring(port: rdma_sysfs.Port) -> Wiring:
+    mtu = files.read(rdma_sysfs.SYS / "class/net" / port["netdev"] / "mtu").strip()
+    return {
+        "netdev": port["netdev"],
+        "pci_address": port["pci_address"],
+        "software": port["software"],
+        "mtu": int(mtu or 0),
+    }
+
+
+def _driver(hardware: gpu_hardware.Hardware) -> Driver:
+    runs = None
+    if gpu_hardware.has_switches(hardware):
+        runs = not _run("systemctl", "is-active", gpu_state.FABRIC_MANAGER).code
+    return {
+        "loaded": gpu_state.loaded_version(),
+        "installed": gpu_state.installed_version(),
+        "library": gpu_state.library_version(),
+        "flavour": gpu_state.loaded_flavour(),
+        "peermem": kernel.is_loaded("nvidia_peermem"),
+        "fabric_manager_runs": runs,
+    }
+
+
+def _sources(hardware: gpu_hardware.Hardware | None, devices: list[str]) -> dict[str, Callable[[], Output]]:
+    sources: dict[str, Callable[[], Output]] = {}
+    if hardware or devices:
+        sources.update({DMESG: _kernel_log, LSPCI: lambda: _run("lspci", "-Dnn")})
+    if devices:
+        sources.update({SYSFS: lambda: _sysfs(devices), IBSTAT: lambda: _run("ibstat")})
+    if hardware and gpu_hardware.has_switches(hardware):
+        sources[FABRIC_LOG] = _fabric_log
+    # nvidia-smi would load the module, and looking must change nothing.
+    if hardware and gpu_state.loaded_version():
+        buses = [gpu["bus"] for gpu in hardware["gpus"]]
+        sources[SMI] = lambda: _query(buses)
+        sources[GPU_LIST] = lambda: _run("nvidia-smi", "-L")
+        sources[NVLINK] = lambda: _run("nvidia-smi", "nvlink", "-s")
+        sources[TOPOLOGY] = lambda: _run("nvidia-smi", "topo", "-m")
+    return sources
+
+
+def collect(rails: Sequence[str]) -> dict[str, str]:
+    """The text of each file. `rails` names the RoCE ports whose QoS is read."""
+    system = os.uname()
+    hardware, ports = gpu_hardware.describe(system.release), rdma_sysfs.ports()
+    gpus = {gpu["bus"]: gpu["id"] for gpu in hardware["gpus"]} if hardware else {}
+    adapters = [adapter["address"] for adapter in rdma_sysfs.adapters()]
+    named = {f"{p['device']}:{p['number']}": p for name in rails if (p := rdma_sysfs.find(name, ports))}
+    with ThreadPoolExecutor(32) as pool:
+        sources = _sources(hardware, sorted({port["device"] for port in ports}))
+        running = {name: pool.submit(source) for name, source in sources.items()}
+        qos = {name: pool.submit(_qos, port) for name, port in named.items() if not port["software"]}
+        limits = {unit: pool.submit(rdma_ports.limits, unit) for unit in (_JOB_STARTERS if ports else ())}
+        facts: HostFacts = {
+            "format": files.FORMAT,
+            "time": time.time(),
+            "kernel": system.release,
+            "arch": system.machine,
+            "gpus": gpus,
+            "driver": _driver(hardware) if hardware else None,
+            "adapters": adapters,
+            "ports": {f"{port['device']}:{port['number']}": _wiring(port) for port in ports},
+            "places": pci_topology.places([*gpus, *adapters]),
+            "acs": pci_topology.redirecting_bridges() if gpus else [],
+            "control_plane": control_plane(),
+            "qos": {name: future.result() for name, future in qos.items()},
+            "memlock": {u: rdma_ports.parse_memlock(text) for u, f in limits.items() if (text := f.result())},
+            "errors": {name: why for name, f in running.items() if (why := nvidia_smi.complaint(f.result()))},
+        }
+    answers = {name: future.result() for name, future in running.items()}
+    found = {
+        name: answer.out
+        for name, answer in answers.items()
+        if not answer.code or (name == SMI and "</nvidia_smi_log>" in answer.out)
+    }
+    return {**found, HOST: json.dumps(facts, indent=1)}

@@ -1,0 +1,126 @@
+"""Gathering evidence from the hosts and the cluster. Only the load checks change anything."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.adapters.kube_requests import OverClient
+from bootstrap.checks.facts import UNREACHABLE, Subject
+from bootstrap.checks.verdict import CLUSTER
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import cluster_evidence, evidence
+from bootstrap.host.shell import HostError
+from bootstrap.model import Host
+from bootstrap.operations import subjects
+from bootstrap.operations.evidence_folder import Evidence
+from bootstrap.operations.run import Progress, Run
+
+if TYPE_CHECKING:
+    from bootstrap.adapters.kubeconfig_reader import KubeconfigReader
+
+CLUSTER_FILE = "cluster.json"
+# Why there is no cluster to look at.
+NO_CLUSTER = "no-cluster.txt"
+HOST_SECONDS = 4 * evidence.PROGRAM_SECONDS
+# Only free text is scrubbed: a password such as `nvidia` is also a word of nvidia-smi's XML.
+_FREE_TEXT = (evidence.DMESG, evidence.FABRIC_LOG, UNREACHABLE)
+
+
+def _look(run: Run, host: Host) -> Evidence:
+    try:
+        files = run.fleet.call(host, HOST_SECONDS, evidence.collect, host.settings["roce_ports"])
+    except Failed as error:
+        problem = error.problems[0]
+        run.journal.write(host.name, problem.detail)
+        files = {UNREACHABLE: f"{problem.found}\n\n{problem.next_step}"}
+    files |= {name: run.journal.scrub(files[name]) for name in _FREE_TEXT if name in files}
+    return Evidence(host.name, {**files, subjects.FILE: subjects.to_text(subjects.of(host))})
+
+
+def _read_cluster(reader: "KubeconfigReader") -> dict[str, str]:
+    try:
+        facts = cluster_evidence.gather(reader.get)
+    except HostError as error:
+        return {UNREACHABLE: str(error)}
+    facts["certificate"] = reader.certificate
+    return {CLUSTER_FILE: json.dumps(facts, indent=1)}
+
+
+def _reader(kubeconfig: Path) -> "KubeconfigReader":
+    # The client takes a second to import.
+    from bootstrap.adapters.kubeconfig_reader import KubeconfigReader
+
+    return KubeconfigReader(kubeconfig)
+
+
+def _joined(evidence: list[Evidence], measured: Mapping[str, Mapping[str, str]]) -> list[Evidence]:
+    by_host = {each.host: each for each in evidence}
+    for host, files in measured.items():
+        by_host.setdefault(host, Evidence(host, {})).files.update(files)
+    return list(by_host.values())
+
+
+def from_kubeconfig(
+    kubeconfig: Path, overrides: Mapping[str, Any], with_load: bool, progress: Progress
+) -> list[Evidence]:
+    reader = _reader(kubeconfig)
+    files, measured = _read_cluster(reader), {}
+    if with_load and CLUSTER_FILE in files:
+        from bootstrap.operations import load
+
+        measured = load.measure_cluster(OverClient(reader.client), progress, overrides)
+    files[subjects.FILE] = subjects.to_text(Subject(CLUSTER, {**subjects.defaults(), **overrides}))
+    return _joined([Evidence(CLUSTER, files)], measured)
+
+
+def _measure(run: Run) -> dict[str, dict[str, str]]:
+    from bootstrap.operations import load
+
+    if not run.inventory.control_planes:
+        raise Refused(*run.inventory.blockers)
+    survey = run.look()
+    # A node that a rollout has drained looks idle.
+    if survey.other_runs:
+        raise Refused(Problem(survey.other_runs[0], "Run the load checks when it has ended."))
+    return load.measure(run, survey)
+
+
+def _from_control_planes(run: Run, seen: dict[str, Evidence]) -> dict[str, str]:
+    states = {
+        host.name: json.loads(text)["control_plane"]
+        for host in run.inventory.control_planes
+        if (text := seen[host.name].files.get(evidence.HOST))
+    }
+    ready = [run.inventory.hosts[name] for name, state in states.items() if state and state["api_ready"]]
+    if not ready:
+        if any(states.values()) or len(states) < len(run.inventory.control_planes):
+            return {UNREACHABLE: "no control plane has an API server that is ready"}
+        return {NO_CLUSTER: "No control plane runs a kubeadm cluster; for another kind, add --kubeconfig"}
+    try:
+        with contextlib.closing(ControlPlanes(run.fleet, ready, patience=10)) as api:
+            return {CLUSTER_FILE: json.dumps(api.call(cluster_evidence.gather_here), indent=1)}
+    except Failed as error:
+        return {UNREACHABLE: run.journal.scrub(str(error))}
+
+
+def collect(run: Run, kubeconfig: Path | None, with_load: bool) -> list[Evidence]:
+    """Of the hosts that `--limit` leaves, and of the cluster."""
+    inventory, reader = run.inventory, _reader(kubeconfig) if kubeconfig else None
+    if mistakes := subjects.mistakes(inventory):
+        raise Refused(*mistakes)
+    # The load comes first, so that the Xids and errors that it brings out are seen.
+    measured = _measure(run) if with_load else {}
+    hosts = [
+        h
+        for h in inventory.hosts.values()
+        if h.name in inventory.selected or (h.control_plane and not reader)
+    ]
+    run.phase(f"Collecting evidence from {len(hosts)} hosts")
+    seen = {each.host: each for each in run.fleet.each(hosts, lambda host: _look(run, host))}
+    run.phase("Looking at the cluster")
+    cluster = Evidence(CLUSTER, _read_cluster(reader) if reader else _from_control_planes(run, seen))
+    cluster.files[subjects.FILE] = subjects.to_text(Subject(CLUSTER, subjects.of(hosts[0]).settings))
+    return _joined([*(each for name, each in seen.items() if name in inventory.selected), cluster], measured)

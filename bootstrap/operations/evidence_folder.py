@@ -1,0 +1,90 @@
+"""The folder that `collect` writes and `validate --from` reads: DIR/HOST/FILE."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from bootstrap.checks.verdict import CLUSTER
+from bootstrap.errors import Problem, Refused
+
+_CLUSTER_FOLDER = "_cluster"
+LARGEST_FILE = 32 << 20
+# What file managers and archivers leave about.
+_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+@dataclass
+class Evidence:
+    host: str
+    files: dict[str, str]
+    # By file, why it could not be read.
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        found = f"{folder} is not an empty folder, and old evidence would mix with the new."
+        raise Refused(Problem(found, "Name a new one."))
+
+
+def save(folder: Path, evidence: Iterable[Evidence]) -> None:
+    for each in evidence:
+        name = quote(each.host, safe="@:+") if each.host.strip(".") else each.host.replace(".", "%2E")
+        for file, text in each.files.items():
+            path = folder / (_CLUSTER_FOLDER if each.host == CLUSTER else name) / file
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _is_wanted(path: Path) -> bool:
+    return not path.name.startswith(".") and path.name not in _LITTER
+
+
+def _text(path: Path) -> str:
+    """Raises ValueError."""
+    try:
+        # A pipe would never end.
+        if not path.is_file():
+            raise ValueError("it is not a plain file")
+        if path.stat().st_size > LARGEST_FILE:
+            raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
+        data = path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"it cannot be read: {error.strerror}") from None
+    # PowerShell saves a command's output as UTF-16.
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n")
+
+
+def _printable(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def _host(folder: Path) -> Evidence:
+    found = Evidence(CLUSTER if folder.name == _CLUSTER_FOLDER else unquote(_printable(folder.name)), {})
+    try:
+        entries = [path for path in sorted(folder.iterdir()) if _is_wanted(path)]
+    except OSError as error:
+        found.unreadable["its folder"] = f"it cannot be read: {error.strerror}"
+        return found
+    for entry in entries:
+        for path in sorted(filter(_is_wanted, entry.glob("*"))) if entry.name == "load" else [entry]:
+            name = _printable(path.relative_to(folder).as_posix())
+            try:
+                found.files[name] = _text(path)
+            except ValueError as error:
+                found.unreadable[name] = str(error)
+    return found
+
+
+def read(folder: Path) -> Iterator[Evidence]:
+    """One host at a time, so that a large fleet's text is never all in memory."""
+    hosts = sorted(p for p in folder.iterdir() if p.is_dir() and _is_wanted(p)) if folder.is_dir() else []
+    if not hosts:
+        found = f"{folder} has no folder in it." if folder.is_dir() else f"{folder} is not a folder."
+        raise Refused(
+            Problem(found, f"Put each host's files in one of their own, as in {folder}/HOST/nvidia-smi.xml.")
+        )
+    return map(_host, hosts)

@@ -1,0 +1,107 @@
+"""`validate`: judging evidence, whether it was collected just now or read from a folder."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bootstrap.checks import cluster, load, peers, quick, records
+from bootstrap.checks.facts import NAMES, UNREACHABLE, Facts, Subject
+from bootstrap.checks.findings import fail, verdicts, warn
+from bootstrap.checks.load import record
+from bootstrap.checks.verdict import CLUSTER, Measurement, Status, Verdict
+from bootstrap.errors import Exit
+from bootstrap.host.cluster_evidence import ClusterFacts
+from bootstrap.operations import subjects
+from bootstrap.operations.collect import CLUSTER_FILE, NO_CLUSTER
+from bootstrap.operations.evidence_folder import Evidence
+
+
+@dataclass(frozen=True)
+class Report:
+    verdicts: list[Verdict]
+    measurements: list[Measurement] = field(default_factory=list)
+    # By host, its pool and its GPUs.
+    descriptions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(verdict.status for verdict in self.verdicts)
+
+    @property
+    def exit_code(self) -> Exit:
+        return Exit.FAILED if self.counts[Status.FAIL] else Exit.DONE
+
+
+def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
+    """Takes its file out of the evidence."""
+    subject = Subject(evidence.host, subjects.defaults())
+    if subjects.FILE in evidence.files:
+        try:
+            subject = subjects.from_text(evidence.host, evidence.files.pop(subjects.FILE))
+        except ValueError as error:
+            evidence.unreadable[subjects.FILE] = str(error)
+    return replace(subject, settings={**subject.settings, **overrides})
+
+
+def _load_files(evidence: Evidence) -> dict[str, str]:
+    """Takes them out of the evidence."""
+    names = [name for name, text in evidence.files.items() if name not in NAMES and record.read(name, text)]
+    return {name: evidence.files.pop(name) for name in names}
+
+
+def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:
+    files = evidence.files
+    if UNREACHABLE in files or NO_CLUSTER in files:
+        return cluster.unavailable(files.get(UNREACHABLE) or files.get(NO_CLUSTER, ""), UNREACHABLE in files)
+    try:
+        if CLUSTER_FILE not in files:
+            raise ValueError(evidence.unreadable.get(CLUSTER_FILE, "it is missing"))
+        facts = records.parse(files[CLUSTER_FILE], ClusterFacts)
+    except ValueError as error:
+        damage = warn(CLUSTER_FILE, str(error), "a whole file", "Collect it again.")
+        skipped = cluster.unavailable(f"{CLUSTER_FILE} cannot be read: {error}", is_fault=False)
+        return [*verdicts(CLUSTER, "host.evidence", [damage]), *skipped]
+    return cluster.judge(facts, hosts, settings)
+
+
+def _description(facts: Facts) -> str:
+    gpus = f"{facts.gpu_count} x {facts.model.removeprefix('NVIDIA ')}" if facts.model else ""
+    return ", ".join(filter(None, (facts.subject.pool, gpus)))
+
+
+def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load: bool = False) -> Report:
+    hosts: list[Facts] = []
+    of_cluster, settings, measured = None, {}, {}
+    for given in evidence:
+        each = Evidence(given.host, dict(given.files), dict(given.unreadable))
+        is_described, subject = subjects.FILE in each.files, _subject(each, overrides)
+        if files := _load_files(each):
+            measured[each.host] = files
+        if each.host == CLUSTER:
+            of_cluster, settings[CLUSTER] = each, subject.settings
+        elif each.files or each.unreadable or is_described or not files:
+            hosts.append(Facts(subject, each.files, each.unreadable))
+            settings[each.host] = subject.settings
+    groups, found = peers.group(hosts), []
+    for facts in hosts:
+        found += [*quick.judge(facts, groups[facts.name]), *cluster.control_plane(facts)]
+    if of_cluster:
+        found += _cluster_verdicts(of_cluster, hosts, settings[CLUSTER])
+    # Those of which there are only measurements are each other's peers.
+    rest, usual = (
+        [name for name in measured if name not in groups],
+        settings.get(CLUSTER) or {**subjects.defaults(), **overrides},
+    )
+    loaded, measurements = load.judge(
+        measured,
+        {name: settings.get(name, usual) for name in measured},
+        {name: groups[name].names if name in groups else rest for name in measured},
+    )
+    was_tried = any(name.startswith(record.FOLDER) for files in measured.values() for name in files)
+    if (needs_load or was_tried) and not load.any_ran(loaded):
+        step = (
+            "The skipped load checks say why. They need an idle or drained node, and their tools or images."
+        )
+        loaded += verdicts(CLUSTER, "load.any", [fail("", "no load check could run", "one at least", step)])
+    return Report([*found, *loaded], measurements, {facts.name: _description(facts) for facts in hosts})
