@@ -39,6 +39,9 @@ def _settings(lab: Lab, fingerprint: str) -> dict[str, dict[str, object]]:
                 {"registry": "registry.k8s.io", "url": f"http://{lab.gateway}:{REGISTRY_PORT}"}
             ],
         },
+        "The gateway has this BusyBox, and none of the other load checks' images.": {
+            "load_probe_image": "registry.k8s.io/busybox:lab",
+        },
         "In a user namespace, containerd can neither lower an OOM score nor load an AppArmor profile.": {
             "containerd_cri_options": {"restrict_oom_score_adj": True, "disable_apparmor": True},
         },
