@@ -231,3 +231,20 @@ def toolkit(rules: Rules, system: System, settings: Settings) -> PackageSet:
         "sources": [_flat_source("nvidia-toolkit", uri, f"{base}/gpgkey", fingerprints)],
         "packages": dict.fromkeys(rules["toolkit"]["packages"], str(version)),
     }
+
+
+def dcgm(rules: Rules, system: System, settings: Settings) -> PackageSet:
+    version = str(settings["nvidia_dcgm_version"])
+    if not re.fullmatch(r"4\.\d+\.\d+", version):
+        raise Impossible(
+            f"nvidia_dcgm_version is {version or 'not set'}.", "Set it to a 4.x release, such as 4.4.2."
+        )
+    # CUDA 13 came with driver 580, and dropped the GPUs whose last branch that is.
+    is_old = _branch(settings) < 580 or any("last_branch" in gpu for gpu in _models(rules, system.hardware))
+    return {
+        "sources": _sources(rules, system, settings),
+        "packages": {
+            f"datacenter-gpu-manager-4-{part}": version for part in ("core", "cuda12" if is_old else "cuda13")
+        },
+        "hint": "DCGM is in NVIDIA's CUDA repository, which is added only with nvidia_driver_source=nvidia.",
+    }

@@ -40,7 +40,7 @@ def applies(role: str, survey: Survey, host: Host) -> bool:
         # With a GPU missing, the indexes in the layout would name the wrong ones.
         is_whole = len(state["hardware"]["gpus"]) >= host.settings["gpu_count"]
         return is_whole and bool(host.settings["mig_layout"] or role in probe["receipts"])
-    return True
+    return role != "nvidia_dcgm" or bool(host.settings["nvidia_dcgm_version"])
 
 
 def problems(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[tuple[str, str]]:
@@ -56,6 +56,8 @@ def problems(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[tuple[s
     ]
     if applies("nvidia_mig", survey, host):
         parts.append(lambda: mig_layout.resolve(rules, system.hardware, settings["mig_layout"]))
+    if applies("nvidia_dcgm", survey, host):
+        parts.append(lambda: nvidia_stack.dcgm(rules, system, settings))
     for resolve in parts:
         try:
             resolve()

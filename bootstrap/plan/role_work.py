@@ -56,6 +56,7 @@ ROLES = {
     "nvidia_fabric_manager": _hardware_role("nvidia_fabric_manager", "nvidia_driver"),
     "nvidia_toolkit": _hardware_role("nvidia_toolkit", "nvidia_driver"),
     "nvidia_mig": _hardware_role("nvidia_mig", "nvidia_driver"),
+    "nvidia_dcgm": _hardware_role("nvidia_dcgm", "nvidia_driver"),
     "api_endpoint": Role(
         lambda survey, host: host.control_plane and bool(host.settings["api_vip"]),
         risky="first time",

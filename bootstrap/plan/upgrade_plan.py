@@ -13,7 +13,7 @@ from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions, Shar
 SKIP_LABEL = "bootstrap/skip-upgrade"
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
 SCOPES = {
-    "driver": {"nvidia_driver", "nvidia_fabric_manager", "nvidia_toolkit", "nvidia_mig"},
+    "driver": {"nvidia_driver", "nvidia_fabric_manager", "nvidia_toolkit", "nvidia_mig", "nvidia_dcgm"},
     "rdma": {"rdma", "infiniband", "roce"},
     "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
     "os": {"host_prepare", "os_packages"},

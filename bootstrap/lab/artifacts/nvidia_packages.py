@@ -18,6 +18,7 @@ TOOLKIT_PATH, TOOLKIT_KEY = "stable/deb/amd64", "gpgkey"
 # From this branch on there are no proprietary modules, and Fabric Manager and IMEX have their own versions.
 UNBUNDLED_BRANCH = 620
 UNBUNDLED_VERSION = "2.0.0.rel106"
+DCGM_VERSION = "4.4.2"
 SH = "#!/bin/sh\nset -e\n"
 RELOAD = "[ ! -d /run/systemd/system ] || systemctl daemon-reload\n"
 
@@ -45,7 +46,7 @@ def cuda_packages(kernel: str) -> list[apt.Package]:
     for version in NVIDIA_DRIVERS:
         release = [*_driver(version), *_fabric(version)]
         packages += [*release, *_pins(version, release)]
-    return packages
+    return [*packages, *_dcgm()]
 
 
 def _package(
@@ -167,6 +168,14 @@ def _pins(version: str, release: list[apt.Package]) -> Iterator[apt.Package]:
         pin = f"Package: {names}\nPin: version {pattern}\nPin-Priority: 1000\n"
         files = {"/etc/apt/preferences.d/nvidia-driver-pin": pin}
         yield _package(f"nvidia-driver-pinning-{pinned}", pinned, files, None, **alone)
+
+
+def _dcgm() -> Iterator[apt.Package]:
+    version, core = f"1:{DCGM_VERSION}", "datacenter-gpu-manager-4-core"
+    files = {f"/usr/bin/{name}": _file(name) for name in ("dcgmi", "nv-hostengine")}
+    yield _package(core, version, files | _units("nvidia-dcgm.service"), _unit_scripts("nvidia-dcgm"))
+    for cuda in (12, 13):
+        yield _package(f"datacenter-gpu-manager-4-cuda{cuda}", version, Depends=_same(version, core))
 
 
 def toolkit_packages() -> list[apt.Package]:

@@ -18,6 +18,7 @@ PARTS = {
     "driver": nvidia_stack.driver,
     "fabric_manager": nvidia_stack.fabric_manager,
     "toolkit": nvidia_stack.toolkit,
+    "dcgm": nvidia_stack.dcgm,
     "mig": lambda rules, system, settings: mig_layout.resolve(rules, system.hardware, settings["mig_layout"]),
 }
 ARGUMENTS = {

@@ -1,0 +1,4 @@
+---
+- name: Install the driver
+  hosts: workers
+  roles: [nvidia_driver]

@@ -1,0 +1,2 @@
+---
+nvidia_dcgm_version: ""
