@@ -1,0 +1,138 @@
+"""Load checks on two GPU workers. fio, containerd and Kubernetes are real; the GPUs and DCGM are stand-ins."""
+
+import json
+
+import pytest
+
+from tests.lab.driver import IMAGE, eventually, pod
+from tests.lab.load_results import Results, load_checks
+from tests.lab.workloads import DEVICE_PLUGIN, advertised_gpus
+
+pytestmark = pytest.mark.in_order
+
+LAB_OPTIONS = ("--control-plane", 1, "--workers", 2, "--gpus", 2, "--gpu-model", "l4")
+WORKERS = ("w1", "w2")
+STORAGE = ("-e", "load_storage_path=/var/tmp", "-e", "load_storage_mb=32")
+SCRATCH = "find /var/tmp -name '.bootstrap-load*'"
+ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+
+
+@pytest.fixture(scope="module")
+def lab(shared_lab):
+    shared_lab.set(api_vip=None, nvidia_dcgm_version="4.4.2")
+    return shared_lab
+
+
+def leftovers(lab):
+    nodes = lab.get("nodes -l '!node-role.kubernetes.io/control-plane'")["items"]
+    return [
+        *(taint["key"] for node in nodes for taint in node["spec"].get("taints", [])),
+        *lab.kubectl("get jobs,pods -A -l bootstrap/load -o name").split(),
+        *lab.sh("cp1", "systemctl list-units --plain --no-legend 'bootstrap-load-*'").splitlines(),
+        *(
+            line
+            for host in WORKERS
+            for line in lab.sh(host, f"{SCRATCH}; ctr -n k8s.io c ls -q 'id~=bootstrap-load'").split()
+        ),
+    ]
+
+
+def test_on_bare_hosts_nothing_can_run_and_that_is_a_failure(lab):
+    found = load_checks(lab, *STORAGE, expect=1)
+
+    found.expect("w1", "storage", "skip", "no fio, nor containerd")
+    assert not found.hosts("pass")
+
+
+def test_fio_runs_before_there_is_a_cluster_and_removes_its_files(lab):
+    lab.sh("w1", "apt-get update -qq; apt-get install -qq --no-install-recommends fio")
+
+    found = load_checks(lab, *STORAGE, "-e", "load_read_mbps=10000000", expect=1)
+
+    found.expect("w1", "checkpoint_write", "pass", "MB/s")
+    found.expect("w1", "dataset_read", "fail", "by load_read_mbps")
+    assert lab.sh("w1", SCRATCH) == ""
+
+
+def test_the_cluster_is_built_with_dcgm(lab):
+    lab.run("cluster")
+    lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
+
+    eventually(lambda: [advertised_gpus(lab, host) for host in WORKERS] == [2, 2])
+
+
+def test_idle_and_drained_nodes_pass_and_nothing_is_left(lab):
+    lab.kubectl("cordon w2")
+    found = load_checks(lab, *STORAGE, "-e", f"load_fio_image={IMAGE}")
+    assert lab.get("node w2")["spec"]["unschedulable"]
+    lab.kubectl("uncordon w2")
+
+    for host in WORKERS:
+        for check in ("dcgm", "gpu_pod", "too_many_gpus", "pod_network", "pod_mtu"):
+            found.expect(host, check, "pass")
+        found.expect(host, "nccl", "skip", "cannot pull ghcr.io/")
+    found.expect("w1", "dataset_read", "pass")
+    # Its container did start.
+    found.expect("w2", "storage", "skip", "fio: not found")
+    found.expect("(cluster)", "pytorch", "skip", "not installed")
+    eventually(lambda: not leftovers(lab), 20)
+
+
+def test_a_node_that_loses_full_packets_or_has_another_mtu_fails(lab):
+    rule = "FORWARD -m length --length 1300: -j DROP"
+    lab.sh("w2", f"iptables -t mangle -I {rule}")
+    try:
+        found = load_checks(lab, "-e", "load_pod_mtu=9000", "-e", f"load_nccl_image={IMAGE}", expect=1)
+    finally:
+        lab.sh("w2", f"iptables -t mangle -D {rule}")
+
+    found.expect("w2", "pod_network", "fail", "those of the full MTU are lost")
+    found.expect("w2", "pod_mtu", "fail", "9000")
+    found.expect("w2", "nccl", "skip", "all_reduce_perf: not found")
+
+
+def test_a_busy_node_is_skipped_and_its_job_goes_on(lab):
+    lab.create(pod("training", container=ONE_GPU, nodeName="w1", runtimeClassName="nvidia"))
+    lab.kubectl("wait --for=condition=Ready pod/training")
+    before = lab.running("w1")
+
+    found = load_checks(lab, *STORAGE)
+
+    found.expect("w1", "node", "skip", "It is busy with")
+    assert found.hosts("pass") == {"w2"}
+    assert lab.running("w1") == before
+
+
+def test_a_kubeconfig_alone_is_enough_for_the_pod_checks(lab, tmp_path):
+    path = tmp_path / "admin.conf"
+    path.unlink(missing_ok=True)
+    tunnel = lab.start("kubeconfig", lab.inventory, "--tunnel", "-o", path)
+    try:
+        eventually(path.exists, 60)
+        options = ("--level", "load", "--json", "-e", f"load_probe_image={IMAGE}")
+        found = Results(json.loads(lab.cli("validate", "--kubeconfig", path, *options, expect=None).stdout))
+    finally:
+        tunnel.terminate()
+        tunnel.communicate()
+
+    found.expect("w1", "node", "skip", "default/training")
+    found.expect("w2", "gpu_pod", "pass", "asked for 1 of 2 GPUs sees 1")
+    found.expect("w2", "dcgm", "skip", "Cannot pull nvcr.io/")
+    lab.kubectl("delete pod training")
+    eventually(lambda: not leftovers(lab), 20)
+
+
+def test_no_job_lands_on_a_node_under_test_and_a_killed_run_lets_go(lab):
+    lab.sh("w1", "cat >/usr/local/bin/fio; chmod +x /usr/local/bin/fio", stdin="#!/bin/sh\nexec sleep 601\n")
+    run = lab.start("validate", lab.inventory, "--level", "load", *STORAGE)
+    try:
+        eventually(lambda: lab.sh("w1", SCRATCH))
+        lab.create(pod("next-job", container=ONE_GPU, runtimeClassName="nvidia"))
+        eventually(lambda: "untolerated taint" in json.dumps(lab.get("pod next-job")["status"]), 20)
+    finally:
+        run.kill()
+        run.wait()
+
+    eventually(lambda: not leftovers(lab), 100, every=3)
+    assert lab.sh("w1", "pgrep -cfx 'sleep 601' || true") == "0"
+    lab.kubectl("wait --for=condition=Ready pod/next-job")

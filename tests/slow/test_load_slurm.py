@@ -1,0 +1,133 @@
+"""`validate --level load` against Debian's Slurm and Open MPI, on lab hosts without Kubernetes.
+
+The GPUs are the lab's stand-ins, and so is all_reduce_perf, which the real mpirun starts on both hosts.
+"""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from bootstrap.content_paths import ROLES
+from tests.lab.driver import eventually, running_lab
+from tests.lab.load_results import load_checks
+
+WORKERS = ("w1", "w2")
+SLURM = """
+ClusterName=lab
+SlurmctldHost=w1({w1})
+SlurmUser=slurm
+StateSaveLocation=/var/lib/slurm/slurmctld
+SlurmdSpoolDir=/var/lib/slurm/slurmd
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+GresTypes=gpu
+NodeName=w1 NodeAddr={w1} Gres=gpu:2
+NodeName=w2 NodeAddr={w2} Gres=gpu:1
+PartitionName=all Nodes=ALL Default=YES
+"""
+FILES = {
+    "/etc/slurm/gres.conf": "NodeName=w1 Name=gpu File=/dev/nvidia[0-1]\nNodeName=w2 Name=gpu File=/dev/nvidia0\n",
+    "/etc/slurm/cgroup.conf": "CgroupPlugin=disabled\n",
+    "/etc/munge/munge.key": "a key for this test's two hosts and no others",
+}
+ALL_REDUCE_STAND_IN = """#!/bin/sh
+for gpu in 0 1; do echo "#  Rank  $gpu Group  0 Pid 1 on $(uname -n) device  $gpu [0000:1b:00] NVIDIA L4"; done
+echo "$NCCL_SOCKET_IFNAME" >"/run/rank${OMPI_COMM_WORLD_RANK:-}"
+[ "${OMPI_COMM_WORLD_RANK:-0}" = 0 ] || exit 0
+cat <<END
+#       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong
+  8589934592    2147483648     float     sum      -1   429496   20.00   20.00      0   429496   20.00   20.00      0
+# Out of bounds values : 0 OK
+END
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    options = ("--control-plane", 1, "--workers", 2, "--gpus", 2, "--gpu-model", "l4")
+    with running_lab(tmp_path_factory.mktemp("lab"), *options) as lab:
+        yield lab
+
+
+def on_workers(lab, script, **options):
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda host: lab.sh(host, script, **options), WORKERS))
+
+
+def states(lab):
+    return lab.sh("w1", "sinfo --noheader --Node --format=%T").split()
+
+
+def test_slurm_starts(lab):
+    (lab.folder / "play.yml").write_text("[{hosts: workers, roles: [nvidia_driver]}]")
+    playbook = [
+        Path(sys.executable).with_name("ansible-playbook"),
+        "-i",
+        lab.inventory,
+        lab.folder / "play.yml",
+    ]
+    environment = {**os.environ, "ANSIBLE_ROLES_PATH": str(ROLES), "ANSIBLE_PIPELINING": "true"}
+    done = subprocess.run(playbook, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    on_workers(
+        lab, "apt-get install -qq --no-install-recommends slurmd slurmctld slurm-client munge openmpi-bin"
+    )
+    addresses = on_workers(lab, "ip -o -4 address show eth0 | grep -oP 'inet \\K[\\d.]+'")
+    config = SLURM.format(**dict(zip(WORKERS, addresses, strict=True)))
+    for path, text in {**FILES, "/etc/slurm/slurm.conf": config}.items():
+        on_workers(lab, f"cat >{path}", stdin=text)
+    on_workers(lab, "systemctl restart munge")
+    lab.sh("w1", "systemctl restart slurmctld")
+    on_workers(lab, "systemctl restart slurmd")
+
+    eventually(lambda: states(lab) == ["idle", "idle"], 60)
+
+
+def test_a_gpu_job_runs_and_wrong_gres_is_named(lab):
+    found = load_checks(lab, expect=1)
+
+    for host in WORKERS:
+        found.expect(host, "slurm_node", "pass", "IDLE")
+        found.expect(host, "slurm_job", "pass", "ran on GPU 0")
+    found.expect("w1", "slurm_gres", "pass")
+    found.expect("w2", "slurm_gres", "fail", "Slurm lists 1 GPUs; expected the 2")
+    assert "No reservations" in lab.sh("w1", "scontrol show reservation")
+
+
+def test_mpirun_starts_a_rank_on_each_host_while_slurm_keeps_jobs_away(lab):
+    program = "/usr/local/bin/all_reduce_perf"
+    intruder = "srun --immediate=1 --nodelist=$(uname -n) true >/run/intruder 2>&1\n"
+    on_workers(
+        lab,
+        f"cat >{program}; chmod +x {program}",
+        stdin=ALL_REDUCE_STAND_IN.replace("\n", f"\n{intruder}", 1),
+    )
+
+    found = load_checks(lab)
+
+    found.expect("w1", "nccl", "pass", "20 GB/s")
+    found.expect("w1", "nccl_pair", "pass", "20 GB/s with w2")
+    assert [lab.sh("w1", "cat /run/rank0"), lab.sh("w2", "cat /run/rank1")] == ["=eth0", "=eth0"]
+    assert all("Unable to allocate" in said for said in on_workers(lab, "cat /run/intruder"))
+
+
+def test_a_busy_node_is_skipped_and_a_drained_one_is_tested(lab):
+    eventually(lambda: states(lab) == ["idle", "idle"], 60)
+    lab.sh("w1", "sbatch --nodelist=w1 --output=/dev/null --wrap='sleep 600'")
+    lab.sh("w1", "scontrol update NodeName=w2 State=DRAIN Reason='new cable'")
+    eventually(lambda: states(lab) == ["allocated", "drained"], 60)
+
+    found = load_checks(lab)
+
+    found.expect("w1", "node", "skip", "busy with a Slurm job")
+    found.expect("w2", "slurm_node", "warn", "new cable")
+    found.expect("w2", "slurm_job", "skip", "drained")
+    found.expect("w2", "nccl", "pass")
+    assert states(lab) == ["allocated", "drained"]
