@@ -1,6 +1,7 @@
 """Load checks on two GPU workers. fio, containerd and Kubernetes are real; the GPUs and DCGM are stand-ins."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,6 +16,30 @@ WORKERS = ("w1", "w2")
 STORAGE = ("-e", "load_storage_path=/var/tmp", "-e", "load_storage_mb=32")
 SCRATCH = "find /var/tmp -name '.bootstrap-load*'"
 ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+OPERATOR_AND_STORAGE = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: pytorchjobs.kubeflow.org}
+spec:
+  group: kubeflow.org
+  scope: Namespaced
+  names: {kind: PyTorchJob, plural: pytorchjobs}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: local}
+provisioner: kubernetes.io/no-provisioner
+---
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: local}
+spec: {storageClassName: local, accessModes: [ReadWriteOnce], capacity: {storage: 8Gi}, hostPath: {path: /var/tmp}}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +114,34 @@ def test_a_node_that_loses_full_packets_or_has_another_mtu_fails(lab):
     found.expect("w2", "pod_network", "fail", "those of the full MTU are lost")
     found.expect("w2", "pod_mtu", "fail", "9000")
     found.expect("w2", "nccl", "skip", "all_reduce_perf: not found")
+
+
+def stand_in_operator(lab):
+    """Makes a PyTorchJob's pods as Kubeflow's operator names them. They only print the job's last line."""
+    job = eventually(lambda: lab.get("pytorchjobs")["items"], 180)[0]
+    owner = {
+        **{key: job[key] for key in ("apiVersion", "kind")},
+        **{k: job["metadata"][k] for k in ("name", "uid")},
+    }
+    for role, replica in job["spec"]["pytorchReplicaSpecs"].items():
+        metadata, spec = replica["template"]["metadata"], replica["template"]["spec"]
+        metadata |= {"name": f"{owner['name']}-{role.lower()}-0", "ownerReferences": [owner]}
+        spec["containers"][0] |= {"image": IMAGE, "command": ["echo", "trained on 2 ranks"]}
+        lab.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+
+def test_a_pytorchjob_and_a_scratch_volume_are_made_and_removed(lab):
+    lab.kubectl("apply -f -", stdin=OPERATOR_AND_STORAGE)
+    with ThreadPoolExecutor() as pool:
+        operator = pool.submit(stand_in_operator, lab)
+        found = load_checks(lab, "-e", "load_storage_class=local", "-e", f"load_fio_image={IMAGE}")
+    operator.result()
+
+    for host in WORKERS:
+        found.expect(host, "pytorch", "pass", "trained on 2 ranks")
+    found.expect("(cluster)", "storage", "skip", "fio: not found")
+    eventually(lambda: not leftovers(lab) and not lab.get("pvc,pytorchjobs")["items"], 30)
+    lab.kubectl("delete -f -", stdin=OPERATOR_AND_STORAGE)
 
 
 def test_a_busy_node_is_skipped_and_its_job_goes_on(lab):

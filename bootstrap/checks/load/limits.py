@@ -14,7 +14,7 @@ from bootstrap.checks.verdict import Status
 Settings = Mapping[str, Any]
 
 # Bus bandwidth in GB/s on a board of eight, from Azure's node health checks. Cards have no common figure.
-ALL_REDUCE = {r"\bA100-SXM": 228, r"\bH100.*(HBM3|SXM)": 460, r"\bH200(?! NVL)": 431}
+ALL_REDUCE = {r"\bA100-SXM": 228, r"\bH100.*(HBM3|SXM)": 460, r"\bH200(?!.NVL)": 431}
 # The share of a link's rate that writes reach. Azure asks 0.90 to 0.95 of InfiniBand.
 LINK_SHARE = {"InfiniBand": 0.90, "Ethernet": 0.85}
 # Estimates, so they only warn: microseconds, and the share of all rails' rate that two nodes' all-reduce reaches.

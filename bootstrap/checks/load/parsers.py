@@ -36,7 +36,7 @@ def all_reduce(text: str) -> AllReduce | None:
     rows: list[tuple[int, float]] = []
     wrong = bool(re.search(r"Out of bounds values\s*:\s*[1-9]", text))
     # mpirun and srun can put the rank in front of each line.
-    for line in re.sub(r"^(\[\d+,\d+\]<std\w+>:|\s*\d+: )", "", text, flags=re.MULTILINE).splitlines():
+    for line in re.sub(r"^(\[\d+,\d+\]<std\w+>:| *\d+: )", "", text, flags=re.MULTILINE).splitlines():
         words = line.split()
         if "busbw" in words and "size" in words:
             columns = words[words.index("size") :]
@@ -61,9 +61,9 @@ def all_reduce(text: str) -> AllReduce | None:
 
 def _perftest_tables(text: str, heading: str) -> Iterator[tuple[str, list[tuple[float, float]]]]:
     """For each table with this column, the column's unit and the rows as size and value."""
-    for table in re.split(r"^(?=\s*#bytes)", text, flags=re.MULTILINE)[1:]:
+    for table in re.split(r"^(?=[ \t]*#bytes)", text, flags=re.MULTILINE)[1:]:
         header, *lines = table.strip().split("\n")
-        names = re.findall(r"#\w+|[^\s\[][^\[]*\[[^\]]*\]", header)
+        names = re.findall(r"#\w+|[^\s\[][^\[]*\[[^\]]*\]", header[:400])
         column = next((index for index, name in enumerate(names) if name.startswith(heading)), None)
         if column is None:
             continue
@@ -94,7 +94,7 @@ def latency(text: str) -> float | None:
 
 def _document(text: str) -> Any:
     """The JSON object among a program's other remarks."""
-    start = re.search(r"^\s*\{", text, re.MULTILINE)
+    start = re.search(r"^[ \t]*\{", text, re.MULTILINE)
     try:
         return json.JSONDecoder().raw_decode(text, start.end() - 1)[0] if start else None
     except (ValueError, RecursionError):

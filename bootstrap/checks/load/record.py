@@ -92,7 +92,7 @@ def _saved_by_hand(name: str, text: str) -> str:
     if "busbw" in text and "algbw" in text:
         return NCCL
     if "BW average[" in text:
-        return GPU_BANDWIDTH if "cuMemAlloc" in text else BANDWIDTH
+        return GPU_BANDWIDTH if "initializing CUDA" in text else BANDWIDTH
     if "t_avg[usec]" in text:
         return LATENCY
     if '"DCGM Diagnostic"' in text or '"DCGM GPU Diagnostic"' in text:

@@ -9,10 +9,11 @@ from bootstrap.checks.load.record import Record
 
 # These say nothing about the hardware.
 _CANNOT_START = re.compile(
-    r".*(error while loading shared libraries|driver version is insufficient|no kernel image is available"
+    r"^.*?(error while loading shared libraries|driver version is insufficient|no kernel image is available"
     r"|Couldn't listen to port|Couldn't connect to \S+:\d+|^ctr: ).*",
     re.MULTILINE,
 )
+_OTHER_COLLECTIVE = re.compile(r"test starting: (?!all_reduce)|^ *\d+ +\d+ +\w+ +none ", re.MULTILINE)
 # Below this, an all-reduce has not reached the rate that thresholds are given for.
 _FULL_SIZE = 4 << 30
 TRANSFER_BYTES = 1 << 20
@@ -48,6 +49,8 @@ def _without_figure(host: str, record: Record) -> Sample:
 
 
 def _all_reduce(host: str, record: Record) -> Sample:
+    if _OTHER_COLLECTIVE.search(record.output):
+        return Sample(host, record, skipped="It is the log of another collective than all-reduce")
     run = parsers.all_reduce(record.output)
     if run and run.wrong:
         return Sample(host, record, error="The all-reduce returned wrong values")

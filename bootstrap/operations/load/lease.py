@@ -42,17 +42,23 @@ def listed(api: KubeApi, path: str, **query: str) -> Iterator[dict[str, Any]]:
 def renewing(renew: Callable[[], object], lasts: float, halt: threading.Event) -> Iterator[None]:
     """Sets `halt` if what lasts so long could not be renewed in time."""
     done = threading.Event()
+    renewed = time.monotonic()
 
     def keep() -> None:
-        renewed = time.monotonic()
+        nonlocal renewed
         while not done.wait(lasts / 6):
             with contextlib.suppress(CannotRun, Failed):
                 renew()
                 renewed = time.monotonic()
-            if time.monotonic() - renewed > lasts * 2 / 3:
+
+    # A thread of its own, since a renewal can hang for longer than the lease lasts.
+    def watch() -> None:
+        while not done.wait(lasts / 30):
+            if time.monotonic() - renewed > lasts * 0.9:
                 halt.set()
 
-    threading.Thread(target=keep, daemon=True).start()
+    for work in (keep, watch):
+        threading.Thread(target=work, daemon=True).start()
     try:
         yield
     finally:
