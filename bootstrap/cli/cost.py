@@ -1,5 +1,6 @@
 """`bootstrap cost`."""
 
+import gc
 import json
 import sys
 from collections.abc import Callable
@@ -83,6 +84,8 @@ def cost(
     )
     terminal = Terminal("cost", path, flags, as_json)
     operation.check_inventory(terminal.inventory)
+    # The answers are millions of small lists with no cycles, and collecting at the usual pace takes seconds.
+    gc.set_threshold(1_000_000)
     if prometheus is not None:
         report = operation.cost(terminal.inventory, at_url(prometheus), span)
     else:

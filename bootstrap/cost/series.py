@@ -13,6 +13,8 @@ from bootstrap.cost.period import MINUTE, Period
 # Each with its value at full use. A MIG instance has no GPU_UTIL, and older GPUs have no profiling metrics.
 SELECTORS = {'DCGM_FI_DEV_GPU_UTIL{UUID!=""}': 100, 'DCGM_FI_PROF_GR_ENGINE_ACTIVE{GPU_I_ID!=""}': 1}
 _LOOKBACK = 5 * MINUTE
+# The mean triples Prometheus' work. With more samples than this, the last of each step estimates it well.
+_MOST_AVERAGED = 25_000_000
 
 Series = Mapping[str, Any]
 
@@ -38,13 +40,15 @@ class Stretch:
         return self.first + len(self.use)
 
 
-def query(selector: str, step: int, interval: int) -> str:
-    """The mean of each step's samples, for the series that exist at the step's end.
+def query(selector: str, period: Period, gpus: int, interval: int) -> str:
+    """The series that exist at each step's end, with the mean of the step's samples.
 
     Series that follow each other within a step would otherwise look like pods that share the GPU.
     """
     current = selector if interval <= _LOOKBACK else f"last_over_time({selector}[{interval}ms])"
-    return f"avg_over_time({selector}[{step}ms]) and {current}"
+    if gpus * (period.end - period.start) > _MOST_AVERAGED * interval:
+        return current
+    return f"avg_over_time({selector}[{period.step}ms]) and {current}"
 
 
 def sample_interval(raw: Sequence[Series]) -> int:

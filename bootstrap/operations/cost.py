@@ -87,7 +87,7 @@ def _read(source: Prometheus, period: Period, gpus: int, interval: int) -> Itera
         return [
             stretch
             for selector, full_use in series.SELECTORS.items()
-            for found in source.query_range(series.query(selector, period.step, interval), *times)
+            for found in source.query_range(series.query(selector, period, gpus, interval), *times)
             for stretch in series.stretches(found, full_use, period)
         ]
 
