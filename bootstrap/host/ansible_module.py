@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         containerd_archive,
         control_plane_pods,
         credentials,
+        disks,
         download,
         dpkg,
         etcd,

@@ -1,0 +1,3 @@
+---
+local_disks: []
+ceph_disks: []
