@@ -46,6 +46,12 @@ ROLES = {
         installs_packages=True,
         may_reboot=True,
     ),
+    "storage_disks": Role(
+        lambda survey, host: (
+            host.worker and bool(host.settings["local_disks"] or host.settings["ceph_disks"])
+        ),
+        installs_packages=True,
+    ),
     "containerd": Role(risky="always", installs_packages=True),
     "kubernetes_packages": Role(risky="always", installs_packages=True),
     "rdma": _hardware_role("rdma"),
