@@ -1,0 +1,13 @@
+---
+when: settings.monitoring
+namespace: monitoring
+chart: kube-prometheus-stack
+repository: https://prometheus-community.github.io/helm-charts
+version: 88.5.3
+after: [local-nvme, nfs, rook-ceph-cluster]
+foreign_images: [node-exporter]
+# The operator makes these.
+operands: [monitoring]
+expects: [StatefulSet monitoring/prometheus-monitoring-prometheus]
+fixed_values: [fullnameOverride, namespaceOverride]
+timeout: 900

@@ -1,0 +1,96 @@
+---
+# The exporter repeats a GPU's value for each MIG instance and each pod on it, hence `max by`.
+# `node` comes from our ServiceMonitors, and `exported_namespace` is that of the pod that holds the GPU.
+groups:
+  - name: bootstrap-nodes
+    rules:
+      - alert: NodeDown
+        expr: max by (node) (kube_node_status_condition{condition="Ready", status="true"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} is not Ready. See `bootstrap status`."
+      - alert: NodeMemoryPressure
+        expr: max by (node) (kube_node_status_condition{condition="MemoryPressure", status="true"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is short of memory, and evicts pods."
+      - alert: FabricLinkErrors
+        expr: >-
+          max by (node, device, port) (
+            increase(node_infiniband_link_downed_total[15m]) > 0
+            or increase(node_infiniband_link_error_recovery_total[15m]) > 0
+            or increase(node_infiniband_symbol_error_total[15m]) > 10
+            or increase(node_infiniband_port_errors_received_total[15m]) > 10)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has link errors on {{ $labels.device }}. Check its cable."
+      # The bucket is 30 days, which Prometheus 2 and 3 spell differently. kubeadm's certificates expire together,
+      # and the scheduler's and the controller manager's are in use all the time.
+      - alert: CertificateExpiresSoon
+        expr: >-
+          sum(increase(
+            apiserver_client_certificate_expiration_seconds_bucket{le=~`2592000(\.0)?|2\.592e\+06`}[15m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A client of the API has a certificate with under 30 days left. `bootstrap upgrade` renews kubeadm's.
+  - name: bootstrap-gpus
+    rules:
+      - alert: GpuExporterDown
+        expr: max by (node) (up{job="dcgm-exporter"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} reports no GPU metrics, so no other GPU alert can fire for it."
+      - alert: GpuHot
+        expr: max by (node, gpu) (DCGM_FI_DEV_GPU_TEMP > 85 or DCGM_FI_DEV_MEMORY_TEMP > 95)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} is at {{ $value }} C. Check its cooling."
+      # Pods that share a GPU each have a series for their part, so the largest is the device's.
+      - alert: GpuMemoryPressure
+        expr: >-
+          max by (node, gpu, GPU_I_ID) (DCGM_FI_DEV_FB_USED) * 0.03
+          > min by (node, gpu, GPU_I_ID) (DCGM_FI_DEV_FB_FREE)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} has less than 3% of its memory free."
+      - alert: GpuLowUse
+        expr: >-
+          max by (node, gpu, GPU_I_ID, exported_namespace) (DCGM_FI_DEV_FB_FREE{exported_namespace!=""})
+          and on (node, gpu, GPU_I_ID) max by (node, gpu, GPU_I_ID) (
+            avg_over_time(DCGM_FI_DEV_GPU_UTIL{GPU_I_ID=""}[15m]) / 100
+            or avg_over_time(DCGM_FI_PROF_GR_ENGINE_ACTIVE{GPU_I_ID!=""}[15m])) < 0.1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.exported_namespace }} has held GPU {{ $labels.gpu }} of {{ $labels.node }} for two hours
+            at under 10% use.
+      # DCGM_FI_DEV_XID_ERRORS keeps the last code for good, so an alert on it would never end.
+      # The codes left out are an application's faults, or need no action.
+      - alert: GpuXidError
+        expr: >-
+          max by (node, gpu, xid) (max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid!~"|13|31|43|45|63|92|94|154"}[30m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} had Xid {{ $labels.xid }}. See `bootstrap status`."
+      - alert: GpuEccError
+        expr: max by (node, gpu) (DCGM_FI_DEV_ECC_DBE_VOL_TOTAL > 0 or DCGM_FI_DEV_ROW_REMAP_FAILURE > 0)
+        labels: {severity: critical}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} has uncorrectable memory errors. Drain and reset it."
+      - alert: GpuLinkErrors
+        expr: >-
+          max by (node, gpu) (
+            increase(DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL[15m]) > 0
+            or increase(DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL[15m]) > 100
+            or increase(DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL[15m]) > 100
+            or increase(DCGM_FI_DEV_PCIE_REPLAY_COUNTER[15m]) > 100)
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} has NVLink or PCIe errors."
