@@ -1,5 +1,148 @@
 """`bootstrap remove`, `backup` and `restore`."""
 
+import json
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+import typer
+
+from bootstrap.cli.options import AcceptHostKey, AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
+from bootstrap.cli.upgrade import seconds
+from bootstrap.errors import Exit, Problem, Refused
+
+
+@ansible_flags
+def remove(
+    path: InventoryPath,
+    hosts: Annotated[list[str], typer.Argument(metavar="HOST...", help="Inventory names or node names.")],
+    flags: AnsibleFlags,
+    yes: Yes = False,
+    wait_for_jobs: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a cordoned node's GPU jobs get to finish.")
+    ] = "0",
+    evict_jobs: Annotated[
+        bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Evict pods that no controller would bring back.")
+    ] = False,
+    drain_timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for a disruption budget.")
+    ] = "2m",
+    accept_host_key: AcceptHostKey = None,
+    as_json: Json = False,
+) -> None:
+    """Take workers or control planes out of the cluster, alive or dead. A live one is drained and reset.
+
+    Example: bootstrap remove inventory/prod.ini gpu07.example.test --wait-for-jobs 2h
+    """
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.remove import remove
+    from bootstrap.rollout.drain import DrainPolicy
+
+    names = [name for given in hosts for name in given.replace(",", " ").split()]
+    if not names:
+        raise Refused("No host is named, so there is nothing to remove.")
+    policy = DrainPolicy(
+        seconds(wait_for_jobs, "--wait-for-jobs"),
+        evict_jobs,
+        force,
+        seconds(drain_timeout, "--drain-timeout"),
+    )
+    terminal = Terminal("remove", path, flags, as_json)
+    with terminal.run() as run:
+        outcome = remove(
+            run,
+            names,
+            policy,
+            accept_host_key or (),
+            lambda plan: terminal.confirm(plan, yes, destructive=True),
+        )
+    terminal.finish(outcome, outcome.exit_code)
+
+
+@ansible_flags
+def backup(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The file, or a folder for CLUSTER-TIME.backup. Default: here."),
+    ] = None,
+    encrypt: Annotated[bool, typer.Option("--encrypt", help="Encrypt it with the vault password.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write etcd's data, the cluster's keys and its configuration to one file, readable only by you.
+
+    Example: bootstrap backup inventory/prod.ini -o prod.backup --encrypt --ask-vault-pass
+    """
+    import dataclasses
+
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.backup import backup
+
+    terminal = Terminal("backup", path, flags, as_json)
+    passwords = _vault_passwords()
+    if encrypt and not passwords:
+        step = "Give it with --ask-vault-pass, --vault-password-file or --vault-id."
+        raise Refused(Problem("--encrypt needs the vault password.", step))
+    with terminal.run() as run:
+        written = backup(run, output, passwords[0] if encrypt else None, overwrite)
+    if as_json:
+        print(json.dumps({**dataclasses.asdict(written), "log": str(terminal.log)}, indent=2))
+        return
+    for warning in written.warnings:
+        terminal.progress.say(f"Warning: {warning}")
+    print(
+        f"Wrote {written.file} ({written.bytes / 2**20:.1f} MiB) from {written.source}: "
+        f"Kubernetes {written.kubernetes_version}, CA {written.ca[:12]}."
+    )
+    if not encrypt:
+        print("It is not encrypted. Whoever reads it has every Secret and the keys to the cluster.")
+
+
+@ansible_flags
+def restore(
+    path: InventoryPath,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file that `backup` wrote.")],
+    flags: AnsibleFlags,
+    yes: Yes = False,
+    roll_back: Annotated[
+        bool, typer.Option("--roll-back", help="Take a cluster that is serving back to the backup.")
+    ] = False,
+    accept_host_key: AcceptHostKey = None,
+    as_json: Json = False,
+) -> None:
+    """Rebuild the control plane from a backup, on wiped hosts or after lost quorum. The workers stay.
+
+    Example: bootstrap restore inventory/prod.ini prod.backup --accept-host-key cp1.example.test
+    """
+    from bootstrap.adapters import backup_file
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.restore import restore
+
+    terminal = Terminal("restore", path, flags, as_json)
+    with backup_file.open_for_reading(file) as opened, terminal.run() as run:
+        run.phase(f"Checking {file}")
+        outcome = restore(
+            run,
+            backup_file.BackupFile(file, opened, _vault_passwords()),
+            roll_back,
+            accept_host_key or (),
+            lambda plan: terminal.confirm(plan, yes, destructive=True),
+        )
+    failed = outcome.exit_code is Exit.FAILED
+    closing = "Mend what is named above; the same command then goes on from here." if failed else ""
+    terminal.finish(outcome, outcome.exit_code, closing=closing)
+
+
+def _vault_passwords() -> list[bytes]:
+    # Only after the inventory has been read, which keeps Ansible's first import off the terminal.
+    from bootstrap.inventory import vault
+
+    return vault.passwords()
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (remove, backup, restore)

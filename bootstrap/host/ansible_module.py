@@ -51,6 +51,7 @@ if TYPE_CHECKING:
         rdma_sysfs,
         receipts,
         registries,
+        restoration,
         rollout_records,
         shell,
         swap,

@@ -12,7 +12,7 @@ from . import cluster_view, kube
 
 ENCRYPTION_FILE = "encryption.yaml"
 _LIFETIME = 1800
-_SHARED = (
+SHARED = (
     "ca.key",
     "sa.key",
     "sa.pub",
@@ -51,7 +51,7 @@ def issue(control_plane: bool) -> Credentials:
     if control_plane:
         # An adopted cluster keeps these two wherever its builder put them.
         paths += [
-            *_SHARED,
+            *SHARED,
             *filter(None, map(kube.api_server_flag, ("encryption-provider-config", "audit-policy-file"))),
         ]
     return {"token": f"{name}.{secret}", "files": {path: Path(kube.PKI, path).read_text() for path in paths}}

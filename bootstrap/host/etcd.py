@@ -8,6 +8,7 @@ import http.client
 import json
 import ssl
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypedDict
@@ -16,7 +17,7 @@ from urllib.parse import urlsplit
 from . import files, kube
 from .shell import HostError, wait_until
 
-_SNAPSHOTS = Path("/var/backups/bootstrap")
+SNAPSHOTS = Path("/var/backups/bootstrap")
 _SNAPSHOTS_KEPT = 5
 
 
@@ -98,17 +99,40 @@ def remove_member(member_id: str) -> None:
         raise HostError(f"Cannot remove etcd member {int(member_id):x}: {errors[-1]}")
 
 
-def snapshot() -> str:
-    """Saves what `etcdctl snapshot save` would, checked against its trailing SHA-256, and returns the path."""
+def hand_over_leadership(member_id: str) -> None:
+    """If that member leads. Removing the leader would stop all writes until the election is over."""
+    if _call("127.0.0.1", "POST", "/v3/maintenance/status", {}).get("leader") != member_id:
+        return
+    current = members()
+    leader = next(member for member in current if member["id"] == member_id)
+    heirs = [member for member in current if member["voting"] and member["healthy"] and member is not leader]
+    if heirs:
+        _call(leader["address"], "POST", "/v3/maintenance/transfer-leadership", {"targetID": heirs[0]["id"]})
+
+
+def revision() -> int:
+    return int(_call("127.0.0.1", "POST", "/v3/maintenance/status", {})["header"]["revision"])
+
+
+def snapshot_pieces() -> Iterator[bytes]:
+    """What `etcdctl snapshot save` would write. Raises at the end unless that is the SHA-256 of the rest."""
     connection = http.client.HTTPSConnection("127.0.0.1:2379", context=_context(), timeout=120)
     connection.request("POST", "/v3/maintenance/snapshot", "{}")
-    data = bytearray()
+    digest, tail, size = hashlib.sha256(), b"", 0
     for line in connection.getresponse():
-        data += base64.b64decode(json.loads(line).get("result", {}).get("blob", ""))
-    if len(data) <= 32 or hashlib.sha256(memoryview(data)[:-32]).digest() != data[-32:]:
+        piece = base64.b64decode(json.loads(line).get("result", {}).get("blob", ""))
+        unhashed = tail + piece
+        digest.update(unhashed[:-32])
+        tail, size = unhashed[-32:], size + len(piece)
+        yield piece
+    if size <= 32 or digest.digest() != tail:
         raise HostError("etcd's snapshot arrived damaged. Check etcd's health, and run this again.")
-    path = _SNAPSHOTS / f"etcd-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
-    files.write(path, bytes(data))
-    for old in sorted(_SNAPSHOTS.glob("etcd-*.db"))[:-_SNAPSHOTS_KEPT]:
+
+
+def snapshot() -> str:
+    """Saves a snapshot on this host, and returns its path."""
+    path = SNAPSHOTS / f"etcd-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}.db"
+    files.write(path, b"".join(snapshot_pieces()))
+    for old in sorted(SNAPSHOTS.glob("etcd-*.db"))[:-_SNAPSHOTS_KEPT]:
         old.unlink()
     return str(path)

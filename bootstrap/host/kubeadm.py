@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import files, kube, membership, processes, teardown, units
+from . import files, kube, membership, processes, restoration, teardown, units
 from .credentials import ENCRYPTION_FILE, Credentials
 from .shell import HostError, attempt, last_lines, wait_until
 
@@ -28,6 +28,8 @@ def is_member() -> bool:
 
 def init(node: Mapping[str, str], documents: Documents, config_digest: str) -> str:
     _begin("init", node, True, config_digest)
+    if membership.RESTORING.exists():
+        return _finish(["init", "--skip-token-print"], restoration.seed(node, documents))
     key = {"name": "key1", "secret": base64.b64encode(os.urandom(32)).decode()}
     encryption = {
         "apiVersion": "apiserver.config.k8s.io/v1",
@@ -49,6 +51,7 @@ def join(
 ) -> str:
     control_plane = "controlPlane" in document
     _begin("join", node, control_plane, config_digest)
+    teardown.forget_restore()
     if control_plane:
         for path, content in given["files"].items():
             files.write(Path(kube.PKI, path), content, 0o644 if path.endswith(".crt") else 0o600)

@@ -18,6 +18,10 @@ UNFINISHED = files.STATE / "unfinished.json"
 # Made by that shell when kubeadm fails.
 GAVE_UP = files.STATE / "gave-up"
 MEMBER = files.STATE / "member.json"
+# On every control plane from the start of a restore until it joins again; on the seeded one until the end.
+RESTORING = files.STATE / "restoring.json"
+# The backup's content, between its upload and `kubeadm init`.
+STAGED_BACKUP = files.STATE / "staged-backup"
 KUBELET_CONF = kube.KUBERNETES / "kubelet.conf"
 # --root-dir does not move these.
 KUBELET_HOME = Path("/var/lib/kubelet")
@@ -42,6 +46,8 @@ class Membership(TypedDict):
     cni_configs: list[str]
     encrypts_secrets: bool
     certificates_expire: float | None
+    # During a restore, the backup's id as "backup" and whether this host is "seeded" with it.
+    restoring: dict[str, Any] | None
 
 
 def decode_certificate(path: Path) -> dict[str, Any]:
@@ -150,6 +156,7 @@ def read(node: Mapping[str, str]) -> Membership:
         ),
         "encrypts_secrets": bool(kube.api_server_flag("encryption-provider-config")),
         "certificates_expire": certificates_expire() if has_manifest else None,
+        "restoring": files.load_record(RESTORING),
     }
 
 

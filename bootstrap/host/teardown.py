@@ -10,8 +10,9 @@ from pathlib import Path
 from . import files, kube, membership, receipts, units
 from .shell import HostError, attempt, run, wait_until
 
-_CLUSTER_RECEIPTS = ("control_plane", "node_join", "pod_network", "api_endpoint")
-_CLUSTER_UNITS = ("bootstrap-pod-routes.service", "keepalived.service", "haproxy.service")
+# The roles whose work a reset undoes.
+CLUSTER_ROLES = ("control_plane", "node_join", "pod_network", "api_endpoint")
+_BALANCER_UNITS = ("keepalived.service", "haproxy.service")
 _KUBELET_ENTRIES = ("pods", "plugins", "plugins_registry", "pod-resources", "*_manager_state", "*_pods_state")
 _CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS")
 POD_ROUTE_PROTOCOL = "111"
@@ -21,7 +22,7 @@ def _ctr(*arguments: str) -> list[str]:
     return attempt(["ctr", "--namespace", "k8s.io", *arguments], 120).out.split()
 
 
-def _stop_pods() -> None:
+def stop_pods() -> None:
     attempt(["systemctl", "stop", "kubelet.service"], 120)
     attempt(["systemctl", "start", "containerd.service"], 120)
     # Through CRI, so that pods' networks are released. The etcd member is the planner's to remove.
@@ -65,7 +66,7 @@ def _empty(folder: Path, only: Sequence[str] = ("*",)) -> None:
 
 
 def erase_cluster_state(node: Mapping[str, str]) -> None:
-    _stop_pods()
+    stop_pods()
     # A data folder may be the root of a disk that holds datasets too.
     _empty(Path(node["etcd_data_dir"]), only=["member"])
     _empty(Path(node["kubelet_data_dir"]), only=_KUBELET_ENTRIES)
@@ -90,24 +91,52 @@ def _remove_pod_network() -> None:
 
 def has_cluster_state(node: Mapping[str, str]) -> bool:
     state = membership.read(node)
-    left = any((receipts.FOLDER / f"{role}.json").exists() for role in _CLUSTER_RECEIPTS)
-    return bool(state["joined"] or state["unfinished"] or state["leftovers"] or left)
+    left = any((receipts.FOLDER / f"{role}.json").exists() for role in CLUSTER_ROLES)
+    return bool(state["joined"] or state["unfinished"] or state["leftovers"] or state["restoring"] or left)
+
+
+def _disable(names: Sequence[str]) -> None:
+    for unit in names:
+        if units.Service(unit, []).is_ours:
+            run(["systemctl", "disable", "--now", unit], 120)
+
+
+def step_down() -> None:
+    """Gives up the virtual IP and stops the API server, so that no client waits on it once its etcd is gone."""
+    _disable(_BALANCER_UNITS)
+    address = kube.local_api()
+    if kube.is_ready(address):
+        (kube.MANIFESTS / "kube-apiserver.yaml").unlink()
+        wait_until(lambda: not kube.is_ready(address), 30)
+
+
+def as_joined(node: Mapping[str, str]) -> Mapping[str, str]:
+    """With the folders that it joined with, which the inventory may no longer name."""
+    earlier = membership.unfinished() or files.load_record(membership.MEMBER)
+    return dict(earlier["node"]) if earlier else node
+
+
+def forget_restore() -> None:
+    if membership.STAGED_BACKUP.exists():
+        shutil.rmtree(membership.STAGED_BACKUP)
+    membership.RESTORING.unlink(missing_ok=True)
 
 
 def reset(node: Mapping[str, str]) -> None:
-    # The folders that it joined with, which the inventory may no longer name.
-    earlier = membership.unfinished() or files.load_record(membership.MEMBER)
-    node = earlier["node"] if earlier else node
+    forget_restore()
+    leave_cluster(node)
+
+
+def leave_cluster(node: Mapping[str, str]) -> None:
+    node = as_joined(node)
     membership.begin({"action": "reset", "node": node})
-    for unit in _CLUSTER_UNITS:
-        if units.Service(unit, []).is_ours:
-            run(["systemctl", "disable", "--now", unit], 120)
+    _disable(["bootstrap-pod-routes.service", *_BALANCER_UNITS])
     erase_cluster_state(node)
     _remove_pod_network()
     root_kubeconfig = Path("/root/.kube/config")
     if root_kubeconfig.is_symlink() and root_kubeconfig.readlink() == kube.ADMIN_CONF:
         root_kubeconfig.unlink()
-    for record in (*(receipts.FOLDER / f"{role}.json" for role in _CLUSTER_RECEIPTS), membership.MEMBER):
+    for record in (*(receipts.FOLDER / f"{role}.json" for role in CLUSTER_ROLES), membership.MEMBER):
         record.unlink(missing_ok=True)
     membership.UNFINISHED.unlink()
     if leftovers := membership.read(node)["leftovers"]:

@@ -1,8 +1,11 @@
 """Checks that protect the cluster itself. `--limit` never narrows them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from bootstrap.errors import Problem, name_hosts
+from bootstrap.host.cluster_view import ClusterView
+from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.plan.requests import data_folders
@@ -18,6 +21,36 @@ def one_cluster(survey: Survey) -> Iterator[Problem]:
         fewest = min(survey.clusters.values(), key=len)
         step = "Take the strays out of the inventory, or erase them with `bootstrap reset` and --limit."
         yield Problem(f"The hosts belong to different clusters: {groups}.", step, tuple(fewest))
+    elif apart := _with_another_etcd(survey):
+        rest = [host.name for host in survey.serving if host.name not in apart]
+        found = f"They serve another etcd than {name_hosts(rest)}: one side is from before a restore."
+        yield Problem(found, "Erase that side at once, with `bootstrap reset` and --limit.", apart)
+
+
+def _with_another_etcd(survey: Survey) -> tuple[str, ...]:
+    ids = {
+        host.name: {member["id"] for member in view["etcd"]}
+        for host in survey.serving
+        if (view := survey.probe(host)["cluster"])
+    }
+    return tuple(name for name in ids if ids[name].isdisjoint(ids[survey.serving[0].name]))
+
+
+def etcd_members_of(survey: Survey, host: Host, view: ClusterView) -> list[Member]:
+    return [m for m in view["etcd"] if m["name"] == host.node_name or m["address"] == survey.address(host)]
+
+
+def being_restored(survey: Survey) -> tuple[str, ...]:
+    """A host that missed the end of a restore keeps its record, which means nothing beside a serving cluster."""
+    records = {
+        host.name: record
+        for host in survey.answered
+        if (record := survey.probe(host)["membership"]["restoring"])
+    }
+    unfinished = not survey.serving or any(
+        records.get(host.name, {}).get("seeded") for host in survey.serving
+    )
+    return tuple(records) if unfinished else ()
 
 
 def enough_hosts(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
@@ -49,7 +82,10 @@ def enough_hosts(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
 
 def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
     members = tuple(host.name for host in survey.members)
-    if not members:
+    if restoring := being_restored(survey):
+        step = "Finish it with `bootstrap restore` and the same file, or give the cluster up with `reset`."
+        yield Problem("A restore was begun and not finished.", step, restoring)
+    elif not members:
         if not any(host.name in survey.inventory.selected for host in survey.control_planes):
             yield Problem(
                 "There is no cluster yet, and --limit leaves no control plane to start it on.", "Widen it."
@@ -74,15 +110,20 @@ def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
 
 def matches_cluster(survey: Survey) -> Iterator[Problem]:
     """Settings that cannot change under a live cluster."""
-    if not survey.view:
-        return
-    networking = survey.configuration.get("networking", {})
-    endpoint = survey.configuration.get("controlPlaneEndpoint", "")
+    if survey.view:
+        yield from matches_configuration(survey, survey.configuration, survey.address(survey.serving[0]))
+
+
+def matches_configuration(
+    survey: Survey, configuration: Mapping[str, Any], lone_address: str, subject: str = "The cluster runs"
+) -> Iterator[Problem]:
+    networking = configuration.get("networking", {})
+    endpoint = configuration.get("controlPlaneEndpoint", "")
     if not endpoint and len(survey.control_planes) > 1:
         yield Problem(
             "The cluster was built without a controlPlaneEndpoint, so it can have one control plane only."
         )
-    endpoint = endpoint or survey.address(survey.serving[0])
+    endpoint = endpoint or lone_address
     fixed = {
         "api_vip, api_vip_port or api_endpoint": (
             survey.api_address,
@@ -93,9 +134,7 @@ def matches_cluster(survey: Survey) -> Iterator[Problem]:
     }
     for name, (wanted, running) in fixed.items():
         if running and wanted != running:
-            found = (
-                f"The cluster runs with {running}, but the inventory gives {wanted}; that cannot be changed."
-            )
+            found = f"{subject} with {running}, but the inventory gives {wanted}; that cannot be changed."
             yield Problem(found, f"Set {name} to match.")
 
 
@@ -115,6 +154,13 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
             f"It joined as {was}, which cannot be changed in place.",
             "Put it back in its group, or reinstall it.",
         )
+    elif host.control_plane and survey.view and not etcd_members_of(survey, host, survey.view):
+        # A rollout knows why its node has left, and two etcds that both serve are reported as such.
+        if not survey.rollout_record(host) and host not in survey.serving:
+            yield (
+                "Its etcd is no member of the cluster's: it was removed, or missed a restore.",
+                f"Erase it with `bootstrap reset --limit {host.name}`; it can then join again.",
+            )
     if state["node_name"] and state["node_name"] != host.node_name:
         yield (
             f"It joined as {state['node_name']}, not {host.node_name}.",

@@ -1,12 +1,13 @@
 """Which hosts `reset` erases."""
 
+from collections.abc import Sequence
+
 from bootstrap.errors import Problem, Refused
+from bootstrap.host.teardown import CLUSTER_ROLES
 from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.plan import cluster_checks
 from bootstrap.plan.survey import Survey
-
-_CLUSTER_ROLES = {"api_endpoint", "control_plane", "node_join", "pod_network"}
 
 
 def hosts_to_reset(survey: Survey) -> list[Host]:
@@ -24,15 +25,29 @@ def hosts_to_reset(survey: Survey) -> list[Host]:
             for name in hosts
             if name not in selected and survey.probes[name]["membership"]["control_plane"]
         ]
-        if staying or left_out:
+        going = tuple(name for name in hosts if name in selected)
+        if (staying or left_out) and not _are_outside_etcd(survey, going, staying):
             found = f"These are part of a cluster that would live on in {', '.join(staying or left_out)}."
-            step = "reset tears down a whole cluster, or erases hosts that are not in it; drop --limit."
-            problems.append(Problem(found, step, tuple(name for name in hosts if name in selected)))
+            step = (
+                "`bootstrap remove` takes hosts out of a live cluster. To tear all of it down, drop --limit."
+            )
+            problems.append(Problem(found, step, going))
     if not any(host.name in survey.probes for host in survey.inventory.hosts.values()):
         problems += [absence.problem for absence in absent.values()]
     if problems:
         raise Refused(*dict.fromkeys(problems))
     return [host for host in survey.answered if host.name in selected and _has_cluster_state(survey, host)]
+
+
+def _are_outside_etcd(survey: Survey, going: Sequence[str], staying: Sequence[str]) -> bool:
+    """Control planes that came back after they were removed, or after a restore without them."""
+    views = [view for name in staying if (view := survey.probes[name]["cluster"])]
+    return bool(views) and all(
+        survey.probes[name]["membership"]["control_plane"]
+        and not cluster_checks.etcd_members_of(survey, survey.inventory.hosts[name], view)
+        for name in going
+        for view in views
+    )
 
 
 def _has_cluster_state(survey: Survey, host: Host) -> bool:
@@ -42,5 +57,6 @@ def _has_cluster_state(survey: Survey, host: Host) -> bool:
         state["joined"]
         or state["unfinished"]
         or state["leftovers"]
-        or _CLUSTER_ROLES & set(probe["receipts"])
+        or state["restoring"]
+        or set(CLUSTER_ROLES) & set(probe["receipts"])
     )

@@ -55,7 +55,7 @@ def bare_probe(host):
         "membership": {
             "ca": "", "joined": False, "control_plane": False, "unfinished": "", "record": None,
             "node_name": "", "folders_in_use": {}, "leftovers": [], "cni_configs": [], "encrypts_secrets": False,
-            "certificates_expire": None,
+            "certificates_expire": None, "restoring": None,
         },
         "fitness": {
             "listeners": {"22": "sshd"}, "foreign_balancers": [], "runs_our_keepalived": False,

@@ -1,0 +1,182 @@
+"""A control plane's part in a restore. One host is seeded with the backup, and the others join it."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import etcd, files, kube, membership, teardown
+from .cluster_view import SYSTEM
+from .credentials import ENCRYPTION_FILE
+from .shell import HostError, attempt, last_lines, run
+
+_SNAPSHOT = membership.STAGED_BACKUP / "snapshot.db"
+# Written last, so that it vouches for the snapshot.
+_CONTENTS = membership.STAGED_BACKUP / "contents.json"
+# More than etcd can write.
+_REVISIONS_PER_SECOND = 100_000
+
+
+def receive(offset: int, chunk: str) -> None:
+    if not offset:
+        _CONTENTS.unlink(missing_ok=True)
+        membership.STAGED_BACKUP.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files.write(_SNAPSHOT, b"")
+    with _SNAPSHOT.open("ab") as file:
+        file.write(base64.b64decode(chunk))
+
+
+def stage(sha256: str, keys: Mapping[str, str], revision: int, etcd_data_dir: str) -> None:
+    digest = hashlib.sha256()
+    with _SNAPSHOT.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    if digest.hexdigest() != sha256:
+        raise HostError(f"{_SNAPSHOT} differs from the snapshot that was sent. Check the disk.")
+    folder = next(path for path in (Path(etcd_data_dir), *Path(etcd_data_dir).parents) if path.exists())
+    if (free := shutil.disk_usage(folder).free) < (size := _SNAPSHOT.stat().st_size):
+        raise HostError(f"{folder} has {free >> 20} MiB free, and etcd needs {size >> 20} MiB. Make room.")
+    files.save_record(_CONTENTS, {"keys": keys, "revision": revision})
+
+
+def unstage() -> None:
+    shutil.rmtree(membership.STAGED_BACKUP, ignore_errors=True)
+
+
+def begin(backup_id: str) -> None:
+    files.save_record(membership.RESTORING, {"backup": backup_id, "seeded": False})
+
+
+def clear(node: Mapping[str, str]) -> str:
+    """Resets the host. Returns the folder that its etcd data was moved to, if it had any."""
+    node = teardown.as_joined(node)
+    data = Path(node["etcd_data_dir"], "member")
+    marker = membership.unfinished() or {}
+    kept = ""
+    # What an unfinished init or join holds is only a copy.
+    if data.exists() and marker.get("action") not in ("init", "join"):
+        kept = marker.get("kept") or str(
+            etcd.SNAPSHOTS / time.strftime("before-restore-%Y%m%d-%H%M%S", time.gmtime())
+        )
+        Path(kept).mkdir(mode=0o700, parents=True, exist_ok=True)
+        key = Path(kube.api_server_flag("encryption-provider-config"))
+        if key.is_file():
+            files.write(Path(kept, ENCRYPTION_FILE), key.read_bytes())
+        membership.begin({"action": "reset", "node": node, "kept": kept})
+        teardown.stop_pods()
+        _move(data, Path(kept, "member"))
+    teardown.leave_cluster(node)
+    return kept
+
+
+def _move(source: Path, target: Path) -> None:
+    """The target appears only when it is whole, and the caller erases what is left of the source."""
+    if target.exists():
+        return
+    draft = target.with_suffix(".partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        source.rename(target)
+    except OSError:
+        shutil.copytree(source, draft)
+        run(["sync", "-f", str(draft)], 900)
+        draft.rename(target)
+
+
+def revision_bump(revision: int, now: float) -> int:
+    """Takes the revision past any that a client has seen.
+
+    A fixed step would not, when a backup is restored twice or an older one after a newer. The clock does.
+    """
+    return max(int(now) * _REVISIONS_PER_SECOND - revision, _REVISIONS_PER_SECOND)
+
+
+def _pull_etcd(documents: Sequence[Mapping[str, Any]]) -> str:
+    config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
+    command = ["kubeadm", "config", "images", "pull", "--config", f"/proc/self/fd/{config}"]
+    code, out, err = attempt(command, membership.KUBEADM_SECONDS, pass_fds=[config])
+    os.close(config)
+    images = [word for word in out.split() if word.rpartition("/")[2].startswith("etcd:")]
+    if code or not images:
+        raise HostError(f"kubeadm could not pull etcd's image:{last_lines(err or out)}")
+    return images[-1]
+
+
+def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
+    folder = Path(node["etcd_data_dir"])
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # etcdutl wants an empty folder, and this one may be a disk's root.
+    draft = folder / ".restoring"
+    shutil.rmtree(draft, ignore_errors=True)
+    peer = f"https://{node['address']}:2380"
+    name = f"restore-{secrets.token_hex(8)}"
+    container = [
+        *("ctr", "--namespace", "k8s.io", "run", "--rm"),
+        f"--mount=type=bind,src={membership.STAGED_BACKUP},dst=/backup,options=rbind:ro",
+        f"--mount=type=bind,src={folder},dst=/data,options=rbind:rw",
+        *(image, name),
+    ]
+    etcdutl = [
+        *("etcdutl", "snapshot", "restore", f"/backup/{_SNAPSHOT.name}", f"--data-dir=/data/{draft.name}"),
+        f"--name={node['name']}",
+        f"--initial-cluster={node['name']}={peer}",
+        f"--initial-advertise-peer-urls={peer}",
+        # A new token gives a new cluster id, so an old member that comes back is not listened to.
+        f"--initial-cluster-token={name}",
+        # Watches then fail as too old, and their clients list everything anew.
+        f"--bump-revision={revision_bump(revision, time.time())}",
+        "--mark-compacted",
+    ]
+    code, out, err = attempt([*container, *etcdutl], 900)
+    if code:
+        raise HostError(f"etcdutl, from {image}, could not restore the snapshot:{last_lines(out + err, 3)}")
+    (draft / "member").rename(folder / "member")
+    shutil.rmtree(draft)
+
+
+def seed(node: Mapping[str, str], documents: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Puts the backup's keys and data in place. Returns the documents for a `kubeadm init` on top of them."""
+    contents, record = files.load_record(_CONTENTS), files.load_record(membership.RESTORING)
+    if not contents or not record:
+        raise HostError("A restore was begun on this host. Finish it with `bootstrap restore`.")
+    _restore_etcd(node, _pull_etcd(documents), contents["revision"])
+    for path, content in contents["keys"].items():
+        files.write(kube.PKI / path, content, 0o644 if path.endswith(".crt") else 0o600)
+    unstage()
+    files.save_record(membership.RESTORING, {**record, "seeded": True})
+    return [_over_existing_data(node, d) if d["kind"] == "InitConfiguration" else d for d in documents]
+
+
+def _over_existing_data(node: Mapping[str, str], document: Mapping[str, Any]) -> Mapping[str, Any]:
+    registration = document["nodeRegistration"]
+    check = "DirAvailable-" + node["etcd_data_dir"].replace("/", "-")
+    ignored = list(registration["ignorePreflightErrors"])
+    # kubeadm refuses a name beside "all".
+    ignored += [] if "all" in map(str.lower, ignored) else [check]
+    return {
+        **document,
+        "nodeRegistration": {**registration, "ignorePreflightErrors": ignored},
+        # CoreDNS and kube-proxy come back as the backup has them.
+        "skipPhases": [*document.get("skipPhases", ()), "addon"],
+    }
+
+
+def mark_away(names: Sequence[str]) -> None:
+    """Lets these control planes join under their old Nodes, which keeps the labels and pods of those.
+
+    kubeadm refuses a name whose Node is Ready, and looks for etcd wherever a mirror pod says that it runs.
+    """
+    status = {"conditions": [{"type": "Ready", "status": "Unknown", "message": "It waits to be restored."}]}
+    for name in names:
+        if kube.request("GET", f"/api/v1/nodes/{name}")[0] != 404:
+            patch = "application/strategic-merge-patch+json"
+            kube.expect("PATCH", f"/api/v1/nodes/{name}/status", {"status": status}, patch)
+        kube.request("DELETE", f"{SYSTEM}/pods/etcd-{name}?gracePeriodSeconds=0")

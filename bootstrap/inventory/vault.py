@@ -1,0 +1,11 @@
+"""The vault passwords that the inventory was read with."""
+
+from ansible import constants
+from ansible.parsing.vault import VaultSecretsContext
+
+
+def passwords() -> list[bytes]:
+    """The first is the one that `ansible-vault encrypt` would take. Call it after `load`."""
+    secrets = VaultSecretsContext.current().secrets
+    preferred = sorted(secrets, key=lambda entry: entry[0] != constants.DEFAULT_VAULT_ENCRYPT_IDENTITY)
+    return [bytes(secret.bytes) for _, secret in preferred]
