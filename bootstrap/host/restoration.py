@@ -114,7 +114,7 @@ def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
     folder = Path(node["etcd_data_dir"])
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # etcdutl wants an empty folder, and this one may be a disk's root.
-    draft = folder / ".restoring"
+    draft = folder / teardown.ETCD_DRAFT
     shutil.rmtree(draft, ignore_errors=True)
     peer = f"https://{node['address']}:2380"
     name = f"restore-{secrets.token_hex(8)}"

@@ -16,6 +16,8 @@ _BALANCER_UNITS = ("keepalived.service", "haproxy.service")
 _KUBELET_ENTRIES = ("pods", "plugins", "plugins_registry", "pod-resources", "*_manager_state", "*_pods_state")
 _CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS")
 POD_ROUTE_PROTOCOL = "111"
+# In etcd's data folder, while a snapshot is being unpacked.
+ETCD_DRAFT = ".restoring"
 
 
 def _ctr(*arguments: str) -> list[str]:
@@ -68,7 +70,7 @@ def _empty(folder: Path, only: Sequence[str] = ("*",)) -> None:
 def erase_cluster_state(node: Mapping[str, str]) -> None:
     stop_pods()
     # A data folder may be the root of a disk that holds datasets too.
-    _empty(Path(node["etcd_data_dir"]), only=["member"])
+    _empty(Path(node["etcd_data_dir"]), only=["member", ETCD_DRAFT])
     _empty(Path(node["kubelet_data_dir"]), only=_KUBELET_ENTRIES)
     for folder in (membership.KUBELET_HOME, kube.PKI, kube.MANIFESTS):
         _empty(folder)

@@ -167,7 +167,8 @@ def _join(run: Run, outcome: Outcome) -> Survey:
     if plan.api_down:
         raise Failed(*plan.api_down, "The restored API did not stay up. Run this again.")
     for its in plan.hosts.values():
-        its.stale_node = False
+        # A Node is kept for its labels, unless a killed join's kubelet may still be reporting it as Ready.
+        its.stale_node = its.stale_node and its.erases_attempt
     applied = Application(run, survey, plan).apply()
     for name, later in applied.hosts.items():
         later.changes[:0] = outcome.hosts[name].changes

@@ -138,6 +138,13 @@ def matches_configuration(
             yield Problem(found, f"Set {name} to match.")
 
 
+def _has_left_etcd(survey: Survey, host: Host) -> bool:
+    # A rollout knows why its node has left, and two etcds that both serve are reported as such.
+    if not survey.view or survey.rollout_record(host) or host in survey.serving:
+        return False
+    return not etcd_members_of(survey, host, survey.view)
+
+
 def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
     """What cannot change once a host has joined, and names that another machine has."""
     state, node = survey.probe(host)["membership"], survey.node(host)
@@ -154,13 +161,11 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
             f"It joined as {was}, which cannot be changed in place.",
             "Put it back in its group, or reinstall it.",
         )
-    elif host.control_plane and survey.view and not etcd_members_of(survey, host, survey.view):
-        # A rollout knows why its node has left, and two etcds that both serve are reported as such.
-        if not survey.rollout_record(host) and host not in survey.serving:
-            yield (
-                "Its etcd is no member of the cluster's: it was removed, or missed a restore.",
-                f"Erase it with `bootstrap reset --limit {host.name}`; it can then join again.",
-            )
+    elif host.control_plane and _has_left_etcd(survey, host):
+        yield (
+            "Its etcd is no member of the cluster's: it was removed, or missed a restore.",
+            f"Erase it with `bootstrap reset --limit {host.name}`; it can then join again.",
+        )
     if state["node_name"] and state["node_name"] != host.node_name:
         yield (
             f"It joined as {state['node_name']}, not {host.node_name}.",
