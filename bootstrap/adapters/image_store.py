@@ -1,0 +1,94 @@
+"""Installer images on this machine: verified downloads, and private folders for what is built from them."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import requests
+
+from bootstrap.errors import Failed, Problem
+from bootstrap.host.download import without_login
+
+_LARGEST = 16 << 30
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class ImageStore:
+    def __init__(self) -> None:
+        self.folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bootstrap/installers")
+
+    def sweep(self) -> None:
+        """Deletes the folders of runs that were killed. A run that lives holds a lock on its own."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _locked(self.folder):
+            for folder in self.folder.glob("private-*"):
+                with contextlib.suppress(BlockingIOError, FileNotFoundError), _locked(folder, fcntl.LOCK_NB):
+                    shutil.rmtree(folder)
+
+    @contextlib.contextmanager
+    def private_folder(self) -> Iterator[Path]:
+        self.sweep()
+        with contextlib.ExitStack() as stack:
+            with _locked(self.folder):
+                folder = Path(tempfile.mkdtemp(prefix="private-", dir=self.folder))
+                stack.enter_context(_locked(folder))
+            stack.callback(shutil.rmtree, folder)
+            yield folder
+
+    def verified(self, source: str, sha256: str, base: Path) -> Path:
+        """The image as a local file. `source` is a URL, or a path that starts at `base`."""
+        sha256 = sha256.lower()
+        if not source.lower().startswith(("http://", "https://")):
+            path = base / Path(source).expanduser()
+            if not path.is_file() or not os.access(path, os.R_OK):
+                raise Failed(Problem(f"{path} is no file that can be read.", "Correct reimage_image."))
+            _compare(str(path), _sha256(path), sha256)
+            return path.resolve()
+        cached = self.folder / f"{sha256}.iso"
+        if not cached.is_file() or _sha256(cached) != sha256:
+            with self.private_folder() as folder:
+                _compare(without_login(source), _download(source, folder / "download"), sha256)
+                (folder / "download").replace(cached)
+        return cached
+
+
+def _compare(source: str, found: str, wanted: str) -> None:
+    if found != wanted:
+        step = "Check reimage_image and reimage_image_sha256 against the distribution's SHA256SUMS."
+        raise Failed(Problem(f"{source} has the SHA-256 {found}, not {wanted}.", step))
+
+
+def _download(url: str, path: Path) -> str:
+    digest = hashlib.sha256()
+    try:
+        with requests.get(url, stream=True, timeout=30) as response, path.open("wb") as file:
+            response.raise_for_status()
+            for chunk in response.iter_content(1 << 20):
+                digest.update(chunk)
+                file.write(chunk)
+                if file.tell() > _LARGEST:
+                    raise OSError(f"it is larger than {_LARGEST >> 30} GiB")
+    except OSError as error:
+        reason = str(error).replace(url, without_login(url))
+        step = "Check reimage_image, or download it yourself and give its path."
+        raise Failed(Problem(f"Cannot fetch {without_login(url)}: {reason}.", step)) from None
+    return digest.hexdigest()

@@ -1,0 +1,62 @@
+---
+reimage_image:
+  type: str
+  description: >-
+    The installer for the image method, an Ubuntu live server or Debian netinst ISO, as an http(s) URL or a
+    path. A relative path starts at the inventory.
+reimage_image_sha256:
+  type: str
+  description: The SHA-256 of reimage_image.
+reimage_disk:
+  type: str
+  description: The disk to erase, by serial, WWN or name in /dev/disk/by-id. By default the one that holds the root.
+reimage_mirror_url:
+  type: str
+  description: The apt mirror for the installer and the new OS. By default the distribution's own.
+reimage_kernel_arguments:
+  type: list
+  elements: str
+  pattern: '[\w.,:=/+@-]{1,200}'
+  needs: a kernel argument of letters, digits and .,:=/+@-_ alone
+  description: More kernel arguments for the installer and the new OS, such as console=ttyS0.
+reimage_authorized_keys:
+  type: list
+  elements: str
+  description: Public keys for the login, besides those that the host has. A dead host needs them.
+reimage_network:
+  type: dict
+  description: The new OS's network, in place of the one that the host runs. A dead host needs it.
+  options:
+    macs:
+      type: list
+      elements: str
+      description: The permanent MAC address of the NIC, or of each member of the bond.
+    address:
+      type: str
+      description: An IPv4 address with its prefix, or dhcp.
+    gateway:
+      type: str
+      description: The default route's router.
+    nameservers:
+      type: list
+      elements: str
+      description: The DNS servers' addresses.
+    bond_mode:
+      type: str
+      description: With several MACs, the bond's mode, such as 802.3ad or active-backup.
+    vlan:
+      type: int
+      description: The VLAN that the address is on, if it is tagged.
+    mtu:
+      type: int
+      description: The MTU, 1500 if left out.
+reimage_serve_address:
+  type: str
+  pattern: '[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?'
+  needs: a host name or IPv4 address with an optional :port, and no http://
+  description: >-
+    Where BMCs fetch the image, as ADDRESS or ADDRESS:PORT: an address of this machine, or of
+    reimage_serve_host. Without a port any free one is taken.
+reimage_serve_host:
+  type: str
+  description: An inventory host that relays the image to BMCs which cannot reach this machine.
