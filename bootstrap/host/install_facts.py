@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from . import disks, machine, site_network
+from . import disk_layout, machine, site_network
 from .files import read
 from .shell import attempt
 
@@ -30,7 +30,7 @@ class InstallFacts(TypedDict):
     arch: str
     # uefi or bios.
     firmware: str
-    disks: list[disks.Disk]
+    disks: list[disk_layout.Disk]
     network: site_network.SiteNetwork
     login: Login
 
@@ -71,7 +71,7 @@ def describe(left_out: Sequence[str], rails: Sequence[str]) -> InstallFacts:
         "os_version": system["os_version"],
         "arch": system["arch"],
         "firmware": "uefi" if Path("/sys/firmware/efi").is_dir() else "bios",
-        "disks": disks.describe(),
+        "disks": disk_layout.describe(),
         "network": site_network.describe(left_out, rails),
         "login": _login(),
     }

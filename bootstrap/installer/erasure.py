@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from bootstrap.errors import Problem
-from bootstrap.host.disks import Disk, Mount, Place
+from bootstrap.host.disk_layout import Disk, Mount, Place
 from bootstrap.host.install_facts import InstallFacts
 from bootstrap.model import Host
 
