@@ -1,6 +1,7 @@
 """Stand-ins for the installers: small ISOs laid out as the real ones, and what Ubuntu's would read from one.
 
-Their kernels and boot loaders are filler. Nothing here boots.
+Their kernels and boot loaders are filler, but for Debian's ISOLINUX, which xorriso has to recognise.
+Nothing here boots.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ _UBUNTU_BOOT = (
     "-eltorito-alt-boot -e --interval:appended_partition_2::: -no-emul-boot"
 )
 _DEBIAN_BOOT = (
-    f"-J -isohybrid-mbr {{mbr}} -b isolinux/isolinux.bin -c isolinux/boot.cat {_BIOS} "
+    f"-J -isohybrid-mbr /usr/lib/ISOLINUX/isohdpfx.bin -b isolinux/isolinux.bin -c isolinux/boot.cat {_BIOS} "
     "-eltorito-alt-boot -e boot/grub/efi.img -no-emul-boot -isohybrid-gpt-basdat"
 )
 _EFI = b"stand-in EFI system partition".ljust(1 << 16, b"\0")
@@ -63,8 +64,7 @@ def build_standin_debian(path, info=DEBIAN):
         "boot/grub/grub.cfg": b"menuentry Install {\n  linux /install.amd/vmlinuz --- quiet\n}\n",
         "boot/grub/efi.img": _EFI,
         "isolinux/isolinux.cfg": b"default vesamenu.c32\nprompt 0\ntimeout 0\n",
-        # xorriso knows a hybrid ISOLINUX by this mark.
-        "isolinux/isolinux.bin": (bytes(64) + b"\xfb\xc0\x78\x70").ljust(8192, b"\0"),
+        "isolinux/isolinux.bin": Path("/usr/lib/ISOLINUX/isolinux.bin").read_bytes(),
         "install.amd/vmlinuz": b"stand-in kernel",
         "install.amd/initrd.gz": b"stand-in initrd",
     }

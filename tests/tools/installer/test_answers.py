@@ -1,0 +1,96 @@
+"""The answers before their own validators, and the disk search in BusyBox with a stand-in udevadm."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from bootstrap.adapters.install_keys import new_host_key, password_hash
+from bootstrap.installer.installation import Secrets
+from bootstrap.installer.medium import Medium, files_for
+from tests.unit.installer.servers import facts, planned
+
+UDEV = """\
+P: /block/sda\nN: sda\nS: disk/by-id/ata-PM893_S1\nE: DEVTYPE=disk\nE: ID_SERIAL_SHORT=S1\nE: ID_SCSI_SERIAL=RAID\n
+P: /block/sda/sda1\nN: sda1\nE: DEVTYPE=partition\nE: ID_SERIAL_SHORT=S1\n
+P: /block/sdb\nN: sdb\nE: DEVTYPE=disk\nE: ID_SERIAL_SHORT=S10\nE: ID_WWN=0x52\nE: ID_SCSI_SERIAL=RAID\n
+"""
+
+
+def run(*argv, **more):
+    done = subprocess.run(argv, capture_output=True, text=True, check=False, **more)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def render(folder, os_name):
+    key = new_host_key()
+    settings = {"reimage_mirror_url": "http://mirror.example/os", "http_proxy": "http://proxy.example:3128"}
+    installation = planned(facts(), reimage_kernel_arguments=["console=ttyS0,115200"], **settings)
+    installation.login["sudo_asks_password"] = True
+    secrets = Secrets(key.private, key.public, password_hash("it's $ecret"))
+    for path, text in files_for(Medium(os_name, "", "amd64", True), installation, secrets).items():
+        (folder / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path[1:]).write_text(text)
+    run("grub-script-check", folder / "boot/grub/grub.cfg")
+
+
+def test_ubuntus_answers_are_valid(tmp_path):
+    render(tmp_path, "ubuntu")
+    answers = yaml.safe_load((tmp_path / "autoinstall.yaml").read_text())
+    (tmp_path / "user-data").write_text("#cloud-config\n" + yaml.safe_dump(answers["user-data"]))
+    run("cloud-init", "schema", "--config-file", tmp_path / "user-data")
+    (tmp_path / "etc/netplan").mkdir(parents=True)
+    (tmp_path / "etc/netplan/00.yaml").write_text(yaml.safe_dump({"network": answers["network"]}))
+    # The generator itself: `netplan generate` would also tell this machine's udev to reload.
+    run(os.environ.get("NETPLAN_GENERATE_PATH", "/usr/libexec/netplan/generate"), "--root-dir", tmp_path)
+    units = tmp_path / "run/systemd/network"
+    assert "LACPTransmitRate=fast" in (units / "10-netplan-bond0.netdev").read_text()
+    assert "Gateway=192.0.2.1" in (units / "10-netplan-site.network").read_text()
+
+
+def test_debians_answers_are_valid(tmp_path):
+    render(tmp_path, "debian")
+    checked = subprocess.run(
+        ["debconf-set-selections", "--checkonly", tmp_path / "preseed.cfg"], capture_output=True
+    )
+    assert (checked.returncode, checked.stderr) == (0, b"")
+    for script in ("before-partitioning", "network", "finish"):
+        run("busybox", "sh", "-n", tmp_path / "bootstrap" / script)
+    query = ["ifquery", "--interfaces", tmp_path / "bootstrap/interfaces", "--state-dir", tmp_path]
+    assert run(*query, "--list").split()[-2:] == ["bond0", "site"]
+    assert "bond-slaves: eno1 eno2" in run(*query, "bond0")
+    assert "address: 192.0.2.11" in run(*query, "site")
+
+
+@pytest.mark.parametrize(
+    ("wanted", "disk"),
+    [
+        ("s1", "sda"),
+        ("ata-pm893_s1", "sda"),
+        ("0x52", "sdb"),
+        ("82", ""),
+        ("raid", ""),
+        ("s*", ""),
+        ("s2", ""),
+    ],
+)
+def test_the_installer_takes_the_one_named_disk_or_stops(tmp_path, wanted, disk):
+    render(tmp_path, "ubuntu")
+    (tmp_path / "bootstrap/disk").write_text(f"{wanted}\n")
+    (tmp_path / "udevadm").write_text(f"#!/bin/sh\n[ $1 = settle ] || cat <<END\n{UDEV}\nEND\n")
+    (tmp_path / "udevadm").chmod(0o755)
+    (tmp_path / "awk").symlink_to(shutil.which("busybox"))
+    answers = tmp_path / "autoinstall.yaml"
+    ((_, _, script),) = yaml.safe_load(answers.read_text())["early-commands"]
+    script = script.replace("/cdrom", str(tmp_path)).replace("/autoinstall.yaml", str(answers))
+    done = subprocess.run(
+        ["busybox", "sh", "-c", script], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=False
+    )
+    match = yaml.safe_load(answers.read_text())["storage"]["layout"]["match"]
+    assert (done.returncode == 0, match) == (
+        bool(disk),
+        {"path": f"/dev/{disk or 'bootstrap-disk-not-found'}"},
+    )
