@@ -42,7 +42,8 @@ DMESG, IBSTAT, SYSFS, LSPCI, FABRIC_LOG = (
     "fabricmanager.log",
 )
 # Programs run side by side. Only a lost GPU makes for a second round.
-PROGRAM_SECONDS = 25
+_PROGRAM_SECONDS = 25
+CALL_SECONDS = 4 * _PROGRAM_SECONDS
 _LOG_BYTES = 1 << 20
 # The rest of the kernel log can hold its command line, audit records and addresses.
 _HARDWARE_LINE = re.compile(
@@ -122,7 +123,7 @@ def control_plane() -> ControlPlane | None:
 
 
 def _run(*argv: str) -> Output:
-    return attempt(argv, PROGRAM_SECONDS)
+    return attempt(argv, _PROGRAM_SECONDS)
 
 
 def _query(buses: Sequence[str]) -> Output:

@@ -113,12 +113,6 @@ def parse_nvlinks(status: str) -> dict[int, int]:
     return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in by_gpu(status)}
 
 
-def nvlinks() -> dict[str, int]:
-    """By GPU index, its active links."""
-    status = attempt(["nvidia-smi", "nvlink", "--status"], 25).out
-    return {str(index): count for index, count in parse_nvlinks(status).items()}
-
-
 def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
     """The GPUs that answer, and nvidia-smi's complaint. All its calls share the one deadline."""
     deadline = time.monotonic() + seconds

@@ -24,14 +24,13 @@ if TYPE_CHECKING:
 CLUSTER_FILE = "cluster.json"
 # Why there is no cluster to look at.
 NO_CLUSTER = "no-cluster.txt"
-HOST_SECONDS = 4 * evidence.PROGRAM_SECONDS
 # Only free text is scrubbed: a password such as `nvidia` is also a word of nvidia-smi's XML.
 _FREE_TEXT = (evidence.DMESG, evidence.FABRIC_LOG, UNREACHABLE)
 
 
 def _look(run: Run, host: Host) -> Evidence:
     try:
-        files = run.fleet.call(host, HOST_SECONDS, evidence.collect, host.settings["roce_ports"])
+        files = run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, host.settings["roce_ports"])
     except Failed as error:
         problem = error.problems[0]
         run.journal.write(host.name, problem.detail)

@@ -5,11 +5,14 @@ from typing import Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed
-from bootstrap.host import cluster_view, etcd, nvidia_smi, site_gate, workloads
+from bootstrap.host import cluster_view, etcd, evidence, site_gate, workloads
+from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
+from bootstrap.model import Host
 from bootstrap.operations import verify
 from bootstrap.operations.node_steps import NodeSteps
 from bootstrap.operations.run import Run
+from bootstrap.plan import hardware
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, NodeUpgrade
 from bootstrap.rollout import gate
@@ -26,6 +29,15 @@ class Gate:
         self._api = api
         self._steps = steps
         self._healthy: dict[tuple[str, Step], Probe] = {}
+
+    def baseline(self, host: Host, probe: Probe, node: Node) -> gate.Baseline:
+        """Raises Failed."""
+        return gate.baseline(host, probe, node, self._evidence(host, probe))
+
+    def _evidence(self, host: Host, probe: Probe) -> dict[str, str]:
+        if not hardware.matters(host, probe):
+            return {}
+        return self._run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, [])
 
     def check(
         self, upgrade: NodeUpgrade, record: Mapping[str, Any], step: Step
@@ -62,12 +74,11 @@ class Gate:
         seen = self._run.fleet.observe([host], probe_request)
         if absence := seen.absent.get(host.name):
             return None, [absence.problem.found]
+        probe = seen.probes[host.name]
         try:
-            nvlinks = self._run.fleet.call(host, 60, nvidia_smi.nvlinks) if before["nvlinks"] else {}
+            return probe, gate.host_faults(host, before, probe, self._evidence(host, probe), upgrade.roles)
         except Failed as error:
             return None, [error.problems[0].found]
-        probe = seen.probes[host.name]
-        return probe, gate.host_faults(host, before, probe, nvlinks, upgrade.roles)
 
     def _cluster_faults(self, upgrade: NodeUpgrade, record: Mapping[str, Any], probe: Probe) -> list[str]:
         host, variables = upgrade.host, upgrade.plan.variables

@@ -9,7 +9,7 @@ from typing import Any
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.run_lock import RunLock
 from bootstrap.errors import Failed
-from bootstrap.host import cluster_view, control_plane_pods, etcd, nvidia_smi, rollback_point, rollout_records
+from bootstrap.host import cluster_view, control_plane_pods, etcd, rollback_point, rollout_records
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
@@ -22,7 +22,6 @@ from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import CERTIFICATES
 from bootstrap.plan.upgrade_plan import SKIP_LABEL, NodeUpgrade, UpgradePlan
-from bootstrap.rollout import gate
 from bootstrap.rollout.drain import DrainPolicy
 from bootstrap.rollout.engine import Failure, Result
 from bootstrap.rollout.steps import ACTIVE, NodeState, Step
@@ -131,10 +130,9 @@ class UpgradeWorld:
                 return Failure(reason)
             try:
                 self._run.fleet.call(host, 60, rollback_point.save)
-                nvlinks = self._run.fleet.call(host, 60, nvidia_smi.nvlinks) if probe["gpu"] else {}
+                record["baseline"] = self._gate.baseline(host, probe, node)
             except Failed as error:
                 return Failure(error.problems[0].detail)
-            record["baseline"] = gate.baseline(host, probe, node, nvlinks)
         self._steps.edit(host, {"unschedulable": True})
         return None
 

@@ -1,7 +1,5 @@
 """Whether a host's GPUs are fit for work, from its probe alone."""
 
-from collections.abc import Collection
-
 from bootstrap.host import gpu_state
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
@@ -32,10 +30,10 @@ def faults(host: Host, probe: Probe) -> list[str]:
     return found
 
 
-def serious_xids(probe: Probe, known: Collection[str] = ()) -> list[str]:
-    """Those in the kernel log, less any that are `known` from before. The log outlives a GPU's reset."""
+def serious_xids(probe: Probe) -> list[str]:
+    """Those in the kernel log, which outlives a GPU's reset."""
     return [
         f"The GPU at {xid['bus']} reported Xid {xid['code']}; NVIDIA's advice is to {xid['action']}."
         for xid in (probe["gpu"]["xids"] if probe["gpu"] else ())
-        if xid["serious"] and xid["line"] not in known
+        if xid["serious"]
     ]

@@ -114,13 +114,10 @@ def test_each_fault_is_named(whole, first_gpu, words):
     assert words in fault
 
 
-def test_only_new_serious_xids_count():
-    line = "[{}] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
-    before, after = ({"gpu": {"xids": xid.parse(log)}} for log in (line(1, 119), line(1, 119) + line(2, 13)))
-    known = [each["line"] for each in before["gpu"]["xids"]]
-    assert gpu_health.serious_xids(after, known=known) == []
-    after["gpu"]["xids"] = xid.parse(line(1, 119) + line(3, 119))
-    assert "reset the GPU" in gpu_health.serious_xids(after, known=known)[0]
+def test_only_serious_xids_count():
+    line = "[1] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
+    (found,) = gpu_health.serious_xids({"gpu": {"xids": xid.parse(line(119) + line(13))}})
+    assert "Xid 119; NVIDIA's advice is to reset the GPU" in found
 
 
 def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):

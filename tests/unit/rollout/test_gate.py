@@ -1,8 +1,10 @@
 import pytest
 
+from bootstrap.host import xid
 from bootstrap.rollout import gate
 from tests.unit.builders import bare_probe, make_host, ready_node
 from tests.unit.gpu.hardware import board, state
+from tests.unit.validate.server import Server
 
 DRIVER = "580.178.04"
 
@@ -17,20 +19,21 @@ class Gated:
         self.port = {"pci_address": "0000:a0:00.0", "device": "mlx5_0", "number": 1}
         self.port |= {"state": "ACTIVE", "rate": 400, "link_layer": "InfiniBand"}
         self.probe["rdma"]["ports"] = [self.port]
-        self.nvlinks = {"0": 18, "1": 18}
+        self.server = Server(gpus=2, ports=0)
         self.take_baseline()
 
     def take_baseline(self):
-        self.before = gate.baseline(self.host, self.probe, self.node, dict(self.nvlinks))
+        self.before = gate.baseline(self.host, self.probe, self.node, self.server.files())
 
-    def xid(self, line, serious=True):
-        self.gpu["xids"].append({"line": line, "bus": "x", "code": 79, "serious": serious, "action": "reset"})
+    def xid(self, second, code=79):
+        self.server.log += f"[{second}.0] NVRM: Xid (PCI:0000:1b:00): {code}, pid=1\n"
+        self.gpu["xids"] = xid.parse(self.server.log)
 
     def receipt(self, role, drift=(), stopped=()):
         self.probe["receipts"][role] = {"inputs": {}, "drift": drift, "stopped": stopped}
 
     def faults(self, version=""):
-        on_host = gate.host_faults(self.host, self.before, self.probe, self.nvlinks, ["nvidia_driver"])
+        on_host = gate.host_faults(self.host, self.before, self.probe, self.server.files(), ["nvidia_driver"])
         return " ".join([*on_host, *gate.node_faults(self.before, self.probe, self.node, version)])
 
 
@@ -38,15 +41,13 @@ class Gated:
     ("damage", "said"),
     [
         (lambda g: g.gpu["gpus"].pop(), "0000:11:00.0 was there before"),
-        (lambda g: g.gpu.update(library="595.91.07"), "the libraries are 595.91.07"),
-        (
-            lambda g: g.gpu["hardware"].update(nvswitches=4) or g.gpu.update(fabric_manager_runs=False),
-            "Fabric",
-        ),
-        (lambda g: g.nvlinks.update({"1": 17}), "GPU 1 has 17 active NVLinks, and had 18"),
+        (lambda g: g.server.driver.update(library="595.91.07"), "the libraries are 595.91.07"),
+        (lambda g: g.server.driver.update(fabric_manager_runs=False), "Fabric Manager: it is not running"),
+        (lambda g: g.server.set(1, remapped_row_pending="Yes"), "gpu.remapped_rows fails for GPU 1"),
+        (lambda g: g.gpu["gpus"][1].update(nvlinks=17), "GPU 1 has 17 active NVLinks, and had 18"),
         (lambda g: g.port.update(state="DOWN"), "0000:a0:00.0/1 is down"),
         (lambda g: g.port.update(rate=100), "runs at 100 Gb/s, and ran at 400"),
-        (lambda g: g.xid("new"), "Xid 79"),
+        (lambda g: g.xid(1), "Xid 79"),
         (lambda g: g.receipt("nvidia_driver", drift=["x was removed"]), "After nvidia_driver, x was removed"),
         (lambda g: g.receipt("containerd", stopped=["containerd.service"]), "containerd.service is not"),
         (lambda g: g.node.update(gpus=1), "advertises 1 GPUs, and advertised 2"),
@@ -62,12 +63,37 @@ def test_a_node_that_is_worse_fails(damage, said):
 
 def test_what_the_change_did_not_cause_passes():
     gated = Gated(gpu_count=8)
-    gated.xid("old")
+    gated.xid(1)
+    gated.server.set(0, dram_uncorrectable=1)
     gated.take_baseline()
-    gated.xid("an application's", serious=False)
+    gated.xid(2, code=13)
     gated.port["device"] = "ibp160s0"
     gated.receipt("host_prepare", drift=["a file was edited"])
     assert gated.faults() == ""
+
+
+def test_an_old_failure_excuses_neither_another_part_nor_a_repeated_xid_nor_the_driver():
+    gated = Gated()
+    gated.server.set(0, dram_uncorrectable=1)
+    gated.server.driver["library"] = "595.91.07"
+    gated.xid(1)
+    gated.take_baseline()
+    gated.server.set(1, dram_uncorrectable=1)
+    gated.xid(2)
+    assert "gpu.ecc fails for GPU 1 (0000:33:00.0): 1 uncorrectable" in gated.faults()
+    assert "Xid 79" in gated.faults()
+    assert "the libraries are 595.91.07" in gated.faults()
+
+
+def test_a_baseline_stored_by_an_earlier_version_still_serves():
+    gated = Gated(gpu_count=8)
+    del gated.before["failing"]
+    gated.before["shortfalls"] = ["gpu_count is 8, but its PCI bus has 2."]
+    assert gated.faults() == ""
+    gated.xid(1)
+    gated.port["rate"] = 200
+    assert "Xid 79" in gated.faults()
+    assert "ran at 400" in gated.faults()
 
 
 def test_the_kubelet_must_report_the_new_version():
@@ -78,7 +104,7 @@ def test_the_kubelet_must_report_the_new_version():
 def test_a_new_mig_layout_sets_the_count(advertised, passes):
     gated = Gated()
     gated.gpu["gpus"][0]["mig_devices"] = ["1g.10gb"] * 7
-    gated.nvlinks["0"], gated.node["gpus"] = 0, advertised
+    gated.gpu["gpus"][0]["nvlinks"], gated.node["gpus"] = 0, advertised
     assert gated.faults() == (
         "" if passes else f"It advertises {advertised} GPUs, and its MIG layout gives 8."
     )
