@@ -5,7 +5,18 @@ import threading
 
 import pytest
 
-from bootstrap.lab.standins import daemons, dcb, device_plugin, driver, grpc, kmod, modules, rdma, toolkit
+from bootstrap.lab.standins import (
+    daemons,
+    dcb,
+    device_plugin,
+    driver,
+    grpc,
+    kernel,
+    kmod,
+    modules,
+    rdma,
+    toolkit,
+)
 from bootstrap.lab.standins.grpc import field
 from bootstrap.lab.standins.system import at, read, write
 
@@ -134,3 +145,14 @@ def test_the_plugin_lists_and_allocates_mig_devices(server, monkeypatch):
     reply = call("Allocate", field(1, field(1, names[2])))
     assert b"/dev/nvidia1" in reply and b"/dev/nvidia0" not in reply
     assert call("PreStartContainer", b"") is None
+
+
+def test_a_slow_link_strikes_at_once_and_the_others_when_told_to(server):
+    server.boot(2, "h100", "infiniband").install().load()
+    server.plant("slow-link", "gpu-missing")
+    assert read(at("/sys/class/infiniband/mlx5_0/ports/1/rate")).startswith("200 Gb/sec")
+    assert server.smi("-L")[0] == 0
+    kernel.main(["strike"])
+    assert server.smi("-L")[0] == 15
+    server.plant()
+    assert read(at("/sys/class/infiniband/mlx5_0/ports/1/rate")).startswith("400 Gb/sec")

@@ -1,0 +1,147 @@
+"""The recordings, and files as people really save them."""
+
+import random
+import re
+
+import pytest
+
+from bootstrap.operations.evidence_folder import Evidence
+from tests.unit.gpu.hardware import recording
+from tests.unit.validate.server import Server, flaws, fleet, report, verdict
+
+H100, MIG = "nvidia-smi-h100-590.txt", "nvidia-smi-h200-mig-590.txt"
+
+
+def saved(name, text=None):
+    return Evidence("a", {name: recording(name) if text is None else text})
+
+
+def section(name, command):
+    return re.search(rf"^# \$ nvidia-smi {command}.*\n#+\n([^#]*)", recording(name), re.MULTILINE)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "check", "found"),
+    [
+        ("nvidia-smi-qx-h100.xml", "gpu.count", "8 x NVIDIA H100 80GB HBM3"),
+        ("nvidia-smi-qx-a100.xml", "gpu.temperature", "the hottest is at 33 C"),
+        (H100, "gpu.nvlink", "18 links on each GPU, at 26.562 GB/s"),
+        (MIG, "gpu.mig", "1c.3g.71gb*1, 1g.18gb*2, 2c.3g.71gb*1, 2g.35gb*1"),
+        ("lspci-nn-a100.txt", "gpu.count", "8 x NVIDIA GPU"),
+        ("nvlink-status-a100.txt", "gpu.nvlink", "12 links on each GPU, at 25 GB/s"),
+        ("ibstat-h100-ndr.txt", "fabric.state", "9 ports active, 3 unused"),
+        ("nccl-allreduce-a100.log", "load.nccl", "GB/s"),
+        ("perftest-loopback-8M.log", "load.rdma_bandwidth", "Gb/s"),
+    ],
+)
+def test_healthy_recordings_are_read_and_raise_no_alarm(name, check, found):
+    assert flaws(saved(name)) == []
+    assert found in verdict(check, saved(name)).found
+
+
+@pytest.mark.parametrize(
+    ("name", "flaw", "said"),
+    [
+        ("dmesg-xid-119.log", "fail a gpu.xid GPU at 0000:9b:00", "Xid 119 .* 5 times.*reset the GPU"),
+        ("fabricmanager.log", "warn a gpu.fabric NVSwitch at 0000:86:00.0", "non-fatal error 12028"),
+        ("sysfs-infiniband-h100.txt", "warn a fabric.errors mlx5_1", "link_downed is 255"),
+    ],
+)
+def test_the_recordings_that_show_a_flaw_name_it(name, flaw, said):
+    assert flaws(saved(name)) == [flaw]
+    assert re.search(said, verdict(flaw.split()[2], saved(name)).detail)
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "good", "bad"),
+    [
+        ("nvidia-smi.txt", "-q", r"(Remapping Failure Occurred +: )No", r"\1Yes"),
+        ("nvidia-smi.csv", "--query-gpu", r"No, No, 2560", "No, Yes, 2560"),
+    ],
+)
+def test_the_other_formats_of_nvidia_smi_show_the_same(name, command, good, bad):
+    text = section(H100, command)
+    passed = {each.check for each in report(saved(name, text)).verdicts if each.status == "pass"}
+    assert {"gpu.ecc", "gpu.throttling", "gpu.pcie", "gpu.fabric", "gpu.temperature", "gpu.driver"} <= passed
+    assert [flaw.split()[:3] for flaw in flaws(saved(name, re.sub(good, bad, text)))] == [
+        ["fail", "a", "gpu.remapped_rows"]
+    ]
+
+
+def test_an_older_driver_and_an_unknown_model_are_judged_by_what_they_report():
+    text = """<nvidia_smi_log><driver_version>470.82.01</driver_version><gpu id="00000000:00:1E.0">
+        <product_name>Tesla Z9</product_name><novelty><x>1</x></novelty><clocks_throttle_reasons>
+        <clocks_throttle_reason_hw_thermal_slowdown>Active</clocks_throttle_reason_hw_thermal_slowdown>
+        </clocks_throttle_reasons><ecc_errors><volatile><double_bit><total>3</total></double_bit></volatile>
+        </ecc_errors><retired_pages><pending_blacklist>Yes</pending_blacklist></retired_pages></gpu></nvidia_smi_log>"""
+    found = {each.check: each.status for each in report(saved("nvidia-smi.xml", text)).verdicts}
+    assert [check for check in found if found[check] == "fail"] == [
+        "gpu.ecc",
+        "gpu.remapped_rows",
+        "gpu.throttling",
+    ]
+    assert found["gpu.temperature"] == found["gpu.pcie"] == "skip"
+
+
+def test_a_newer_drivers_version_is_read_from_its_new_field():
+    text = (
+        Server()
+        .files()["nvidia-smi.xml"]
+        .replace(
+            "580.178.04</driver_version>", "Deprecated</driver_version><kmd_version>620.70.06</kmd_version>"
+        )
+    )
+    assert "620.70.06" in verdict("gpu.driver", saved("nvidia-smi.xml", text)).found
+
+
+def test_nvidia_smis_complaint_in_place_of_its_xml_fails_the_driver():
+    said = saved("nvidia-smi.xml", "Failed to initialize NVML: Driver/library version mismatch\n")
+    assert flaws(said) == ["fail a gpu.driver driver"]
+
+
+@pytest.mark.parametrize("name", ["nvidia-smi.xml", "host.json", "nvlink.txt", "infiniband.txt"])
+def test_a_file_that_is_cut_short_is_reported_and_stops_nothing_else(name):
+    hosts = fleet(3, gpus=2, ports=2)
+    whole = hosts[0].files()[name]
+    hosts[0].extra[name] = whole[: whole.rindex("ports/1/state") + 17 if name == "infiniband.txt" else -5]
+    hosts[1].set(1, remapped_row_failure="Yes")
+    assert flaws(*hosts) == [
+        f"warn w1 host.evidence {name}",
+        "fail w2 gpu.remapped_rows GPU 1 (0000:33:00.0)",
+    ]
+
+
+def test_no_cut_of_a_healthy_recording_fails_and_no_garbling_raises():
+    chance = random.Random(6)
+    names = {
+        "ibstat.txt": "ibstat-h100-ndr.txt",
+        "nvlink.txt": "nvlink-status-a100.txt",
+        "lspci.txt": "lspci-nn-a100.txt",
+    }
+    texts = {name: recording(source) for name, source in names.items()} | Server(
+        gpus=2, ports=2
+    ).evidence().files
+    texts |= {
+        "nvidia-smi.csv": section(H100, "--query-gpu"),
+        "topo.txt": section(H100, "topo"),
+        "nvlink.txt": recording(names["nvlink.txt"]),
+    }
+    for name, text in texts.items():
+        for _ in range(12 if text else 0):
+            cut = chance.randrange(len(text))
+            assert not report(saved(name, text[:cut])).exit_code, (name, cut)
+            garbled = (
+                text[:cut]
+                + chance.choice(["", "\n", "9" * 30, "²", '"', "-"])
+                + text[cut + chance.randrange(9) :]
+            )
+            assert report(saved(name, garbled)).verdicts
+
+
+def test_records_of_another_shape_or_a_later_format_are_reported():
+    server = Server()
+    server.host["places"] = {"x": {"numa": "0"}}
+    assert "fields that `collect` writes" in verdict("host.evidence", server).found
+    server.host["format"] = 2
+    assert "format 2" in verdict("host.evidence", server).found
+    assert "gpu_count must be a whole number" in verdict("host.evidence", Server(gpu_count="many")).found

@@ -1,0 +1,142 @@
+import json
+import os
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from bootstrap.cli.main import main
+from bootstrap.host import evidence, pci_topology
+from bootstrap.host.shell import Output
+from bootstrap.operations import evidence_folder
+from tests.unit.validate.server import Server, fleet
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["bootstrap", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return run
+
+
+@pytest.fixture
+def folder(tmp_path):
+    hosts = fleet(3, gpus=2, ports=2)
+    hosts[0].host["acs"] = ["0000:19:00.0"]
+    hosts[2].set(1, remapped_row_failure="Yes")
+    evidence_folder.save(tmp_path / "saved", map(Server.evidence, hosts))
+    return tmp_path / "saved"
+
+
+def test_the_summary_leads_with_the_failure(cli, folder):
+    code, out, _ = cli("validate", "--from", folder)
+    assert code == 1
+    assert [" ".join(line.split()) for line in out.splitlines()[:3]] == [
+        "FAIL w3: GPU 1 (0000:33:00.0) [gpu.remapped_rows]",
+        "found a row remap failed",
+        "expected no failure",
+    ]
+    assert out.splitlines()[-1].startswith("Not fit: 1 of 3 hosts failed (w3). 1 failed, 1 warned")
+
+
+def test_json_and_junit_agree_and_a_hosts_text_cannot_break_them(cli, folder, tmp_path):
+    (folder / "w2/unreachable.txt").write_text("<b>&\x1b[2J\x01[red]")
+    _, out, err = cli("validate", "--from", folder, "--json", "--junit", "junit.xml")
+    checks, suites = json.loads(out)["checks"], ElementTree.parse(tmp_path / "junit.xml").getroot()
+    assert {"host", "check", "status", "detail"} <= set(checks[0])
+    failed = [(case.get("classname"), case.get("name")) for case in suites.iterfind(".//testcase[failure]")]
+    assert failed == [(c["host"], c["check"]) for c in checks if c["status"] == "fail"]
+    assert (suites.get("failures"), suites.get("tests")) == ("2", str(len(checks)))
+    assert "<b>& [2J [red]" in err
+
+
+def test_files_saved_on_windows_give_the_same_verdicts(cli, folder):
+    before = cli("validate", "--from", folder, "--json")
+    for number, path in enumerate(sorted(folder.glob("*/*"))):
+        path.write_text(path.read_text(), encoding=("utf-16", "utf-8-sig")[number % 2], newline="\r\n")
+    (folder / "w1/.DS_Store").write_bytes(b"\0")
+    assert cli("validate", "--from", folder, "--json") == before
+
+
+def test_unreadable_files_are_reported_for_their_host(cli, folder):
+    os.mkfifo(folder / "w1/ibstat.txt")
+    (folder / "w1/topo.txt").symlink_to("gone")
+    (folder / "w1/dmesg.txt").write_bytes(b"\x1f\x8b\0\xff")
+    with (folder / "w1/lspci.txt").open("w") as huge:
+        huge.truncate(evidence_folder.LARGEST_FILE + 1)
+    checks = json.loads(cli("validate", "--from", folder, "--json")[1])["checks"]
+    reported = {c["part"] for c in checks if (c["check"], c["status"]) == ("host.evidence", "warn")}
+    assert reported == {"ibstat.txt", "topo.txt", "dmesg.txt", "lspci.txt"}
+    assert [c["status"] for c in checks if c["check"] == "gpu.xid"] == ["skip", "pass", "pass"]
+
+
+def test_extra_vars_state_expectations_offline(cli, folder):
+    assert "w1, w2, w3: GPUs [gpu.count]" in cli("validate", "--from", folder, "-e", "gpu_count=4")[1]
+
+
+def test_the_load_level_fails_if_no_load_check_ran(cli, tmp_path):
+    evidence_folder.save(tmp_path / "saved", [Server(gpus=1, ports=0).evidence()])
+    assert cli("validate", "--from", "saved")[0] == 0
+    code, out, _ = cli("validate", "--from", "saved", "--level", "load")
+    assert (code, "no load check could run" in out) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("validate", "needs an inventory"),
+        ("validate --from nowhere", "is not a folder"),
+        ("validate --from saved/w1", "HOST/nvidia-smi.xml"),
+        ("validate hosts.ini --from saved", "Leave out the inventory"),
+        ("validate --from saved --limit w1", "needs an inventory"),
+        ("validate --from saved -e gpu_cuont=8", "No check reads"),
+        ("validate --from saved -e validate_nvlinks=99", "from -1 to 64"),
+        ("validate --from saved --html nowhere/page.html", "cannot be written"),
+        ("validate --kubeconfig nowhere", "not a file"),
+        ("validate hosts.ini -e validate_pcie_width=7", "validate_pcie_width must be one of"),
+        ("collect hosts.ini -o saved", "not an empty folder"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(cli, folder, tmp_path, arguments, said):
+    (tmp_path / "hosts.ini").write_text("[control_plane]\ncp1 ansible_host=127.0.0.1 ansible_port=1\n")
+    before = sorted(folder.rglob("*"))
+    code, _, err = cli(*arguments.split())
+    assert (code, said in err) == (2, True), err
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_no_hosts_name_leads_out_of_the_folder(tmp_path):
+    names = ["..", "a/../../b", "50%"]
+    evidence_folder.save(
+        tmp_path / "saved", [evidence_folder.Evidence(name, {"dmesg.txt": ""}) for name in names]
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+    assert sorted(each.host for each in evidence_folder.read(tmp_path / "saved")) == sorted(names)
+
+
+def test_command_lines_and_process_names_are_not_collected(monkeypatch):
+    fallen = "[3.0] NVRM: The NVIDIA GPU 0000:18:00.0\n       NVRM: (PCI ID) has\n       fallen off the bus\n"
+    outputs = {
+        "dmesg": f"[0.0] Kernel command line: nvidia.x=1 token=secret\n[2.0] app[1]: secret\n{fallen}",
+        "nvidia-smi": "<gpu><processes><process_name>train --key secret</process_name></processes></gpu>",
+    }
+    monkeypatch.setattr(evidence, "attempt", lambda argv, seconds: Output(0, outputs[argv[0]], ""))
+    assert evidence._kernel_log().out.strip() == fallen.strip()
+    assert evidence._query([]).out == "<gpu></gpu>"
+
+
+@pytest.mark.parametrize(("control", "redirects"), [(b"\x1d\0", True), (b"\x01\0", False)])
+def test_acs_is_found_behind_other_capabilities(tmp_path, monkeypatch, control, redirects):
+    monkeypatch.setattr(pci_topology, "DEVICES", tmp_path)
+    (bridge := tmp_path / "0000:19:00.0").mkdir()
+    (bridge / "class").write_text("0x060400\n")
+    (bridge / "config").write_bytes(
+        bytes(0x100) + b"\x01\0\x01\x14".ljust(0x40, b"\0") + b"\x0d\0\x01\0\x5f\0" + control
+    )
+    assert pci_topology.redirecting_bridges() == [bridge.name] * redirects
