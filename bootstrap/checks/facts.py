@@ -98,7 +98,7 @@ class Facts:
         def read(kind: str, reader: Callable[[str], T]) -> T | None:
             name, text = texts.get(kind, ("", ""))
             try:
-                if "\0" in text:
+                if "\0" in text or text.count("\ufffd") * 10 > len(text):
                     raise ValueError("it is not text")
                 return reader(text) if name else None
             except ValueError as error:
@@ -107,6 +107,9 @@ class Facts:
 
         self.unreachable = read(UNREACHABLE, str.strip)
         self.host: HostFacts | None = read(evidence.HOST, lambda text: records.parse(text, HostFacts))
+        if not self.host and not texts.get(evidence.DMESG, ("", "-"))[1].strip():
+            # Only `collect`, which keeps the hardware's lines alone, leaves an empty one that means no Xids.
+            self.damaged[texts.pop(evidence.DMESG)[0]] = "it is empty"
         self.errors = self.host["errors"] if self.host else {}
         self.smi_error = self.errors.get(evidence.SMI, "")
         reports = []

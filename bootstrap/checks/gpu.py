@@ -268,4 +268,5 @@ def xids(facts: Facts, peers: Peers) -> Findings:
             yield warn(facts.gpu_at(xid["bus"]), found, "none", f"NVIDIA's advice: {xid['action']}.")
     if not facts.xids:
         require_gpus(facts)
-    yield passed("no Xid that calls for action")
+    codes = ", ".join(map(str, sorted({xid["code"] for xid in facts.xids})))
+    yield passed(f"only Xid {codes}, for which NVIDIA advises no action" if codes else "no Xid")

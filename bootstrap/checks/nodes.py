@@ -9,7 +9,7 @@ from bootstrap.checks.verdict import Verdict
 from bootstrap.host.cluster_evidence import ClusterFacts, Exporter, Node
 from bootstrap.plan.gpu import PRESENT_LABEL
 
-_PLUGIN = "Read the log of the device plugin's pod on this node."
+_PLUGIN = "Check that the device plugin has a pod on this node, and read its log."
 _COUNT_LABELS = ("bootstrap/gpu-count", "nvidia.com/gpu.count")
 _MODEL_LABELS = ("bootstrap/gpu-model", "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")
 _POOL_LABELS = ("bootstrap/pool", "cloud.google.com/gke-nodepool", "node.kubernetes.io/instance-type")
@@ -88,10 +88,11 @@ class Nodes:
         (devices, source), offered = self._found(node, facts), node["advertised"]
         found, counts = f"it advertises {offered}", self._capacities[_kind(node)]
         usual, holders = counts.most_common(1)[0]
-        if not self._has_plugin:
-            step = "Install NVIDIA's device plugin, unless GPUs are handed out by DRA."
-            yield warn("GPUs", "no node advertises any", "the device plugin to offer them", step)
-        elif offered < node["capacity"]:
+        if not node["capacity"] and self._cluster["has_dra"]:
+            raise CannotRun("This cluster offers GPUs by DRA, which is not checked")
+        if not self._has_plugin and facts and facts.settings.get("gpu_plugin") == "none":
+            raise CannotRun("The inventory sets gpu_plugin=none, and no node advertises GPUs")
+        if offered < node["capacity"]:
             yield fail("GPUs", found, f"all {node['capacity']} that its device plugin knows", _PLUGIN)
         elif not offered and not (facts and not facts.subject.worker):
             yield fail("GPUs", found, f"the {devices} that {source}" if devices else "its GPUs", _PLUGIN)

@@ -1,6 +1,5 @@
 """Versions and limits in which a host differs from its peers. Link widths and rates have their own checks."""
 
-from collections import defaultdict
 from collections.abc import Hashable
 
 from bootstrap.checks.facts import Facts
@@ -22,17 +21,10 @@ def differing(trait: str, name: str, next_step: str, unit: str = "") -> Check:
         compared = [(key, value, norm) for key, value in own if (norm := peers.norm(trait, key))]
         if not compared:
             raise CannotRun("No other host of its pool and model to compare with")
-        parts = defaultdict(list)
         for key, value, norm in compared:
             if value != norm.value:
-                parts[value, norm].append(_part(facts, trait, key))
-        for (value, norm), each in parts.items():
-            yield warn(
-                ", ".join(each),
-                f"its {name} is {value}{unit}",
-                f"{norm.value}{unit}, {norm.source}",
-                next_step,
-            )
+                found, expected = f"its {name} is {value}{unit}", f"{norm.value}{unit}, {norm.source}"
+                yield warn(_part(facts, trait, key), found, expected, next_step)
         yield passed(
             f"{', '.join(sorted({str(value) for _, value in own}))}{unit}, as is usual among its peers"
         )

@@ -29,7 +29,10 @@ _EXPORTER = (
     "app=nvidia-dcgm-exporter",
 )
 _PROMETHEUS = ("app.kubernetes.io/name=prometheus",)
-_SAMPLE = re.compile(r'^(DCGM_FI_DEV_\w+)\{[^\n]*?\bUUID="([^"]+)"', re.MULTILINE)
+_SAMPLE = re.compile(r'^DCGM_FI_DEV_\w+\{[^\n]*?\bUUID="([^"]+)"', re.MULTILINE)
+# Any of them, since their names depend on the exporter's version and settings.
+_SCRAPED = 'count by (UUID) ({__name__=~"DCGM_FI_DEV_.+"})'
+_DRA = "/apis/resource.k8s.io/v1/deviceclasses/gpu.nvidia.com"
 
 
 class Node(TypedDict):
@@ -64,6 +67,8 @@ class ClusterFacts(TypedDict):
     # When the certificate that the API serves begins and ends. Only a kubeconfig's view has it.
     certificate: list[float]
     nodes: dict[str, Node]
+    # Whether NVIDIA's DRA driver is installed, which offers GPUs without advertising them on the nodes.
+    has_dra: bool
     # Only a control plane's view has these two. The second is empty, `answered`, or what went wrong.
     etcd_members: list[etcd.Member]
     dns_query: str
@@ -132,29 +137,24 @@ def _proxy(pod: dict[str, Any], usual_port: int) -> str:
     return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}:{port}/proxy"
 
 
-def _exporters(get: Get, facts: ClusterFacts) -> str:
-    """Returns the name of a metric that they serve, since that depends on their version and settings."""
+def _exporters(get: Get) -> list[Exporter]:
     deadline = time.monotonic() + _EXPORTERS_SECONDS
-    metrics: set[str] = set()
 
     def scrape(pod: dict[str, Any]) -> Exporter:
-        samples, error = [], ""
         try:
             if time.monotonic() > deadline:
                 raise HostError(f"not asked: the others took {_EXPORTERS_SECONDS} s")
-            samples = _SAMPLE.findall(str(_ask(get, f"{_proxy(pod, 9400)}/metrics")))
-        except HostError as failure:
-            error = str(failure)
-        metrics.update(name for name, _ in samples[:1])
-        return {**_pod(pod), "gpus": sorted({uuid for _, uuid in samples}), "error": error}
+            metrics = str(_ask(get, f"{_proxy(pod, 9400)}/metrics"))
+        except HostError as error:
+            return {**_pod(pod), "gpus": [], "error": str(error)}
+        return {**_pod(pod), "gpus": sorted(set(_SAMPLE.findall(metrics))), "error": ""}
 
     with ThreadPoolExecutor(32) as pool:
-        facts["exporters"] = list(pool.map(scrape, _pods(get, _EXPORTER)))
-    return "|".join(sorted(metrics))
+        return list(pool.map(scrape, _pods(get, _EXPORTER)))
 
 
-def _scraped(get: Get, metrics: str) -> list[str] | None:
-    query = quote(f'count by (UUID) ({{__name__=~"{metrics}"}})', safe="")
+def _scraped(get: Get) -> list[str] | None:
+    query = quote(_SCRAPED, safe="")
     answers, errors = [], []
     for pod in _pods(get, _PROMETHEUS)[:4]:
         prefix = re.search(r"--web\.route-prefix=([^'\"]*)", str(pod["spec"]["containers"]))
@@ -184,6 +184,7 @@ def gather(get: Get) -> ClusterFacts:
         "failing": re.findall(r"\[-\]([^\s\\]+)", str(report)),
         "certificate": [],
         "nodes": {},
+        "has_dra": get(_DRA)[0] == 200,
         "etcd_members": [],
         "dns_query": "",
         "etcd_pods": [],
@@ -192,7 +193,6 @@ def gather(get: Get) -> ClusterFacts:
         "scraped": None,
         "errors": {},
     }
-    metrics = ""
     for part in ("nodes", "etcd", "dns", "exporters", "prometheus"):
         try:
             if part == "nodes":
@@ -202,9 +202,9 @@ def gather(get: Get) -> ClusterFacts:
             elif part == "dns":
                 facts["dns_pods"] = list(map(_pod, _pods(get, _DNS)))
             elif part == "exporters":
-                metrics = _exporters(get, facts)
-            elif metrics:
-                facts["scraped"] = _scraped(get, metrics)
+                facts["exporters"] = _exporters(get)
+            elif facts["exporters"]:
+                facts["scraped"] = _scraped(get)
         except HostError as error:
             facts["errors"][part] = str(error)
     return facts

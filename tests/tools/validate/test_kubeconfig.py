@@ -30,7 +30,8 @@ def bootstrap(*arguments):
 @pytest.fixture
 def api(tmp_path):
     standin, certificate, key = StandinApi(), tmp_path / "api.crt", tmp_path / "api.key"
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 90 -subj /CN=api -addext subjectAltName=IP:127.0.0.1"
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 90 -subj /CN=api"
+    request += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
         ["openssl", *request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True
     )

@@ -53,11 +53,16 @@ class StandinApi:
             return 500 if self.failing else 200, "".join(
                 f"[-]{name} failed: reason withheld\n" for name in self.failing
             )
+        if url.path.endswith("/deviceclasses/gpu.nvidia.com"):
+            return 404, {"kind": "Status"}
         if url.path == "/version":
             return 200, {"gitVersion": "v1.36.1-gke.100"}
         if exporter := re.search(r"/pods/exporter-(\w+):9400/proxy/metrics$", url.path):
             return 200, "".join(SAMPLE.format(exporter[1], n) for n in range(8))
-        if url.path.endswith("/pods/prometheus-0:9090/proxy/api/v1/query") and "SM_CLOCK" in query["query"]:
+        if (
+            url.path.endswith("/pods/prometheus-0:9090/proxy/api/v1/query")
+            and "DCGM_FI_DEV" in query["query"]
+        ):
             series = [{"metric": {"UUID": f"GPU-{node}-{n}"}} for node in self.scraped for n in range(8)]
             return 200, {"data": {"result": series}}
         pods = [pod for pod in self.pods.values() if pod["selector"] == query.get("labelSelector")]

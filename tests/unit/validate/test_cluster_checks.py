@@ -111,3 +111,11 @@ def test_the_inventory_adds_its_nodes_labels_and_control_planes():
 def test_a_served_certificate_is_judged_by_its_lifetime(age, left, status):
     cluster = seen(StandinApi(), time=NOW, certificate=[NOW - age * 86400, NOW + left * 86400])
     assert verdict("cluster.certificates", cluster).status == status
+
+
+def test_gpus_that_no_node_advertises_fail_unless_dra_offers_them():
+    api = StandinApi()
+    for name in list(api.nodes):
+        api.add_node(name, capacity=0, advertised=0)
+    assert verdict("cluster.gpus", seen(api)).status == "fail"
+    assert verdict("cluster.gpus", seen(api, has_dra=True)).status == "skip"

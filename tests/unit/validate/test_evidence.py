@@ -104,6 +104,7 @@ def test_a_file_that_is_cut_short_is_reported_and_stops_nothing_else(name):
     hosts = fleet(3, gpus=2, ports=2)
     whole = hosts[0].files()[name]
     hosts[0].extra[name] = whole[: whole.rindex("ports/1/state") + 17 if name == "infiniband.txt" else -5]
+    hosts[0].log = "[1.0] NVRM: loading\n"
     hosts[1].set(1, remapped_row_failure="Yes")
     assert flaws(*hosts) == [
         f"warn w1 host.evidence {name}",
@@ -145,3 +146,8 @@ def test_records_of_another_shape_or_a_later_format_are_reported():
     server.host["format"] = 2
     assert "format 2" in verdict("host.evidence", server).found
     assert "gpu_count must be a whole number" in verdict("host.evidence", Server(gpu_count="many")).found
+
+
+@pytest.mark.parametrize("text", ["", "dmesg: read kernel buffer failed: Operation not permitted\n"])
+def test_a_kernel_log_that_was_not_really_saved_does_not_pass(text):
+    assert verdict("gpu.xid", saved("dmesg.txt", text)).status == "skip"

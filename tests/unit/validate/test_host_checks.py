@@ -140,7 +140,7 @@ def test_other_pools_and_models_are_no_peers():
         server.firmware = "28.39.1002"
     assert flaws(*fleet(2), *others) == []
     others[0].subject = Server("a").subject
-    assert [flaw.split()[:3] for flaw in flaws(*fleet(2), *others)] == [["warn", "a", "outlier.nic_firmware"]]
+    assert flaws(*fleet(2), *others) == [f"warn a outlier.nic_firmware mlx5_{n} (ib{n})" for n in range(8)]
 
 
 @pytest.mark.parametrize(
