@@ -75,6 +75,7 @@ def test_a_healthy_fleet_passes_and_is_left_as_it_was(lab):
     assert (lab.contents("w1"), lab.running("w1")) == before
     assert {"cluster.api", "cluster.etcd", "cluster.dns"} <= passes("(cluster)", found)
     assert "a query was answered" in details("cluster.dns", found)
+    assert "No DCGM exporter is installed" in details("cluster.dcgm_exporter", found)
     assert {"cluster.api", "cluster.certificates"} <= passes("cp1", found)
     of_gpus = {f"gpu.{name}" for name in ("count", "driver", "ecc", "nvlink", "fabric", "pcie", "mig")}
     assert {*of_gpus, "topology.affinity", "topology.gpudirect", "outlier.vbios"} <= passes("w1", found)
