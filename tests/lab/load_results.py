@@ -11,8 +11,14 @@ class Results:
     def hosts(self, status):
         return {each["host"] for each in self._checks if each["status"] == status}
 
+    def _of(self, host, check):
+        return [each for each in self._checks if (each["host"], each["check"]) == (host, f"load.{check}")]
+
+    def statuses(self, host, check):
+        return sorted(each["status"] for each in self._of(host, check))
+
     def expect(self, host, check, status, saying=""):
-        found = [each for each in self._checks if (each["host"], each["check"]) == (host, f"load.{check}")]
+        found = self._of(host, check)
         assert found and all(each["status"] == status and saying in each["detail"] for each in found), self
 
 

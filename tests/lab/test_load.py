@@ -182,6 +182,7 @@ def test_no_job_lands_on_a_node_under_test_and_a_killed_run_lets_go(lab):
         eventually(lambda: lab.sh("w1", SCRATCH))
         lab.create(pod("next-job", container=ONE_GPU, runtimeClassName="nvidia"))
         eventually(lambda: "untolerated taint" in json.dumps(lab.get("pod next-job")["status"]), 20)
+        eventually(lambda: lab.get("jobs")["items"][0]["spec"]["activeDeadlineSeconds"] > 60, 20)
     finally:
         run.kill()
         run.wait()

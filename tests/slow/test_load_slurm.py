@@ -1,6 +1,6 @@
 """`validate --level load` against Debian's Slurm and Open MPI, on lab hosts without Kubernetes.
 
-The GPUs are the lab's stand-ins, and so is all_reduce_perf, which the real mpirun starts on both hosts.
+The GPUs and ports are stand-ins. So are all_reduce_perf, which the real mpirun starts, and a perftest for CUDA.
 """
 
 import os
@@ -11,7 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from bootstrap.adapters.fleet import open_fleet
 from bootstrap.content_paths import ROLES
+from bootstrap.host import load_holds
+from bootstrap.inventory.load import load
+from bootstrap.model import InventoryOptions
 from tests.lab.driver import eventually, running_lab
 from tests.lab.load_results import load_checks
 
@@ -47,12 +51,25 @@ cat <<END
 # Out of bounds values : 0 OK
 END
 """
+PERFTEST_STAND_IN = """#!/usr/bin/python3
+import socket, sys
+words = " ".join(sys.argv)
+if "--help" in words:
+    print("--use_cuda_bus_id")
+    sys.exit()
+if sys.argv[-1].startswith("--"):
+    socket.create_server(("", 18515)).accept()
+else:
+    socket.create_connection((sys.argv[-1], 18515))
+print(" #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]")
+print(" 1048576 1000 0.00", 90 if "mlx5_1" in words and "--use_cuda_dmabuf" in words else 390, "0.04")
+"""
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     options = ("--control-plane", 1, "--workers", 2, "--gpus", 2, "--gpu-model", "l4")
-    with running_lab(tmp_path_factory.mktemp("lab"), *options) as lab:
+    with running_lab(tmp_path_factory.mktemp("lab"), *options, "--fabric", "infiniband") as lab:
         yield lab
 
 
@@ -66,7 +83,7 @@ def states(lab):
 
 
 def test_slurm_starts(lab):
-    (lab.folder / "play.yml").write_text("[{hosts: workers, roles: [nvidia_driver]}]")
+    (lab.folder / "play.yml").write_text("[{hosts: workers, become: true, roles: [nvidia_driver]}]")
     playbook = [
         Path(sys.executable).with_name("ansible-playbook"),
         "-i",
@@ -116,6 +133,29 @@ def test_mpirun_starts_a_rank_on_each_host_while_slurm_keeps_jobs_away(lab):
     found.expect("w1", "nccl_pair", "pass", "20 GB/s with w2")
     assert [lab.sh("w1", "cat /run/rank0"), lab.sh("w2", "cat /run/rank1")] == ["=eth0", "=eth0"]
     assert all("Unable to allocate" in said for said in on_workers(lab, "cat /run/intruder"))
+
+
+def test_a_rail_that_is_slow_only_in_gpu_memory_is_named(lab):
+    program = "/usr/local/bin/ib_write_bw"
+    on_workers(lab, f"cat >{program}; chmod +x {program}", stdin=PERFTEST_STAND_IN)
+
+    found = load_checks(lab, expect=1)
+
+    on_workers(lab, f"rm {program}")
+    found.expect("w1", "rdma_bandwidth", "pass", "390 Gb/s with w2; expected at least 360")
+    assert found.statuses("w1", "rdma_gpu_bandwidth") == ["fail", "pass"]
+
+
+def test_a_reservation_can_be_renewed(lab):
+    host = load(lab.inventory, InventoryOptions()).hosts["w1"]
+    ends = "scontrol show reservation | grep -o 'EndTime=[^ ]*'"
+    with open_fleet([host], 1) as fleet:
+        fleet.call(host, 60, load_holds.reserve, "w1")
+        first = lab.sh("w1", ends)
+
+        eventually(lambda: fleet.call(host, 60, load_holds.renew, "w1") or lab.sh("w1", ends) > first, 10)
+
+        fleet.call(host, 60, load_holds.release, "w1")
 
 
 def test_a_busy_node_is_skipped_and_a_drained_one_is_tested(lab):
