@@ -37,7 +37,7 @@ NodeName=w2 NodeAddr={w2} Gres=gpu:1
 PartitionName=all Nodes=ALL Default=YES
 """
 FILES = {
-    "/etc/slurm/gres.conf": "NodeName=w1 Name=gpu File=/dev/nvidia[0-1]\nNodeName=w2 Name=gpu File=/dev/nvidia0\n",
+    "/etc/slurm/gres.conf": "NodeName=w1 Name=gpu File=/run/gpu[0-1]\nNodeName=w2 Name=gpu File=/run/gpu0\n",
     "/etc/slurm/cgroup.conf": "CgroupPlugin=disabled\n",
     "/etc/munge/munge.key": "a key for this test's two hosts and no others",
 }
@@ -93,6 +93,10 @@ def test_slurm_starts(lab):
     environment = {**os.environ, "ANSIBLE_ROLES_PATH": str(ROLES), "ANSIBLE_PIPELINING": "true"}
     done = subprocess.run(playbook, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    # Unconfigured, slurmd would hold up its own install for 90 s.
+    on_workers(lab, "printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d")
+    # Slurm wants device nodes, and the lab's GPUs are plain files.
+    on_workers(lab, "ln -s /dev/zero /run/gpu0; ln -s /dev/full /run/gpu1")
     on_workers(
         lab, "apt-get install -qq --no-install-recommends slurmd slurmctld slurm-client munge openmpi-bin"
     )
