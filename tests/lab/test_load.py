@@ -1,6 +1,7 @@
 """Load checks on two GPU workers. fio, containerd and Kubernetes are real; the GPUs and DCGM are stand-ins."""
 
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -175,9 +176,25 @@ def test_a_kubeconfig_alone_is_enough_for_the_pod_checks(lab, tmp_path):
     eventually(lambda: not leftovers(lab), 20)
 
 
-def test_no_job_lands_on_a_node_under_test_and_a_killed_run_lets_go(lab):
+def start_endless_run(lab):
     lab.sh("w1", "cat >/usr/local/bin/fio; chmod +x /usr/local/bin/fio", stdin="#!/bin/sh\nexec sleep 601\n")
-    run = lab.start("validate", lab.inventory, "--level", "load", *STORAGE)
+    return lab.start("validate", lab.inventory, "--level", "load", *STORAGE)
+
+
+def test_ctrl_c_clears_everything_away_at_once(lab):
+    run = start_endless_run(lab)
+    try:
+        eventually(lambda: lab.sh("w1", SCRATCH))
+        run.send_signal(signal.SIGINT)
+        assert run.wait(30) == 130
+    finally:
+        run.kill()
+
+    eventually(lambda: not leftovers(lab), 10)
+
+
+def test_no_job_lands_on_a_node_under_test_and_a_killed_run_lets_go(lab):
+    run = start_endless_run(lab)
     try:
         eventually(lambda: lab.sh("w1", SCRATCH))
         lab.create(pod("next-job", container=ONE_GPU, runtimeClassName="nvidia"))

@@ -3,6 +3,7 @@
 The GPUs and ports are stand-ins. So are all_reduce_perf, which the real mpirun starts, and a perftest for CUDA.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from bootstrap.content_paths import ROLES
 from bootstrap.host import load_holds
 from bootstrap.inventory.load import load
 from bootstrap.model import InventoryOptions
+from bootstrap.operations.load import gate_problem, measure_drained
+from bootstrap.operations.run import open_run
+from bootstrap.output.progress import LiveProgress
 from tests.lab.driver import eventually, running_lab
 from tests.lab.load_results import load_checks
 
@@ -148,6 +152,20 @@ def test_a_rail_that_is_slow_only_in_gpu_memory_is_named(lab):
     on_workers(lab, f"rm {program}")
     found.expect("w1", "rdma_bandwidth", "pass", "390 Gb/s with w2; expected at least 360")
     assert found.statuses("w1", "rdma_gpu_bandwidth") == ["fail", "pass"]
+
+
+def test_the_gate_knows_where_it_can_run_and_gives_figures(lab, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", lab.environment["XDG_STATE_HOME"])
+    inventory = load(lab.inventory, InventoryOptions())
+    with open_run("upgrade", inventory, 4, LiveProgress(), False) as run:
+        survey = run.look()
+        worker, bare = ((host, survey.probe(host)) for host in map(inventory.hosts.get, ("w1", "cp1")))
+
+        assert "No load check can run" in gate_problem(run, *bare).found
+        assert gate_problem(run, *worker) is None
+        _, figures = measure_drained(run, *worker)
+
+    assert [(each["check"], each["value"]) for each in json.loads(json.dumps(figures))] == [("load.nccl", 20)]
 
 
 def test_a_reservation_can_be_renewed(lab):

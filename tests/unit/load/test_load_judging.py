@@ -53,6 +53,7 @@ def test_a_log_that_is_cut_short_never_gives_a_wrong_figure(name):
             "cuda error",
         ),
         (write_bw(11920.93, "MiB/sec"), "pass", "100 Gb/s"),
+        (write_bw("0.00"), "fail", "No data"),
         (write_lat(1.62), "pass", "1.62 us"),
     ],
 )
