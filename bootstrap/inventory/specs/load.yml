@@ -75,7 +75,8 @@ load_namespace:
 load_ignored_namespaces:
   type: list
   elements: str
-  default: [kube-*, gke-*, gmp-*, openshift-*, nvidia-*, gpu-operator, kubeflow, monitoring]
+  default: [kube-*, gke-*, gmp-*, openshift-*, nvidia-*, calico-*, tigera-operator, gpu-operator, kubeflow,
+            monitoring, local-nvme, nfs]
   cluster_wide: true
   description: Namespaces whose pods do not make a node busy, unless they have GPUs. `*` matches any text.
 load_probe_image:
