@@ -86,7 +86,8 @@ def in_cluster(fleet: Fleet, control_planes: Sequence[Host]) -> Iterator[Prometh
     def get(path: str) -> Sequence[Any]:
         session = free.get()
         try:
-            return session.call(kube.request, "GET", _SERVICE + path, timeout=_SECONDS)
+            # By position, since the session has a `timeout` of its own.
+            return session.call(kube.request, "GET", _SERVICE + path, None, "application/json", "", _SECONDS)
         finally:
             free.put(session)
 
