@@ -40,6 +40,8 @@ class Addon:
     repository: str = ""
     # A chart of the same repository and version that holds only CRDs, which are applied first.
     crds_chart: str = ""
+    # Helm applies on the client's side, for a chart that leaves a null which server-side apply refuses.
+    client_side: bool = False
     # Add-ons that have to be ready first, if they are wanted at all.
     after: Sequence[str] = ()
     # Add-ons that have to be removed before this one is installed.
@@ -53,8 +55,8 @@ class Addon:
     timeout: int = 600
     # Values, as dotted paths, that `addon_values` may not set.
     fixed_values: Sequence[str] = ()
-    # Its DaemonSets that are updated OnDelete disturb their node when they restart, so `upgrade` does that.
-    restarts_in_drain: bool = False
+    # An expression like `when`: whether its OnDelete DaemonSets disturb a node, so that `upgrade` restarts them.
+    restarts_in_drain: str = ""
     # It goes in before nodes can be Ready, and a change of it is for `upgrade`.
     pod_network: bool = False
     advertises_gpus: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 from bootstrap.host.probe import Probe
 
 GPU_TAINT_KEY = "nvidia.com/gpu"
+_CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class HostFacts:
     probe: Probe | None = field(default=None, repr=False)
     mtu: int = 0
     is_member: bool = False
+    # Whether --limit leaves it.
+    is_selected: bool = True
+    # By GPU, the profiles that mig_layout asks for; and the version of containerd. Empty where it is not known.
+    mig_layout: Sequence[Sequence[str]] = ()
+    containerd: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,16 @@ class Facts:
     def tolerations(self) -> list[dict[str, str]]:
         """For a pod that belongs on every worker: the inventory's taints, but not those that keep a node empty."""
         taints = {taint for host in self.workers for taint in host.settings["node_taints"]}
-        keys = {taint.rpartition(":")[0].partition("=")[0] for taint in taints}
-        keys |= {GPU_TAINT_KEY, "bootstrap/hardware-missing"}
+        keys = {*map(_key, taints), GPU_TAINT_KEY, "bootstrap/hardware-missing"}
         return [{"key": key, "operator": "Exists"} for key in sorted(keys)]
+
+    @cached_property
+    def tolerations_anywhere(self) -> list[dict[str, str]]:
+        """For a pod that may run on a control plane too."""
+        taints = {taint for host in self.control_planes for taint in host.settings["node_taints"]}
+        keys = {*map(_key, taints), *(each["key"] for each in self.tolerations), _CONTROL_PLANE}
+        return [{"key": key, "operator": "Exists"} for key in sorted(keys)]
+
+
+def _key(taint: str) -> str:
+    return taint.rpartition(":")[0].partition("=")[0]

@@ -36,6 +36,7 @@ class Rendered:
     values: dict[str, Any] = field(repr=False)
     objects: list[dict[str, Any]] = field(repr=False)
     remember: Mapping[str, Any]
+    restarts_in_drain: bool
 
 
 def digest(value: Any) -> str:
@@ -94,8 +95,12 @@ def _documents(addon: Addon, template: str, variables: Mapping[str, Any]) -> lis
     return [document for document in yaml.load_all(text, Loader=yaml.CSafeLoader) if document]
 
 
+def _holds(expression: str, facts: Facts) -> bool:
+    return bool(expression and _condition(expression)(facts=facts, settings=facts.settings))
+
+
 def is_wanted(addon: Addon, facts: Facts) -> bool:
-    return bool(_condition(addon.when)(facts=facts, settings=facts.settings))
+    return _holds(addon.when, facts)
 
 
 def render(addon: Addon, facts: Facts) -> Rendered:
@@ -114,7 +119,8 @@ def render(addon: Addon, facts: Facts) -> Rendered:
         **(addon.ask("context", facts) or {}),
     }
     ours: dict[str, Any] = next(iter(_documents(addon, "values.yml.j2", variables)), {})
-    values = merged(ours, settings["addon_values"].get(addon.name) or {})
+    override = settings["addon_values"].get(addon.name)
+    values = merged(ours, override or {})
     return Rendered(
         addon,
         version,
@@ -122,4 +128,5 @@ def render(addon: Addon, facts: Facts) -> Rendered:
         values,
         _documents(addon, "objects.yml.j2", {**variables, "values": values}),
         addon.ask("remember", facts) or {},
+        _holds(addon.restarts_in_drain, facts),
     )

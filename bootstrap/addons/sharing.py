@@ -60,3 +60,8 @@ def _configuration(sharing: Sharing, mig_profiles: Sequence[str]) -> str:
 
 def configurations(mig_profiles: Sequence[str]) -> dict[str, str]:
     return {name: _configuration(sharing, mig_profiles) for name, sharing in BY_NAME.items()}
+
+
+def is_uniform(layout: Sequence[Sequence[str]]) -> bool:
+    """Whether the strategy `single` takes these profiles by GPU: none at all, or one throughout."""
+    return len({profile for gpu in layout for profile in gpu or ["whole"]}) <= 1

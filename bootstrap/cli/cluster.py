@@ -19,6 +19,16 @@ from bootstrap.cli.options import (
 from bootstrap.errors import Exit, Failed, Refused
 
 Adopt = Annotated[bool, typer.Option("--adopt", help="Take over a kubeadm cluster that was built by hand.")]
+RemoveAddon = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--remove-addon", metavar="NAME", help="Remove an add-on that the inventory no longer asks for."
+    ),
+]
+
+
+def _names(given: list[str] | None) -> tuple[str, ...]:
+    return tuple(name.strip().lower() for each in given or () for name in each.split(",") if name.strip())
 
 
 @ansible_flags
@@ -27,6 +37,7 @@ def plan(
     flags: AnsibleFlags,
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 3 if changes are due.")] = False,
     adopt: Adopt = False,
+    remove_addon: RemoveAddon = None,
     max_absent: MaxAbsent = "10%",
     as_json: Json = False,
 ) -> None:
@@ -38,11 +49,12 @@ def plan(
     from bootstrap.operations.plan import plan
     from bootstrap.plan.types import PlanOptions, Share
 
-    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt)
+    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt, remove_addons=_names(remove_addon))
     terminal = Terminal("plan", path, flags, as_json)
     with terminal.run() as run:
         outcome = plan(run, options)
-    due = exit_code and any(host.changes or host.pending for host in outcome.hosts.values())
+    results = (*outcome.hosts.values(), *outcome.addons.values())
+    due = exit_code and any(each.changes or each.pending for each in results)
     terminal.finish(outcome, Exit.SET_ASIDE if due else outcome.exit_code, planned=True)
 
 
@@ -52,6 +64,7 @@ def cluster(
     flags: AnsibleFlags,
     yes: Yes = False,
     adopt: Adopt = False,
+    remove_addon: RemoveAddon = None,
     max_absent: MaxAbsent = "10%",
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
@@ -64,10 +77,12 @@ def cluster(
     from bootstrap.operations.cluster import cluster
     from bootstrap.plan.types import PlanOptions, Share
 
-    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt)
+    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt, remove_addons=_names(remove_addon))
     terminal = Terminal("cluster", path, flags, as_json)
     with terminal.run() as run:
-        outcome = cluster(run, options, accept_host_key or (), lambda plan: terminal.confirm(plan, yes))
+        outcome = cluster(
+            run, options, accept_host_key or (), lambda plan: terminal.confirm(plan, yes, bool(remove_addon))
+        )
     if outcome.exit_code is Exit.FAILED:
         closing = "Mend what is named above; the same command then goes on from here."
     else:

@@ -10,6 +10,10 @@ from .shell import HostError
 if TYPE_CHECKING:
     # Mitogen ships only the modules that it sees imported by their full name.
     from ansible.module_utils.bootstrap_host import (  # noqa: F401
+        addon_objects,
+        addon_records,
+        addon_view,
+        addon_workloads,
         apt,
         apt_families,
         apt_sources,
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
         files,
         gpu_hardware,
         gpu_state,
+        helm_archive,
         kernel,
         kernel_boot,
         kube,

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import etcd, kube, rollout_records
+from . import addon_view, etcd, kube, rollout_records
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
@@ -39,6 +39,7 @@ class ClusterView(TypedDict):
     has_nvidia_runtime_class: bool
     # By node, where it stands in a rollout.
     rollout: dict[str, dict[str, Any]]
+    addons: addon_view.AddonView
 
 
 def taint_text(taint: dict[str, str]) -> str:
@@ -103,6 +104,7 @@ def view() -> ClusterView:
             "ClusterConfiguration"
         ],
         "rollout": rollout_records.load(),
+        "addons": addon_view.view(),
         "leftover_tokens": len(our_tokens()),
         "has_nvidia_runtime_class": kube.request("GET", NVIDIA_RUNTIME_CLASS)[0] == 200,
     }

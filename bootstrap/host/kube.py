@@ -19,6 +19,7 @@ KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
 MANIFESTS = KUBERNETES / "manifests"
 ADMIN_CONF = KUBERNETES / "admin.conf"
+_JSON = "application/json, */*"
 
 
 def kubeconfig_field(kubeconfig: Path, name: str) -> str:
@@ -43,11 +44,12 @@ def exchange(
     body: Any,
     content_type: str,
     timeout: float,
+    accept: str = _JSON,
 ) -> tuple[int, Any]:
     """The status and the answer, decoded if it is JSON."""
     try:
         connection = http.client.HTTPSConnection(address, context=context, timeout=timeout)
-        headers = {"Content-Type": content_type, "Accept": "application/json, */*"}
+        headers = {"Content-Type": content_type, "Accept": accept}
         connection.request(method, path, None if body is None else json.dumps(body), headers)
         response = connection.getresponse()
         text = response.read().decode(errors="replace")
@@ -79,10 +81,18 @@ def request(
     content_type: str = "application/json",
     address: str = "",
     timeout: float = 20,
+    accept: str = _JSON,
 ) -> tuple[int, Any]:
     credentials = (kubeconfig_field(ADMIN_CONF, f"client-{part}-data") for part in ("certificate", "key"))
     return exchange(
-        address or local_api(), _admin_context(*credentials), method, path, body, content_type, timeout
+        address or local_api(),
+        _admin_context(*credentials),
+        method,
+        path,
+        body,
+        content_type,
+        timeout,
+        accept,
     )
 
 
@@ -92,6 +102,20 @@ def expect(method: str, path: str, body: Any = None, content_type: str = "applic
         reason = answer.get("message") if isinstance(answer, dict) else answer
         raise HostError(f"The API answered {method} {path} with {status}: {str(reason)[:300]}")
     return answer
+
+
+def metadata(collection: str) -> tuple[int, list[dict[str, Any]]]:
+    """The status, and the metadata alone of each object."""
+    accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
+    status, answer = request("GET", collection, accept=accept)
+    return status, [item["metadata"] for item in answer["items"] or ()] if status == 200 else []
+
+
+def delete(path: str) -> None:
+    status, answer = request("DELETE", path)
+    if status >= 300 and status != 404:
+        reason = answer.get("message") if isinstance(answer, dict) else answer
+        raise HostError(f"The API answered DELETE {path} with {status}: {str(reason)[:300]}")
 
 
 def is_ready(address: str = "") -> bool:

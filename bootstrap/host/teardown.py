@@ -14,8 +14,9 @@ from .shell import HostError, attempt, run, wait_until
 CLUSTER_ROLES = ("control_plane", "node_join", "pod_network", "api_endpoint")
 _BALANCER_UNITS = ("keepalived.service", "haproxy.service")
 _KUBELET_ENTRIES = ("pods", "plugins", "plugins_registry", "pod-resources", "*_manager_state", "*_pods_state")
-_CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS")
+_CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS|cali[-:]|CILIUM_")
 POD_ROUTE_PROTOCOL = "111"
+_CALICO_ROUTE_PROTOCOL = "80"
 # In etcd's data folder, while a snapshot is being unpacked.
 ETCD_DRAFT = ".restoring"
 
@@ -79,10 +80,12 @@ def erase_cluster_state(node: Mapping[str, str]) -> None:
 
 
 def _remove_pod_network() -> None:
-    for folder in (membership.CNI_CONFIGS, Path("/var/lib/cni")):
+    for folder in (membership.CNI_CONFIGS, Path("/var/lib/cni"), Path("/var/lib/calico")):
         _empty(folder)
-    attempt(["ip", "link", "delete", "cni0"])
-    attempt(["ip", "route", "flush", "proto", POD_ROUTE_PROTOCOL])
+    for link in ("cni0", "vxlan.calico", "cilium_host", "cilium_vxlan"):
+        attempt(["ip", "link", "delete", link])
+    for protocol in (POD_ROUTE_PROTOCOL, _CALICO_ROUTE_PROTOCOL):
+        attempt(["ip", "route", "flush", "proto", protocol])
     for tool in ("iptables", "ip6tables"):
         saved = attempt([f"{tool}-save"]).out
         if _CHAINS.search(saved):

@@ -10,7 +10,7 @@ from bootstrap.lab.artifacts.versions import CONTAINERD, ETCD_TAG, KUBERNETES, N
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
 
-def _settings(lab: Lab, fingerprint: str) -> dict[str, dict[str, object]]:
+def _settings(lab: Lab, fingerprint: str, helm_sha256: str) -> dict[str, dict[str, object]]:
     """Settings, under the reason for them."""
     return {
         "SSH enters the lab's network namespace, and checks the lab's own known_hosts.": {
@@ -36,11 +36,17 @@ def _settings(lab: Lab, fingerprint: str) -> dict[str, dict[str, object]]:
             "kubernetes_apt_repository": f"http://{lab.gateway}/kubernetes",
             "kubernetes_apt_key_fingerprints": [fingerprint],
             "registry_mirrors": [
-                {"registry": "registry.k8s.io", "url": f"http://{lab.gateway}:{REGISTRY_PORT}"}
+                {"registry": registry, "url": f"http://{lab.gateway}:{REGISTRY_PORT}"}
+                for registry in ("registry.k8s.io", "nvcr.io")
             ],
         },
         "The gateway has this BusyBox, and none of the other load checks' images.": {
             "load_probe_image": "registry.k8s.io/busybox:lab",
+        },
+        "It also serves a build of Helm, and one chart: a stand-in for NVIDIA's device plugin.": {
+            "helm_repository": f"http://{lab.gateway}/helm",
+            "helm_sha256": helm_sha256,
+            "addon_chart_mirror": f"http://{lab.gateway}/charts",
         },
         "In a user namespace, containerd can neither lower an OOM score nor load an AppArmor profile.": {
             "containerd_cri_options": {"restrict_oom_score_adj": True, "disable_apparmor": True},
@@ -72,12 +78,12 @@ def _literal(value: object) -> str:
     return value if isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value) else repr(value)
 
 
-def without_hosts(lab: Lab, fingerprint: str) -> str:
+def without_hosts(lab: Lab, fingerprint: str, helm_sha256: str) -> str:
     lines = ["# Written by `bootstrap lab up`, which keeps your edits. `bootstrap lab down` deletes it.", ""]
     for kind in KINDS:
         lines += [f"[{kind.group}]", ""]
     lines.append("[all:vars]")
-    for reason, settings in _settings(lab, fingerprint).items():
+    for reason, settings in _settings(lab, fingerprint, helm_sha256).items():
         lines += [f"# {reason}", *(f"{name}={_literal(value)}" for name, value in settings.items()), ""]
     return "\n".join(lines)
 

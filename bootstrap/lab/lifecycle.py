@@ -54,7 +54,7 @@ def up(
 
         _for_each(lab.hosts(), bring_up)
         services.wait(lab)
-        _announce(lab, artifacts.fingerprints)
+        _announce(lab, artifacts.fingerprints, artifacts.helm_sha256)
     _say_what_is_simulated(lab, progress)
 
 
@@ -218,7 +218,7 @@ def _erase(host: Host) -> None:
         machine.erase(host)
 
 
-def _announce(lab: Lab, fingerprints: dict[str, str]) -> None:
+def _announce(lab: Lab, fingerprints: dict[str, str], helm_sha256: str) -> None:
     """Enters each host in known_hosts and the inventory once; from then on those lines are the user's."""
     hosts = lab.hosts()
     new = [host for host in hosts if not (host.state / "announced").exists()]
@@ -227,7 +227,9 @@ def _announce(lab: Lab, fingerprints: dict[str, str]) -> None:
     exists = lab.inventory.exists()
     if new or not exists:
         text = (
-            lab.inventory.read_text() if exists else inventory.without_hosts(lab, fingerprints["kubernetes"])
+            lab.inventory.read_text()
+            if exists
+            else inventory.without_hosts(lab, fingerprints["kubernetes"], helm_sha256)
         )
         for host in new if exists else hosts:
             text = inventory.with_host(text, host)

@@ -29,7 +29,9 @@ def start(lab: Lab, artifacts: Artifacts) -> None:
             "address": lab.gateway,
             "upstreams": artifacts.debian_archives,
             "cache": str(cache.root() / "mirror"),
-            "repositories": {name: str(root) for name, root in artifacts.repositories.items()},
+            "repositories": {
+                name: str(root) for name, root in (artifacts.repositories | artifacts.downloads).items()
+            },
         }
         (lab.state / "gateway.json").write_text(json.dumps(config))
         _gateway(lab).spawn(sys.executable, "-m", "bootstrap.lab.gateway", lab.state / "gateway.json")

@@ -12,11 +12,12 @@ from bootstrap.host import cluster_view, credentials, etcd, kube, membership, no
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.operations import verify
+from bootstrap.operations.addon_steps import AddonSteps
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.plan import gpu, gpu_health, hardware, planner
 from bootstrap.plan.requests import data_folders
-from bootstrap.plan.role_work import ROLES
+from bootstrap.plan.role_work import HELM, ROLES
 from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import HostPlan, Plan
 
@@ -32,13 +33,14 @@ class Application:
         self._hardware_warnings = dict(plan.hardware_warnings)
         provisional = hardware.grouped_warnings(plan.hardware_warnings)
         self.outcome.warnings = [warning for warning in plan.warnings if warning not in provisional]
-        for host in self.outcome.hosts.values():
-            host.changes = []
+        for each in (*self.outcome.hosts.values(), *self.outcome.addons.values()):
+            each.changes = []
         self.founder = next((its for its in plan.hosts.values() if its.enters_by == "init"), None)
         self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
         self._issued_token = False
         self._formed = threading.Event()
         self._has_cluster = not self.founder
+        self._helm_errors: dict[str, str] = {}
 
     def apply(self) -> Outcome:
         everyone = self._going(self.plan.hosts.values())
@@ -60,10 +62,12 @@ class Application:
             self._revoke_tokens()
             if self._has_cluster and not self.plan.api_down:
                 self._add_runtime_class()
-                self._verify([its for its in self._going(everyone) if its.changes or its.unready])
+                self._bring_up([its for its in self._going(everyone) if its.changes or its.unready])
         self.outcome.warnings += hardware.grouped_warnings(self._hardware_warnings)
         for its in self._going(everyone):
-            if its.shortfalls:
+            if its.host.name in self._helm_errors:
+                self._fail(its.host, self._helm_errors[its.host.name])
+            elif its.shortfalls:
                 self._fail(its.host, hardware.short_problem(its.host, its.shortfalls).detail)
                 self.outcome.hosts[its.host.name].set_aside = True
         return self.outcome
@@ -124,7 +128,7 @@ class Application:
         joining = [its for its in hosts if its.enters_by == "join"]
         try:
             # keepalived on the members must know of a newcomer before the newcomer's own starts.
-            self._converge([its for its in hosts if not its.enters_by], lambda role: True)
+            self._converge([its for its in hosts if not its.enters_by], lambda role: role != HELM)
             self._converge([its for its in hosts if its.enters_by], _before_joining)
             if self.founder:
                 self._converge([self.founder], _from_joining, {"bootstrap_init": True})
@@ -135,6 +139,23 @@ class Application:
         self._clear_stale(joining)
         for its in joining:
             self._join([its])
+        self._install_helm(hosts)
+
+    def _install_helm(self, hosts: list[HostPlan]) -> None:
+        """Only add-ons need it, so a node that cannot get it still takes work."""
+        needing = [its for its in self._going(hosts) if HELM in its.roles]
+        if needing:
+            self._converge(needing, lambda role: role == HELM)
+        for its in needing:
+            result = self.outcome.hosts[its.host.name]
+            if result.error:
+                self._helm_errors[its.host.name], result.error = result.error, None
+
+    def _helm_hosts(self) -> list[Host]:
+        installed = {its.host.name for its in self._going(self.plan.hosts.values()) if HELM in its.roles}
+        had = {host.name for host in self.survey.serving if HELM in self.survey.probe(host)["receipts"]}
+        usable = (installed | had) - self._helm_errors.keys()
+        return [host for host in self.survey.control_planes if host.name in usable]
 
     def _workers(self, hosts: list[HostPlan]) -> None:
         self._converge(hosts, _before_joining)
@@ -191,9 +212,19 @@ class Application:
             self.run.journal.keep_secret([issued["token"], *issued["files"].values()])
             self._converge(hosts, _from_joining, {"bootstrap_credentials": issued})
 
-    def _verify(self, hosts: list[HostPlan]) -> None:
+    def _bring_up(self, hosts: list[HostPlan]) -> None:
+        addons = AddonSteps(self.run, self.api, self.survey, self.plan, self._helm_hosts(), self.outcome)
+        for name, fault in addons.pod_network([its.host for its in hosts if its.admit]).items():
+            self._fail(self.plan.hosts[name].host, fault)
+        fresh = self._verify(self._going(hosts))
+        addons.finish([its.host for its in self._going(hosts) if its.changes], fresh)
+        if any(its.admit for its in self._going(hosts)) and not addons.pod_network_failed:
+            self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
+
+    def _verify(self, hosts: list[HostPlan]) -> dict[str, Probe]:
+        """Returns the probes that it took."""
         if not hosts:
-            return
+            return {}
         self.run.phase("Verifying")
         faults = verify.wait_for_nodes(self.run, self.api, hosts)
         with_hardware = [
@@ -213,8 +244,7 @@ class Application:
             elif its.node_edit or its.admit:
                 with self._on(its.host):
                     self._mark(its)
-        if any(its.admit for its in self._going(hosts)):
-            self.outcome.error = verify.wait_for_services(self.run, self.api, self.survey)
+        return {name: probe for name, probe in fresh.items() if not isinstance(probe, Problem)}
 
     def _judge_hardware(self, its: HostPlan, probe: Probe | Problem) -> None:
         if isinstance(probe, Problem):
@@ -249,4 +279,4 @@ def _from_joining(role: str) -> bool:
 
 
 def _before_joining(role: str) -> bool:
-    return not ROLES[role].needs_cluster
+    return not ROLES[role].needs_cluster and role != HELM

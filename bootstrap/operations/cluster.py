@@ -1,6 +1,7 @@
 """`cluster`: build, grow or mend."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.host import kube
@@ -20,6 +21,7 @@ def cluster(
     run: Run, options: PlanOptions, accept_host_keys: Sequence[str], confirm: Callable[[Outcome], None]
 ) -> Outcome:
     refuse_blockers(run)
+    options = replace(options, addons=True)
     survey = run.look_when_free(True, accept_host_keys)
     plan = plan_for(run, survey, options)
     outcome = _carry_out(run, survey, plan, confirm)

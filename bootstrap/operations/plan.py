@@ -1,5 +1,7 @@
 """`plan`: look, and say what would change."""
 
+from dataclasses import replace
+
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.observation import RoleEffect
@@ -38,13 +40,14 @@ def as_outcome(plan: Plan) -> Outcome:
         )
         for name, its in plan.hosts.items()
     }
-    return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)])
+    addons = {name: HostOutcome(its.changes, its.pending) for name, its in plan.addons.items()}
+    return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)], addons=addons)
 
 
 def plan(run: Run, options: PlanOptions) -> Outcome:
     refuse_blockers(run)
     survey = run.look(preflight=True)
-    made = plan_for(run, survey, options)
+    made = plan_for(run, survey, replace(options, addons=True))
     outcome = as_outcome(made)
     if survey.view and any(its.pending for its in made.hosts.values()):
         upgrade_preview.add_to(outcome, run, survey, made)

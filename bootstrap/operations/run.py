@@ -60,12 +60,14 @@ class Outcome:
     # A failure that is no one host's.
     error: str | None = None
     interrupted: bool = False
+    # Each fares as a host does.
+    addons: dict[str, HostOutcome] = field(default_factory=dict)
 
     @property
     def exit_code(self) -> Exit:
         if self.interrupted:
             return Exit.INTERRUPTED
-        results = {host.result for host in self.hosts.values()}
+        results = {each.result for each in (*self.hosts.values(), *self.addons.values())}
         if self.error or "failed" in results:
             return Exit.FAILED
         return Exit.SET_ASIDE if "set_aside" in results else Exit.DONE

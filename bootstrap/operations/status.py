@@ -1,9 +1,10 @@
 """`status`: one row for each host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bootstrap.errors import Exit
+from bootstrap.host.addon_view import Installed
 from bootstrap.host.gpu_state import GpuState
 from bootstrap.model import Host
 from bootstrap.observation import Silence
@@ -51,11 +52,18 @@ class HostStatus:
 
 
 @dataclass(frozen=True)
+class AddonStatus:
+    version: str | None
+    faults: list[str]
+
+
+@dataclass(frozen=True)
 class Status:
     ca_fingerprint: str | None
     api: str | None
     hosts: dict[str, HostStatus]
     warnings: list[str]
+    addons: dict[str, AddonStatus] = field(default_factory=dict)
 
     @property
     def exit_code(self) -> Exit:
@@ -155,6 +163,18 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
     )
 
 
+def _addon(present: Installed) -> AddonStatus:
+    faults = [
+        *present["short"],
+        *(
+            f"{name} was changed or deleted"
+            for name in dict.fromkeys([*present["drifted"], *present["missing"]])
+        ),
+        *["its last change was not seen to work"] * (not present["record"]["ready"]),
+    ]
+    return AddonStatus(present["record"]["version"] or None, faults)
+
+
 def status(run: Run) -> Status:
     survey = run.look()
     hosts = {
@@ -167,4 +187,5 @@ def status(run: Run) -> Status:
         api=f"https://{survey.api_address}" if survey.view else None,
         hosts=hosts,
         warnings=[*map(str, cluster_checks.one_cluster(survey)), *survey.other_runs],
+        addons={name: _addon(present) for name, present in sorted(survey.addons["installed"].items())},
     )

@@ -12,6 +12,7 @@ from bootstrap.errors import Failed, Problem, Refused, name_hosts
 from bootstrap.host import etcd, probe, rollout_records
 from bootstrap.model import Host
 from bootstrap.operations import packages, upgrade_preview
+from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.run import HostOutcome, Outcome, Run
 from bootstrap.operations.upgrade_world import UpgradeWorld
@@ -36,21 +37,28 @@ def upgrade(
     refuse_blockers(run)
     survey = _look(run, options)
     # `upgrade` has its own count of the absent, which includes cordoned nodes.
-    cluster_plan = plan_for(run, survey, PlanOptions(Share(100, percent=True), for_upgrade=True))
+    cluster_plan = plan_for(run, survey, PlanOptions(Share(100, percent=True), for_upgrade=True, addons=True))
     plan = make_upgrade_plan(survey, cluster_plan, options)
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving, _API_PATIENCE_SECONDS)) as api:
         occupants = upgrade_preview.occupants(run, api, survey, plan)
         outcome = _outcome(survey, plan)
-        if not (plan.nodes or plan.forget or plan.lost):
+        addons = AddonUpgrade(run, api, survey, cluster_plan, options)
+        outcome.addons = addons.left()
+        if not (plan.nodes or plan.forget or plan.lost or addons.due):
             return outcome
-        confirm(upgrade_preview.shown(outcome, survey, plan, occupants, policy))
+        shown = upgrade_preview.shown(outcome, survey, plan, occupants, policy)
+        confirm(dataclasses.replace(shown, addons=addons.shown(policy)))
         with run.locked(survey) as lock:
             _stage(run, survey, plan, api, outcome)
+            if not addons.apply(plan, policy, outcome):
+                return outcome
             rollout = _rollout(survey, plan, options, occupants)
-            world = UpgradeWorld(run, survey, plan, policy, api, lock)
+            world = AddonWorld(run, survey, plan, policy, api, lock)
             run.phase(f"Upgrading {name_hosts(list(plan.nodes))}")
             with _stopping_gently(run, world):
                 rollout.run(world)
+            if not world.is_interrupted():
+                addons.follow_kubernetes(plan, outcome)
     _report(outcome, plan, rollout)
     outcome.interrupted = world.is_interrupted()
     return outcome

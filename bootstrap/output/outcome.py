@@ -1,6 +1,7 @@
 """A plan or its result, with hosts that fared alike shown together."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
@@ -19,8 +20,8 @@ _STYLES = {
 _MOST_TASKS_LISTED = 8
 
 
-def as_json(outcome: Outcome) -> dict[str, Any]:
-    hosts = {
+def _by_name(results: Mapping[str, HostOutcome]) -> dict[str, Any]:
+    return {
         name: {
             "result": host.result,
             "changes": host.changes,
@@ -28,9 +29,17 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
             "disturbs": host.disturbs,
             "error": host.error,
         }
-        for name, host in outcome.hosts.items()
+        for name, host in results.items()
     }
-    return {"hosts": hosts, "warnings": outcome.warnings, "error": outcome.error}
+
+
+def as_json(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "hosts": _by_name(outcome.hosts),
+        "addons": _by_name(outcome.addons),
+        "warnings": outcome.warnings,
+        "error": outcome.error,
+    }
 
 
 def _lines(host: HostOutcome, planned: bool) -> tuple[str, ...]:
@@ -53,8 +62,11 @@ def show(console: Console, outcome: Outcome, planned: bool) -> None:
     words = {result: result.replace("_", " ") for result in _STYLES} | (
         {"changed": "to change"} if planned else {}
     )
+    addons = [
+        ((each.result, _lines(each, planned)), [f"add-on {name}"]) for name, each in outcome.addons.items()
+    ]
     for (result, lines), names in sorted(
-        alike.items(), key=lambda item: item[0][0] in ("failed", "set_aside")
+        [*alike.items(), *addons], key=lambda item: item[0][0] in ("failed", "set_aside")
     ):
         if lines:
             console.print(Text.assemble((name_hosts(names), "bold"), ": ", (words[result], _STYLES[result])))
@@ -70,5 +82,5 @@ def show(console: Console, outcome: Outcome, planned: bool) -> None:
         + ", ".join(f"{counts[result]} {words[result]}" for result in _STYLES if counts[result])
         + "."
     )
-    if any(host.pending for host in outcome.hosts.values()):
+    if any(each.pending for each in (*outcome.hosts.values(), *outcome.addons.values())):
         console.print("What is pending would disturb a node in service, so only `bootstrap upgrade` does it.")

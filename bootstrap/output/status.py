@@ -40,6 +40,12 @@ def show(console: Console, status: Status) -> None:
     console.print(table)
     if status.api and status.ca_fingerprint:
         console.print(f"\nAPI {status.api}, CA {status.ca_fingerprint[:12]}")
+    if status.addons:
+        listed = (" ".join(filter(None, (name, addon.version))) for name, addon in status.addons.items())
+        console.print(Text(f"Add-ons: {', '.join(listed)}"))
+    for name, addon in status.addons.items():
+        for line in addon.faults:
+            console.print(Text(f"{name}: {line}"))
     for name, host in status.hosts.items():
         for line in filter(
             None, [host.error, host.rollout.reason if host.rollout else "", *host.faults, *host.drift]

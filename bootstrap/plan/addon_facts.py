@@ -1,13 +1,31 @@
 """What the add-ons are told of the hosts."""
 
 from bootstrap.addons.facts import Facts, HostFacts
+from bootstrap.host import mig_layout, nvidia_stack
+from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog
-from bootstrap.plan import fabric, gpu
+from bootstrap.plan import fabric, gpu, support
 from bootstrap.plan.survey import Survey
 
 
-def host_facts(survey: Survey, host: Host) -> HostFacts:
+def _mig_layout(host: Host, probe: Probe | None, roles: RoleCatalog | None) -> list[list[str]]:
+    if not (roles and probe and probe["gpu"] and host.settings["mig_layout"]):
+        return []
+    rules = roles["nvidia_driver"].data["_nvidia_rules"]
+    try:
+        return mig_layout.resolve(rules, probe["gpu"]["hardware"], host.settings["mig_layout"])
+    except nvidia_stack.Impossible:
+        return []  # Preflight says why.
+
+
+def _containerd(host: Host, probe: Probe | None, roles: RoleCatalog | None) -> tuple[int, ...]:
+    offered = roles["containerd"].data["_containerd_in_distribution"] if roles else {}
+    version = host.settings["containerd_version"] or (probe and offered.get(probe["machine"]["codename"]))
+    return support.numbers(version) if version else ()
+
+
+def host_facts(survey: Survey, host: Host, roles: RoleCatalog | None) -> HostFacts:
     probe, node = survey.probes.get(host.name), survey.node(host)
     labels = node["labels"] if node else {}
     interface = survey.interface(host) if probe else None
@@ -26,16 +44,20 @@ def host_facts(survey: Survey, host: Host) -> HostFacts:
         probe=probe,
         mtu=interface["mtu"] if interface else 0,
         is_member=survey.is_member(host),
+        is_selected=host.name in survey.inventory.selected,
+        mig_layout=_mig_layout(host, probe, roles),
+        containerd=_containerd(host, probe, roles),
     )
 
 
-def facts(survey: Survey, roles: RoleCatalog) -> Facts:
-    models = roles["nvidia_driver"].data["_nvidia_rules"]["models"]
+def facts(survey: Survey, roles: RoleCatalog | None) -> Facts:
+    """Without the roles' tables, they are enough to tell which add-ons are wanted."""
+    models = roles["nvidia_driver"].data["_nvidia_rules"]["models"] if roles else ()
     layouts = [model["mig"] for model in models if model.get("mig")]
     return Facts(
         settings=survey.settings,
-        hosts=[host_facts(survey, host) for host in survey.inventory.hosts.values()],
+        hosts=[host_facts(survey, host, roles) for host in survey.inventory.hosts.values()],
         kubernetes_version=survey.running_version,
-        cni=survey.settings["cni"],
+        cni=survey.cni,
         mig_profiles=sorted({name for names in layouts for name in (*names, f"{names[0]}+me")}),
     )

@@ -88,8 +88,14 @@ def virtual_ip(survey: Survey) -> Iterator[Problem]:
 
 
 def pod_network(survey: Survey) -> Iterator[Problem]:
-    settings = survey.settings
-    if settings["cni"] == "bridge":
+    cni = survey.cni
+    if survey.running_cni not in ("", cni):
+        found = (
+            f"The cluster runs cni={survey.running_cni}, and a live cluster's pod network cannot be changed."
+        )
+        yield Problem(found, "Set it back.")
+        return
+    if cni == "bridge":
         subnets: dict[str, list[str]] = {}
         for host in survey.answered:
             if interface := survey.interface(host):
@@ -97,27 +103,15 @@ def pod_network(survey: Survey) -> Iterator[Problem]:
         usual = max(subnets, key=lambda subnet: len(subnets[subnet]), default="")
         for subnet in subnets.keys() - {usual}:
             found = f"cni=bridge needs one subnet, but these are on {subnet} and the others on {usual}."
-            yield Problem(
-                found, "Set `ip`, or use cni=none and install a routed pod network.", tuple(subnets[subnet])
-            )
-    for host in survey.answered:
-        probe = survey.probe(host)
-        foreign = [
-            name
-            for name in probe["membership"]["cni_configs"]
-            if "bootstrap" not in name and "podman" not in name
-        ]
-        if settings["cni"] == "bridge" and foreign and "pod_network" not in probe["receipts"]:
-            found = f"It has another pod network's configuration, /etc/cni/net.d/{foreign[0]}."
-            step = (
-                "Set cni=none to keep that network."
-                if survey.is_member(host)
-                else "Remove it, or set cni=none."
-            )
+            yield Problem(found, "Set `ip`, or use cni=calico or cni=cilium.", tuple(subnets[subnet]))
+    for host in survey.answered if cni != "none" else ():
+        probe, is_member = survey.probe(host), survey.is_member(host)
+        # Once ours runs, others such as Multus may stand beside it. Without the API, ours may not be known.
+        is_settled = survey.running_cni or not survey.view
+        if "pod_network" in probe["receipts"] if cni == "bridge" else is_member and is_settled:
+            continue
+        own = ("bootstrap" if cni == "bridge" else cni, "podman")
+        for name in [n for n in probe["membership"]["cni_configs"] if not any(word in n for word in own)][:1]:
+            found = f"It has another pod network's configuration, /etc/cni/net.d/{name}."
+            step = "Set cni=none to keep that network." if is_member else "Remove it, or set cni=none."
             yield Problem(found, step, (host.name,))
-        elif settings["cni"] != "bridge" and "pod_network" in probe["receipts"]:
-            yield Problem(
-                "It runs cni=bridge, and a live cluster's pod network cannot be changed.",
-                "Set it back.",
-                (host.name,),
-            )

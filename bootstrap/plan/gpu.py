@@ -1,7 +1,9 @@
 """Which GPU roles a host has, and why its GPUs and settings cannot go together."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
+from bootstrap.addons.render import merged
 from bootstrap.host import gpu_hardware, mig_layout, nvidia_stack
 from bootstrap.host.gpu_state import GpuState
 from bootstrap.host.probe import Probe
@@ -19,14 +21,26 @@ RUNTIME_CLASS = {
 }
 
 
+def _stands_back(host: Host) -> bool:
+    return bool(host.settings["gpus_ignored"] or host.settings["gpu_operator_drivers"])
+
+
 def in_use(host: Host, probe: Probe) -> GpuState | None:
-    """The host's GPUs, unless it has none or is told to ignore them."""
-    return None if host.settings["gpus_ignored"] else probe["gpu"]
+    """The host's GPUs, unless it has none, is told to ignore them, or leaves them to the GPU Operator."""
+    return None if _stands_back(host) else probe["gpu"]
 
 
 def has_runtime(host: Host, probe: Probe) -> bool:
     """Also when its GPUs have dropped off the bus, which is no reason to restart containerd."""
-    return not host.settings["gpus_ignored"] and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
+    return not _stands_back(host) and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
+
+
+def variables(host: Host, probe: Probe) -> dict[str, Any]:
+    """On the hosts' own toolkit, the GPU Operator needs nvidia as the default runtime."""
+    if host.settings["gpu_plugin"] != "operator" or not has_runtime(host, probe):
+        return {}
+    default = {"containerd": {"default_runtime_name": "nvidia"}}
+    return {"containerd_cri_options": merged(default, host.settings["containerd_cri_options"])}
 
 
 def applies(role: str, survey: Survey, host: Host) -> bool:

@@ -62,6 +62,5 @@ def labels(host: Host, probe: Probe, node: Node | None) -> dict[str, str]:
 
 
 def taints(host: Host, probe: Probe, is_short: bool) -> list[str]:
-    return [GPU_TAINT] * bool(host.settings["gpu_taint"] and gpu.in_use(host, probe)) + [
-        SHORT_TAINT
-    ] * is_short
+    has_gpus = probe["gpu"] and not host.settings["gpus_ignored"]
+    return [GPU_TAINT] * bool(host.settings["gpu_taint"] and has_gpus) + [SHORT_TAINT] * is_short

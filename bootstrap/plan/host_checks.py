@@ -11,6 +11,8 @@ from bootstrap.plan.survey import Survey, subnet_of
 
 # What was found, and the next step.
 Finding = tuple[str, str]
+_POD_LINKS = ("cni0", "vxlan.calico", "cilium_host")
+_NETWORK_PORTS = {"calico": ", TCP 5473, UDP 4789", "cilium": ", TCP 4240, UDP 8472"}
 
 
 def check_newcomer(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[Finding]:
@@ -19,7 +21,7 @@ def check_newcomer(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[F
     yield from versions(host, probe, survey.running_version, roles)
     yield from _network(survey, host, probe)
     if probe["fitness"]:
-        yield from _services(host, probe["fitness"], resuming=bool(probe["membership"]["unfinished"]))
+        yield from _services(host, probe["fitness"], survey.cni, bool(probe["membership"]["unfinished"]))
     if leftovers := probe["membership"]["leftovers"]:
         step = "If that may be erased, run `bootstrap reset` with --limit naming these hosts."
         yield f"Another cluster left {', '.join(leftovers)}.", step
@@ -75,7 +77,9 @@ def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
     settings, network = host.settings, probe["network"]
     # Those of the cluster's own making are no conflict.
     addresses = [
-        a for a in network["addresses"] if a["interface"] != "cni0" and a["address"] != settings["api_vip"]
+        a
+        for a in network["addresses"]
+        if a["interface"] not in _POD_LINKS and a["address"] != settings["api_vip"]
     ]
     if not survey.interface(host):
         has = ", ".join(a["address"] for a in addresses) or "none"
@@ -101,7 +105,7 @@ def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
         )
 
 
-def _services(host: Host, fitness: Fitness, resuming: bool) -> Iterator[Finding]:
+def _services(host: Host, fitness: Fitness, cni: str, resuming: bool) -> Iterator[Finding]:
     settings = host.settings
     balances = host.control_plane and bool(settings["api_vip"])
     ports = [*support.WORKER_PORTS, *(support.CONTROL_PLANE_PORTS if host.control_plane else ())]
@@ -119,6 +123,7 @@ def _services(host: Host, fitness: Fitness, resuming: bool) -> Iterator[Finding]
     if fitness["firewall"] and not settings["firewall_allows_cluster"]:
         allowed = "TCP 2379, 2380, 6443, 10250, 10256" if host.control_plane else "TCP 10250, 10256"
         allowed += f", {settings['api_vip_port']}, VRRP (IP protocol 112)" if balances else ""
+        allowed += _NETWORK_PORTS.get(cni, "")
         yield (
             f"Its firewall ({fitness['firewall']}) is active.",
             f"Allow {allowed}, node ports 30000-32767 and all traffic from {settings['pod_subnet']}, "

@@ -3,13 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.host import etcd
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect
-from bootstrap.plan import fabric, gpu, gpu_health, hardware, node_marks, role_work
-from bootstrap.plan.preflight import preflight
+from bootstrap.plan import (
+    addon_checks,
+    addon_facts,
+    addon_nodes,
+    addon_plan,
+    fabric,
+    gpu,
+    gpu_health,
+    hardware,
+    node_marks,
+    role_work,
+)
+from bootstrap.plan.preflight import grouped, preflight
 from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions
 
@@ -26,6 +38,9 @@ Rehearsals = Mapping[str, Mapping[str, RoleEffect]]
 
 def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehearsals: Rehearsals) -> Plan:
     problems, warnings = preflight(survey, sources, options)
+    facts = addon_facts.facts(survey, sources) if options.addons else None
+    if facts:
+        problems += grouped(addon_checks.problems(survey, facts, options.remove_addons))
     if problems:
         raise Refused(*problems)
     plan = Plan({}, survey.serving, warnings=[*warnings, *_strangers(survey)])
@@ -83,7 +98,24 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
                 raise Refused(obstacle)
             plan.hosts[its.host.name] = replace(HostPlan(its.host, obstacle), held_back=its.held_back)
     _look_after_hardware(plan, survey)
+    if facts and not plan.api_down:
+        _look_after_addons(plan, survey, facts, options)
     return plan
+
+
+def _look_after_addons(plan: Plan, survey: Survey, facts: Facts, options: PlanOptions) -> None:
+    plan.addons, warnings = addon_plan.make(survey, facts, options.remove_addons)
+    plan.warnings += warnings
+    for its in plan.hosts.values():
+        if not its.set_aside and not its.enters_by:
+            its.held_back |= addon_nodes.restarts(survey, its.host, plan.addons)
+    if options.for_upgrade or any(host.name in plan.hosts for host in survey.control_planes):
+        return
+    if waiting := [name for name, its in plan.addons.items() if its.changes]:
+        plan.addons = {name: its for name, its in plan.addons.items() if name not in waiting}
+        plan.warnings.append(
+            f"The changes to {name_hosts(waiting)} wait for a run whose --limit includes a control plane."
+        )
 
 
 def _look_after_hardware(plan: Plan, survey: Survey) -> None:
@@ -112,7 +144,10 @@ def _founder(survey: Survey) -> Host:
 def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> None:
     """Called again with a fresh probe once the roles have run: a GPU tells little before it has a driver."""
     node = None if its.enters_by else survey.node(its.host)
-    labels = hardware.labels(its.host, probe, node) | node_marks.wanted_labels(its.host)
+    labels, waiting = addon_nodes.labels(survey, its.host, probe, node)
+    if waiting:
+        its.held_back[addon_nodes.GPU_SHARING] = waiting
+    labels |= hardware.labels(its.host, probe, node) | node_marks.wanted_labels(its.host)
     taints = [*node_marks.wanted_taints(its.host), *hardware.taints(its.host, probe, bool(its.shortfalls))]
     taints = list(dict.fromkeys(taints))
     its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
@@ -126,7 +161,7 @@ def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> 
 def _tend(its: HostPlan, survey: Survey) -> None:
     host, node = its.host, survey.node(its.host)
     its.adopt = not survey.probe(host)["membership"]["record"]
-    if node is None and (busy := survey.probe(host)["gpu_processes"]):
+    if node is None and (busy := addon_nodes.gpu_jobs(survey.probe(host))):
         found = f"Its Node was deleted, and restarting the kubelet would disturb its GPU work ({', '.join(busy[:3])})."
         its.set_aside = Problem(found, "Run this again when that has ended.", (host.name,))
     its.register = node is None and not its.set_aside

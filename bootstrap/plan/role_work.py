@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bootstrap.host.receipts import CheckedReceipt
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
-from bootstrap.plan import fabric, gpu
+from bootstrap.plan import addon_plan, fabric, gpu
 from bootstrap.plan.survey import Survey, subnet_of
 from bootstrap.plan.types import HostPlan
 
@@ -33,6 +33,13 @@ def _hardware_role(name: str, *builds_on: str) -> Role:
     return Role(partial(applies, name), "always", has_packages, may_reboot=True, builds_on=builds_on)
 
 
+def _has_helm(survey: Survey, host: Host) -> bool:
+    if not host.control_plane or HELM in survey.probe(host)["receipts"]:
+        return host.control_plane
+    return bool(survey.view or not survey.members) and addon_plan.needs_helm(survey)
+
+
+HELM = "helm"
 # In the order in which they run.
 ROLES = {
     "host_prepare": Role(installs_packages=True),
@@ -70,7 +77,8 @@ ROLES = {
     ),
     "control_plane": Role(lambda survey, host: host.control_plane, risky="always", needs_cluster=True),
     "node_join": Role(lambda survey, host: not host.control_plane, needs_cluster=True),
-    "pod_network": Role(lambda survey, host: host.settings["cni"] == "bridge", needs_cluster=True),
+    "pod_network": Role(lambda survey, host: survey.cni == "bridge", needs_cluster=True),
+    HELM: Role(_has_helm),
 }
 # Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
 _ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
@@ -82,10 +90,12 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
     assert interface, "preflight refuses a host without its address"
     has_endpoint = host.settings["api_vip"] or host.settings["api_endpoint"]
     return {
-        **host.settings,
+        # No role takes these, and they may hold secrets.
+        **{name: value for name, value in host.settings.items() if not name.startswith("addon_")},
         "node_name": host.node_name,
         "ip": interface["address"],
         "kubernetes_version": survey.running_version,
+        "cni": survey.cni,
         "bootstrap_platform": {"os": machine["os"], "codename": machine["codename"], "arch": machine["arch"]},
         "bootstrap_interface": interface["interface"],
         "bootstrap_host_subnet": str(subnet_of(interface)),
@@ -94,6 +104,7 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
         "bootstrap_lone_control_plane": "" if has_endpoint else control_plane_addresses[0],
         "bootstrap_encrypt_secrets": survey.encrypts_secrets,
         "bootstrap_gpu": gpu.has_runtime(host, survey.probe(host)),
+        **gpu.variables(host, survey.probe(host)),
         **fabric.variables(survey, host),
     }
 

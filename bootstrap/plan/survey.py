@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from bootstrap.host.addon_view import AddonView
 from bootstrap.host.cluster_view import ClusterView, Node
 from bootstrap.host.network import Address
 from bootstrap.host.probe import Probe
@@ -14,6 +15,7 @@ from bootstrap.model import Host, Inventory
 from bootstrap.observation import Observation
 
 UNVERIFIED = "bootstrap/unverified:NoSchedule"
+_NETWORK_RELEASES = {"calico": "tigera-operator/calico", "cilium": "kube-system/cilium"}
 
 
 def subnet_of(address: Address) -> ipaddress.IPv4Network:
@@ -67,6 +69,29 @@ class Survey:
             if receipt := self.probe(host)["receipts"].get("control_plane"):
                 return receipt["inputs"].get("kubernetes_version") or self.settings["kubernetes_version"]
         return str(self.settings["kubernetes_version"])
+
+    @cached_property
+    def addons(self) -> AddonView:
+        return (
+            self.view["addons"]
+            if self.view
+            else {"installed": {}, "releases": {}, "other_daemon_sets": {}, "has_bridge": False}
+        )
+
+    @cached_property
+    def running_cni(self) -> str:
+        """The pod network that bootstrap gave this cluster, if any."""
+        for name, release in _NETWORK_RELEASES.items():
+            found = self.addons["releases"].get(release)
+            if name in self.addons["installed"] or (found and found["ours"]):
+                return name
+        on_hosts = any("pod_network" in self.probe(host)["receipts"] for host in self.members)
+        return "bridge" if on_hosts or self.addons["has_bridge"] else ""
+
+    @cached_property
+    def cni(self) -> str:
+        wanted = str(self.settings["cni"])
+        return (self.running_cni or "calico") if wanted == "auto" else wanted
 
     @cached_property
     def is_ours(self) -> bool:

@@ -8,6 +8,7 @@ from bootstrap.errors import Problem, Refused
 from bootstrap.host.etcd import Member
 from bootstrap.host.node_edits import NodeEdit
 from bootstrap.model import Host
+from bootstrap.plan.addon_plan import AddonPlan
 
 # Pending like a role, though none does it.
 CERTIFICATES = "certificates"
@@ -37,6 +38,9 @@ class PlanOptions:
     adopt: bool = False
     # Nodes that a rollout has out of service are otherwise left alone.
     for_upgrade: bool = False
+    # Without this, add-ons are neither checked nor touched.
+    addons: bool = False
+    remove_addons: tuple[str, ...] = ()
 
 
 @dataclass
@@ -106,7 +110,9 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     # By host, those of the warnings that have to be looked at again once it has been changed.
     hardware_warnings: dict[str, list[str]] = field(default_factory=dict)
+    addons: dict[str, AddonPlan] = field(default_factory=dict)
 
     @property
     def has_changes(self) -> bool:
-        return self.revoke_tokens or any(host.changes for host in self.hosts.values())
+        changes_addons = any(addon.changes for addon in self.addons.values())
+        return self.revoke_tokens or changes_addons or any(host.changes for host in self.hosts.values())

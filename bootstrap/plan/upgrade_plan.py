@@ -6,6 +6,7 @@ from typing import Any
 
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.model import Host
+from bootstrap.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions, Share
@@ -13,7 +14,16 @@ from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions, Shar
 SKIP_LABEL = "bootstrap/skip-upgrade"
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
 SCOPES = {
-    "driver": {"nvidia_driver", "nvidia_fabric_manager", "nvidia_toolkit", "nvidia_mig", "nvidia_dcgm"},
+    "driver": {
+        "nvidia_driver",
+        "nvidia_fabric_manager",
+        "nvidia_toolkit",
+        "nvidia_mig",
+        "nvidia_dcgm",
+        DRIVER_PODS,
+        GPU_SHARING,
+    },
+    "network": {NETWORK_PODS},
     "rdma": {"rdma", "infiniband", "roce"},
     "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
     "os": {"host_prepare", "os_packages"},
@@ -27,7 +37,7 @@ SCOPES = {
     },
 }
 _ONE = Share(1)
-_ORDER = (KUBERNETES_UPGRADE, *ROLES, CERTIFICATES, "node_taints")
+_ORDER = (KUBERNETES_UPGRADE, *ROLES, NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, "node_taints")
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class NodeUpgrade:
 
     @property
     def needs_gpus_released(self) -> bool:
-        return bool(set(self.parts) & {*SCOPES["driver"], "rdma"})
+        return bool(set(self.parts) & {*SCOPES["driver"], "rdma"} & ROLES.keys())
 
 
 @dataclass
@@ -159,6 +169,7 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     found += ["os_packages that had no version set before"] * bool(
         "os_packages" in parts and host.settings["os_packages"]
     )
+    found += ["the add-on's earlier pod"] * (NETWORK_PODS in parts or DRIVER_PODS in parts)
     return found + ["the renewed certificates"] * (CERTIFICATES in parts)
 
 
@@ -272,4 +283,11 @@ def make_upgrade_plan(
         result.warnings.append(
             f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them."
         )
+    addons = [
+        name
+        for name, its in plan.addons.items()
+        if its.changes and not (its.addon.follows_kubernetes and result.upgrades_kubernetes)
+    ]
+    if addons and not preview:
+        result.warnings.append(f"`bootstrap cluster` makes the changes to the add-ons {name_hosts(addons)}.")
     return result

@@ -17,6 +17,9 @@ ntp_servers:
 # From your own mirrors.
 # kubernetes_apt_repository: https://mirror.example.test/kubernetes
 # image_repository: mirror.example.test/kubernetes
+# helm_repository: https://mirror.example.test/helm
+# addon_chart_mirror: https://mirror.example.test/charts
+# addon_registries: {nvcr.io: mirror.example.test/nvcr, quay.io: mirror.example.test/quay}
 
 # A registry that needs a login. Keep the password in a vaulted file, such as group_vars/all/vault.yml,
 # and move this file to group_vars/all/main.yml.
@@ -33,3 +36,13 @@ kubeadm_patches:
       extraArgs:
         - name: event-ttl
           value: 24h
+
+# Each gets a namespace, which members of the group with its name may use.
+teams:
+  - name: research
+    gpus: 64
+  - name: product
+    gpus: 8
+    cpu: 128
+    memory: 1Ti
+    pod_security: restricted

@@ -13,4 +13,7 @@ containerd_data_dir: /data/containerd
 
 kubelet_config:
   maxPods: 60
-  topologyManagerPolicy: best-effort
+
+# Keeps a pod's CPUs, GPUs and adapters on one NUMA node where it can.
+kubelet_cpu_manager_policy: static
+kubelet_topology_manager_policy: best-effort

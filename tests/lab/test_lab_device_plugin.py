@@ -23,7 +23,6 @@ def test_a_pod_gets_a_gpu_and_counts_as_a_job(shared_lab):
     lab = shared_lab
     lab.set(api_vip=None)
     lab.run("cluster")
-    lab.kubectl("apply -f /usr/share/lab/nvidia-device-plugin.yaml")
 
     assert start_job(lab, "first") in ("/dev/nvidia0", "/dev/nvidia1")
     assert lab.get("node w1")["status"]["allocatable"]["nvidia.com/gpu"] == "2"

@@ -6,7 +6,6 @@ import pytest
 
 from tests.lab.driver import eventually, results
 from tests.lab.workloads import (
-    DEVICE_PLUGIN,
     advertised_gpus,
     assert_serves_on,
     budget,
@@ -27,8 +26,7 @@ ON_W1 = {"kubernetes.io/hostname": "w1"}
 def cluster(shared_lab):
     shared_lab.set(api_vip=None, reboot_timeout=20, upgrade_gate_timeout=10)
     shared_lab.run("cluster")
-    shared_lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
-    eventually(lambda: [advertised_gpus(shared_lab, worker) for worker in WORKERS] == [8, 8])
+    assert [advertised_gpus(shared_lab, worker) for worker in WORKERS] == [8, 8]
     with busy_service(shared_lab):
         yield shared_lab
 

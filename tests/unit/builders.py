@@ -33,7 +33,7 @@ RESTARTS = RoleEffect(changes=("Run it",), disturbs=("restarts it",))
 def make_host(name, address="192.0.2.11", **overrides):
     """A control plane if its name starts with cp, else a worker."""
     defaults = {key: setting.default for key, setting in settings.catalog().items()}
-    values = {**defaults, "kubernetes_version": VERSION, "api_vip": VIP, **overrides}
+    values = {**defaults, "kubernetes_version": VERSION, "api_vip": VIP, "cni": "bridge", **overrides}
     control_plane = name.startswith("cp")
     return Host(name, name, control_plane, not control_plane, Connection(address), values)
 
@@ -121,6 +121,7 @@ class Site:
             "configuration": json.dumps(configuration),
             "leftover_tokens": 0,
             "rollout": {},
+            "addons": {"installed": {}, "releases": {}, "other_daemon_sets": {}, "has_bridge": False},
             "has_nvidia_runtime_class": True,
         }
         for name, its in self.plan_from(survey).hosts.items():

@@ -4,7 +4,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from bootstrap.lab.artifacts import apt, debian, host_image, kubernetes_packages, nvidia_packages, registry
+from bootstrap.lab.artifacts import (
+    apt,
+    debian,
+    helm,
+    host_image,
+    kubernetes_packages,
+    nvidia_packages,
+    registry,
+)
 from bootstrap.lab.artifacts.cache import Progress
 
 
@@ -15,6 +23,12 @@ class Artifacts:
     # By the first part of their URL's path.
     repositories: dict[str, Path]
     registry: Path
+    # Folders that are served as they are.
+    downloads: dict[str, Path]
+
+    @property
+    def helm_sha256(self) -> str:
+        return helm.checksum(self.downloads["helm"])
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -27,6 +41,8 @@ def prepare(progress: Progress) -> Artifacts:
         packages = pool.submit(kubernetes_packages.build, progress)
         nvidia = pool.submit(nvidia_packages.build, progress)
         images = pool.submit(registry.build, progress)
+        program = pool.submit(helm.archive, progress)
+        charts = pool.submit(helm.charts, progress)
     return Artifacts(
         host_image=image.result(),
         debian_archives=debian.archives(debian.host_system(progress)),
@@ -35,4 +51,5 @@ def prepare(progress: Progress) -> Artifacts:
             **{name: nvidia.result() / name for name in (nvidia_packages.CUDA, nvidia_packages.TOOLKIT)},
         },
         registry=images.result(),
+        downloads={"helm": program.result(), "charts": charts.result()},
     )

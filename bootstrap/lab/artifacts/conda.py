@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bootstrap.errors import Failed
 from bootstrap.lab.artifacts.cache import Progress, cached
-from bootstrap.lab.artifacts.versions import CNI_PLUGINS, COREDNS
+from bootstrap.lab.artifacts.versions import CNI_PLUGINS, COREDNS, HELM
 
 CHANNEL = "conda-forge"
 
@@ -22,6 +22,10 @@ def cni_plugins(progress: Progress) -> Path:
 
 def coredns(progress: Progress) -> Path:
     return _prefix("coredns", [f"coredns=={COREDNS}"], "CoreDNS", progress) / "bin/coredns"
+
+
+def helm(progress: Progress) -> Path:
+    return _prefix("helm", [f"kubernetes-helm=={HELM}"], "Helm", progress) / "bin/helm"
 
 
 def _prefix(name: str, specs: list[str], what: str, progress: Progress) -> Path:

@@ -38,7 +38,8 @@ def build(progress: Progress) -> Path:
 
     inputs = [str(path) for path in (tools, coredns, *releases.values())]
     code = [Path(__file__), Path(oci.__file__), COREDNS_WRAPPER, DEVICE_PLUGIN]
-    return cached("registry", [*inputs, *code, CONFIG, versions.ETCD_TAG], fill, "the images", progress)
+    tags = [versions.ETCD_TAG, versions.DEVICE_PLUGIN]
+    return cached("registry", [*inputs, *code, CONFIG, *tags], fill, "the images", progress)
 
 
 def _install_server(tools: Path, root: Path) -> None:
@@ -59,7 +60,7 @@ def _publish_images(
     base = [shell, _library_layer(store, tools)]
     store.publish("busybox:lab", [shell], Cmd=["sh"])
     store.publish(
-        "nvidia/k8s-device-plugin:lab",
+        f"nvidia/k8s-device-plugin:v{versions.DEVICE_PLUGIN}",
         [shell, _program_layer(store, DEVICE_PLUGIN)],
         Entrypoint=[DEVICE_PLUGIN.name],
         Env=[oci.PATH, "NVIDIA_VISIBLE_DEVICES=all"],

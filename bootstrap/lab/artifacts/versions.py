@@ -5,6 +5,8 @@ DEBIAN = "trixie"
 KUBERNETES = ("1.34.3", "1.33.4")
 NVIDIA_DRIVERS = ("580.178.04", "595.91.07", "620.70.06")
 NVIDIA_TOOLKITS = ("1.20.1", "1.17.8")
+HELM = "4.2.0"
+DEVICE_PLUGIN = "0.20.0"
 CNI_PLUGINS = "1.3.0"
 COREDNS = "1.8.4"
 # These two are whatever that Debian release ships.

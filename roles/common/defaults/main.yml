@@ -7,7 +7,7 @@ api_vip_port: 8443
 api_endpoint: ""
 pod_subnet: 10.244.0.0/16
 service_subnet: 10.96.0.0/12
-cni: bridge
+cni: auto
 image_repository: registry.k8s.io
 http_proxy: ""
 https_proxy: ""

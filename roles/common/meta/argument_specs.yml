@@ -35,8 +35,10 @@ argument_specs:
         description: The range for Services.
       cni:
         type: str
-        choices: [bridge, none]
-        description: The pod network. bridge needs all hosts on one subnet; with none you install your own.
+        choices: [auto, calico, cilium, bridge, none]
+        description: >-
+          The pod network. auto is the one that the cluster has, and calico for a new cluster. bridge needs no
+          images, and all hosts on one subnet. With none you install your own.
       image_repository:
         type: str
         description: Where the Kubernetes images come from.

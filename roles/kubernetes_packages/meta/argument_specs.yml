@@ -10,3 +10,17 @@ argument_specs:
         type: list
         elements: str
         description: The keys that may sign it. The key file is fetched anew, so an extended expiry is picked up.
+      kubelet_cpu_manager_policy:
+        type: str
+        choices: [none, static]
+        description: >-
+          static gives whole CPUs to Guaranteed pods. It reserves one CPU for the system, unless kubelet_config
+          reserves some.
+      kubelet_topology_manager_policy:
+        type: str
+        choices: [none, best-effort, restricted, single-numa-node]
+        description: How strictly a pod's GPUs, adapters and CPUs are kept on one NUMA node.
+      kubelet_topology_manager_scope:
+        type: str
+        choices: [container, pod]
+        description: Whether that policy aligns each container, or the pod as a whole.

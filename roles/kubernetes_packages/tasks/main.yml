@@ -27,6 +27,12 @@
     lock_timeout: "{{ dpkg_lock_timeout }}"
   register: kubernetes_packages_installed
 
+- name: Forget the CPU assignments of another policy
+  cpu_manager_state:
+    folder: "{{ kubelet_data_dir }}"
+    policy: "{{ _kubelet_config.cpuManagerPolicy | default('') }}"
+    config_changed: "{{ kubernetes_packages_config is changed }}"
+
 # Until kubeadm has given it a configuration, the kubelet cannot start.
 - name: Enable the kubelet
   unit_state:

@@ -4,3 +4,14 @@ _kubelet_config_files:
   kubelet.env.j2: /etc/default/kubelet
   kubelet-config.j2: /etc/kubernetes/kubelet.conf.d/50-bootstrap.conf
   drop-in.conf.j2: /etc/systemd/system/kubelet.service.d/20-bootstrap.conf
+
+_kubelet_reserves_cpus: >-
+  {{ 'reservedSystemCPUs' in kubelet_config or 'cpu' in kubelet_config.get('kubeReserved', {})
+     or 'cpu' in kubelet_config.get('systemReserved', {}) }}
+# Only what differs from the kubelet's defaults. The static policy does not start without a reserved CPU.
+_kubelet_policies:
+  - "{{ {} if kubelet_cpu_manager_policy == 'none' else {'cpuManagerPolicy': kubelet_cpu_manager_policy} }}"
+  - "{{ {} if kubelet_cpu_manager_policy == 'none' or _kubelet_reserves_cpus else {'systemReserved': {'cpu': '1'}} }}"
+  - "{{ {} if kubelet_topology_manager_policy == 'none' else {'topologyManagerPolicy': kubelet_topology_manager_policy} }}"
+  - "{{ {} if kubelet_topology_manager_scope == 'container' else {'topologyManagerScope': kubelet_topology_manager_scope} }}"
+_kubelet_config: "{{ _kubelet_policies | combine(kubelet_config, recursive=true) }}"

@@ -16,7 +16,7 @@ def test_a_sound_inventory_has_no_findings(site):
         ("containerd_version=latest", "exact version"),
         ("containerd_version=\ncontainerd_source=archive", "needs containerd_version"),
         ("cni=bridge # simple", "trailing comment"),
-        ("cni=flannel", "one of bridge, none"),
+        ("cni=flannel", "one of auto, calico, cilium, bridge, none"),
         ("time_sync=maybe", "true or false"),
         ("api_vip=192.0.2.1/24", "IPv4 address"),
         ("api_vip=10.244.0.1", "overlaps api_vip"),

@@ -33,7 +33,7 @@ def test_init_writes_a_sound_inventory_and_never_overwrites(tmp_path):
     path = tmp_path / "site/inventory.ini"
     read = json.loads(run("inventory", path, "--json"))
     assert (read["control_plane"], read["warnings"]) == (["cp1", "cp2", "cp3"], [])
-    assert read["settings"]["cni"] == "bridge"
+    assert read["settings"]["cni"] == "calico"
     path.write_text("mine")
     with pytest.raises(Refused, match="never overwrites"):
         run("init", tmp_path / "site")

@@ -32,7 +32,7 @@ def vaulted(text):
         ("rack=1e3", "1e3"),
         ("kubernetes_version=v1.35.0", "1.35.0"),
         ("cni=None", "none"),
-        ("cni=", "bridge"),
+        ("cni=", "auto"),
         ("api_vip_port='9443'", 9443),
         ("ntp_servers=a.test,192.0.2.1", ["a.test", "192.0.2.1"]),
         ('ntp_servers=["a.test","b.test"]', ["a.test", "b.test"]),

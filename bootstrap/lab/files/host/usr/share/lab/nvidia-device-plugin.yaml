@@ -1,4 +1,4 @@
-# The lab's stand-in for NVIDIA's device plugin, under the names and labels of NVIDIA's chart.
+# The stand-in plugin without Helm, as a site with gpu_plugin=none would install its own.
 ---
 apiVersion: v1
 kind: Namespace
@@ -25,11 +25,11 @@ spec:
       nodeSelector:
         nvidia.com/gpu.present: "true"
       tolerations:
-        - {key: CriticalAddonsOnly, operator: Exists}
-        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+        - {key: bootstrap/hardware-missing, operator: Exists}
+        - {key: nvidia.com/gpu, operator: Exists}
       containers:
         - name: nvidia-device-plugin-ctr
-          image: registry.k8s.io/nvidia/k8s-device-plugin:lab
+          image: nvcr.io/nvidia/k8s-device-plugin:v0.20.0
           securityContext:
             capabilities:
               # The runtime honours NVIDIA_VISIBLE_DEVICES for a container that has this.

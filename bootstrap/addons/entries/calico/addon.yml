@@ -1,0 +1,14 @@
+---
+when: facts.cni == "calico"
+namespace: tigera-operator
+chart: tigera-operator
+crds_chart: crd.projectcalico.org.v1
+repository: https://docs.tigera.io/calico/charts
+version: v3.32.1
+# Its operator rejects OnDelete for calico-node, so a change restarts the nodes' pods one after another.
+pod_network: true
+operands: [calico-system]
+expects: [DaemonSet calico-system/calico-node]
+foreign_images: [calico/node, calico-node]
+timeout: 900
+not_removable: A live cluster keeps its pod network; `bootstrap reset` tears the cluster down.

@@ -1,0 +1,17 @@
+---
+when: settings.gpu_plugin == "operator" and facts.gpu_hosts
+namespace: gpu-operator
+chart: gpu-operator
+repository: https://helm.ngc.nvidia.com/nvidia
+version: v26.7.0
+# Without a MIG strategy, its ClusterPolicy has `mig: null`.
+client_side: true
+excludes: [nvidia-device-plugin]
+foreign_images: [k8s-device-plugin, gpu-operator]
+operands: [gpu-operator]
+expects: [DaemonSet gpu-operator/nvidia-device-plugin-daemonset]
+advertises_gpus: true
+restarts_in_drain: settings.gpu_operator_drivers
+fixed_values: [driver.enabled, toolkit.enabled, driver.upgradePolicy.autoUpgrade]
+# It may have a driver to build.
+timeout: 1800

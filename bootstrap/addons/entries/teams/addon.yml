@@ -1,0 +1,3 @@
+---
+when: settings.teams
+empties: true

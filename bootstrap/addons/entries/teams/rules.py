@@ -1,0 +1,70 @@
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bootstrap.addons import sharing
+from bootstrap.addons.catalog import catalog
+from bootstrap.addons.facts import Facts
+from bootstrap.errors import Problem
+
+# Their record has to fit in one Secret.
+_MOST_TEAMS = 500
+
+
+def _quota(team: Mapping[str, Any], profiles_in_use: set[str]) -> dict[str, str]:
+    # MIG instances must be no way around a limit on GPUs.
+    mig = dict.fromkeys(sorted(profiles_in_use) if "gpus" in team else (), 0) | team.get("mig", {})
+    limits = {sharing.GPU: team.get("gpus"), "cpu": team.get("cpu"), "memory": team.get("memory")}
+    limits |= {sharing.mig_resource(profile): int(count) for profile, count in mig.items()}
+    return {f"requests.{name}": str(limit) for name, limit in limits.items() if limit not in (None, "")}
+
+
+def _subjects(team: Mapping[str, Any]) -> list[dict[str, str]]:
+    users = team.get("users", [])
+    groups = team.get("groups", [] if users else [team["name"]])
+    return [
+        {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name}
+        for kind, names in (("Group", groups), ("User", users))
+        for name in names
+    ]
+
+
+def remember(facts: Facts) -> dict[str, list[str]]:
+    """The MIG profiles in use. An absent host may be the only one with a profile."""
+    profiles = {profile for host in facts.gpu_hosts for gpu in host.mig_layout for profile in gpu}
+    if any(not host.probe for host in facts.gpu_hosts):
+        profiles |= set(facts.remembered.get("mig", ()))
+    return {"mig": sorted(profiles)}
+
+
+def context(facts: Facts) -> dict[str, Any]:
+    in_use = set(remember(facts)["mig"])
+    teams = facts.settings["teams"]
+    return {"teams": [{**team, "quota": _quota(team, in_use), "subjects": _subjects(team)} for team in teams]}
+
+
+def problems(facts: Facts) -> Iterator[Problem]:
+    teams = facts.settings["teams"]
+    if len(teams) > _MOST_TEAMS:
+        yield Problem(f"There are {len(teams)} teams, and at most {_MOST_TEAMS} are supported.")
+    reserved = {
+        "default",
+        *(name for addon in catalog().values() for name in (addon.namespace, *addon.operands)),
+    }
+    for name, count in Counter(team["name"] for team in teams).items():
+        if not name:
+            yield Problem("A team has an empty name.", "Give it one.")
+        elif name in reserved or name.startswith("kube-"):
+            yield Problem(f"The team {name} would take a namespace that the cluster needs.", "Rename it.")
+        elif count > 1:
+            yield Problem(f"teams has {name} {count} times.", "Keep one.")
+    for team in teams:
+        for profile, count in team.get("mig", {}).items():
+            if profile not in facts.mig_profiles or not (str(count).isascii() and str(count).isdecimal()):
+                found = f"The team {team['name']} has the MIG quota {profile}: {count}."
+                yield Problem(found, "Give a profile and a whole number, such as 1g.10gb: 4.")
+
+
+def warnings(facts: Facts) -> Iterator[str]:
+    if facts.settings["teams"] and facts.cni == "bridge":
+        yield "cni=bridge enforces no network policies, so the teams' pods can reach each other."

@@ -1,0 +1,33 @@
+"""The rules that Calico and Cilium share."""
+
+from collections.abc import Iterator
+
+from bootstrap.addons.facts import Facts
+from bootstrap.errors import Problem
+
+
+def host_mtu(facts: Facts) -> int:
+    """The smallest, of the interfaces that have the nodes' addresses. An absent host may be the one with it."""
+    known = [host.mtu for host in facts.hosts if host.mtu]
+    if len(known) < len(facts.hosts) and "mtu" in facts.remembered:
+        known.append(facts.remembered["mtu"])
+    return min(known)
+
+
+def remember(facts: Facts) -> dict[str, int]:
+    return {"mtu": host_mtu(facts)}
+
+
+def problems(facts: Facts) -> Iterator[Problem]:
+    running = facts.remembered.get("mtu", 0)
+    for host in facts.hosts:
+        if not host.is_member and 0 < host.mtu < running:
+            found = f"Its MTU is {host.mtu}, and the pod network sends packets of {running} bytes."
+            yield Problem(found, f"Give the interface with {host.address} that MTU.", (host.name,))
+
+
+def warnings(facts: Facts) -> Iterator[str]:
+    least = host_mtu(facts)
+    smallest = tuple(host.name for host in facts.hosts if host.mtu == least)
+    if smallest and any(host.mtu > least for host in facts.hosts):
+        yield str(Problem(f"Its MTU is {least}, which limits the pod network on all hosts.", hosts=smallest))

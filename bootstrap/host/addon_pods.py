@@ -1,0 +1,213 @@
+"""Whether an add-on's pods are ready and, if not, why."""
+
+from __future__ import annotations
+
+import calendar
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from . import addon_workloads, cluster_view, kube
+from .addon_records import Scope
+from .addon_workloads import Workload
+from .shell import HostError, last_lines
+
+Pod = Mapping[str, Any]
+# A registry may be busy, and a Secret or a node may be on its way.
+_PATIENCE_SECONDS = 60
+_MOST_RESTARTS = 3
+_STARTING = ("ContainerCreating", "PodInitializing")
+_NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|access denied|unauthorized|InvalidImageName", re.I)
+
+
+class Lack(TypedDict):
+    # Such as "Pod NAMESPACE/NAME on NODE", and a reason such as "ImagePullBackOff".
+    what: str
+    reason: str
+    # Free text, which may quote values.
+    detail: str
+    # More waiting will not help.
+    final: bool
+
+
+class Readiness(TypedDict):
+    lacks: list[Lack]
+    # Those that the chart or our own objects made.
+    workloads: list[str]
+
+
+def _path(pod: Pod) -> str:
+    return "/api/v1/namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
+
+
+def _condition(pod: Pod, kind: str) -> Mapping[str, str]:
+    return next((each for each in pod["status"].get("conditions", ()) if each["type"] == kind), {})
+
+
+def _is_ready(pod: Pod) -> bool:
+    return _condition(pod, "Ready").get("status") == "True" and "deletionTimestamp" not in pod["metadata"]
+
+
+def _containers(pod: Pod) -> list[dict[str, Any]]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _stuck_container(pod: Pod) -> dict[str, Any] | None:
+    for container in _containers(pod):
+        state = container.get("state", {})
+        waits = state.get("waiting", {}).get("reason", _STARTING[0]) not in _STARTING
+        if waits or state.get("terminated", {}).get("exitCode"):
+            return container
+    return None
+
+
+def _last_warning(metadata: Mapping[str, Any]) -> str:
+    query = f"fieldSelector=type=Warning,involvedObject.uid={metadata['uid']}"
+    events = kube.expect("GET", f"/api/v1/namespaces/{metadata['namespace']}/events?{query}")["items"]
+    return str(max(events, key=lambda e: e.get("lastTimestamp") or "").get("message", "")) if events else ""
+
+
+def _log(pod: Pod, container: str) -> str:
+    try:
+        status, text = kube.request("GET", f"{_path(pod)}/log?container={container}&tailLines=3", timeout=5)
+    except HostError:
+        return ""
+    return last_lines(str(text), 3) if status == 200 else ""
+
+
+def lack(pod: Pod, waited: float, explain: bool = False) -> Lack:
+    metadata, node = pod["metadata"], pod["spec"].get("nodeName")
+    age = time.time() - calendar.timegm(time.strptime(metadata["creationTimestamp"], "%Y-%m-%dT%H:%M:%SZ"))
+    is_overdue = min(age, waited) > _PATIENCE_SECONDS
+    what = f"Pod {metadata['namespace']}/{metadata['name']}" + (f" on {node}" if node else "")
+    if container := _stuck_container(pod):
+        waiting = container["state"].get("waiting", {})
+        reason, detail = waiting.get("reason", "CrashLoopBackOff"), waiting.get("message", "")
+        if reason != "CrashLoopBackOff":
+            is_hopeless = "Image" in reason and _NO_SUCH_IMAGE.search(f"{reason} {detail}")
+            return {
+                "what": what,
+                "reason": reason,
+                "detail": detail,
+                "final": bool(is_overdue or is_hopeless),
+            }
+        ended = container["state"].get("terminated") or container.get("lastState", {}).get("terminated", {})
+        final = container["restartCount"] >= _MOST_RESTARTS
+        detail = f"{container['name']} exited with {ended.get('exitCode')} ({ended.get('reason')})."
+        detail += _log(pod, container["name"]) if final or explain else ""
+        return {"what": what, "reason": reason, "detail": detail, "final": final}
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+        detail = scheduled.get("message", "")
+        # A volume can take minutes to be made.
+        final = is_overdue and "PersistentVolumeClaim" not in detail
+        return {"what": what, "reason": "Unschedulable", "detail": detail, "final": final}
+    detail = _last_warning(metadata) if explain else ""
+    return {"what": what, "reason": "not ready", "detail": detail, "final": False}
+
+
+def _is_lost(pod: Pod, workload: Workload, dead: set[str]) -> bool:
+    """A Deployment's pod on a cordoned node goes on serving, and is not replaced."""
+    return pod["spec"].get("nodeName") in dead and not (workload["kind"] == "Deployment" and _is_ready(pod))
+
+
+def _lacks(
+    name: str, workload: Workload, dead: set[str], only: Sequence[str], waited: float, explain: bool
+) -> list[Lack]:
+    def short(reason: str, detail: str = "", final: bool = False) -> list[Lack]:
+        return [{"what": name, "reason": reason, "detail": detail, "final": final}]
+
+    status = workload.get("status", {})
+    if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
+        return short("not yet acted on")
+    everywhere = addon_workloads.pods(workload)
+    # A dead host blocks nothing.
+    pods = [(pod, new) for pod, new in everywhere if not _is_lost(pod, workload, dead)]
+    lost = len(everywhere) - len(pods) if workload["kind"] != "Deployment" else 0
+    if only:
+        pods = [(pod, new) for pod, new in pods if pod["spec"].get("nodeName") in only]
+    for pod, is_new in pods:
+        # Neither a StatefulSet nor an OnDelete DaemonSet replaces one that never came up.
+        if not is_new and workload["kind"] != "Deployment" and _stuck_container(pod):
+            kube.delete(_path(pod))
+    current = [pod for pod, is_new in pods if is_new and "deletionTimestamp" not in pod["metadata"]]
+    if found := [lack(pod, waited, explain) for pod in current if not _is_ready(pod)][:3]:
+        return found
+    may_lag = addon_workloads.is_on_delete(workload) or lost
+    serving = sum(_is_ready(pod) for pod, is_new in pods if is_new or may_lag)
+    # A DaemonSet does not count the nodes that do not report.
+    wanted = len(pods) if only else max(addon_workloads.counts(workload)[1] - lost, len(pods) * bool(lost))
+    if serving >= wanted:
+        return []
+    refusal = next((c["message"] for c in status.get("conditions", ()) if c["type"] == "ReplicaFailure"), "")
+    if not everywhere and (explain or waited > _PATIENCE_SECONDS):
+        refusal = refusal or _last_warning(workload["metadata"])
+    return short(f"{serving} of {wanted} pods ready", refusal, bool(refusal) and waited > _PATIENCE_SECONDS)
+
+
+def _counts(node: cluster_view.Node, needs_ready: bool) -> bool:
+    return node["ready"] and not node["cordoned"] if needs_ready else node["reporting"]
+
+
+def readiness(
+    scope: Scope,
+    expected: Sequence[str],
+    only: Sequence[str],
+    needs_ready: bool,
+    waited: float,
+    explain: bool,
+) -> Readiness:
+    """With `only`, of its DaemonSets' pods on those nodes. Pods that bring nodes up do not need Ready ones."""
+    workloads = addon_workloads.of(scope)
+    nodes = cluster_view.nodes() if workloads else {}
+    dead = {name for name, node in nodes.items() if not _counts(node, needs_ready)}
+    lacks: list[Lack] = [
+        {"what": name, "reason": "not yet made", "detail": "", "final": False}
+        for name in expected
+        if name not in workloads
+    ]
+    for name, workload in workloads.items():
+        if not only or workload["kind"] == "DaemonSet":
+            # An operator may not have seen the change yet, so its pods get their full time.
+            early = not addon_workloads.owner(workload) and waited < _PATIENCE_SECONDS
+            found = _lacks(name, workload, dead, only, waited, explain)
+            lacks += [{**each, "final": each["final"] and not early} for each in found]
+    return {"lacks": lacks, "workloads": [name for name, w in workloads.items() if addon_workloads.owner(w)]}
+
+
+def retry_stuck(scope: Scope) -> None:
+    """Spares them the minutes of back-off that an earlier failure earned."""
+    for workload in addon_workloads.of(scope).values():
+        for pod, _ in addon_workloads.pods(workload):
+            if _stuck_container(pod):
+                kube.delete(_path(pod))
+
+
+def renew(scope: Scope, node: str, waited: float) -> list[Lack]:
+    """Replaces the node's outdated pods of OnDelete DaemonSets. Empty once their successors are ready."""
+    found: list[Lack] = []
+    for name, workload in addon_workloads.of(scope).items():
+        if not addon_workloads.is_on_delete(workload):
+            continue
+        everywhere = addon_workloads.pods(workload)
+        here = [(pod, is_new) for pod, is_new in everywhere if pod["spec"].get("nodeName") == node]
+        for pod, is_new in here:
+            if not is_new and "deletionTimestamp" not in pod["metadata"]:
+                kube.delete(_path(pod))
+        found += [lack(pod, waited, True) for pod, is_new in here if is_new and not _is_ready(pod)]
+        placed = sum(bool(pod["spec"].get("nodeName")) for pod, _ in everywhere)
+        awaited = not here and placed < addon_workloads.counts(workload)[1]
+        if awaited or any(not is_new for _, is_new in here):
+            found.append({"what": name, "reason": "its pod is being replaced", "detail": "", "final": False})
+    return found
+
+
+def failed_hook(namespace: str, waited: float) -> Lack | None:
+    """The pod of a Helm hook that will not run."""
+    for job in kube.metadata(f"/apis/batch/v1/namespaces/{namespace}/jobs")[1]:
+        if "helm.sh/hook" in job.get("annotations", {}) and waited > 5:
+            query = f"labelSelector=batch.kubernetes.io/controller-uid={job['uid']}"
+            for pod in kube.expect("GET", f"/api/v1/namespaces/{namespace}/pods?{query}")["items"]:
+                if pod["status"].get("phase") != "Succeeded" and (found := lack(pod, waited))["final"]:
+                    return found
+    return None

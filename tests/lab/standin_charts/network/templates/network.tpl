@@ -1,0 +1,45 @@
+{{- /* Stands in for Calico's chart and for Cilium's. Its pods give each node a bridge, and no routes to the others. */}}
+{{- $calico := eq .Chart.Name "tigera-operator" }}
+{{- $mtu := $calico | ternary (dig "installation" "calicoNetwork" "mtu" 0 .Values.AsMap) .Values.MTU }}
+{{- if $calico }}
+apiVersion: example.test/v1
+kind: StandIn
+metadata: {name: needs-its-crd}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: calico-system}
+---
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ $calico | ternary "calico-node" "cilium" }}
+  namespace: {{ $calico | ternary "calico-system" .Release.Namespace }}
+spec:
+  selector:
+    matchLabels: {app: network}
+  updateStrategy: {{ .Values.updateStrategy | default dict | toJson }}
+  template:
+    metadata:
+      labels: {app: network}
+      annotations: {version: {{ quote .Chart.Version }}}
+    spec:
+      hostNetwork: true
+      terminationGracePeriodSeconds: 1
+      tolerations: [{operator: Exists}]
+      containers:
+        - name: agent
+          image: registry.k8s.io/busybox:{{ .Values.tag | default "lab" }}
+          env: [{name: ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}]
+          command:
+            - sh
+            - -ec
+            - |
+              cat >/net.d/10-{{ .Release.Name }}.conf <<END
+              {"cniVersion": "1.0.0", "name": "standin", "type": "bridge", "isDefaultGateway": true, "ipMasq": true,
+               "mtu": {{ $mtu }}, "ipam": {"type": "host-local", "subnet": "10.244.${ADDRESS##*.}.0/24"}}
+              END
+              exec sleep 86400
+          volumeMounts: [{name: config, mountPath: /net.d}]
+      volumes: [{name: config, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}]
