@@ -14,8 +14,10 @@ from .addon_workloads import Workload
 from .shell import HostError, last_lines
 
 Pod = Mapping[str, Any]
-# A registry may be busy, and a Secret or a node may be on its way.
+# A Secret or a node may be on its way.
 _PATIENCE_SECONDS = 60
+# A registry may be busy. By then the kubelet has tried it twice.
+_PULL_SECONDS = 25
 _MOST_RESTARTS = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|access denied|unauthorized|InvalidImageName", re.I)
@@ -85,7 +87,9 @@ def lack(pod: Pod, waited: float, explain: bool = False) -> Lack:
         waiting = container["state"].get("waiting", {})
         reason, detail = waiting.get("reason", "CrashLoopBackOff"), waiting.get("message", "")
         if reason != "CrashLoopBackOff":
-            is_hopeless = "Image" in reason and _NO_SUCH_IMAGE.search(f"{reason} {detail}")
+            is_hopeless = "Image" in reason and (
+                min(age, waited) > _PULL_SECONDS or _NO_SUCH_IMAGE.search(f"{reason} {detail}")
+            )
             return {
                 "what": what,
                 "reason": reason,

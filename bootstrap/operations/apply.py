@@ -152,9 +152,10 @@ class Application:
                 self._helm_errors[its.host.name], result.error = result.error, None
 
     def _helm_hosts(self) -> list[Host]:
-        installed = {its.host.name for its in self._going(self.plan.hosts.values()) if HELM in its.roles}
-        had = {host.name for host in self.survey.serving if HELM in self.survey.probe(host)["receipts"]}
-        usable = (installed | had) - self._helm_errors.keys()
+        going = self._going(self.plan.hosts.values())
+        up = [*self.survey.serving, *(its.host for its in going)]
+        had = {host.name for host in up if HELM in self.survey.probe(host)["receipts"]}
+        usable = (had | {its.host.name for its in going if HELM in its.roles}) - self._helm_errors.keys()
         return [host for host in self.survey.control_planes if host.name in usable]
 
     def _workers(self, hosts: list[HostPlan]) -> None:
