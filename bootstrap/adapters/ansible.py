@@ -30,8 +30,7 @@ def _strategy() -> dict[str, str]:
     mitogen = importlib.util.find_spec("ansible_mitogen")
     if os.environ.get("BOOTSTRAP_MITOGEN") == "0" or core > _NEWEST_CORE_FOR_MITOGEN or not mitogen:
         return {"ANSIBLE_STRATEGY": "free"}
-    plugins = Path(str(mitogen.origin)).parent / "plugins" / "strategy"
-    return {"ANSIBLE_STRATEGY": "mitogen_free", "ANSIBLE_STRATEGY_PLUGINS": str(plugins)}
+    return {"ANSIBLE_STRATEGY": "bootstrap_free", "ANSIBLE_STRATEGY_PLUGINS": str(PLAYBOOKS / "strategy_plugins")}
 
 
 def _environment(folder: Path) -> dict[str, str]:

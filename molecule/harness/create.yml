@@ -3,7 +3,7 @@
   hosts: localhost
   gather_facts: false
   become: false
-  # Mitogen pins its processes to one CPU, which the lab would inherit.
+  # Mitogen would take a second to start, for one command.
   strategy: linear
   tasks:
     - name: Take down what an earlier run left, and bring the hosts up

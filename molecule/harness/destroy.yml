@@ -3,6 +3,7 @@
   hosts: localhost
   gather_facts: false
   become: false
+  strategy: linear
   tasks:
     - name: Take the hosts down
       ansible.builtin.command:

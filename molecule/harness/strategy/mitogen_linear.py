@@ -1,5 +1,10 @@
-"""Lets Ansible find Mitogen's strategy wherever pip has put it."""
+"""Mitogen's linear strategy, tuned as the command's own strategy is."""
+
+import runpy
+from pathlib import Path
 
 from ansible_mitogen.plugins.strategy.mitogen_linear import StrategyModule
 
 __all__ = ["StrategyModule"]
+
+runpy.run_path(str(Path(__file__).parents[3] / "playbooks/strategy_plugins/bootstrap_free.py"))
