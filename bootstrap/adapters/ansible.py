@@ -30,7 +30,10 @@ def _strategy() -> dict[str, str]:
     mitogen = importlib.util.find_spec("ansible_mitogen")
     if os.environ.get("BOOTSTRAP_MITOGEN") == "0" or core > _NEWEST_CORE_FOR_MITOGEN or not mitogen:
         return {"ANSIBLE_STRATEGY": "free"}
-    return {"ANSIBLE_STRATEGY": "bootstrap_free", "ANSIBLE_STRATEGY_PLUGINS": str(PLAYBOOKS / "strategy_plugins")}
+    return {
+        "ANSIBLE_STRATEGY": "bootstrap_free",
+        "ANSIBLE_STRATEGY_PLUGINS": str(PLAYBOOKS / "strategy_plugins"),
+    }
 
 
 def _environment(folder: Path) -> dict[str, str]:

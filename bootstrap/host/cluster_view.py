@@ -81,6 +81,10 @@ def node(name: str) -> Node:
     return summarise(kube.expect("GET", f"/api/v1/nodes/{name}"))
 
 
+def node_if_any(name: str) -> Node | None:
+    return None if kube.request("GET", f"/api/v1/nodes/{name}")[0] == 404 else node(name)
+
+
 def nodes() -> dict[str, Node]:
     return {
         node["metadata"]["name"]: summarise(node) for node in kube.expect("GET", "/api/v1/nodes")["items"]

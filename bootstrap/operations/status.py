@@ -10,8 +10,9 @@ from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.operations.run import Run
 from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware
+from bootstrap.plan.rollout_rules import command_of
 from bootstrap.plan.survey import UNVERIFIED, Survey
-from bootstrap.rollout.steps import STUCK_ADVICE, Step
+from bootstrap.rollout.steps import Step, stuck_advice
 
 _SILENCES = {Silence.DOWN: "unreachable", Silence.KEY_CHANGED: "key changed", Silence.UNUSABLE: "no access"}
 
@@ -123,11 +124,12 @@ def _faults(survey: Survey, host: Host) -> list[str]:
 def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
     if not (record := survey.rollout_record(host)):
         return None
+    command = command_of(record)
     if record["step"] == Step.STUCK:
-        next_step = STUCK_ADVICE
+        next_step = stuck_advice(command)
     else:
         next_step = (
-            "" if survey.other_runs else "No run is at work on it; `bootstrap upgrade` goes on from here."
+            "" if survey.other_runs else f"No run is at work on it; `bootstrap {command}` goes on from here."
         )
     return RolloutStatus(
         record["step"], " ".join(filter(None, [record["failure"], record["reason"], next_step]))

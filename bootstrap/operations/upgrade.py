@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import signal
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
@@ -14,21 +12,19 @@ from bootstrap.model import Host
 from bootstrap.operations import packages, upgrade_preview
 from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
+from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
 from bootstrap.operations.run import HostOutcome, Outcome, Run
 from bootstrap.operations.upgrade_world import UpgradeWorld
 from bootstrap.plan import version_skew
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
+from bootstrap.plan.rollout_rules import command_of
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import PlanOptions, Share
 from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, UpgradeOptions, UpgradePlan, make_upgrade_plan
-from bootstrap.rollout.drain import DrainPolicy, Occupants
-from bootstrap.rollout.engine import STOPPED, Limits, Rollout
+from bootstrap.rollout.drain import DrainPolicy
 from bootstrap.rollout.order import Target
-from bootstrap.rollout.steps import STUCK_ADVICE, NodeState, Step
-
-# A lone control plane may be restarting.
-_API_PATIENCE_SECONDS = 420
+from bootstrap.rollout.steps import Step
 
 
 def upgrade(
@@ -37,30 +33,27 @@ def upgrade(
     refuse_blockers(run)
     survey = _look(run, options)
     # `upgrade` has its own count of the absent, which includes cordoned nodes.
-    cluster_plan = plan_for(run, survey, PlanOptions(Share(100, percent=True), for_upgrade=True, addons=True))
+    cluster_plan = plan_for(run, survey, PlanOptions(Share(100, percent=True), for_rollout="upgrade", addons=True))
     plan = make_upgrade_plan(survey, cluster_plan, options)
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, _API_PATIENCE_SECONDS)) as api:
-        occupants = upgrade_preview.occupants(run, api, survey, plan)
+    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, API_PATIENCE_SECONDS)) as api:
+        present = occupants(survey, api, [node.host for node in plan.nodes.values()])
         outcome = _outcome(survey, plan)
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)
         outcome.addons = addons.left()
         if not (plan.nodes or plan.forget or plan.lost or addons.due):
             return outcome
-        shown = upgrade_preview.shown(outcome, survey, plan, occupants, policy)
+        shown = upgrade_preview.shown(outcome, survey, plan, present, policy)
         confirm(dataclasses.replace(shown, addons=addons.shown(policy)))
         with run.locked(survey) as lock:
             _stage(run, survey, plan, api, outcome)
             if not addons.apply(plan, policy, outcome):
                 return outcome
-            rollout = _rollout(survey, plan, options, occupants)
-            world = AddonWorld(run, survey, plan, policy, api, lock)
+            world = AddonWorld(RolloutContext(run, survey, api, lock, options.budgets, policy), plan)
             run.phase(f"Upgrading {name_hosts(list(plan.nodes))}")
-            with _stopping_gently(run, world):
-                rollout.run(world)
+            rollout = world.roll_out(_targets(plan), plan.upgrades_kubernetes)
             if not world.is_interrupted():
                 addons.follow_kubernetes(plan, outcome)
-    _report(outcome, plan, rollout)
-    outcome.interrupted = world.is_interrupted()
+    world.report(outcome, rollout, {name: node.changes for name, node in plan.nodes.items()})
     return outcome
 
 
@@ -94,6 +87,7 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
         if host.name not in survey.probes
         and survey.is_in_rollout(host)
         and survey.rollout_record(host)["touched"]
+        and command_of(survey.rollout_record(host)) == "upgrade"
     ]
 
     def answers(host: Host) -> bool:
@@ -150,63 +144,15 @@ def _stage(run: Run, survey: Survey, plan: UpgradePlan, api: ControlPlanes, outc
         api.call(rollout_records.remove, node_name)
 
 
-def _state(record: Mapping[str, Any]) -> NodeState:
-    return NodeState(Step(record["step"]), record["touched"], record["failure"], record["reason"])
-
-
-def _rollout(
-    survey: Survey, plan: UpgradePlan, options: UpgradeOptions, occupants: Mapping[str, Occupants]
-) -> Rollout:
-    targets = [
+def _targets(plan: UpgradePlan) -> list[Target]:
+    return [
         Target(
             name,
             # A canary speaks only for nodes that get the same change.
             pool=repr((node.host.pools[:1], list(node.parts), node.host.settings["nvidia_driver_version"])),
             rack=node.host.settings["rack"],
             control_plane=node.host.control_plane,
-            jobs=frozenset(
-                [*(pod["job"] for pod in occupants[name].jobs), *[name] * bool(occupants[name].outsiders)]
-            ),
             reversible=node.is_reversible,
         )
         for name, node in plan.nodes.items()
     ]
-    earlier = {name: _state(node.earlier) for name, node in plan.nodes.items() if node.earlier}
-    budget = options.max_unavailable.of(len(survey.inventory.workers))
-    return Rollout(targets, earlier, Limits(budget, options.max_failures, plan.upgrades_kubernetes))
-
-
-@contextlib.contextmanager
-def _stopping_gently(run: Run, world: UpgradeWorld) -> Iterator[None]:
-    def on_ctrl_c(*_: object) -> None:
-        if world.is_interrupted():
-            run.stop.set()
-            raise KeyboardInterrupt
-        world.interrupted.set()
-        run.progress.say("Stopping once no node is in mid-change. Ctrl-C again stops now.")
-
-    usual = signal.signal(signal.SIGINT, on_ctrl_c)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
-
-
-def _report(outcome: Outcome, plan: UpgradePlan, rollout: Rollout) -> None:
-    for name, node in plan.nodes.items():
-        host, state = outcome.hosts[name], rollout.states.get(name)
-        if state and state.step is Step.DONE:
-            host.changes = node.changes
-            continue
-        host.pending[:0] = node.changes
-        if not state or state.reason == STOPPED:
-            continue
-        if state.step is Step.SET_ASIDE:
-            host.error, host.set_aside = state.reason, True
-        elif state.step is Step.ROLLED_BACK:
-            host.error = f"{state.failure}\n  It was rolled back, passed the gate, and serves as before."
-        else:
-            host.error = "\n  ".join(filter(None, [state.failure, state.reason, STUCK_ADVICE]))
-    if rollout.not_reached:
-        why = "; --max-failures lets it go on past a failure" if rollout.has_failed_too_often else ""
-        outcome.warnings.append(f"The rollout stopped before {name_hosts(rollout.not_reached)}{why}.")

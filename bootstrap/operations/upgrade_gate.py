@@ -1,6 +1,7 @@
 """Gathers what the gate judges."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
@@ -14,13 +15,24 @@ from bootstrap.operations.node_steps import NodeSteps
 from bootstrap.operations.run import Run
 from bootstrap.plan import hardware
 from bootstrap.plan.requests import probe_request
-from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, NodeUpgrade
 from bootstrap.rollout import gate
 from bootstrap.rollout.engine import Failure, Result, Waiting
 from bootstrap.rollout.steps import Step
 
 # The cluster's view of a healthy host: a kubelet's report, a daemon's start.
 _CLUSTER_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A node that is to go back into service."""
+
+    host: Host
+    address: str
+    # Those that have just run on it.
+    roles: Collection[str]
+    # The Kubernetes version that its kubelet must report, if that was changed.
+    version: str = ""
 
 
 class Gate:
@@ -40,19 +52,19 @@ class Gate:
         return self._run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, [])
 
     def check(
-        self, upgrade: NodeUpgrade, record: Mapping[str, Any], step: Step
+        self, candidate: Candidate, record: Mapping[str, Any], step: Step
     ) -> tuple[Result, Probe | None]:
-        host = upgrade.host
+        host = candidate.host
         waited, timeout = self._steps.waited(host, step), host.settings["upgrade_gate_timeout"]
         # While the cluster catches up, the host is not probed over and over; once it has, once more.
         probe = self._healthy.get((host.name, step))
-        faults = self._cluster_faults(upgrade, record, probe) if probe else []
+        faults = self._cluster_faults(candidate, record, probe) if probe else []
         patience = max(timeout, _CLUSTER_SECONDS)
         if not faults:
-            probe, faults = self._look(upgrade, record)
+            probe, faults = self._look(candidate, record)
             if probe and not faults:
                 self._healthy[host.name, step] = probe
-                faults = self._cluster_faults(upgrade, record, probe)
+                faults = self._cluster_faults(candidate, record, probe)
             else:
                 self._healthy.pop((host.name, step), None)
                 patience = timeout
@@ -69,25 +81,27 @@ class Gate:
                 return Failure(self._run.journal.scrub(objection)), None
         return None, probe
 
-    def _look(self, upgrade: NodeUpgrade, record: Mapping[str, Any]) -> tuple[Probe | None, list[str]]:
-        host, before = upgrade.host, record["baseline"]
+    def _look(self, candidate: Candidate, record: Mapping[str, Any]) -> tuple[Probe | None, list[str]]:
+        host, before = candidate.host, record["baseline"]
         seen = self._run.fleet.observe([host], probe_request)
         if absence := seen.absent.get(host.name):
             return None, [absence.problem.found]
         probe = seen.probes[host.name]
         try:
-            return probe, gate.host_faults(host, before, probe, self._evidence(host, probe), upgrade.roles)
+            return probe, gate.host_faults(host, before, probe, self._evidence(host, probe), candidate.roles)
         except Failed as error:
             return None, [error.problems[0].found]
 
-    def _cluster_faults(self, upgrade: NodeUpgrade, record: Mapping[str, Any], probe: Probe) -> list[str]:
-        host, variables = upgrade.host, upgrade.plan.variables
+    def _cluster_faults(self, candidate: Candidate, record: Mapping[str, Any], probe: Probe) -> list[str]:
+        host = candidate.host
         node = self._api.call(cluster_view.node, host.node_name)
-        version = variables["kubernetes_version"] if KUBERNETES_UPGRADE in upgrade.parts else ""
-        faults = [verify.node_fault(host, node), *gate.node_faults(record["baseline"], probe, node, version)]
+        faults = [
+            verify.node_fault(host, node),
+            *gate.node_faults(record["baseline"], probe, node, candidate.version),
+        ]
         if host.control_plane:
             faults.append(
-                verify.control_plane_fault(self._api, variables["ip"], self._api.call(etcd.members))
+                verify.control_plane_fault(self._api, candidate.address, self._api.call(etcd.members))
             )
         if record["released"]:
             pods = self._api.call(workloads.pods, [host.node_name])[host.node_name]

@@ -5,21 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.host import workloads
+from bootstrap.operations.rollout_world import occupants
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan
 from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, UpgradePlan, make_upgrade_plan
 from bootstrap.rollout.drain import DrainPolicy, Occupants
-
-
-def occupants(run: Run, api: ControlPlanes, survey: Survey, plan: UpgradePlan) -> dict[str, Occupants]:
-    hosts = [node.host for node in plan.nodes.values()]
-    pods = api.call(workloads.pods, [host.node_name for host in hosts]) if hosts else {}
-    return {
-        host.name: Occupants(pods[host.node_name], gpu["users"] if (gpu := survey.probe(host)["gpu"]) else [])
-        for host in hosts
-    }
 
 
 def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: DrainPolicy) -> list[str]:
@@ -55,6 +46,6 @@ def add_to(outcome: Outcome, run: Run, survey: Survey, planned: Plan) -> None:
     """For `plan`: what `upgrade` without flags would do about that which is pending."""
     plan = make_upgrade_plan(survey, planned, UpgradeOptions(), preview=True)
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
-        present = occupants(run, api, survey, plan)
+        present = occupants(survey, api, [node.host for node in plan.nodes.values()])
     for name, node in plan.nodes.items():
         outcome.hosts[name].disturbs = disturbances(node, survey, present[name], DrainPolicy())

@@ -20,6 +20,7 @@ from bootstrap.plan import (
     hardware,
     node_marks,
     role_work,
+    rollout_rules,
 )
 from bootstrap.plan.preflight import grouped, preflight
 from bootstrap.plan.survey import UNVERIFIED, Survey
@@ -68,9 +69,8 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         plan.hosts[host.name] = its = HostPlan(host)
         if absence := survey.observation.absent.get(host.name):
             its.set_aside = absence.problem
-        elif survey.is_in_rollout(host) and survey.is_member(host) and not options.for_upgrade:
-            found = f'An upgrade has it out of service, at the step "{survey.rollout_record(host)["step"]}".'
-            its.set_aside = Problem(found, "`bootstrap upgrade` finishes that.", (host.name,))
+        elif taken := rollout_rules.keeps_from_cluster(survey, host, options.for_rollout):
+            its.set_aside = taken
         elif (
             not survey.is_member(host)
             and not host.control_plane
@@ -109,7 +109,7 @@ def _look_after_addons(plan: Plan, survey: Survey, facts: Facts, options: PlanOp
     for its in plan.hosts.values():
         if not its.set_aside and not its.enters_by:
             its.held_back |= addon_nodes.restarts(survey, its.host, plan.addons)
-    if options.for_upgrade or any(host.name in plan.hosts for host in survey.control_planes):
+    if options.for_rollout or any(host.name in plan.hosts for host in survey.control_planes):
         return
     if waiting := [name for name, its in plan.addons.items() if its.changes]:
         plan.addons = {name: its for name, its in plan.addons.items() if name not in waiting}

@@ -36,8 +36,8 @@ class Share:
 class PlanOptions:
     max_absent: Share = Share(10, percent=True)
     adopt: bool = False
-    # Nodes that a rollout has out of service are otherwise left alone.
-    for_upgrade: bool = False
+    # The command whose rollout this is for. Nodes that any other has out of service are left alone.
+    for_rollout: str = ""
     # Without this, add-ons are neither checked nor touched.
     addons: bool = False
     remove_addons: tuple[str, ...] = ()

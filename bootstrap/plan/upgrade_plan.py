@@ -8,10 +8,18 @@ from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.model import Host
 from bootstrap.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS
 from bootstrap.plan.role_work import ROLES
+from bootstrap.plan.rollout_rules import (
+    SKIP_LABEL,
+    Budgets,
+    command_of,
+    is_skipped,
+    is_up,
+    left_by_another,
+    too_many_absent,
+)
 from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan, PlanOptions, Share
+from bootstrap.plan.types import CERTIFICATES, HostPlan, Plan
 
-SKIP_LABEL = "bootstrap/skip-upgrade"
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
 SCOPES = {
     "driver": {
@@ -36,24 +44,19 @@ SCOPES = {
         "node_taints",
     },
 }
-_ONE = Share(1)
 _ORDER = (KUBERNETES_UPGRADE, *ROLES, NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, "node_taints")
 
 
 @dataclass(frozen=True)
 class UpgradeOptions:
     only: tuple[str, ...] = ()
-    max_unavailable: Share = _ONE
-    max_absent: Share = PlanOptions.max_absent
-    max_failures: int = 0
+    budgets: Budgets = field(default_factory=Budgets)
     renew_certificates: bool = False
     rollback: bool = True
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.only if name not in SCOPES]:
             raise Refused(f"--only is {unknown[0]!r}; it takes {', '.join(SCOPES)}.")
-        if not self.max_unavailable.amount:
-            raise Refused("--max-unavailable must be at least 1.")
 
     @property
     def scope(self) -> set[str]:
@@ -173,20 +176,6 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     return found + ["the renewed certificates"] * (CERTIFICATES in parts)
 
 
-def _refuse_too_many_absent(survey: Survey, options: UpgradeOptions, ours: Collection[str]) -> None:
-    workers = [host for host in survey.inventory.hosts.values() if not host.control_plane]
-    out = []
-    for host in workers:
-        node = survey.node(host)
-        if node and host.node_name not in ours:
-            state = "cordoned" if node["cordoned"] else "" if is_up(survey, host) else "down"
-            out += [(host.name, state)] * bool(state)
-    if len(out) > (allowed := options.max_absent.of(len(workers))):
-        found = f"{len(out)} of {len(workers)} workers are out of service already, and --max-absent allows {allowed}."
-        each = [Problem(f"It is {state}.", hosts=(name,)) for name, state in out]
-        raise Refused(Problem(found, "Bring some back, or raise it."), *each)
-
-
 def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
     if not any(
         KUBERNETES_UPGRADE in node.parts and not node.host.control_plane for node in plan.nodes.values()
@@ -204,15 +193,6 @@ def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
         raise Refused(Problem(found, f"Mend them, or remove the label {SKIP_LABEL}.", tuple(behind)))
 
 
-def is_up(survey: Survey, host: Host) -> bool:
-    node = survey.node(host)
-    return bool(
-        host.name in survey.probes
-        and node
-        and node["ready" if host.settings["cni"] != "none" else "reporting"]
-    )
-
-
 def make_upgrade_plan(
     survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False
 ) -> UpgradePlan:
@@ -221,7 +201,11 @@ def make_upgrade_plan(
     nodes, result = survey.view["nodes"], UpgradePlan(warnings=list(plan.warnings))
     by_node = {host.node_name: host for host in survey.inventory.hosts.values()}
     records = {}
+    if not preview and (unfinished := left_by_another(survey, "upgrade")):
+        raise Refused(*unfinished)
     for name, record in survey.view["rollout"].items():
+        if command_of(record) != "upgrade":
+            continue
         if (
             name not in nodes
             or name not in by_node
@@ -252,7 +236,7 @@ def make_upgrade_plan(
             continue
         lasting = _lasting(host, survey, parts) if options.rollback else ["anything, with --no-rollback"]
         upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback)
-        if node and (earlier or (is_up(survey, host) and node["labels"].get(SKIP_LABEL, "false") == "false")):
+        if node and (earlier or (is_up(survey, host) and not is_skipped(node))):
             result.nodes[name] = upgrade
             continue
         result.left[name][:0] = upgrade.changes
@@ -268,11 +252,13 @@ def make_upgrade_plan(
         # Stuck nodes count, unless this run is only for them.
         only_retries = all(node.earlier for node in result.nodes.values())
         ours = [
-            name
+            by_node[name].name
             for name in records
             if by_node[name].name in result.nodes and (only_retries or name in in_flight)
         ]
-        _refuse_too_many_absent(survey, options, ours)
+        absent = survey.observation.absent
+        if problems := too_many_absent(survey.inventory, nodes, absent, ours, options.budgets.max_absent):
+            raise Refused(*problems)
     touches_control_plane = any(node.host.control_plane for node in result.nodes.values())
     result.needs_snapshot = result.upgrades_kubernetes or (
         touches_control_plane and len(survey.view["etcd"]) < 3

@@ -35,6 +35,12 @@ class World(Protocol):
     def etcd_obstacle(self, name: str) -> str:
         """Why this control plane must not be restarted now, if it must not."""
 
+    def jobs(self, names: Sequence[str]) -> Mapping[str, frozenset[str]]:
+        """What these nodes are busy with by now. The same mapping again means that nothing is new."""
+
+    def halt_reason(self, batch: Sequence[Target]) -> str:
+        """Why no more nodes may be taken out of service, if none may."""
+
     def pause(self) -> None:
         """Every node is waiting."""
 
@@ -60,6 +66,8 @@ class Rollout:
             for target in targets
             if target.name not in self.states
         )
+        self._jobs: Mapping[str, frozenset[str]] = {}
+        self.halted_by = ""
         self._proven_pools: set[str] = set()
         self._failed = {name for name, state in self.states.items() if state.failure}
 
@@ -74,6 +82,9 @@ class Rollout:
     def run(self, world: World) -> None:
         self._finish(world, list(self.states))
         while batch := self._next_batch(world):
+            self.halted_by = world.halt_reason(batch)
+            if self.halted_by:
+                return
             started = {target.name for target in batch}
             self._waiting = [target for target in self._waiting if target.name not in started]
             for target in batch:
@@ -94,6 +105,10 @@ class Rollout:
         )
         if budget < 1 or (lagging and self.limits.control_planes_first):
             return []
+        # A rollout can take days, in which jobs end and begin.
+        if (jobs := world.jobs(self.not_reached)) is not self._jobs:
+            self._jobs = jobs
+            self._waiting = order.queue(replace(target, jobs=jobs[target.name]) for target in self._waiting)
         waiting = self._waiting
         # A stuck control plane is still out, whichever run left it. What broke it would break the next one.
         unmended = [*stuck, *(name for name in self._retries if name not in self.states)]

@@ -14,10 +14,14 @@ class Target:
     reversible: bool = True
     # An earlier rollout left it stuck. It goes last, so that failing again holds up no other.
     retried: bool = False
+    # It goes first: that costs nothing, and gives the cluster room for the others' work.
+    dead: bool = False
 
 
 def queue(targets: Iterable[Target]) -> list[Target]:
-    return sorted(targets, key=lambda t: (t.retried, bool(t.jobs), t.rack, sorted(t.jobs), t.name))
+    return sorted(
+        targets, key=lambda t: (t.retried, not t.dead, bool(t.jobs), t.rack, sorted(t.jobs), t.name)
+    )
 
 
 def next_batch(

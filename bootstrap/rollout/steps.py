@@ -20,9 +20,10 @@ class Step(StrEnum):
     STUCK = "stuck"
 
 
-STUCK_ADVICE = (
-    "It stays cordoned. Mend it and run `bootstrap upgrade` again, or uncordon it to accept it as it is."
-)
+def stuck_advice(command: str) -> str:
+    return f"It stays cordoned. Mend it and run `bootstrap {command}` again, or uncordon it to accept it as it is."
+
+
 BEFORE_CHANGE = (Step.CORDON, Step.WAIT, Step.DRAIN)
 ACTIVE = (*BEFORE_CHANGE, Step.APPLY, Step.GATE, Step.ROLL_BACK, Step.REGATE, Step.RETURN)
 _NEXT = {

@@ -3,9 +3,10 @@ import pytest
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.plan import version_skew
+from bootstrap.plan.rollout_rules import SKIP_LABEL, Budgets
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Share
-from bootstrap.plan.upgrade_plan import SKIP_LABEL, UpgradeOptions, make_upgrade_plan
+from bootstrap.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
 from tests.unit.builders import RESTARTS, VERSION, Site
 from tests.unit.gpu.hardware import board, state
 
@@ -33,10 +34,15 @@ def ahead(site, limit=None):
     return Survey(survey.inventory, survey.observation, survey.settings["kubernetes_version"])
 
 
+def options_from(**given):
+    budgets = {name: given.pop(name) for name in list(given) if name.startswith("max_")}
+    return UpgradeOptions(budgets=Budgets(**budgets), **given)
+
+
 def upgrade_plan(site, limit=None, **given):
-    options = UpgradeOptions(**given)
+    options = options_from(**given)
     survey = ahead(site, limit) if "kubernetes_upgrade" in options.scope else site.survey(limit)
-    plan = site.plan_from(survey, RESTARTS, max_absent=Share(100, percent=True), for_upgrade=True)
+    plan = site.plan_from(survey, RESTARTS, max_absent=Share(100, percent=True), for_rollout="upgrade")
     return make_upgrade_plan(survey, plan, options)
 
 
@@ -71,7 +77,7 @@ def test_only_leaves_the_rest_pending(site):
 @pytest.mark.parametrize("options", [{"only": ("drivers",)}, {"max_unavailable": Share(0)}])
 def test_senseless_options_are_refused(options):
     with pytest.raises(Refused, match=r"--only is 'drivers'|at least 1"):
-        UpgradeOptions(**options)
+        options_from(**options)
 
 
 def test_the_skip_label_exempts_a_node_unless_it_is_in_mid_change(site):

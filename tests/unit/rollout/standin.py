@@ -75,6 +75,8 @@ class StandInWorld:
         self.records, self.etcd_down = {}, set()
         # The nodes that any rollout has out of service.
         self.out = set()
+        self.busy = {target.name: target.jobs for target in targets}
+        self.halt = ""
         self.events, self.batches, self.changed = 0, [], []
 
     def upgrade(self):
@@ -108,6 +110,12 @@ class StandInWorld:
 
     def is_interrupted(self):
         return self._interrupted
+
+    def jobs(self, names):
+        return self.busy
+
+    def halt_reason(self, batch):
+        return self.halt
 
     def pause(self):
         self._spend()

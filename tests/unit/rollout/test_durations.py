@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.cli.upgrade import seconds
+from bootstrap.cli.rollout_flags import seconds
 from bootstrap.errors import Refused
 
 

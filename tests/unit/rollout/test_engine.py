@@ -109,3 +109,41 @@ def test_a_stuck_control_plane_holds_up_the_others_but_no_worker():
     )
     assert world.upgrade().not_reached == ["cp2", "cp3"]
     assert world.changed == ["w1", "cp1", "w2", "w3"]
+
+
+class WorldThatChanges(StandInWorld):
+    """Once its first node is back."""
+
+    def __init__(self, targets, **later):
+        super().__init__(targets)
+        self.later = later
+
+    def record(self, name, state):
+        super().record(name, state)
+        if state.step is Step.DONE:
+            vars(self).update(self.later)
+
+
+def test_a_node_that_has_become_busy_goes_after_one_that_has_become_idle():
+    later = {"w2": frozenset({"train"}), "w3": frozenset()}
+    world = WorldThatChanges([*WORKERS[:2], busy("w3", "old")], busy=later)
+    world.upgrade()
+    assert world.changed == ["w1", "w3", "w2"]
+
+
+def test_nodes_that_go_down_meanwhile_halt_the_rollout():
+    world = WorldThatChanges(WORKERS, halt="Too many are down.")
+    rollout = world.upgrade()
+    assert (world.changed, rollout.not_reached, rollout.halted_by) == (
+        ["w1"],
+        ["w2", "w3"],
+        "Too many are down.",
+    )
+
+
+def test_dead_nodes_go_first():
+    assert batches([*CONTROL_PLANES[:2], Target("cp3", control_plane=True, dead=True)], 1) == [
+        "cp3",
+        "cp1",
+        "cp2",
+    ]
