@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from bootstrap.adapters import run_lock
+from bootstrap.adapters import host_keys, run_lock
 from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
 from bootstrap.errors import Exit, Failed, Problem, Refused
-from bootstrap.host import probe
+from bootstrap.host import probe, reimage_records
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import RoleEffect, Silence
 from bootstrap.plan.requests import probe_request
@@ -85,6 +85,7 @@ class Run:
         # Set by Ctrl-C or by losing the lock.
         self.stop = threading.Event()
         self.ansible = Ansible(fleet, journal, progress.step, self.stop)
+        self._keys_tried: set[str] = set()
 
     def phase(self, title: str) -> None:
         self.journal.write("phase", title)
@@ -113,7 +114,19 @@ class Run:
         )
         for name, absence in observation.absent.items():
             self.journal.write(name, absence.problem.detail)
-        return Survey(self.inventory, observation)
+        survey = Survey(self.inventory, observation)
+        return self.look(preflight) if self._learn_reissued_keys(survey) else survey
+
+    def _learn_reissued_keys(self, survey: Survey) -> bool:
+        """A reimage from another machine has left the hosts' new keys in the cluster."""
+        absent = survey.observation.absent
+        rekeyed = {name for name in absent if absent[name].kind is Silence.KEY_CHANGED} - self._keys_tried
+        if not rekeyed or not survey.serving:
+            return False
+        self._keys_tried |= rekeyed
+        keys = self.fleet.call(survey.serving[0], 60, reimage_records.load, reimage_records.HOST_KEYS)
+        hosts = [host for host in map(self.inventory.hosts.__getitem__, rekeyed) if host.node_name in keys]
+        return any(self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name])))
 
     def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
         """Refuses while another run is at work, and waits for what a killed one left running."""

@@ -1,6 +1,7 @@
 """The labels and taints that a node should have. Those set by anyone else are left alone."""
 
 import json
+from collections.abc import Mapping
 
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.node_edits import NodeEdit
@@ -25,9 +26,9 @@ def wanted_taints(host: Host) -> list[str]:
     return list(dict.fromkeys(own if host.worker else [CONTROL_PLANE_TAINT, *own]))
 
 
-def _managed(node: Node | None) -> dict[str, list[str]]:
+def managed(annotations: Mapping[str, str]) -> dict[str, list[str]]:
     try:
-        record = json.loads(node["annotations"][MANAGED]) if node else {}
+        record = json.loads(annotations[MANAGED])
         return {"labels": list(record["labels"]), "taints": list(record["taints"])}
     except (KeyError, TypeError, ValueError):
         return {"labels": [], "taints": []}
@@ -36,7 +37,7 @@ def _managed(node: Node | None) -> dict[str, list[str]]:
 def node_edit(labels: dict[str, str], taints: list[str], node: Node | None) -> tuple[NodeEdit, list[str]]:
     """The edit that gives the node these marks, and its description. Both are empty if it has them."""
     has_labels, has_taints = (node["labels"], node["taints"]) if node else ({}, [])
-    before = _managed(node)
+    before = managed(node["annotations"] if node else {})
     set_labels = {name: value for name, value in labels.items() if has_labels.get(name) != value}
     drop_labels = [name for name in before["labels"] if name not in labels and name in has_labels]
     add_taints = [taint for taint in taints if taint not in has_taints]
@@ -47,12 +48,12 @@ def node_edit(labels: dict[str, str], taints: list[str], node: Node | None) -> t
         *(f"taint {taint}" for taint in add_taints),
         *(f"remove taint {taint}" for taint in drop_taints),
     ]
-    managed = {"labels": sorted(labels), "taints": sorted(taints)}
-    if not described and managed == before:
+    ours = {"labels": sorted(labels), "taints": sorted(taints)}
+    if not described and ours == before:
         return {}, []
     edit: NodeEdit = {
         "labels": {**dict.fromkeys(drop_labels), **set_labels},
-        "annotations": {MANAGED: json.dumps({"format": 1, **managed})},
+        "annotations": {MANAGED: json.dumps({"format": 1, **ours})},
         "add_taints": add_taints,
         "remove_taints": drop_taints,
     }

@@ -1,0 +1,45 @@
+"""Runs the site's own program for reinstalling a host."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bootstrap.errors import Failed, Problem
+
+_LINES_QUOTED = 5
+
+
+class SiteInstaller:
+    """With no shell, and in a session of its own, so that the first Ctrl-C lets it finish."""
+
+    def __init__(self, argv: Sequence[str], values: Mapping[str, str], cwd: Path, output: Path) -> None:
+        self._output = output
+        try:
+            with output.open("wb") as sink:
+                self._process = subprocess.Popen(
+                    argv,
+                    cwd=cwd,
+                    env={**os.environ, **values},
+                    stdin=subprocess.DEVNULL,
+                    stdout=sink,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Failed(Problem(f"reimage_command cannot start: {error}.")) from None
+
+    @property
+    def said(self) -> str:
+        return self._output.read_text(errors="replace")
+
+    def has_finished(self) -> bool:
+        if code := self._process.poll():
+            last = "".join(f"\n    {line[:300]}" for line in self.said.strip().splitlines()[-_LINES_QUOTED:])
+            raise Failed(Problem(f"reimage_command ended with status {code}.{last}"))
+        return code == 0
+
+    def close(self) -> None:
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGTERM)
