@@ -40,6 +40,9 @@ class Addon:
     repository: str = ""
     # A chart of the same repository and version that holds only CRDs, which are applied first.
     crds_chart: str = ""
+    # For a project with no chart: this folder of REPOSITORY/VERSION.tar.gz is built with Kustomize, under the
+    # values as a kustomization, and installed as a chart.
+    kustomization: str = ""
     # Helm applies on the client's side, for a chart that leaves a null which server-side apply refuses.
     client_side: bool = False
     # Add-ons that have to be ready first, if they are wanted at all.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypedDict
 from urllib.parse import unquote, urlsplit
 
-from . import addon_pods, addon_view, download, files, kube
+from . import addon_pods, addon_view, download, files, kube, kustomized_chart
 from .addon_pods import Lack
 from .addon_records import OWNER
 from .helm_archive import PROGRAM
@@ -31,6 +31,7 @@ class Release(TypedDict):
     repository: str
     chart: str
     crds_chart: str
+    kustomization: str
     version: str
     values: dict[str, Any]
     # Helm itself installs a chart's CRDs only where they are missing.
@@ -159,8 +160,12 @@ def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
     name, namespace = release["name"], release["namespace"]
     hooks: list[Lack] = []
     with _alone() as helm:
-        chart = helm.pull(release, release["chart"], proxy)
         _recover(helm, name, namespace)
+        if release["kustomization"]:
+            chart, crds = kustomized_chart.build(release, proxy, WORK, helm.run)
+            helm.apply_crds("template", crds)
+        else:
+            chart = helm.pull(release, release["chart"], proxy)
         if release["crds_chart"]:
             helm.apply_crds("template", helm.pull(release, release["crds_chart"], proxy))
         if release["update_crds"]:

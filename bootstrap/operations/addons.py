@@ -147,6 +147,7 @@ class Installer:
             "repository": rendered.repository,
             "chart": addon.chart,
             "crds_chart": addon.crds_chart,
+            "kustomization": addon.kustomization,
             "version": rendered.version,
             "values": rendered.values,
             "update_crds": bool(its.record and its.record["version"] != rendered.version),
