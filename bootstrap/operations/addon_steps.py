@@ -15,6 +15,7 @@ from bootstrap.operations.addons import Installer, Started, describe
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.plan import addon_facts, addon_nodes, addon_plan, node_marks
 from bootstrap.plan.addon_plan import AddonPlan
+from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan
 
@@ -103,6 +104,8 @@ class AddonSteps:
 
     def finish(self, changed: Sequence[Host], fresh: Mapping[str, Probe]) -> None:
         self._changed = changed
+        with_disks = [host for host in changed if host.settings["ceph_disks"]]
+        fresh = {**fresh, **self._run.fleet.observe(with_disks, probe_request).probes}
         if fresh and self._plans:
             self._plan_again(fresh)
         if any(its.changes for its in self._plans.values()):
@@ -110,11 +113,16 @@ class AddonSteps:
         self._installer.converge(self._plans, [host.node_name for host in changed])
 
     def _plan_again(self, fresh: Mapping[str, Probe]) -> None:
-        """A host shows its RDMA ports only once it has their driver."""
+        """A host shows its RDMA ports only once it has their driver, and its checked disks by a receipt."""
         before = self._survey
         probes = dict(before.probes)
         for name, probe in fresh.items():
-            probes[name] = {**probes[name], "gpu": probe["gpu"], "rdma": probe["rdma"]}
+            probes[name] = {
+                **probes[name],
+                "gpu": probe["gpu"],
+                "rdma": probe["rdma"],
+                "receipts": probe["receipts"],
+            }
         self._survey = Survey(before.inventory, replace(before.observation, probes=probes))
         again, _ = addon_plan.make(self._survey, addon_facts.facts(self._survey, role_sources.catalog()), ())
         for name, its in self._plans.items():
