@@ -1,6 +1,9 @@
 """The monitoring, storage and workload entries."""
 
 import dataclasses
+import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +27,9 @@ def given_to_rook(result):
     return {node["name"]: [device["name"] for device in node["devices"]] for node in storage["nodes"]}
 
 
-@pytest.mark.parametrize("name", ["monitoring", "dcgm-exporter", "local-nvme", "nfs", CEPH])
+@pytest.mark.parametrize(
+    "name", ["monitoring", "dcgm-exporter", "local-nvme", "nfs", CEPH, "training-operator"]
+)
 def test_it_is_off_until_asked_for(name):
     assert rendered(name, gpu_site()) is None
 
@@ -77,3 +82,26 @@ def test_prometheus_keeps_a_month_and_warns_where_it_would_not():
     assert list(catalog()["monitoring"].ask("warnings", facts_of(site))) == []
     forgetful = facts_of(Site(monitoring=True, monitoring_retention_days=7))
     assert len(list(catalog()["monitoring"].ask("warnings", forgetful))) == 2
+
+
+def test_the_exporter_names_every_pod_only_where_gpus_are_shared():
+    assert "extraEnv" not in rendered("dcgm-exporter", gpu_site(monitoring=True)).values
+    shared = rendered("dcgm-exporter", gpu_site(monitoring=True, gpu_time_slices=4)).values
+    assert shared["extraEnv"] == [{"name": "KUBERNETES_VIRTUAL_GPUS", "value": "true"}]
+
+
+def test_the_training_operator_takes_its_images_from_the_mirrors():
+    mirrors = {"ghcr.io": "m.example.test/gh", "docker.io": "m.example.test/hub"}
+    values = rendered("training-operator", Site(training_operator=True, addon_registries=mirrors)).values
+    assert values["images"][0]["newName"].startswith("m.example.test/gh/kubeflow/")
+    assert "=m.example.test/hub/library/alpine:" in json.loads(values["patches"][0]["patch"])[1]["value"][0]
+
+
+def test_the_examples_name_what_the_add_ons_provide():
+    text = "".join(path.read_text() for path in Path(__file__).parents[3].glob("examples/*.yml"))
+    site = Site(nfs_export="nfs1.example.test:/srv", rdma_device_plugin=True)
+    priorities = {each["metadata"]["name"] for each in rendered("priority-classes", site).objects}
+    classes = {each["name"] for each in rendered("nfs", site).values["storageClasses"]}
+    assert set(re.findall(r"priorityClassName: (\S+)", text)) == priorities
+    assert set(re.findall(r"storageClassName: (\S+)", text)) < classes
+    assert re.findall(r"rdma/(\w+)", text) == [rendered("rdma-device-plugin", site).values["resourceName"]]

@@ -4,4 +4,5 @@ from bootstrap.addons.facts import Facts
 
 
 def context(facts: Facts) -> dict[str, Any]:
-    return {"shares_gpus": False}
+    counts = ("gpu_time_slices", "gpu_mps_clients")
+    return {"shares_gpus": any(host.settings[name] > 1 for host in facts.gpu_hosts for name in counts)}

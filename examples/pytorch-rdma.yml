@@ -1,0 +1,68 @@
+---
+# Trains a small model on two nodes of eight GPUs, with NCCL over InfiniBand.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: pytorch-rdma
+data:
+  train.py: |
+    import os
+
+    import torch
+    import torch.distributed as dist
+
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group("nccl")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4096, 4096).cuda())
+    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
+    for step in range(200):
+        batch = torch.randn(256, 4096, device="cuda")
+        loss = torch.nn.functional.mse_loss(model(batch), batch)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if dist.get_rank() == 0 and step % 20 == 0:
+            print(f"step {step} on {dist.get_world_size()} GPUs: loss {loss.item():.4f}", flush=True)
+    dist.destroy_process_group()
+---
+apiVersion: kubeflow.org/v1
+kind: PyTorchJob
+metadata:
+  name: pytorch-rdma
+spec:
+  nprocPerNode: "8"
+  runPolicy:
+    backoffLimit: 3
+  pytorchReplicaSpecs:
+    Master:
+      replicas: 1
+      restartPolicy: OnFailure
+      template: &pod
+        spec:
+          runtimeClassName: nvidia
+          tolerations:
+            - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+          containers:
+            # The operator needs this name, and tells torchrun the rest through PET_* variables.
+            - name: pytorch
+              image: nvcr.io/nvidia/pytorch:25.06-py3
+              command: [torchrun, /code/train.py]
+              env:
+                # Fails, where NCCL would otherwise fall back to TCP.
+                - {name: NCCL_NET, value: IB}
+                - {name: NCCL_DEBUG, value: INFO}
+              # No IPC_LOCK: containerd's memlock is unlimited.
+              resources:
+                limits: {nvidia.com/gpu: 8, rdma/fabric: 1, cpu: "32", memory: 128Gi}
+              volumeMounts:
+                - {name: code, mountPath: /code}
+                - {name: shm, mountPath: /dev/shm}
+          volumes:
+            - name: code
+              configMap: {name: pytorch-rdma}
+            - name: shm
+              emptyDir: {medium: Memory, sizeLimit: 16Gi}
+    Worker:
+      replicas: 1
+      restartPolicy: OnFailure
+      template: *pod
