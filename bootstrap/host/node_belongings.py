@@ -38,12 +38,14 @@ def belongings(name: str) -> Belongings:
 
 
 def _is_for(term: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> bool:
-    return workloads.selects({"matchExpressions": term.get("matchExpressions", ())}, labels) and workloads.selects(
-        {"matchExpressions": term.get("matchFields", ())}, {"metadata.name": name}
-    )
+    return workloads.selects(
+        {"matchExpressions": term.get("matchExpressions", ())}, labels
+    ) and workloads.selects({"matchExpressions": term.get("matchFields", ())}, {"metadata.name": name})
 
 
-def volumes_on(volumes: Sequence[Mapping[str, Any]], name: str, labels: Mapping[str, str]) -> list[LocalVolume]:
+def volumes_on(
+    volumes: Sequence[Mapping[str, Any]], name: str, labels: Mapping[str, str]
+) -> list[LocalVolume]:
     found: list[LocalVolume] = []
     for volume in volumes:
         spec, claim = volume["spec"], volume["spec"].get("claimRef")

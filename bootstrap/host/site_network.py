@@ -18,7 +18,7 @@ _MADE_FOR_CONTAINERS = re.compile(
 )
 _LINK_LOCAL = "169.254.0.0/16"
 # By the name that `ip` prints, the kernel's name for the option and its default.
-_BOND_OPTIONS = {
+_BOND_OPTIONS: dict[str, tuple[str, object]] = {
     "mode": ("mode", None),
     "miimon": ("miimon", 0),
     "updelay": ("updelay", 0),

@@ -126,7 +126,9 @@ class Run:
         self._keys_tried |= rekeyed
         keys = self.fleet.call(survey.serving[0], 60, reimage_records.load, reimage_records.HOST_KEYS)
         hosts = [host for host in map(self.inventory.hosts.__getitem__, rekeyed) if host.node_name in keys]
-        return any(self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name])))
+        return any(
+            self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name]))
+        )
 
     def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
         """Refuses while another run is at work, and waits for what a killed one left running."""

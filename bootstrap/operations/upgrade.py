@@ -14,7 +14,6 @@ from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
 from bootstrap.operations.run import HostOutcome, Outcome, Run
-from bootstrap.operations.upgrade_world import UpgradeWorld
 from bootstrap.plan import version_skew
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
@@ -33,7 +32,9 @@ def upgrade(
     refuse_blockers(run)
     survey = _look(run, options)
     # `upgrade` has its own count of the absent, which includes cordoned nodes.
-    cluster_plan = plan_for(run, survey, PlanOptions(Share(100, percent=True), for_rollout="upgrade", addons=True))
+    cluster_plan = plan_for(
+        run, survey, PlanOptions(Share(100, percent=True), for_rollout="upgrade", addons=True)
+    )
     plan = make_upgrade_plan(survey, cluster_plan, options)
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving, API_PATIENCE_SECONDS)) as api:
         present = occupants(survey, api, [node.host for node in plan.nodes.values()])

@@ -50,8 +50,9 @@ class _OneHost(HTTPAdapter):
         super().__init__()
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
-        pin = {"assert_fingerprint": self._fingerprint} if self._fingerprint else {}
-        super().init_poolmanager(*args, **kwargs, **pin)
+        if self._fingerprint:
+            kwargs["assert_fingerprint"] = self._fingerprint
+        super().init_poolmanager(*args, **kwargs)
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
         address, url = self._target.address, urlsplit(request.url or "")
