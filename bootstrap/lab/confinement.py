@@ -13,6 +13,8 @@ from bootstrap.lab.system import run
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
 MOST_TASKS = 8192
+# A runaway host is killed before the workstation runs out.
+MOST_MEMORY = "3g"
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
@@ -20,7 +22,7 @@ CAPABILITIES = (
     *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
     *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
     # systemd, runc, the kubelet and the pod network.
-    *("DAC_READ_SEARCH", "NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE", "SYS_RESOURCE"),
+    *("NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE"),
     # Training pods ask for these, and would not start without.
     *("IPC_LOCK", "SYS_NICE"),
 )
@@ -28,12 +30,18 @@ CAPABILITIES = (
 # All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
 # Told that there are no keyrings, runc and systemd do without.
 KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
+# Podman's filter lets these through. They reach parts of the kernel that all hosts share, and no host needs them.
+KERNEL_WIDE_CALLS = {
+    *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
+    *("modify_ldt", "reboot", "syslog"),
+}
 
 
 def podman_options(state: Path) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
+    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS
     for rule in profile["syscalls"]:
-        rule["names"] = [name for name in rule["names"] if name not in KEYRING_CALLS]
+        rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
     (state / "seccomp.json").write_text(json.dumps(profile))
     return [
@@ -48,6 +56,7 @@ def podman_options(state: Path) -> list[str]:
         "--cgroupns=private",
         "--network=none",
         f"--pids-limit={MOST_TASKS}",
+        f"--memory={MOST_MEMORY}",
         # Podman's defaults may be above what the workstation lets it grant.
         _limit("nofile", resource.RLIMIT_NOFILE, 1048576),
         _limit("nproc", resource.RLIMIT_NPROC, MOST_TASKS),

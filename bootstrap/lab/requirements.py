@@ -15,6 +15,7 @@ PROGRAMS = (
     "ip",
     "nsenter",
     "unshare",
+    "setpriv",
     "socat",
     "ssh",
     "ssh-keygen",

@@ -18,7 +18,15 @@ from bootstrap.lab.processes import Process
 BOOTSTRAP = os.environ.get("BOOTSTRAP", str(Path(sys.executable).with_name("bootstrap")))
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub /sys/class/dmi/id/product_uuid"
-FORBIDDEN_CAPABILITIES = {"SYS_MODULE": 16, "SYS_RAWIO": 17, "SYS_BOOT": 22, "SYS_TIME": 25, "SYSLOG": 34}
+FORBIDDEN_CAPABILITIES = {
+    "DAC_READ_SEARCH": 2,
+    "SYS_MODULE": 16,
+    "SYS_RAWIO": 17,
+    "SYS_BOOT": 22,
+    "SYS_RESOURCE": 24,
+    "SYS_TIME": 25,
+    "SYSLOG": 34,
+}
 
 pytestmark = pytest.mark.skipif(requirements.missing() is not None, reason=str(requirements.missing()))
 
@@ -103,6 +111,10 @@ class TestRunningLab:
             name for name, bit in FORBIDDEN_CAPABILITIES.items() if int(status["CapBnd"], 16) >> bit & 1
         ] == []
         assert status["Seccomp"].strip() == "2"
+
+    def test_a_host_cannot_take_all_memory(self, lab: Lab) -> None:
+        limit = lab.sh("w1", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes")
+        assert int(limit) == 3 << 30
 
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}

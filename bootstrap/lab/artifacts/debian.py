@@ -9,7 +9,12 @@ from bootstrap.lab.system import run
 
 HOST_PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,python3,sudo,iproute2,procps,ca-certificates"
 TOOL_PACKAGES = "base-files,busybox-static,conntrack,docker-registry,etcd-client,etcd-server,iptables"
-MMDEBSTRAP = ("mmdebstrap", "--mode=root", '--aptopt=Acquire::Retries "3"')
+# Packages' scripts run as root. Without SYS_ADMIN, the workstation's /proc, /sys and /dev are not mounted for them.
+_CAPABILITIES = "+chown,+dac_override,+fowner,+fsetid,+mknod,+setfcap,+setgid,+setuid,+sys_chroot"
+MMDEBSTRAP = (
+    *("setpriv", f"--bounding-set=-all,{_CAPABILITIES}"),
+    *("mmdebstrap", "--mode=root", '--aptopt=Acquire::Retries "3"'),
+)
 
 
 def host_system(progress: Progress) -> Path:
