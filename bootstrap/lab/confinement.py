@@ -1,5 +1,6 @@
 """What a lab host may do. Its root is an unprivileged user of the workstation."""
 
+import errno
 import json
 import os
 import resource
@@ -43,6 +44,9 @@ def podman_options(state: Path) -> list[str]:
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
+    # With any other error than this, systemd hangs at the end of a reboot.
+    refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
+    profile["syscalls"].append(refusal)
     (state / "seccomp.json").write_text(json.dumps(profile))
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",
