@@ -29,7 +29,7 @@ def upgrade(
     only: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="PART", help="Roll out only driver, rdma, runtime, os or kubernetes. Repeatable."
+            metavar="PART", help="Roll out only driver, network, rdma, runtime, os or kubernetes. Repeatable."
         ),
     ] = None,
     max_unavailable: MaxUnavailable = "1",
@@ -39,6 +39,13 @@ def upgrade(
     evict_jobs: EvictJobs = False,
     force: Force = False,
     drain_timeout: DrainTimeout = "2m",
+    gate: Annotated[
+        str,
+        typer.Option(
+            metavar="quick|load",
+            help="With load, a node must also pass the load checks and be no slower than before its change.",
+        ),
+    ] = "quick",
     renew_certificates: Annotated[
         bool,
         typer.Option(
@@ -66,6 +73,7 @@ def upgrade(
         budgets(max_unavailable, max_absent, max_failures),
         renew_certificates,
         rollback=not no_rollback,
+        gate=gate.strip().lower(),
     )
     policy = drain_policy(wait_for_jobs, evict_jobs, force, drain_timeout)
     terminal = Terminal("upgrade", path, flags, as_json)

@@ -9,7 +9,7 @@ from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Problem, Refused, name_hosts
 from bootstrap.host import etcd, probe, rollout_records
 from bootstrap.model import Host
-from bootstrap.operations import packages, upgrade_preview
+from bootstrap.operations import packages, upgrade_load, upgrade_preview
 from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
@@ -46,6 +46,8 @@ def upgrade(
         shown = upgrade_preview.shown(outcome, survey, plan, present, policy)
         confirm(dataclasses.replace(shown, addons=addons.shown(policy)))
         with run.locked(survey) as lock:
+            if options.gate == "load":
+                upgrade_load.require(run, survey, list(plan.nodes.values()))
             _stage(run, survey, plan, api, outcome)
             if not addons.apply(plan, policy, outcome):
                 return outcome

@@ -81,6 +81,10 @@ class Gate:
                 return Failure(self._run.journal.scrub(objection)), None
         return None, probe
 
+    def host_faults(self, candidate: Candidate, record: Mapping[str, Any]) -> list[str]:
+        """The checks of the host alone, once and with no patience."""
+        return self._look(candidate, record)[1]
+
     def _look(self, candidate: Candidate, record: Mapping[str, Any]) -> tuple[Probe | None, list[str]]:
         host, before = candidate.host, record["baseline"]
         seen = self._run.fleet.observe([host], probe_request)

@@ -21,6 +21,7 @@ def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: 
         f'goes on from "{node.earlier["step"]}", where an earlier run left it' if node.earlier else "",
         "is drained and rebooted" if node.reboots else "is drained; no reboot is expected",
         *present.preview(policy),
+        "runs the load checks before and after its change" if node.is_load_gated else "",
         "stays cordoned afterwards, as someone else cordoned it" if theirs else "",
         "the API will be down while it restarts; etcd is snapshotted first" if few else "",
         *(f"cannot be restored: {what}" for what in node.lasting),

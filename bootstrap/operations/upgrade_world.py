@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bootstrap.errors import Failed
+from bootstrap.errors import Failed, name_hosts
 from bootstrap.host import control_plane_pods, rollback_point
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
-from bootstrap.operations import verify
+from bootstrap.operations import upgrade_load, verify
 from bootstrap.operations.node_steps import RELEASE_TAINT
 from bootstrap.operations.rollout_world import RolloutContext, RolloutWorld
 from bootstrap.operations.upgrade_gate import Candidate
@@ -18,6 +18,7 @@ from bootstrap.plan.requests import probe_request
 from bootstrap.plan.types import CERTIFICATES
 from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, NodeUpgrade, UpgradePlan
 from bootstrap.rollout.engine import Failure, Result
+from bootstrap.rollout.order import Target
 from bootstrap.rollout.steps import NodeState, Step
 
 _RENEWAL_SECONDS = 1500
@@ -28,6 +29,8 @@ class UpgradeWorld(RolloutWorld):
         super().__init__(context, {name: node.earlier for name, node in plan.nodes.items() if node.earlier})
         self._nodes = plan.nodes
         self._gated: dict[str, Probe] = {}
+        # By node that this run has measured before its change, why that gave no baseline, if it gave none.
+        self._measured: dict[str, Failure | None] = {}
 
     def record(self, name: str, state: NodeState) -> None:
         if state.step is Step.STUCK:
@@ -41,8 +44,10 @@ class UpgradeWorld(RolloutWorld):
         self._run.check_running()
         upgrades = [self._nodes[name] for name in names]
         hosts = [upgrade.host for upgrade in upgrades]
-        if step in (Step.WAIT, Step.DRAIN):
+        if step is Step.WAIT:
             return self._empty(step, hosts)
+        if step is Step.DRAIN:
+            return self._drain(hosts)
         if step in (Step.APPLY, Step.ROLL_BACK):
             return self._change(upgrades, backwards=step is Step.ROLL_BACK)
         each = {Step.CORDON: self._cordon, Step.RETURN: self._return}.get(
@@ -61,6 +66,43 @@ class UpgradeWorld(RolloutWorld):
                 return Failure(error.problems[0].detail)
         self._steps.edit(host, {"unschedulable": True})
         return None
+
+    def _drain(self, hosts: list[Host]) -> dict[str, Result]:
+        """Measuring belongs here, where a node can still go back unchanged."""
+        results = self._empty(Step.DRAIN, hosts)
+        due = [
+            host
+            for host in hosts
+            if results[host.name] is None
+            and self._nodes[host.name].is_load_gated
+            and not (self._records[host.name]["touched"] or host.name in self._measured)
+        ]
+        if not due or self.is_interrupted():
+            return results
+        failures = dict(
+            zip((host.name for host in due), self._run.fleet.each(due, self._measure), strict=True)
+        )
+        self._measured |= failures
+        # That took minutes, in which a job that names its node may have arrived.
+        return results | self._empty(Step.DRAIN, due) | {name: why for name, why in failures.items() if why}
+
+    def _measure(self, host: Host) -> Failure | None:
+        seen = self._run.fleet.observe([host], probe_request)
+        if absence := seen.absent.get(host.name):
+            return Failure(absence.problem.detail)
+        trial = upgrade_load.trial(self._run, self._nodes[host.name], seen.probes[host.name])
+        self._run.check_running()
+        if faults := trial.faults():
+            return Failure(" ".join(["It would not pass --gate load even as it is.", *faults]))
+        self._save(host.name, load=trial.baseline)
+        return None
+
+    def halt_reason(self, batch: Sequence[Target]) -> str:
+        # A wrong threshold or image would otherwise have the whole fleet drained for nothing.
+        unfit = [name for name, failure in self._measured.items() if failure]
+        if len(unfit) > self._budgets.max_failures:
+            return f"{name_hosts(unfit)} did not pass the load checks before any change; --max-failures lets it go on."
+        return super().halt_reason(batch)
 
     def _unfit(self, host: Host, probe: Probe, node: Node) -> str | None:
         if (gpu := probe["gpu"]) and gpu["gpus"] and gpu["lost"]:
@@ -133,10 +175,18 @@ class UpgradeWorld(RolloutWorld):
         variables = upgrade.plan.variables
         version = variables["kubernetes_version"] if KUBERNETES_UPGRADE in upgrade.parts else ""
         candidate = Candidate(host, variables["ip"], upgrade.roles, version)
-        result, probe = self._gate.check(candidate, self._records[host.name], step)
-        if probe:
-            self._gated[host.name] = probe
-        return result
+        record = self._records[host.name]
+        result, probe = self._gate.check(candidate, record, step)
+        if not probe:
+            return result
+        self._gated[host.name] = probe
+        if not upgrade.is_load_gated:
+            return None
+        faults = upgrade_load.faults(self._run, upgrade, probe, record.get("load"))
+        self._run.check_running()
+        # Load brings out Xids and ECC errors that an idle GPU does not show.
+        faults = faults or self._gate.host_faults(candidate, record)
+        return Failure(" ".join(faults)) if faults else None
 
     def _return(self, host: Host) -> Result:
         upgrade, record = self._nodes[host.name], self._records[host.name]

@@ -6,6 +6,7 @@ from typing import Any
 
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.model import Host
+from bootstrap.plan import gpu
 from bootstrap.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.rollout_rules import (
@@ -44,6 +45,7 @@ SCOPES = {
         "node_taints",
     },
 }
+GATES = ("quick", "load")
 _ORDER = (KUBERNETES_UPGRADE, *ROLES, NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, "node_taints")
 
 
@@ -53,8 +55,11 @@ class UpgradeOptions:
     budgets: Budgets = field(default_factory=Budgets)
     renew_certificates: bool = False
     rollback: bool = True
+    gate: str = "quick"
 
     def __post_init__(self) -> None:
+        if self.gate not in GATES:
+            raise Refused(f"--gate is {self.gate!r}; it takes {' or '.join(GATES)}.")
         if unknown := [name for name in self.only if name not in SCOPES]:
             raise Refused(f"--only is {unknown[0]!r}; it takes {', '.join(SCOPES)}.")
 
@@ -73,6 +78,7 @@ class NodeUpgrade:
     # What a rollback cannot bring back.
     lasting: list[str]
     rollback: bool = True
+    is_load_gated: bool = False
 
     @property
     def host(self) -> Host:
@@ -176,6 +182,13 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     return found + ["the renewed certificates"] * (CERTIFICATES in parts)
 
 
+def _can_take_load(host: Host, survey: Survey, earlier: Mapping[str, Any] | None) -> bool:
+    was_measured = earlier and earlier.get("load")
+    return host.worker and bool(
+        was_measured or gpu.in_use(host, survey.probe(host)) or host.settings["load_storage_path"]
+    )
+
+
 def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
     if not any(
         KUBERNETES_UPGRADE in node.parts and not node.host.control_plane for node in plan.nodes.values()
@@ -235,7 +248,8 @@ def make_upgrade_plan(
         if not parts and not earlier:
             continue
         lasting = _lasting(host, survey, parts) if options.rollback else ["anything, with --no-rollback"]
-        upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback)
+        is_load_gated = options.gate == "load" and _can_take_load(host, survey, earlier)
+        upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback, is_load_gated)
         if node and (earlier or (is_up(survey, host) and not is_skipped(node))):
             result.nodes[name] = upgrade
             continue

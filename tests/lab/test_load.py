@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.driver import IMAGE, eventually, pod
+from tests.lab.driver import IMAGE, eventually, pod, results
 from tests.lab.load_results import Results, load_checks
-from tests.lab.workloads import DEVICE_PLUGIN, advertised_gpus
+from tests.lab.workloads import advertised_gpus, is_cordoned
 
 pytestmark = pytest.mark.in_order
 
@@ -17,6 +17,16 @@ WORKERS = ("w1", "w2")
 STORAGE = ("-e", "load_storage_path=/var/tmp", "-e", "load_storage_mb=32")
 SCRATCH = "find /var/tmp -name '.bootstrap-load*'"
 ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+NEW_DRIVER = "595.91.07"
+ALL_REDUCE_STAND_IN = """#!/bin/sh
+rate=20.00
+if nvidia-smi --query-gpu=driver_version --format=csv,noheader | grep -qx {}; then rate={}; fi
+echo $rate >>/var/tmp/rates
+for gpu in 0 1; do echo "#  Rank  $gpu Group  0 Pid 1 on $(uname -n) device  $gpu [0000:1b:00] NVIDIA L4"; done
+echo "#      size      count  type redop root   time algbw busbw #wrong   time algbw busbw #wrong"
+echo " 8589934592 2147483648 float   sum   -1 429496 $rate $rate      0 429496 $rate $rate      0"
+echo "# Out of bounds values : 0 OK"
+"""
 OPERATOR_AND_STORAGE = """
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -82,7 +92,6 @@ def test_fio_runs_before_there_is_a_cluster_and_removes_its_files(lab):
 
 def test_the_cluster_is_built_with_dcgm(lab):
     lab.run("cluster")
-    lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
 
     eventually(lambda: [advertised_gpus(lab, host) for host in WORKERS] == [2, 2])
 
@@ -174,6 +183,36 @@ def test_a_kubeconfig_alone_is_enough_for_the_pod_checks(lab, tmp_path):
     found.expect("w2", "dcgm", "skip", "Cannot pull nvcr.io/")
     lab.kubectl("delete pod training")
     eventually(lambda: not leftovers(lab), 20)
+
+
+def test_the_load_gate_refuses_without_a_tool_and_rolls_back_a_node_that_got_slower(lab):
+    upgrade = ("upgrade", "--yes", "--gate", "load", "-e", f"nvidia_driver_version={NEW_DRIVER}")
+    lab.sh("w1", "mv /usr/bin/dcgmi /usr/bin/dcgmi.away")
+    before = lab.running("w1")
+    refusal = lab.cli(upgrade[0], lab.inventory, *upgrade[1:], expect=2).stderr
+    lab.sh("w1", "mv /usr/bin/dcgmi.away /usr/bin/dcgmi")
+    assert "w1: No load check can run on it" in " ".join(refusal.split())
+    assert lab.running("w1") == before and not is_cordoned(lab, "w1")
+
+    program = "/usr/local/bin/all_reduce_perf"
+    for host, new_rate in (("w1", "19.80"), ("w2", "15.00")):
+        lab.sh(
+            host,
+            f"cat >{program}; chmod +x {program}",
+            stdin=ALL_REDUCE_STAND_IN.format(NEW_DRIVER, new_rate),
+        )
+    outcome = lab.run(*upgrade, expect=1)
+
+    assert (results(outcome)["w1"], results(outcome)["w2"]) == ("changed", "failed")
+    assert "15 GB/s, which is 25% slower; expected 20 GB/s" in outcome["hosts"]["w2"]["error"]
+    assert "It was rolled back" in outcome["hosts"]["w2"]["error"]
+    assert [lab.sh(host, "cat /var/tmp/rates").split() for host in WORKERS] == [
+        ["20.00", "19.80"],
+        ["20.00", "15.00", "15.00", "20.00"],
+    ]
+    assert not [host for host in WORKERS if is_cordoned(lab, host)]
+    for host in WORKERS:
+        lab.sh(host, f"rm {program}")
 
 
 def start_endless_run(lab):

@@ -8,7 +8,6 @@ import time
 import pytest
 
 from tests.lab.driver import SECRET_SHAPES, eventually, results
-from tests.lab.workloads import DEVICE_PLUGIN
 
 pytestmark = pytest.mark.in_order
 
@@ -60,8 +59,6 @@ def test_bare_hosts_are_checked_without_kubernetes(lab):
 
 def test_the_cluster_is_built(lab):
     lab.run("cluster")
-    if "device-plugin" not in lab.kubectl("get ds -A -o name"):
-        lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
     eventually(lambda: "cluster.gpus" in passes("w3", healthy(lab)), 90, every=2)
 
 

@@ -164,17 +164,19 @@ def _takes_work(node: pods.Object) -> bool:
 
 
 def gate_problem(run: Run, host: Host, probe: Probe) -> Problem | None:
-    """None if a single-node check can run there. Safe on a node in service; it may pull an image to be sure."""
-    reasons = []
+    """None if a single-node check can run there. Safe on a node in service; it pulls the images that they need."""
+    reasons, can_run = [], False
     try:
         for record, prepare in single.checks(Bench(run, host, probe, {}, threading.Event())):
             try:
                 prepare()
-                return None
+                can_run = True
             except CannotRun as error:
                 reasons.append(f"{record.check}: {error}.")
     except Failed as error:
         reasons.append(reason_of(error))
+    if can_run:
+        return None
     step = "Set nvidia_dcgm_version, make the images available, or set load_storage_path."
     return Problem(" ".join(["No load check can run on it.", *reasons]), step, (host.name,))
 
