@@ -50,6 +50,11 @@ class Inventory:
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
 
     @property
+    def folder(self) -> Path:
+        """Where the settings' relative paths start."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
     def control_planes(self) -> list[Host]:
         return [host for host in self.hosts.values() if host.control_plane]
 

@@ -45,6 +45,17 @@ class ControlPlanes:
                 self._hosts.append(self._hosts.pop(0))
                 time.sleep(1)
 
+    def drop(self, host: Host) -> None:
+        """For one that is about to leave the cluster."""
+        with self._busy:
+            self._hosts = [other for other in self._hosts if other.name != host.name]
+            self.close()
+
+    def add(self, host: Host) -> None:
+        with self._busy:
+            if all(other.name != host.name for other in self._hosts):
+                self._hosts.append(host)
+
     def _is_ready(self) -> bool:
         try:
             return self._session is not None and self._session.call(_CALL_SECONDS, kube.is_ready)

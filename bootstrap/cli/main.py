@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from bootstrap.cli import cluster, cost, inventory, lab, power, recovery, upgrade, validate
+from bootstrap.cli import cluster, cost, inventory, lab, power, recovery, reimage, upgrade, validate
 from bootstrap.errors import BootstrapError, Exit, Refused
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     cluster.plan,
     cluster.cluster,
     upgrade.upgrade,
+    reimage.reimage,
     *power.COMMANDS,
     *recovery.COMMANDS,
     *validate.COMMANDS,

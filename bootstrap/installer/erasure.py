@@ -1,7 +1,7 @@
 """Which disk a reinstall erases, and what becomes of the others."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bootstrap.errors import Problem
@@ -129,6 +129,14 @@ def describe(erasure: Erasure) -> str:
         fates = [f"{path} is {'' if path in carried else 'not '}mounted again" for path in _paths(disk)]
         sentences.append(f"Keeps {_label(disk)}{': ' if fates else ''}{', '.join(fates)}.")
     return " ".join(sentences)
+
+
+def describe_for_site(erasure: Erasure | None, disks: Sequence[Disk]) -> str:
+    """For the plan, where the site's own installer has the last word."""
+    meant = [erasure.disk] if erasure and erasure.disk else [disk for disk in disks if disk["holds_root"]]
+    target = " and ".join(map(_label, meant)) or (erasure and erasure.disk_id) or "its root disk"
+    others = ", ".join(_label(disk) for disk in disks if disk not in meant) or "any other disk"
+    return f"Erases {target}. The site's installer decides what becomes of {others}."
 
 
 def paths_erased(erasure: Erasure | None, paths: Mapping[str, Place | None]) -> list[str]:

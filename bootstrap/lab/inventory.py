@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from itertools import takewhile
 
 from bootstrap.lab import equipment
@@ -26,6 +27,14 @@ def _settings(lab: Lab, fingerprint: str, helm_sha256: str) -> dict[str, dict[st
         "Lab hosts boot in seconds, so one that has not is given up on early.": {
             "reboot_timeout": 90,
             "upgrade_gate_timeout": 30,
+        },
+        "The lab's own installer reinstalls a host.": {
+            "reimage_method": "command",
+            "reimage_command": [
+                *(sys.executable, "-m", "bootstrap", "lab", "wipe"),
+                *("--dir", str(lab.directory), "{{ inventory_hostname }}"),
+            ],
+            "reimage_timeout": 120,
         },
         "The one pod network that needs no images.": {"cni": "bridge"},
         "The clock and the kernel-wide sysctls belong to the workstation.": {

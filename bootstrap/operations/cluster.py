@@ -45,9 +45,8 @@ def _carry_out(run: Run, survey: Survey, plan: Plan, confirm: Callable[[Outcome]
         return application.apply()
     confirm(as_outcome(plan))
     with run.locked(survey) as lock:
+        packages.require_available(run, plan)
         needs = [its for its in plan.hosts.values() if its.needs_packages]
-        work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
-        packages.require(run, "available", work)
         # A host that takes no work yet may be rebooted for its driver or kernel.
         with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
             return application.apply()

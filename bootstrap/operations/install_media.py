@@ -117,8 +117,7 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
         if not source or not sha256:
             step = "Set reimage_image and reimage_image_sha256."
             raise Failed(Problem("The image method needs an installer and its checksum.", step))
-        inventory = self._inventory.path
-        path = self._store.verified(source, sha256, inventory if inventory.is_dir() else inventory.parent)
+        path = self._store.verified(source, sha256, self._inventory.folder)
         try:
             with self._store.private_folder() as scratch:
                 return path, recognise(*iso.contents(path, scratch))

@@ -7,6 +7,7 @@ from bootstrap.errors import Problem, Refused
 from bootstrap.model import Host
 from bootstrap.operations.run import Run
 from bootstrap.plan.preflight import grouped
+from bootstrap.plan.types import Plan
 
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
 
@@ -31,3 +32,9 @@ def require(
     ]
     if problems:
         raise Refused(*grouped(problems))
+
+
+def require_available(run: Run, plan: Plan) -> None:
+    needs = [its for its in plan.hosts.values() if its.needs_packages]
+    work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+    require(run, "available", work)

@@ -62,6 +62,8 @@ class Outcome:
     interrupted: bool = False
     # Each fares as a host does.
     addons: dict[str, HostOutcome] = field(default_factory=dict)
+    # The command that does what is pending.
+    pending_for: str = "upgrade"
 
     @property
     def exit_code(self) -> Exit:

@@ -83,4 +83,6 @@ def show(console: Console, outcome: Outcome, planned: bool) -> None:
         + "."
     )
     if any(each.pending for each in (*outcome.hosts.values(), *outcome.addons.values())):
-        console.print("What is pending would disturb a node in service, so only `bootstrap upgrade` does it.")
+        console.print(
+            f"What is pending would disturb a node in service, so only `bootstrap {outcome.pending_for}` does it."
+        )

@@ -159,7 +159,7 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
         was = "a control plane" if state["control_plane"] else "a worker"
         yield (
             f"It joined as {was}, which cannot be changed in place.",
-            "Put it back in its group, or reinstall it.",
+            "Put it back in its group, or `remove` it so that it can join anew.",
         )
     elif host.control_plane and _has_left_etcd(survey, host):
         yield (

@@ -61,7 +61,7 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             for h in survey.answered
             if h.control_plane and survey.probe(h)["membership"]["unfinished"] == "join"
         ]
-    addresses = sorted(filter(_is_address, map(survey.address, survey.control_planes)))
+    addresses = _control_plane_addresses(survey)
     founder = None if survey.members else _founder(survey)
     for host in survey.inventory.hosts.values():
         if host.name not in survey.inventory.selected:
@@ -93,7 +93,7 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             else:
                 _enter(its, survey, founder)
     for its in list(plan.hosts.values()):
-        if its.enters_by and (obstacle := _obstacle(its, plan, survey, sources, addresses)):
+        if its.enters_by and (obstacle := _obstacle(its, plan, survey, sources)):
             if its.enters_by == "init":
                 raise Refused(obstacle)
             plan.hosts[its.host.name] = replace(HostPlan(its.host, obstacle), held_back=its.held_back)
@@ -130,9 +130,9 @@ def _look_after_hardware(plan: Plan, survey: Survey) -> None:
     plan.warnings += hardware.grouped_warnings(plan.hardware_warnings)
 
 
-def _is_address(text: str) -> bool:
-    """Of a control plane that has never answered, only a name may be known. That would break keepalived."""
-    return text.replace(".", "").isdecimal()
+def _control_plane_addresses(survey: Survey) -> list[str]:
+    """Of one that has never answered, only a name may be known. That would break keepalived."""
+    return sorted(a for a in map(survey.address, survey.control_planes) if a.replace(".", "").isdecimal())
 
 
 def _founder(survey: Survey) -> Host:
@@ -204,9 +204,7 @@ def _control_plane_lags(its: HostPlan, survey: Survey) -> bool:
     )
 
 
-def _obstacle(
-    its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog, addresses: list[str]
-) -> Problem | None:
+def _obstacle(its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog) -> Problem | None:
     """Why a host that passed preflight cannot join yet."""
     host = its.host
     if its.held_back:
@@ -226,14 +224,15 @@ def _obstacle(
     if unhealthy := [m["name"] or m["address"] for m in members if not m["healthy"] and m not in replaced]:
         found = f"etcd takes no new member while {name_hosts(unhealthy)} is down."
         return Problem(found, "Bring that back, and run this again.", (host.name,))
-    if host.settings["api_vip"] and (unaware := _unaware_balancers(plan, survey, sources, addresses)):
+    if host.settings["api_vip"] and (unaware := unaware_balancers(plan, survey, sources)):
         found = f"keepalived on {name_hosts(unaware)} would not know of it, so two hosts would hold the virtual IP."
         return Problem(found, "Include them in the run, or roll out what is pending on them.", (host.name,))
     return None
 
 
-def _unaware_balancers(plan: Plan, survey: Survey, sources: RoleCatalog, addresses: list[str]) -> list[str]:
-    name = "bootstrap_control_plane_addresses"
+def unaware_balancers(plan: Plan, survey: Survey, sources: RoleCatalog) -> list[str]:
+    """The members whose keepalived will not list every control plane once the plan has run."""
+    name, addresses = "bootstrap_control_plane_addresses", _control_plane_addresses(survey)
     wanted = role_work.stamp(sources["api_endpoint"], {name: addresses})["inputs"][name]
     unaware = []
     for host in survey.control_planes:

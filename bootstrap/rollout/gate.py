@@ -91,6 +91,20 @@ def baseline(host: Host, probe: Probe, node: Node, evidence: Mapping[str, str]) 
     }
 
 
+def blank_baseline(node: Node | None) -> Baseline:
+    """For a host that could not be looked at before its change. Nothing is excused."""
+    return {
+        "gpus": [],
+        "nvlinks": {},
+        "ports": {},
+        "xids": [],
+        "failing": [],
+        "advertised_gpus": node["gpus"] if node else 0,
+        "mig_devices": [],
+        "kernel": "",
+    }
+
+
 def host_faults(
     host: Host, before: Baseline, probe: Probe, evidence: Mapping[str, str], roles: Collection[str]
 ) -> list[str]:

@@ -21,6 +21,11 @@ class Step(StrEnum):
 
 
 def stuck_advice(command: str) -> str:
+    if command == "reimage":
+        return (
+            "It stays out of service. Mend it, and `bootstrap reimage` goes on from there; "
+            "with --again it starts over. `bootstrap remove` gives the host up."
+        )
     return f"It stays cordoned. Mend it and run `bootstrap {command}` again, or uncordon it to accept it as it is."
 
 

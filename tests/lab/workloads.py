@@ -36,8 +36,8 @@ def budget(name, min_available):
 
 
 @contextlib.contextmanager
-def busy_service(lab):
-    """Two replicas under a disruption budget, called throughout from cp1. No call may fail."""
+def busy_service(lab, caller_on="cp1"):
+    """Two replicas under a disruption budget, called throughout. No call may fail."""
     container = {
         "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
         # As any real service does, it goes on serving until kube-proxy has stopped sending it requests.
@@ -50,7 +50,7 @@ def busy_service(lab):
         {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "shop"}, "spec": ports},
     )
     lab.kubectl("rollout status deployment/shop --timeout=120s")
-    lab.create(pod("caller", _CALLER, nodeName="cp1"))
+    lab.create(pod("caller", _CALLER, nodeName=caller_on))
     eventually(lambda: lab.kubectl("logs caller --tail=3").split() == ["ok"] * 3)
     before = len(lab.kubectl("logs caller").splitlines())
 

@@ -12,6 +12,7 @@ ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
 BASE = {"bmc_address", "content_paths", "errors", "host", "model", "observation"}
 PURE = {"addons", "checks", "cost", "installer", "plan", "rollout"}
 MAY_IMPORT = {
+    "__main__": {"cli"},
     **dict.fromkeys([*BASE, "adapters", "addons", "inventory"], BASE),
     "plan": {*BASE, "addons"},
     "lab": {"errors"},

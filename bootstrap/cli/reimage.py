@@ -1,0 +1,58 @@
+"""`bootstrap reimage`."""
+
+from typing import Annotated
+
+import typer
+
+from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
+from bootstrap.cli.rollout_flags import (
+    DrainTimeout,
+    EvictJobs,
+    Force,
+    MaxAbsent,
+    MaxFailures,
+    MaxUnavailable,
+    WaitForJobs,
+    budgets,
+    drain_policy,
+)
+from bootstrap.errors import Refused
+
+
+@ansible_flags
+def reimage(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    yes: Yes = False,
+    max_unavailable: MaxUnavailable = "1",
+    max_absent: MaxAbsent = "10%",
+    max_failures: MaxFailures = 0,
+    wait_for_jobs: WaitForJobs = "0",
+    evict_jobs: EvictJobs = False,
+    force: Force = False,
+    drain_timeout: DrainTimeout = "2m",
+    erase_local_volumes: Annotated[
+        bool,
+        typer.Option("--erase-local-volumes", help="Go ahead although persistent volumes go with the disk."),
+    ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also reinstall the hosts that an unfinished reimage has done.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Erase and reinstall the hosts that --limit names, a few at a time. Each returns as the node that it was.
+
+    Example: bootstrap reimage inventory/prod.ini --limit rack_a1 --wait-for-jobs 2h
+    """
+    from bootstrap.cli.terminal import Terminal
+    from bootstrap.operations.reimage import reimage
+    from bootstrap.plan.reimage_plan import ReimageOptions
+
+    if not (flags.inventory.limit or "").strip():
+        raise Refused("reimage needs --limit, to name the hosts that are erased.")
+    options = ReimageOptions(budgets(max_unavailable, max_absent, max_failures), erase_local_volumes, again)
+    policy = drain_policy(wait_for_jobs, evict_jobs, force, drain_timeout)
+    terminal = Terminal("reimage", path, flags, as_json)
+    with terminal.run() as run:
+        outcome = reimage(run, options, policy, lambda plan: terminal.confirm(plan, yes, destructive=True))
+    terminal.finish(outcome, outcome.exit_code)

@@ -1,0 +1,145 @@
+"""One host's reinstall: starting it in one of the three ways, and telling when the new OS is there."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bootstrap.adapters import host_keys
+from bootstrap.adapters.bmc import open_bmc
+from bootstrap.adapters.install_keys import HostKey, new_host_key
+from bootstrap.adapters.session import Unreachable
+from bootstrap.adapters.site_installer import SiteInstaller
+from bootstrap.errors import Failed, Problem
+from bootstrap.host.installed_os import InstalledOs
+from bootstrap.model import Host
+from bootstrap.observation import Silence
+from bootstrap.operations.install_media import InstallMedia
+from bootstrap.operations.reimage_guards import Order
+from bootstrap.operations.run import Run
+from bootstrap.plan import new_os
+
+
+class Reinstall:
+    """`record` is the node's, and `save` adds to it. They let another run go on from any point."""
+
+    def __init__(
+        self,
+        run: Run,
+        host: Host,
+        order: Order,
+        media: InstallMedia,
+        record: Mapping[str, Any],
+        save: Callable[..., None],
+    ) -> None:
+        self._run, self._host, self._order, self._media = run, host, order, media
+        self._record, self._save = record, save
+        self._method = host.settings["reimage_method"]
+        self._deadline: float | None = None
+        self._program: SiteInstaller | None = None
+        self._cleanup = contextlib.ExitStack()
+        # The new OS and its host key, once they have been seen.
+        self.found: tuple[InstalledOs, str] | None = None
+
+    def awaited(self) -> str:
+        """What is still missing; empty once the new OS is ready. Raises Failed when it will not come."""
+        timeout = self._host.settings["reimage_timeout"]
+        if self._deadline is None:
+            if not self._is_under_way():
+                self._start()
+            self._deadline = time.monotonic() + timeout
+        if self._program and not self._program.has_finished():
+            missing = "reimage_command is still running."
+        else:
+            if not self._record["started"]:
+                self._save(started=True)
+            missing = self._look()
+        if missing and time.monotonic() > self._deadline:
+            found = f"It has not come back with a new OS within {timeout} s. {missing} {self._power()}"
+            raise Failed(Problem(found, "Look at its console, or raise reimage_timeout."))
+        return missing
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def eject(self) -> None:
+        """Raises Failed."""
+        if self._method == "image":
+            with open_bmc(self._host) as bmc:
+                bmc.eject_media()
+
+    def _is_under_way(self) -> bool:
+        if self._record["issued_key"] is None:
+            return False
+        self._look()
+        # An image is served by the run that made it, so its install ended with that run.
+        return bool(self.found or (self._record["started"] and self._method != "image"))
+
+    def _start(self) -> None:
+        host, installation = self._host, self._order.installation
+        takes_key = self._method == "command" and host.settings["reimage_command_installs_host_key"]
+        key = new_host_key() if installation or takes_key else None
+        if key:
+            self._run.journal.keep_secret(key.private.splitlines()[1:-1])
+        self._save(issued_key=key.public if key else "", started=False)
+        self._run.journal.write(host.name, f"reinstall by {self._method}")
+        self._run.fleet.ssh.disconnect(host)
+        if self._method == "command":
+            self._start_program(key)
+        elif installation and key:
+            url = self._cleanup.enter_context(self._media.serve(host, installation, key))
+            self._run.journal.keep_secret([url])
+            with open_bmc(host) as bmc:
+                bmc.boot_from_image(url)
+        else:
+            with open_bmc(host) as bmc:
+                bmc.boot_from_network()
+
+    def _start_program(self, key: HostKey | None) -> None:
+        host, erasure = self._host, self._order.erasure
+        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._run.fleet.folder)))
+        values = {
+            "BOOTSTRAP_HOST": host.name,
+            "BOOTSTRAP_NODE": host.node_name,
+            "BOOTSTRAP_ADDRESS": host.connection.address,
+            "BOOTSTRAP_UUID": self._record["product_uuid"],
+            "BOOTSTRAP_DISK": erasure.disk_id if erasure else host.settings["reimage_disk"],
+        }
+        if key:
+            key_file = folder / "ssh_host_ed25519_key"
+            key_file.touch(0o600)
+            key_file.write_text(key.private)
+            key_file.with_suffix(".pub").write_text(f"{key.public}\n")
+            values["BOOTSTRAP_HOST_KEY_FILE"] = str(key_file)
+        self._program = program = SiteInstaller(
+            host.settings["reimage_command"], values, self._run.inventory.folder, folder / "output"
+        )
+        self._cleanup.callback(lambda: self._run.journal.write(host.name, f"reimage_command: {program.said}"))
+        self._cleanup.callback(program.close)
+
+    def _look(self) -> str:
+        self.found = None
+        try:
+            system, key = host_keys.meet(self._run.fleet, self._host, self._record["issued_key"])
+        except Failed as error:
+            if isinstance(error, Unreachable) and error.absence.kind is Silence.KEY_CHANGED:
+                return "What answers at its address lacks the host key that was issued for the new OS."
+            return error.problems[0].found
+        # bmc_serial is how an operator vouches for a dead host's new board.
+        vouched_for = self._order.facts is None and self._host.settings["bmc_serial"]
+        uuid = "" if vouched_for else self._record["product_uuid"]
+        if doubt := new_os.doubt(system, self._record["old_machine_ids"], uuid):
+            return doubt
+        self.found = system, key
+        return "Its new OS is still booting." if system["is_booting"] else ""
+
+    def _power(self) -> str:
+        if not self._host.settings["bmc_address"]:
+            return "It has no bmc_address, so its power state is unknown."
+        try:
+            with open_bmc(self._host) as bmc:
+                return f"Its power is {bmc.power()}."
+        except Failed as error:
+            return f"Its power state is unknown: {error.problems[0].found}"
