@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+TOOLS := $(CURDIR)/build/tools/bin
 LOCK := requirements.lock
 READY := .venv/.installed
 # Molecule and ansible-lint look for Ansible on PATH. The journey has to do without.
@@ -10,7 +11,7 @@ ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: test setup check check-ansible check-python molecule journey test-full test-slow demo lock
+.PHONY: test setup check check-ansible check-python molecule journey test-tools test-full test-slow demo lock
 MAKEFLAGS += --no-print-directory
 
 test: setup
@@ -57,7 +58,13 @@ journey: $(READY)
 	$(IF_LAB) "The journey" env BOOTSTRAP="$(CURDIR)/build/journey/venv/bin/bootstrap" \
 	  .venv/bin/pytest tests/lab/test_journey.py
 
-test-full: setup
+# 5 means that K matches no test, as when it is meant for the lab tests of test-full.
+test-tools: setup
+	scripts/setup-tools
+	env PATH="$(TOOLS):$$PATH:/usr/sbin:/sbin" NETPLAN_GENERATE_PATH="$(TOOLS)/netplan-generate" \
+	  .venv/bin/pytest tests/tools $(if $(K),-k "$(K)" || test $$? = 5)
+
+test-full: test-tools
 	$(IF_LAB) "The lab tests" .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
 
 test-slow: setup

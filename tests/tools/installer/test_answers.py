@@ -87,7 +87,7 @@ def test_the_installer_takes_the_one_named_disk_or_stops(tmp_path, wanted, disk)
     ((_, _, script),) = yaml.safe_load(answers.read_text())["early-commands"]
     script = script.replace("/cdrom", str(tmp_path)).replace("/autoinstall.yaml", str(answers))
     done = subprocess.run(
-        ["busybox", "sh", "-c", script], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=False
+        [shutil.which("busybox"), "sh", "-c", script], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=False
     )
     match = yaml.safe_load(answers.read_text())["storage"]["layout"]["match"]
     assert (done.returncode == 0, match) == (

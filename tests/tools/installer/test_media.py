@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import getpass
+import shutil
 import socket
 import subprocess
 import sys
@@ -154,7 +155,7 @@ def test_a_host_without_gateway_ports_relays_the_image(tmp_path):
     options = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={tmp_path}/allowed", "StrictModes=no"]
     options += ["GatewayPorts=no", "PidFile=none", "UsePAM=yes", "PasswordAuthentication=no"]
     command = [
-        "/usr/sbin/sshd",
+        shutil.which("sshd"),
         "-D",
         "-f",
         "/dev/null",

@@ -82,6 +82,7 @@ def chromium(profile):
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "Chromium is not on PATH"
     flags = ["--headless", "--remote-debugging-pipe", f"--user-data-dir={profile}", *QUIET.split()]
+    flags.append("--host-resolver-rules=MAP * ~NOTFOUND")
     # It does not start as root with its sandbox.
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     # It takes commands on descriptor 3, and answers on 4.
