@@ -6,13 +6,20 @@ import re
 from typing import TypedDict
 
 _FELL_OFF_THE_BUS = 79
+# The immediate actions of NVIDIA's Xid catalog, as of October 2025.
 _HARMLESS = {
-    "restart the application": (13, 31, 94),
-    "none": (43, 63, 92),
+    "restart the application": (
+        *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 94, 139),
+        *range(82, 87),
+        *range(96, 106),
+        *range(126, 136),
+    ),
+    "none": (37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157, 160, 161),
     "follow the accompanying Xid": (45, 154),
 }
 _SERIOUS = {
-    "reset the GPU": (64, 95, 109, 119, 120, 140, 143),
+    "reset the GPU": (46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158),
+    "check the GPU's power cables": (54,),
     "drain the node and reset the GPU": (48, 74, 149),
     "reboot the host": (_FELL_OFF_THE_BUS,),
 }
