@@ -109,11 +109,14 @@ def state(facts: Facts, peers: Peers) -> Findings:
 def rate(facts: Facts, peers: Peers) -> Findings:
     ports = [(role, port) for role, port in in_use(facts) if port.rate]
     for role, port in ports:
-        found, stated = f"it runs at {port.rate:g} Gb/s", facts.settings[f"{role}_rate"] if role else 0
+        setting = f"{role or ('infiniband' if port.link_layer == INFINIBAND else 'roce')}_rate"
+        # An inventory states the rate of its named ports. `-e` on files saved by hand states that of all.
+        stated = facts.settings[setting] if role or not facts.subject.node_name else 0
+        found = f"it runs at {port.rate:g} Gb/s"
         siblings = [each.rate for each in _like(port, [each for _, each in ports])]
         if stated:
             if port.rate < stated:
-                yield fail(port.part, found, f"{stated} Gb/s, as {role}_rate says", _CABLE)
+                yield fail(port.part, found, f"{stated} Gb/s, as {setting} says", _CABLE)
         elif short := shortfall(
             port.rate, peers.norm("rate", (port.key, port.adapter, port.link_layer)), siblings
         ):

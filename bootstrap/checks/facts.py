@@ -37,6 +37,7 @@ _SMI_FAILURE = re.compile(
     r"|No devices were found).*",
     re.MULTILINE,
 )
+_MODEL = re.compile(r"(?:<product_name>|Product Name +: )([^<\n]{1,80})[<\n]")
 _SWITCH_ERROR = re.compile(r"SXid \(PCI:([0-9a-fA-F:.]+)\): (\d+), (Fatal|Non-fatal)")
 # What of a transcript is read. The rest, such as help texts, could be taken for something else.
 _READ_COMMAND = re.compile(r"nvidia-smi (-q|-L|topo|nvlink|--query-gpu)|ibstat|lspci|dmesg")
@@ -93,6 +94,8 @@ class Facts:
         # By file, what is wrong with it.
         self.damaged = dict(unreadable)
         texts, self.unknown_files = _by_kind(files)
+        # Formats without a closing line may have been cut short, if these have less in them than expected.
+        self.unterminated = {kind for kind, (_, text) in texts.items() if not text.endswith("\n")}
         self.files_read = len({name for name, _ in texts.values()})
 
         def read(kind: str, reader: Callable[[str], T]) -> T | None:
@@ -124,6 +127,16 @@ class Facts:
                 self.smi_error = failure[0][:300].rstrip(".")
                 self.damaged.pop(texts[kind][0], None)
         self.report: Report | None = next(filter(None, reports), None)
+        # Even a damaged report may say which hosts are its peers.
+        self._named_models = (
+            set()
+            if self.report
+            else {
+                name
+                for kind in (evidence.SMI, SMI_TEXT)
+                for name in _MODEL.findall(texts.get(kind, ("", ""))[1])
+            }
+        )
         self.mig_devices: dict[int, list[str]] | None = read(evidence.GPU_LIST, nvidia_smi.parse_mig_devices)
         self.nvlinks: dict[int, Nvlinks] | None = read(evidence.NVLINK, link_readings.nvlinks)
         self.topology = read(evidence.TOPOLOGY, link_readings.topology)
@@ -134,6 +147,10 @@ class Facts:
         self.ports = self._merge(
             read(evidence.SYSFS, link_readings.from_sysfs), read(evidence.IBSTAT, link_readings.from_ibstat)
         )
+        if self.host and self.ports is not None and len(self.ports) < len(self.host["ports"]):
+            name, _ = texts.get(evidence.SYSFS) or texts[evidence.IBSTAT]
+            self.damaged.setdefault(name, f"it is cut short, since {evidence.HOST} has more ports")
+            self.ports = None
 
     def _merge(self, sysfs: list[Port] | None, ibstat: list[Port] | None) -> list[Port] | None:
         """Only sysfs has the counters, and only the host knew which ports manage NVSwitches."""
@@ -169,7 +186,7 @@ class Facts:
     @cached_property
     def model(self) -> str:
         models = [gpu["model"] for gpu in self.gpus] or [each.model for each in (self.nvlinks or {}).values()]
-        return " and ".join(sorted(set(filter(None, models))))
+        return " and ".join(sorted(set(filter(None, models or self._named_models))))
 
     @property
     def driver(self) -> evidence.Driver | None:

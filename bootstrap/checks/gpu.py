@@ -62,7 +62,15 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
         yield fail(part, "it is on the PCI bus, but does not answer", "every GPU to answer", _FIND)
     present += len(silent)
     found, part, norm = f"it has {count(present, 'GPU')}", _absent(facts, peers), peers.norm("gpus")
-    if present < stated:
+    # nvidia-smi's report and host.json show where they end, and the other lists do not.
+    listing = evidence.LSPCI if facts.bus else evidence.NVLINK if facts.nvlinks else evidence.GPU_LIST
+    may_be_cut = not (facts.report or facts.host) and (
+        listing in facts.unterminated or listing == evidence.NVLINK
+    )
+    if may_be_cut and present < (usual := stated or (norm.value if norm else 0)):
+        step = f"{listing} may be cut short. Save it again, and {evidence.SMI} with it."
+        yield warn(part, f"{listing} lists {count(present, 'GPU')}", str(usual), step)
+    elif present < stated:
         yield fail(part, found, f"{stated}, as gpu_count says", _FIND)
     elif stated and present > stated:
         yield warn("GPUs", found, f"{stated}, as gpu_count says", "Correct gpu_count for this host.")
@@ -70,7 +78,12 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
         # Half or a quarter of its peers' GPUs is another size of server, more likely than a loss.
         is_lossy = norm.is_firm and not (present and norm.value % present == 0)
         status = Status.FAIL if is_lossy or facts.has_switches else Status.WARN
-        yield Finding(status, found, part, f"{norm.value}, {norm.source}", _FIND)
+        step = (
+            _FIND
+            if status is Status.FAIL
+            else "If it is a smaller server, set its gpu_count. Else power-cycle it."
+        )
+        yield Finding(status, found, part, f"{norm.value}, {norm.source}", step)
     elif not stated and facts.has_switches and present < _ON_A_SWITCHED_BOARD:
         yield warn(part, found, f"{_ON_A_SWITCHED_BOARD} on a board with NVSwitches", _FIND)
     elif facts.report and (facts.report.attached or 0) > present:

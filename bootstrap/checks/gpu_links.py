@@ -71,13 +71,17 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
     every = {index: links for index, links in facts.nvlinks.items() if index not in divided}
     if not facts.nvlinks and facts.settings["validate_nvlinks"] > 0:
         every = {gpu.index: Nvlinks(gpu["model"], {}) for gpu in facts.gpus if gpu.index not in divided}
+    unlisted = [gpu.part for gpu in facts.gpus if gpu.index > max(facts.nvlinks, default=len(facts.gpus))]
     fastest = max((speed for links in every.values() for speed in links.speeds.values()), default=0)
     for index, links in every.items():
         part, slow = facts.gpu_part(index), [n for n, speed in links.speeds.items() if 0 < speed < fastest]
         if lack := _too_few(facts, peers, index, every):
             down = [str(number) for number, speed in links.speeds.items() if not speed]
             found = f"{count(links.active, 'NVLink')} active" + f" (down: {', '.join(down)})" * bool(down)
-            if not facts.host and index == max(every) and links.speeds and not down:
+            may_be_cut = evidence.NVLINK in facts.unterminated or (
+                links.speeds and (unlisted or not facts.host)
+            )
+            if may_be_cut and index == max(every) and not down:
                 step = f"{evidence.NVLINK} ends here, and may be cut short. Save it again."
                 yield warn(part, found, lack[1], step)
             else:
@@ -87,6 +91,8 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
             yield warn(part, found, f"{fastest:g}, as the others do", _RETRAIN)
     if not fastest:
         raise CannotRun("MIG turns NVLinks off" if divided else "Its GPUs have no active NVLinks")
+    if unlisted:
+        raise CannotRun(f"{evidence.NVLINK} ends before {unlisted[0]}, and may be cut short")
     yield passed(f"{min(links.active for links in every.values())} links on each GPU, at {fastest:g} GB/s")
 
 

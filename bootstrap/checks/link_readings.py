@@ -101,8 +101,9 @@ def from_sysfs(text: str) -> list[Port]:
         if not number:
             continue
         if not (
-            {"state", "link_layer"} <= set(port)
-            and re.fullmatch(r"\d: (DOWN|INIT|ARMED|ACTIVE\w*|NOP)", port["state"])
+            port.get("link_layer") in ("InfiniBand", "Ethernet", "Unknown")
+            and re.fullmatch(r"\d: (DOWN|INIT|ARMED|ACTIVE\w*|NOP)", port.get("state", ""))
+            and ("rate" not in port or "Gb/sec" in port["rate"])
         ):
             raise ValueError(f"it is cut short in {device}")
         own = values.get((device, ""), {})

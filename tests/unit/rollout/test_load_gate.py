@@ -197,7 +197,11 @@ def test_a_resumed_node_is_compared_with_its_figure_from_before_the_change(scene
 
 def test_a_change_begun_without_the_load_gate_is_held_to_thresholds_only(scene):
     scene.site.view["rollout"]["w1"] = {
-        "step": "apply", "touched": True, "parts": ["nvidia_driver"], "failure": "", "reason": "",
+        "step": "apply",
+        "touched": True,
+        "parts": ["nvidia_driver"],
+        "failure": "",
+        "reason": "",
         "foreign_cordon": False,
     }
     scene.runs["w1"] = [all_reduce(10)]

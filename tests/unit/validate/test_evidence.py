@@ -6,6 +6,7 @@ import re
 import pytest
 
 from bootstrap.operations.evidence_folder import Evidence
+from bootstrap.operations.validate import judge
 from tests.unit.gpu.hardware import recording
 from tests.unit.validate.server import Server, flaws, fleet, report, verdict
 
@@ -151,3 +152,59 @@ def test_records_of_another_shape_or_a_later_format_are_reported():
 @pytest.mark.parametrize("text", ["", "dmesg: read kernel buffer failed: Operation not permitted\n"])
 def test_a_kernel_log_that_was_not_really_saved_does_not_pass(text):
     assert verdict("gpu.xid", saved("dmesg.txt", text)).status == "skip"
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "last_words"),
+    [
+        ("lspci.txt", "lspci-nn-a100.txt", r"(?s)(.*?3D controller){5}"),
+        ("nvlink.txt", "nvlink-status-a100.txt", r"(?s).*?GPU 6: .*?Link 3: 25 GB/s\n"),
+        ("nvlink.txt", "nvlink-status-a100.txt", r"(?s).*?GPU 7: .*?\n "),
+    ],
+)
+def test_a_list_that_was_cut_short_is_not_lost_hardware_beside_whole_ones(name, source, last_words):
+    whole = recording(source)
+    hosts = [saved(name, re.match(last_words, whole)[0]), *(Evidence(host, {name: whole}) for host in "bc")]
+    found = [each for each in report(*hosts).verdicts if each.status in ("fail", "warn")]
+    assert {(each.status, each.host) for each in found} == {("warn", "a")}
+    assert all("cut short" in each.detail for each in found)
+
+
+@pytest.mark.parametrize("name", ["nvlink.txt", "infiniband.txt"])
+def test_no_cut_of_collected_evidence_is_taken_for_a_fault(name):
+    server = Server(
+        gpus=2, ports=2, infiniband_ports=["ib0", "ib1"], infiniband_rate=400, validate_nvlinks=18
+    )
+    whole = server.files()[name]
+    ends = [match.end() for match in re.finditer(r"rate:4|InfiniBan|link_downed:0\n|\)\n\t", whole)]
+    for cut in [*ends, *[whole.find("\t Link 9")] * (name == "nvlink.txt")]:
+        server.extra[name] = whole[:cut]
+        assert not report(server).exit_code, whole[:cut][-40:]
+
+
+def test_gpus_that_the_list_of_nvlinks_leaves_out_have_not_passed():
+    server = Server()
+    del server.links[4:]
+    assert verdict("gpu.nvlink", server).status == "skip"
+
+
+def test_a_host_whose_report_is_cut_short_keeps_its_peers():
+    hosts = fleet(3)
+    hosts[0].extra = {"nvidia-smi.xml": hosts[0].files()["nvidia-smi.xml"][:2000], "nvlink.txt": None}
+    hosts[0].ports[3]["rate"] = "200 Gb/sec"
+    assert flaws(*hosts) == ["warn w1 host.evidence nvidia-smi.xml", "fail w1 fabric.rate mlx5_3 (ib3)"]
+
+
+def test_a_rate_stated_for_saved_files_holds_for_every_active_port_of_its_kind():
+    def failing(**stated):
+        return [
+            each.part
+            for each in judge([saved("ibstat-h100-ndr.txt")], stated).verdicts
+            if each.status == "fail"
+        ]
+
+    assert (failing(infiniband_rate=400), len(failing(infiniband_rate=800)), len(failing(roce_rate=200))) == (
+        [],
+        8,
+        1,
+    )

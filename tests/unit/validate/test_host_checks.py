@@ -206,3 +206,19 @@ def test_the_topology_matrix_names_a_gpu_without_an_adapter_nearby():
 def test_a_host_without_gpus_or_ports_passes_none_of_their_checks():
     found = report(Server(gpus=0, ports=0)).verdicts
     assert {each.check for each in found if each.status != "skip"} == {"host.reachable", "host.evidence"}
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "advice"),
+    [
+        (62, "fail", "reset the GPU"),
+        (54, "fail", "power cables"),
+        (69, "warn", "restart the"),
+        (121, "pass", "no action"),
+    ],
+)
+def test_an_xid_comes_with_nvidias_action(code, status, advice):
+    server = Server()
+    server.log = XID(code)
+    found = verdict("gpu.xid", server)
+    assert found.status == status and advice in found.detail
