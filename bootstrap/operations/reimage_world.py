@@ -17,7 +17,8 @@ from bootstrap.operations.rejoin import rejoin
 from bootstrap.operations.rollout_world import RolloutContext, RolloutWorld
 from bootstrap.operations.upgrade_gate import Candidate
 from bootstrap.plan import saved_marks
-from bootstrap.plan.reimage_plan import DONE, ReimagePlan, Stage
+from bootstrap.plan.cluster_checks import is_member_of
+from bootstrap.plan.reimage_plan import DONE, ReimagePlan, Stage, missing_from_etcd
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.survey import UNVERIFIED
 from bootstrap.rollout import gate
@@ -72,12 +73,9 @@ class ReimageWorld(RolloutWorld):
     def _node(self, host: Host) -> Node | None:
         return self._api.call(cluster_view.node_if_any, host.node_name)
 
-    def _is_own(self, name: str, member: etcd.Member) -> bool:
-        host = self._hosts[name]
-        return member["name"] == host.node_name or member["address"] == self._survey.address(host)
-
     def _missing_from_etcd(self, name: str, members: Sequence[etcd.Member]) -> list[str]:
-        return [m["name"] or m["address"] for m in members if not (m["healthy"] or self._is_own(name, m))]
+        host = self._hosts[name]
+        return [] if self._stage(host) is Stage.JOIN else missing_from_etcd(self._survey, host, members)
 
     def _cordon(self, host: Host) -> Result:
         record, node = self._records[host.name], self._node(host)
@@ -145,7 +143,7 @@ class ReimageWorld(RolloutWorld):
             self._api.drop(host)
             self._on_old_os(host, teardown.step_down)
             for member in self._api.call(etcd.members):
-                if self._is_own(host.name, member):
+                if is_member_of(self._survey, host, member):
                     self._api.call(etcd.hand_over_leadership, member["id"])
                     self._api.call(etcd.remove_member, member["id"])
         # Should the install fail, the old OS must not come back as a node. Data folders may be on kept disks, too.

@@ -36,8 +36,12 @@ def _with_another_etcd(survey: Survey) -> tuple[str, ...]:
     return tuple(name for name in ids if ids[name].isdisjoint(ids[survey.serving[0].name]))
 
 
+def is_member_of(survey: Survey, host: Host, member: Member) -> bool:
+    return member["name"] == host.node_name or member["address"] == survey.address(host)
+
+
 def etcd_members_of(survey: Survey, host: Host, view: ClusterView) -> list[Member]:
-    return [m for m in view["etcd"] if m["name"] == host.node_name or m["address"] == survey.address(host)]
+    return [member for member in view["etcd"] if is_member_of(survey, host, member)]
 
 
 def being_restored(survey: Survey) -> tuple[str, ...]:

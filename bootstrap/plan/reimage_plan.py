@@ -1,14 +1,16 @@
 """Which hosts `reimage` erases, and whether the cluster can spare each for that long."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, Silence
 from bootstrap.plan import cluster_checks, planner, rollout_rules
+from bootstrap.plan.cluster_checks import is_member_of
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.rollout_rules import SKIP_LABEL, Budgets
 from bootstrap.plan.survey import Survey
@@ -165,6 +167,16 @@ def _is_in_etcd(survey: Survey, host: Host) -> bool:
     return any(member["healthy"] for member in cluster_checks.etcd_members_of(survey, host, survey.view))
 
 
+def missing_from_etcd(survey: Survey, host: Host, members: Sequence[Member]) -> list[str]:
+    """What keeps this control plane from being spared. One that never came back is no member at all."""
+    others = [other for other in survey.control_planes if other.name != host.name]
+    strangers = [m for m in members if not any(is_member_of(survey, h, m) for h in survey.control_planes)]
+    return [
+        *(h.name for h in others if not any(m["healthy"] and is_member_of(survey, h, m) for m in members)),
+        *(member["name"] or member["address"] for member in strangers if not member["healthy"]),
+    ]
+
+
 def _left_out(survey: Survey) -> Iterator[Problem]:
     for host in survey.inventory.hosts.values():
         if survey.is_in_rollout(host) and host.name not in survey.inventory.selected:
@@ -191,17 +203,12 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
     if not going:
         return
     members = survey.view["etcd"]
-    listed = [
-        m for host in survey.control_planes for m in cluster_checks.etcd_members_of(survey, host, survey.view)
-    ]
-    down = [host.name for host in survey.control_planes if not _is_in_etcd(survey, host)]
-    down += [m["name"] or m["address"] for m in members if not m["healthy"] and m not in listed]
     endpoint = survey.api_address.rpartition(":")[0]
     # One that is down goes first. etcd would not take it back while a second one is.
-    mended_first = next((name for name in down if name in plan.nodes), None)
-    others = [name for name in down if name != mended_first]
+    first = next((host for host in going if not _is_in_etcd(survey, host)), going[0])
+    others = missing_from_etcd(survey, first, members)
     for host in going:
-        if len(members) == 1 and _is_in_etcd(survey, host) and not mended_first:
+        if len(members) == len(survey.control_planes) == 1:
             found = "It is the only control plane, so the cluster would be erased with it."
             step = (
                 "Add control planes first, or run `bootstrap backup`, reinstall it, and `bootstrap restore`."

@@ -4,7 +4,13 @@ from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.observation import Silence
 from bootstrap.plan import new_os, saved_marks
-from bootstrap.plan.reimage_plan import ReimageOptions, Stage, make_reimage_plan, refuse_unusable_cluster
+from bootstrap.plan.reimage_plan import (
+    ReimageOptions,
+    Stage,
+    make_reimage_plan,
+    missing_from_etcd,
+    refuse_unusable_cluster,
+)
 from bootstrap.plan.rollout_rules import SKIP_LABEL
 from tests.unit.builders import Site
 
@@ -102,6 +108,7 @@ def test_the_last_member_is_not_begun_while_the_other_of_two_is_away():
     wipe_midway(site, "cp1")
     plan = planned(site, "cp1", "cp2")
     assert {name: node.is_out for name, node in plan.nodes.items()} == {"cp1": True, "cp2": False}
+    assert missing_from_etcd(site.survey(), site.hosts["cp2"], site.view["etcd"]) == ["cp1"]
 
 
 def test_a_control_plane_that_could_not_rejoin_is_not_erased(site):
