@@ -90,6 +90,15 @@ def test_the_exporter_names_every_pod_only_where_gpus_are_shared():
     assert shared["extraEnv"] == [{"name": "KUBERNETES_VIRTUAL_GPUS", "value": "true"}]
 
 
+def test_the_exporter_reaches_the_gpus_without_a_runtime_class_where_the_operator_has_the_drivers():
+    assert rendered("dcgm-exporter", gpu_site(monitoring=True)).values["runtimeClassName"] == "nvidia"
+    site = gpu_site(monitoring=True, gpu_plugin="operator", gpu_operator_drivers=True)
+    exporter, operator = rendered("dcgm-exporter", site), rendered("gpu-operator", site)
+    assert "runtimeClassName" not in exporter.values
+    assert list(exporter.values["podAnnotations"].values()) == ["management.nvidia.com/gpu=all"]
+    assert [each["value"] for each in operator.values["toolkit"]["env"]] == [exporter.addon.namespace]
+
+
 def test_the_training_operator_takes_its_images_from_the_mirrors():
     mirrors = {"ghcr.io": "m.example.test/gh", "docker.io": "m.example.test/hub"}
     values = rendered("training-operator", Site(training_operator=True, addon_registries=mirrors)).values
