@@ -103,12 +103,12 @@ def is_wanted(addon: Addon, facts: Facts) -> bool:
     return _holds(addon.when, facts)
 
 
-def render(addon: Addon, facts: Facts) -> Rendered:
+def _variables(addon: Addon, facts: Facts) -> dict[str, Any]:
     settings = facts.settings
     version = str(settings["addon_versions"].get(addon.name, addon.version))
     if addon.version:
         version = "v" * addon.version.startswith("v") + version.lstrip("vV")
-    variables = {
+    return {
         "facts": facts,
         "settings": settings,
         "name": addon.name,
@@ -118,13 +118,30 @@ def render(addon: Addon, facts: Facts) -> Rendered:
         "data": lambda file: _data(addon.folder / file),
         **(addon.ask("context", facts) or {}),
     }
-    ours: dict[str, Any] = next(iter(_documents(addon, "values.yml.j2", variables)), {})
-    override = settings["addon_values"].get(addon.name)
-    values = merged(ours, override or {})
+
+
+def _values(addon: Addon, variables: Mapping[str, Any]) -> dict[str, Any]:
+    return next(iter(_documents(addon, "values.yml.j2", variables)), {})
+
+
+def own_values(addon: Addon, facts: Facts) -> dict[str, Any]:
+    """Without `addon_values`."""
+    return _values(addon, _variables(addon, facts))
+
+
+def repository(addon: Addon, settings: Mapping[str, Any]) -> str:
+    return (
+        settings["addon_repositories"].get(addon.name) or settings["addon_chart_mirror"] or addon.repository
+    )
+
+
+def render(addon: Addon, facts: Facts) -> Rendered:
+    variables = _variables(addon, facts)
+    values = merged(_values(addon, variables), facts.settings["addon_values"].get(addon.name) or {})
     return Rendered(
         addon,
-        version,
-        settings["addon_repositories"].get(addon.name) or settings["addon_chart_mirror"] or addon.repository,
+        variables["version"],
+        repository(addon, facts.settings),
         values,
         _documents(addon, "objects.yml.j2", {**variables, "values": values}),
         addon.ask("remember", facts) or {},

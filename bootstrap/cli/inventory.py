@@ -34,9 +34,10 @@ def inventory(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -
     Example: bootstrap inventory site/inventory.ini
     """
     from bootstrap.inventory.load import load
+    from bootstrap.operations.inventory import checked
     from bootstrap.output.inventory import document, show
 
-    understood = load(path, flags.inventory)
+    understood = checked(load(path, flags.inventory))
     if as_json:
         print(json.dumps(document(understood), indent=2))
     else:

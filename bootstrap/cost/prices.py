@@ -12,15 +12,19 @@ def _words(name: str) -> frozenset[str]:
     return frozenset(re.findall(r"[a-z0-9]+", name.lower()))
 
 
-def check(hosts: Iterable[Host]) -> None:
+def problems(hosts: Iterable[Host]) -> list[Problem]:
     faulty: dict[str, list[str]] = {}
     for host in hosts:
         for name, price in host.settings["gpu_prices"].items():
             if not _words(name) or not re.fullmatch(r"[0-9]{1,9}\.?[0-9]*|\.[0-9]+", str(price).strip()):
                 faulty.setdefault(f"gpu_prices gives {price!r} for {name!r}.", []).append(host.name)
-    if faulty:
-        needed = "It needs a model and a plain number, such as H100=2.5."
-        raise Refused(*(Problem(found, needed, tuple(names)) for found, names in faulty.items()))
+    needed = "It needs a model and a plain number, such as H100=2.5."
+    return [Problem(found, needed, tuple(names)) for found, names in faulty.items()]
+
+
+def check(hosts: Iterable[Host]) -> None:
+    if found := problems(hosts):
+        raise Refused(*found)
 
 
 def price_of(model: str, prices: Mapping[str, Any]) -> float | None:

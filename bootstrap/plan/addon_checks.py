@@ -7,9 +7,11 @@ from typing import Any
 
 from bootstrap.addons.catalog import Addon, catalog
 from bootstrap.addons.facts import Facts
-from bootstrap.addons.render import is_wanted
+from bootstrap.addons.render import is_wanted, own_values, repository
 from bootstrap.errors import Problem
-from bootstrap.plan import addon_plan
+from bootstrap.model import Inventory
+from bootstrap.observation import Observation, RoleCatalog
+from bootstrap.plan import addon_facts, addon_plan
 from bootstrap.plan.survey import Survey
 
 _SHAPES = {
@@ -20,6 +22,7 @@ _SHAPES = {
     ),
     "addon_registries": (r"[A-Za-z0-9][\w.-]*(:\d{1,5})?(/[a-z0-9][a-z0-9._-]*)*/?", "HOST[:PORT][/PATH]"),
 }
+_KINDS = {dict: "a mapping", list: "a list", int: "a whole number", str: "text"}
 
 
 def _unknown(where: str, name: str) -> Problem:
@@ -53,6 +56,25 @@ def _sets(values: Any, path: list[str]) -> bool:
     return path[0] in values and _sets(values[path[0]], path[1:])
 
 
+def _override_problems(addon: Addon, facts: Facts) -> Iterator[Problem]:
+    """A chart takes keys that we do not set. Our own templates would pass over them, or break on another type."""
+    override = facts.settings["addon_values"].get(addon.name)
+    if addon.chart or not isinstance(override, Mapping):
+        return
+    ours = own_values(addon, facts)
+    for key, value in override.items():
+        if key not in ours:
+            yield Problem(f"In addon_values, {addon.name} has no key {key}.", f"It has {', '.join(ours)}.")
+        elif type(value) is not type(ours[key]):
+            yield Problem(f"In addon_values, {key} of {addon.name} must be {_KINDS[type(ours[key])]}.")
+
+
+def _source_problems(addon: Addon, settings: Mapping[str, Any]) -> Iterator[Problem]:
+    if addon.kustomization and str(repository(addon, settings)).startswith("oci://"):
+        found = f"The add-on {addon.name} comes as a source archive, which an oci:// mirror cannot serve."
+        yield Problem(found, "Give it an https:// URL in addon_repositories.")
+
+
 def _removal(addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
     if addon.not_removable:
         yield Problem(f"The add-on {addon.name} cannot be removed.", addon.not_removable)
@@ -62,15 +84,28 @@ def _removal(addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
 
 
 def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator[Problem]:
-    yield from settings_problems(survey.settings)
+    yield from (faulty := list(settings_problems(survey.settings)))
     wanted = [name for name, addon in catalog().items() if is_wanted(addon, facts)]
     for name in removed:
         yield from (
             _removal(catalog()[name], wanted) if name in catalog() else [_unknown("--remove-addon", name)]
         )
     for name, addon in catalog().items():
-        yield from addon.ask("problems", addon_plan.facts_for(survey, addon, facts)) or ()
-        for other in addon.excludes if name in wanted else ():
+        its_facts = addon_plan.facts_for(survey, addon, facts)
+        yield from (own := list(addon.ask("problems", its_facts) or ()))
+        # Its template counts on sound settings.
+        if not (faulty or own):
+            yield from _override_problems(addon, its_facts)
+        if name not in wanted:
+            continue
+        yield from _source_problems(addon, survey.settings)
+        for other in addon.excludes:
             if other not in removed and addon_plan.is_installed(survey, catalog()[other]):
                 found = f"The inventory asks for the add-on {name}, and the cluster has {other}."
                 yield Problem(found, f"Set it back, or run `bootstrap cluster --remove-addon {other}`.")
+
+
+def inventory_problems(inventory: Inventory, roles: RoleCatalog) -> Iterator[Problem]:
+    """Those that show without a look at the hosts."""
+    survey = Survey(inventory, Observation({}))
+    return problems(survey, addon_facts.as_declared(survey, roles), ())

@@ -1,5 +1,8 @@
 """What the add-ons are told of the hosts."""
 
+import re
+from dataclasses import replace
+
 from bootstrap.addons.facts import Facts, HostFacts
 from bootstrap.host import mig_layout, nvidia_stack
 from bootstrap.host.probe import Probe
@@ -61,3 +64,25 @@ def facts(survey: Survey, roles: RoleCatalog | None) -> Facts:
         cni=survey.cni,
         mig_profiles=sorted({name for names in layouts for name in (*names, f"{names[0]}+me")}),
     )
+
+
+def _declared(host: HostFacts) -> HostFacts:
+    settings, entries = host.settings, host.settings["mig_layout"]
+    is_shared = settings["gpu_time_slices"] > 1 or settings["gpu_mps_clients"] > 1
+    # It has at least the GPUs that its layout names.
+    named = 1 + max(map(int, re.findall(r"(\d+):", " ".join(entries))), default=0)
+    try:
+        asked = mig_layout.expand(entries, max(settings["gpu_count"], named)) if entries else []
+    except nvidia_stack.Impossible:
+        asked = []  # Preflight says why.
+    return replace(
+        host,
+        has_gpus=bool(settings["gpu_count"] or entries or is_shared) and not settings["gpus_ignored"],
+        mig_layout=[[profile for profile in gpu if profile != mig_layout.OFF] for gpu in asked],
+    )
+
+
+def as_declared(survey: Survey, roles: RoleCatalog) -> Facts:
+    """For hosts that nobody has looked at: their GPUs are those that their settings speak of."""
+    unseen = facts(survey, roles)
+    return replace(unseen, hosts=[_declared(host) for host in unseen.hosts])

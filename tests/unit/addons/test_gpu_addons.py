@@ -129,3 +129,11 @@ def test_mig_is_no_way_around_a_gpu_quota():
         "requests.nvidia.com/mig-3g.40gb": "0",
         "requests.nvidia.com/mig-1g.10gb.me": "1",
     }
+
+
+@pytest.mark.parametrize(("strategy", "warns"), [("auto", True), ("mixed", False)])
+def test_a_mig_quota_that_would_not_hold_is_named(strategy, warns):
+    team = {"name": "a", "mig": {"1g.10gb": 2}, "pod_security": "baseline"}
+    site = gpu_site(mig_layout=["1g.10gb*7"], mig_strategy=strategy, teams=[team])
+    warnings = site.plan(addons=True).warnings
+    assert any("quota on 1g.10gb does not hold" in warning for warning in warnings) == warns

@@ -68,3 +68,16 @@ def problems(facts: Facts) -> Iterator[Problem]:
 def warnings(facts: Facts) -> Iterator[str]:
     if facts.settings["teams"] and facts.cni == "bridge":
         yield "cni=bridge enforces no network policies, so the teams' pods can reach each other."
+    as_whole_gpus = {
+        profile
+        for host in facts.gpu_hosts
+        if host.settings["mig_strategy"] != "mixed" and sharing.is_uniform(host.mig_layout)
+        for gpu in host.mig_layout
+        for profile in gpu
+    }
+    for team in facts.settings["teams"]:
+        if unbound := sorted(as_whole_gpus & team.get("mig", {}).keys()):
+            yield (
+                f"The team {team['name']}'s quota on {', '.join(unbound)} does not hold on nodes that offer "
+                f"those as {sharing.GPU}, where they count towards gpus. Set mig_strategy=mixed there."
+            )
