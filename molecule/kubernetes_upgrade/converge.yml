@@ -1,6 +1,6 @@
 ---
 - name: Converge
-  hosts: all
+  hosts: workers
   vars:
     api_vip: ""
     kubernetes_version: 1.34.3

@@ -1,24 +1,18 @@
 ---
-- name: Build a cluster one minor version behind
-  hosts: localhost
-  gather_facts: false
-  become: false
-  strategy: linear
-  tasks:
-    - name: Run bootstrap cluster
-      ansible.builtin.command:
-        argv:
-          - bootstrap
-          - cluster
-          - "{{ lookup('env', 'LAB_DIR') }}/inventory.ini"
-          - -e
-          - "{{ {'api_vip': '', 'kubernetes_version': '1.33.4'} | to_json }}"
-      changed_when: true
+# A control plane's upgrade takes minutes, so that is in tests/lab/test_upgrade_kubernetes.py.
+- name: Build a cluster
+  ansible.builtin.import_playbook: ../harness/cluster.yml
+  vars:
+    cluster_cni: none
 
-- name: Give the cluster something to keep
-  hosts: all
-  gather_facts: false
+- name: Put the worker one minor version behind
+  hosts: workers
+  vars:
+    api_vip: ""
+    kubernetes_version: 1.33.4
+  roles: [kubernetes_packages]
   tasks:
-    - name: Write a secret
-      ansible.builtin.command: kubectl create secret generic kept --from-literal word=rosebud
-      changed_when: true
+    - name: Mark the kubelet's configuration as the old one
+      ansible.builtin.lineinfile:
+        path: /var/lib/kubelet/config.yaml
+        line: "# from before the upgrade"

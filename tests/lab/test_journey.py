@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.lab.driver import eventually, pod, results
-from tests.lab.workloads import DEVICE_PLUGIN, advertised_gpus, assert_serves_on, busy_service
+from tests.lab.workloads import advertised_gpus, assert_serves_on, busy_service
 
 pytestmark = pytest.mark.in_order
 
@@ -20,6 +20,8 @@ LAB_OPTIONS = ("--control-plane", 3, "--workers", 2, "--gpus", 8, "--fabric", "i
 CONTROL_PLANES = ["cp1", "cp2", "cp3"]
 HOSTS = [*CONTROL_PLANES, "w1", "w2"]
 CA = "sha256sum </etc/kubernetes/pki/ca.crt"
+MACHINE_ID = "cat /etc/machine-id"
+SERVICES = "systemctl show -p InvocationID containerd kubelet haproxy keepalived"
 DNS_PODS = "pods -n kube-system -l k8s-app=kube-dns"
 
 
@@ -65,6 +67,28 @@ def test_the_workers_are_gpu_nodes_and_the_control_planes_are_not(lab):
     assert (labels["bootstrap/gpu-count"], labels["bootstrap/fabric"]) == ("8", "infiniband")
     for host in CONTROL_PLANES:
         assert "nvidia" not in lab.sh(host, "dpkg-query -W; cat /etc/containerd/config.toml")
+
+
+def test_a_pod_gets_the_gpus_that_it_asks_for(lab):
+    assert [advertised_gpus(lab, worker) for worker in ("w1", "w2")] == [8, 8]
+    two = {"resources": {"limits": {"nvidia.com/gpu": 2}}}
+    scheduling = {"schedulerName": "gpu-scheduler", "priorityClassName": "gpu-high-priority"}
+    lab.create(pod("job", container=two, runtimeClassName="nvidia", **scheduling))
+
+    devices = eventually(lambda: lab.kubectl("exec job -- ls /dev"))
+
+    assert len(re.findall(r"^nvidia\d+$", devices, re.MULTILINE)) == 2
+    lab.kubectl("delete pod job")
+
+
+def test_validate_passes_the_fleet_and_names_a_slow_link(lab):
+    lab.lab("fault", "w2", "slow-link")
+    checks = lab.run("validate", expect=1)["checks"]
+    lab.lab("fault", "w2", "none")
+
+    failed = {(check["host"], check["check"]) for check in checks if check["status"] == "fail"}
+    assert failed == {("w2", "fabric.rate")}
+    lab.run("validate")
 
 
 def test_secrets_are_encrypted_and_their_use_is_audited(lab):
@@ -146,8 +170,6 @@ def test_drift_is_mended_unless_that_would_disturb_the_node(lab):
 
 
 def test_a_new_driver_is_rolled_out_under_a_running_service(lab):
-    lab.kubectl(f"apply -f {DEVICE_PLUGIN}")
-    eventually(lambda: advertised_gpus(lab, "w1") == 8)
     with busy_service(lab):
         upgraded = lab.run(
             "upgrade", "--yes", "--force", "--limit", "w1", "-e", "nvidia_driver_version=595.91.07"
@@ -176,16 +198,26 @@ def test_the_cluster_works_and_grows_without_cp1(lab):
     assert eventually(lambda: lab.fetch("newcomer", "web", on="cp2")) == "web"
 
 
-def test_a_wiped_cp1_returns_to_the_same_cluster(lab):
-    lab.lab("wipe", "cp1")
-    assert "--accept-host-key cp1" in lab.run("cluster", expect=3)["hosts"]["cp1"]["error"]
+def test_cp1_and_w1_are_reimaged_and_no_other(lab):
+    lab.lab("start", "cp1")
+    eventually(lambda: lab.kubectl("get --raw /readyz") and lab.ready_nodes() == {*HOSTS, "w3"})
+    lab.kubectl("label node cp1 w1 set-by=hand")
+    ca, systems = lab.sh("cp1", CA), {host: lab.sh(host, MACHINE_ID) for host in HOSTS}
+    others = {host: lab.sh(host, SERVICES) for host in ("cp2", "cp3", "w2")}
+    lab.kubectl("delete pod web")
 
-    assert results(lab.run("cluster", "--accept-host-key", "cp1"))["cp1"] == "changed"
+    done = lab.run("reimage", "--limit", "cp1,w1", "--yes")
 
-    assert lab.sh("cp1", CA) == lab.sh("cp2", CA)
+    assert results(done) == {"cp1": "changed", "w1": "changed"}
+    assert [host for host in HOSTS if lab.sh(host, MACHINE_ID) != systems[host]] == ["cp1", "w1"]
+    assert {host: lab.sh(host, SERVICES) for host in others} == others
+    assert lab.sh("cp1", CA) == ca
     assert lab.etcd_members() == CONTROL_PLANES
     assert lab.get("configmap note")["data"] == {"cp1": "was off"}
-    assert lab.ready_nodes() == {*HOSTS, "w3"}
+    assert lab.kubectl("get nodes -l set-by=hand -o name").split() == ["node/cp1", "node/w1"]
+    assert_serves_on(lab, "w1", "595.91.07")
+    lab.serve("web", node="w1")
+    assert eventually(lambda: lab.fetch("client", "web")) == "web"
 
 
 def test_the_cluster_comes_back_from_a_power_cut(lab):
