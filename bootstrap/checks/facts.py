@@ -96,7 +96,9 @@ class Facts:
         texts, self.unknown_files = _by_kind(files)
         # Formats without a closing line may have been cut short, if these have less in them than expected.
         self.unterminated = {kind for kind, (_, text) in texts.items() if not text.endswith("\n")}
-        self.files_read = len({name for name, _ in texts.values()})
+        names_read = {name for name, _ in texts.values()}
+        self.files_read = len(names_read)
+        self.duplicates = sorted(files.keys() - names_read - set(self.unknown_files))
 
         def read(kind: str, reader: Callable[[str], T]) -> T | None:
             name, text = texts.get(kind, ("", ""))

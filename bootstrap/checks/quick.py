@@ -16,6 +16,9 @@ def _evidence(facts: Facts, peers: Peers) -> Findings:
         yield warn(name, why, "a whole file", "Save it again. The checks that need it were skipped.")
     for name in facts.unknown_files:
         yield warn(name, "it is not a kind of file that is judged", "", "See the layout in docs/validate.md.")
+    for name in facts.duplicates:
+        step = "Give each host, and each time that it was saved, a folder of its own."
+        yield warn(name, "it was not judged, since another file is of the same kind", "", step)
     yield (
         passed(f"{count(facts.files_read, 'file')} read") if facts.files_read else skip("Its folder is empty")
     )

@@ -100,6 +100,11 @@ def validate(
         if file.is_dir() or not file.parent.is_dir():
             raise Refused(f"{file} cannot be written. Name a file in a folder that exists.")
     evidence = evidence_folder.read(folder) if folder else _gather("validate", path, kubeconfig, level, flags)
+    if folder and (strays := [p.name for p in evidence_folder.strays(folder) if p not in (junit, html)]):
+        print(
+            verdicts.plain(f"Not judged, since not in a host's folder: {name_hosts(strays)}."),
+            file=sys.stderr,
+        )
     report = judge(evidence, overrides, needs_load=level is Level.LOAD)
     if as_json:
         print(json.dumps(verdicts.as_json(report), indent=2))

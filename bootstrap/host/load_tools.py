@@ -20,10 +20,10 @@ from .shell import HostError, attempt
 # Where nccl-tests, Open MPI and a perftest built by hand are usually put.
 EXTRA_PATH = "/opt/nccl-tests/build:/opt/nccl-tests/bin:/usr/local/mpi/bin:/opt/hpcx/ompi/bin"
 _PATH = f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{EXTRA_PATH}"
-_PROGRAMS = ("dcgmi", "all_reduce_perf", "mpirun", "ib_write_bw", "ib_write_lat", "fio", "ctr")
+_PROGRAMS = ("dcgmi", "all_reduce_perf", "mpirun", "ib_write_bw", "ib_write_lat", "ib_read_lat", "fio", "ctr")
 _NVIDIA_RUNTIME = "nvidia-container-runtime"
 # What DCGM's diagnosis runs in belongs to its daemon.
-_TOOL_PROCESSES = ("all_reduce_perf", "ib_write_bw", "ib_write_lat", "nvvs")
+_TOOL_PROCESSES = ("all_reduce_perf", "ib_write_bw", "ib_write_lat", "ib_read_lat", "nvvs")
 _CTR = ("ctr", "--namespace", "k8s.io")
 _MOST_OUTPUT = 1 << 20
 

@@ -1,6 +1,7 @@
 """The folder that `collect` writes and `validate --from` reads: DIR/HOST/FILE."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,7 +56,8 @@ def _text(path: Path) -> str:
         raise ValueError(f"it cannot be read: {error.strerror}") from None
     # PowerShell saves a command's output as UTF-16.
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n")
+    # A terminal's capture can have two CRs, and the last line may have its CR alone.
+    return re.sub(r"\r+\n?", "\n", data.decode(encoding, errors="replace"))
 
 
 def _printable(name: str) -> str:
@@ -77,6 +79,11 @@ def _host(folder: Path) -> Evidence:
             except ValueError as error:
                 found.unreadable[name] = str(error)
     return found
+
+
+def strays(folder: Path) -> list[Path]:
+    """The files that are in no host's folder."""
+    return sorted(path for path in folder.iterdir() if path.is_file() and _is_wanted(path))
 
 
 def read(folder: Path) -> Iterator[Evidence]:

@@ -16,6 +16,7 @@ from bootstrap.operations.validate import Report
 
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "bold yellow"}
 _MOST_SHOWN = {Status.FAIL: 100, Status.WARN: 20}
+_MOST_LOAD_SKIPS = 20
 # What would drive a terminal, or is not allowed in XML.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]+")
 
@@ -77,7 +78,7 @@ def _show_skips(console: Console, report: Report) -> None:
     ran = {each.check for each in report.verdicts if each.status is not Status.SKIP}
     reasons: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for each in report.verdicts:
-        if each.check not in ran:
+        if each.check not in ran and not each.check.startswith("load."):
             reasons[each.check][each.found] += 1
     checks = defaultdict(list)
     for check, given in reasons.items():
@@ -86,6 +87,16 @@ def _show_skips(console: Console, report: Report) -> None:
         )
     for reason, names in checks.items():
         console.print(Text(plain(f"Skipped {name_hosts(names, 4)}: {reason.rstrip('.')}."), "dim"))
+
+
+def _show_load_skips(console: Console, report: Report) -> None:
+    """Each of them, since a host that was not tested looks no different from one that did well."""
+    found = [group for group in groups(report, Status.SKIP) if group.verdict.check.startswith("load.")]
+    for group in found[:_MOST_LOAD_SKIPS]:
+        said = f"Skipped {group.verdict.check} on {name_hosts(group.hosts, 4)}: {group.verdict.found.rstrip('.')}."
+        console.print(Text(plain(said), "dim"))
+    if rest := found[_MOST_LOAD_SKIPS:]:
+        console.print(f"... and {len(rest)} more load checks were skipped; --html and --json have them all.")
 
 
 def show(console: Console, report: Report) -> None:
@@ -109,6 +120,7 @@ def show(console: Console, report: Report) -> None:
         if found:
             console.print()
     _show_skips(console, report)
+    _show_load_skips(console, report)
     console.print(
         Text.assemble((headline(report), "bold red" if report.exit_code else "bold"), " ", tally(report))
     )

@@ -65,6 +65,9 @@ if sys.argv[-1].startswith("--"):
     socket.create_server(("", 18515)).accept()
 else:
     socket.create_connection((sys.argv[-1], 18515))
+if "ib_read_lat" in words:
+    print(" #bytes #iterations t_min[usec] t_max[usec] t_typical[usec] t_avg[usec]\\n 2 1000 3.1 9.0 3.4 3.5")
+    sys.exit("--use_cuda_bus_id" not in words)
 print(" #bytes #iterations BW peak[Gb/sec] BW average[Gb/sec] MsgRate[Mpps]")
 print(" 1048576 1000 0.00", 90 if "mlx5_1" in words and "--use_cuda_dmabuf" in words else 390, "0.04")
 """
@@ -144,12 +147,13 @@ def test_mpirun_starts_a_rank_on_each_host_while_slurm_keeps_jobs_away(lab):
 
 
 def test_a_rail_that_is_slow_only_in_gpu_memory_is_named(lab):
-    program = "/usr/local/bin/ib_write_bw"
-    on_workers(lab, f"cat >{program}; chmod +x {program}", stdin=PERFTEST_STAND_IN)
+    programs = "/usr/local/bin/ib_write_bw /usr/local/bin/ib_read_lat"
+    on_workers(lab, f"tee {programs}; chmod +x {programs}", stdin=PERFTEST_STAND_IN)
 
     found = load_checks(lab, expect=1)
 
-    on_workers(lab, f"rm {program}")
+    on_workers(lab, f"rm {programs}")
+    found.expect("w1", "rdma_gpu_latency", "pass", "3.4 us with w2")
     found.expect("w1", "rdma_bandwidth", "pass", "390 Gb/s with w2; expected at least 360")
     assert found.statuses("w1", "rdma_gpu_bandwidth") == ["fail", "pass"]
 

@@ -36,6 +36,7 @@ class Metric:
 
 
 _LINK_STEP = "Check the port's cable, transceiver, error counters and PCIe link."
+_GPU_PATH_STEP = "If host memory is fast on this port, check ACS, the IOMMU and the GPU's PCIe link."
 _STORAGE_STEP = "Check the disk or the storage server, and this host's path to it."
 METRICS = {
     names.NCCL: Metric(
@@ -45,11 +46,8 @@ METRICS = {
         "GB/s", "See this host's RDMA results, then run with NCCL_DEBUG=INFO.", "load_nccl_pair_busbw"
     ),
     names.BANDWIDTH: Metric("Gb/s", _LINK_STEP, "load_rdma_gbps"),
-    names.GPU_BANDWIDTH: Metric(
-        "Gb/s",
-        "If host memory is fast on this port, check ACS, the IOMMU and the GPU's PCIe link.",
-        "load_rdma_gbps",
-    ),
+    names.GPU_BANDWIDTH: Metric("Gb/s", _GPU_PATH_STEP, "load_rdma_gbps"),
+    names.GPU_LATENCY: Metric("us", _GPU_PATH_STEP, "", False, noise=0.5, loose_ratio=3),
     names.LATENCY: Metric("us", _LINK_STEP, "load_rdma_latency_us", False, noise=0.5, loose_ratio=3),
     names.WRITE: Metric("MB/s", _STORAGE_STEP, "load_write_mbps", noise=0.5, loose_ratio=0.5),
     names.READ: Metric("MB/s", _STORAGE_STEP, "load_read_mbps", noise=0.5, loose_ratio=0.5),

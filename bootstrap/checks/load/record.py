@@ -12,6 +12,7 @@ NCCL_PAIR = "load.nccl_pair"
 BANDWIDTH = "load.rdma_bandwidth"
 GPU_BANDWIDTH = "load.rdma_gpu_bandwidth"
 LATENCY = "load.rdma_latency"
+GPU_LATENCY = "load.rdma_gpu_latency"
 GPU_POD = "load.gpu_pod"
 TOO_MANY_GPUS = "load.too_many_gpus"
 POD_NETWORK = "load.pod_network"
@@ -94,7 +95,7 @@ def _saved_by_hand(name: str, text: str) -> str:
     if "BW average[" in text:
         return GPU_BANDWIDTH if "initializing CUDA" in text else BANDWIDTH
     if "t_avg[usec]" in text:
-        return LATENCY
+        return GPU_LATENCY if "initializing CUDA" in text else LATENCY
     if '"DCGM Diagnostic"' in text or '"DCGM GPU Diagnostic"' in text:
         return DCGM
     if re.search(r"nccl|all.?reduce", name, re.IGNORECASE) and not name.endswith((".conf", ".xml")):

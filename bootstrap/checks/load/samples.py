@@ -93,7 +93,8 @@ def samples(host: str, record: Record) -> list[Sample]:
             return [_without_figure(host, record)]
         checks = (names.WRITE, names.READ)
         return [Sample(host, replace(record, check=c), rate) for c, rate in zip(checks, rates, strict=True)]
-    value = (parsers.latency if record.check == names.LATENCY else parsers.bandwidth)(record.output)
+    is_latency = record.check in (names.LATENCY, names.GPU_LATENCY)
+    value = (parsers.latency if is_latency else parsers.bandwidth)(record.output)
     if value == 0:
         return [Sample(host, record, error="No data got through")]
     return [_without_figure(host, record) if record.code or value is None else Sample(host, record, value)]

@@ -20,6 +20,9 @@ from bootstrap.plan.survey import Survey, subnet_of
 # For connecting, and for CUDA to start.
 _SETUP_SECONDS = 120
 _FAREWELL_SECONDS = 15
+_IN_GPU_MEMORY = (names.GPU_BANDWIDTH, names.GPU_LATENCY)
+# ib_write_lat refuses GPU memory, which its processor would have to poll.
+_LATENCY_PROGRAMS = {names.LATENCY: "ib_write_lat", names.GPU_LATENCY: "ib_read_lat"}
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,8 @@ def _perftest_job(bench: Bench, check: str, port: Port | None) -> Job:
     rail = bench.facts["rails"][f"{port['device']}:{port['number']}"]
     if port["link_layer"] == ETHERNET and rail["gid"] is None:
         raise CannotRun("The port has no IPv4 address for RoCE v2. Set roce_addresses")
-    program, memory = "ib_write_lat" if check == names.LATENCY else "ib_write_bw", []
-    if check == names.GPU_BANDWIDTH:
+    program, memory = _LATENCY_PROGRAMS.get(check, "ib_write_bw"), []
+    if check in _IN_GPU_MEMORY:
         bench.need_gpus()
         memory = [f"--use_cuda_bus_id={rail['gpu']}"] + ["--use_cuda_dmabuf"] * (
             not bench.probe["rdma"]["peermem"]
@@ -68,7 +71,7 @@ def _perftest_job(bench: Bench, check: str, port: Port | None) -> Job:
 
 
 def _rdma_ends(survey: Survey, bench: Bench, check: str) -> Iterator[tuple[Hashable, End]]:
-    for rail, name, port in _rails(bench) if bench.buses or check != names.GPU_BANDWIDTH else ():
+    for rail, name, port in _rails(bench) if bench.buses or check not in _IN_GPU_MEMORY else ():
         try:
             job = _perftest_job(bench, check, port)
         except (CannotRun, Failed) as error:
@@ -144,6 +147,7 @@ _CHECKS: dict[str, tuple[Ends, Test]] = {
     names.BANDWIDTH: (_rdma_ends, _both_ways),
     names.LATENCY: (_rdma_ends, _one_way),
     names.GPU_BANDWIDTH: (_rdma_ends, _both_ways),
+    names.GPU_LATENCY: (_rdma_ends, _one_way),
     names.NCCL_PAIR: (_nccl_ends, _all_reduce),
 }
 

@@ -199,3 +199,19 @@ def test_only_a_loss_beyond_noise_is_slower():
     lost, missing = slower(before, figures(nccl=432, checkpoint_write=1000))
     assert (lost.check, lost.status, lost.found) == (names.NCCL, "fail", "432 GB/s, which is 10% slower")
     assert (missing.check, missing.status) == (names.READ, "warn")
+
+
+def test_latency_in_gpu_memory_is_held_only_against_peers():
+    figures = {
+        ("a", "b"): write_lat(6.1),
+        ("c", "d"): write_lat(30),
+        ("c", "a"): write_lat(31),
+        ("d", "b"): write_lat(6.2),
+    }
+
+    assert statuses(paired(names.GPU_LATENCY, figures)) == {
+        "a": "pass",
+        "b": "pass",
+        "c": "warn",
+        "d": "pass",
+    }

@@ -208,3 +208,8 @@ def test_a_rate_stated_for_saved_files_holds_for_every_active_port_of_its_kind()
         8,
         1,
     )
+
+
+def test_a_second_file_of_one_kind_is_not_passed_over_in_silence():
+    logs = {"dmesg.txt": "[1.0] NVRM: loading\n", "old.log": recording("dmesg-xid-119.log")}
+    assert flaws(Evidence("a", logs)) == ["warn a host.evidence old.log"]

@@ -9,6 +9,7 @@ from bootstrap.cli.main import main
 from bootstrap.host import evidence, pci_topology
 from bootstrap.host.shell import Output
 from bootstrap.operations import evidence_folder
+from tests.unit.load.outputs import nccl
 from tests.unit.validate.server import Server, fleet
 
 
@@ -62,6 +63,23 @@ def test_files_saved_on_windows_give_the_same_verdicts(cli, folder):
         path.write_text(path.read_text(), encoding=("utf-16", "utf-8-sig")[number % 2], newline="\r\n")
     (folder / "w1/.DS_Store").write_bytes(b"\0")
     assert cli("validate", "--from", folder, "--json") == before
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r\r\n", "\r"])
+def test_any_line_ending_will_do_even_without_a_last_line_feed(cli, folder, ending):
+    before = cli("validate", "--from", folder, "--json")
+    for path in folder.glob("*/*.txt"):
+        path.write_bytes(path.read_text().replace("\n", ending).removesuffix("\n").encode())
+    assert cli("validate", "--from", folder, "--json") == before
+
+
+def test_the_summary_names_what_was_not_judged(cli, folder):
+    (folder / "dmesg.txt").write_text("NVRM: Xid (PCI:0000:63:00): 79, pid=1")
+    (folder / "w1/nccl.log").write_text(nccl(478))
+    (folder / "w2/nccl.log").write_text(nccl(478)[:-80])
+    _, out, err = cli("validate", "--from", folder)
+    assert "Skipped load.nccl on w2: The output is cut short" in out
+    assert "not in a host's folder: dmesg.txt" in err
 
 
 def test_unreadable_files_are_reported_for_their_host(cli, folder):
