@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, ansible_flags
-from bootstrap.cli.upgrade import seconds
+from bootstrap.cli.rollout_flags import seconds
 from bootstrap.errors import Refused
 
 _MOST_DAYS = 400

@@ -35,7 +35,10 @@ def up(
         typer.Option(metavar="KIND", help="Simulated ports in each new worker: infiniband or roce."),
     ] = None,
 ) -> None:
-    """Start bare hosts and write their inventory. Run it again to grow or mend the lab."""
+    """Start bare hosts and write their inventory. Run it again to grow or mend the lab.
+
+    Example: bootstrap lab up --dir demo --gpus 8 --fabric infiniband
+    """
     from bootstrap.lab import equipment, layout, lifecycle
 
     lab = layout.Lab.at(directory)
@@ -45,7 +48,10 @@ def up(
 
 @app.command()
 def down(directory: Directory) -> None:
-    """Remove the hosts, their network and the files that the lab wrote."""
+    """Remove the hosts, their network and the files that the lab wrote.
+
+    Example: bootstrap lab down --dir demo
+    """
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.down(layout.Lab.at(directory))
@@ -57,7 +63,10 @@ def exec_(
     host: HostName,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
 ) -> None:
-    """Run a command on a host as root, passing on its input, output and exit code."""
+    """Run a command on a host as root, passing on its input, output and exit code.
+
+    Example: bootstrap lab exec --dir demo cp1 -- kubectl get nodes
+    """
     from bootstrap.lab import layout, lifecycle
 
     argv = lifecycle.exec_command(layout.Lab.at(directory), host, command)
@@ -66,7 +75,10 @@ def exec_(
 
 @app.command()
 def stop(directory: Directory, host: HostName) -> None:
-    """Power a host off."""
+    """Power a host off.
+
+    Example: bootstrap lab stop --dir demo cp1
+    """
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.stop(layout.Lab.at(directory), host)
@@ -74,7 +86,10 @@ def stop(directory: Directory, host: HostName) -> None:
 
 @app.command()
 def start(directory: Directory, host: HostName) -> None:
-    """Power a host on, and wait until it answers on SSH."""
+    """Power a host on, and wait until it answers on SSH.
+
+    Example: bootstrap lab start --dir demo cp1
+    """
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.start(layout.Lab.at(directory), host)
@@ -82,7 +97,10 @@ def start(directory: Directory, host: HostName) -> None:
 
 @app.command()
 def wipe(directory: Directory, host: HostName) -> None:
-    """Give a host a fresh OS, with a new host key and machine id."""
+    """Give a host a fresh OS, with a new host key and machine id.
+
+    Example: bootstrap lab wipe --dir demo w1
+    """
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.wipe(layout.Lab.at(directory), host, _progress)
@@ -102,7 +120,10 @@ def fault(
         bool, typer.Option("--now", help="Take the GPU or link at once, not at the driver's next load.")
     ] = False,
 ) -> None:
-    """Plant a fault in a host's simulated hardware, or clear its faults."""
+    """Plant a fault in a host's simulated hardware, or clear its faults.
+
+    Example: bootstrap lab fault --dir demo w1 driver-fails=595.91.07
+    """
     from bootstrap.lab import layout, lifecycle
 
     lifecycle.fault(layout.Lab.at(directory), host, kind, now)

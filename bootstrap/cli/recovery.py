@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from bootstrap.cli.options import AcceptHostKey, AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
-from bootstrap.cli.upgrade import seconds
+from bootstrap.cli.rollout_flags import DrainTimeout, EvictJobs, Force, WaitForJobs, drain_policy
 from bootstrap.errors import Exit, Problem, Refused
 
 
@@ -18,18 +18,10 @@ def remove(
     hosts: Annotated[list[str], typer.Argument(metavar="HOST...", help="Inventory names or node names.")],
     flags: AnsibleFlags,
     yes: Yes = False,
-    wait_for_jobs: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a cordoned node's GPU jobs get to finish.")
-    ] = "0",
-    evict_jobs: Annotated[
-        bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Evict pods that no controller would bring back.")
-    ] = False,
-    drain_timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long to wait for a disruption budget.")
-    ] = "2m",
+    wait_for_jobs: WaitForJobs = "0",
+    evict_jobs: EvictJobs = False,
+    force: Force = False,
+    drain_timeout: DrainTimeout = "2m",
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
@@ -39,17 +31,11 @@ def remove(
     """
     from bootstrap.cli.terminal import Terminal
     from bootstrap.operations.remove import remove
-    from bootstrap.rollout.drain import DrainPolicy
 
     names = [name for given in hosts for name in given.replace(",", " ").split()]
     if not names:
         raise Refused("No host is named, so there is nothing to remove.")
-    policy = DrainPolicy(
-        seconds(wait_for_jobs, "--wait-for-jobs"),
-        evict_jobs,
-        force,
-        seconds(drain_timeout, "--drain-timeout"),
-    )
+    policy = drain_policy(wait_for_jobs, evict_jobs, force, drain_timeout)
     terminal = Terminal("remove", path, flags, as_json)
     with terminal.run() as run:
         outcome = remove(

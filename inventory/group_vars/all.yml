@@ -29,6 +29,12 @@ ntp_servers:
 #     username: puller
 #     password: "{{ vault_registry_password }}"
 
+# For `reimage` and `power`. docs/reimage.md has the other methods.
+# reimage_method: pxe
+# bmc_address: "{{ inventory_hostname_short }}-bmc.example.test"
+# bmc_username: operator
+# bmc_password_env: BMC_PASSWORD
+
 # Fields for kubeadm's configuration, by kind.
 kubeadm_patches:
   ClusterConfiguration:

@@ -1,0 +1,25 @@
+import re
+import shlex
+
+import pytest
+import typer.main
+
+from bootstrap.cli.main import app
+
+
+def commands(group, words=()):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, (*words, name))
+        else:
+            yield pytest.param([*words, name], command, id=" ".join((*words, name)))
+
+
+@pytest.mark.parametrize(("words", "command"), list(commands(typer.main.get_command(app))))
+def test_each_command_has_an_example_that_parses(words, command):
+    examples = [shlex.split(line) for line in re.findall(r"Example: bootstrap (.*)", command.help)]
+
+    assert examples
+    for example in examples:
+        assert example[: len(words)] == words
+        command.make_context(words[-1], example[len(words) :])
