@@ -48,6 +48,8 @@ class Inventory:
     blockers: tuple[Problem, ...] = ()
     # Passwords and the values of `no_log` settings, to be struck from all output.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
+    # The terms of `--limit` that name no host. Ansible only warns of them.
+    unmatched: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:

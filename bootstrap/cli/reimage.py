@@ -46,7 +46,7 @@ def reimage(
     """
     from bootstrap.cli.terminal import Terminal
     from bootstrap.operations.reimage import reimage
-    from bootstrap.plan.reimage_plan import ReimageOptions
+    from bootstrap.plan.reimage_types import ReimageOptions
 
     if not (flags.inventory.limit or "").strip():
         raise Refused("reimage needs --limit, to name the hosts that are erased.")

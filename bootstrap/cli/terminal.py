@@ -47,6 +47,11 @@ class Terminal:
             raise typer.Exit(Exit.INTERRUPTED) from None
 
     def confirm(self, plan: Outcome, yes: bool, destructive: bool = False) -> None:
+        if destructive and (typos := self.inventory.unmatched):
+            # A mistyped exclusion would hit the very host that it was meant to spare.
+            raise Refused(
+                f"--limit has {', '.join(typos)}, which names no host. Correct it, or leave it out."
+            )
         with self.progress.paused():
             outcome_output.show(self.progress.console, plan, planned=True)
             if yes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -148,3 +149,8 @@ def leave_cluster(node: Mapping[str, str]) -> None:
         raise HostError(
             f"{', '.join(leftovers)} belongs to another installer. Remove it with that installer."
         )
+
+
+def flush() -> None:
+    """Before the power is cut. A job's last checkpoint may still be in memory, bound for a disk that is kept."""
+    os.sync()

@@ -16,6 +16,7 @@ _SYSTEM = re.compile(
 )
 _MOUNTABLE = ("ext2", "ext3", "ext4", "xfs", "btrfs")
 _LEAST_SIZE = 10 * 10**9
+_NAME_ONE = "Set reimage_disk to the serial, WWN or by-id name of one disk."
 
 
 @dataclass(frozen=True)
@@ -63,26 +64,48 @@ def _is_carried(mount: Mount) -> bool:
     )
 
 
+def _name_in(setting: str) -> str:
+    return setting.removeprefix("/dev/disk/by-id/")
+
+
+def _listing(disks: list[Disk]) -> str:
+    return f"Its disks: {', '.join(map(_label, disks)) or 'none'}."
+
+
+def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
+    """What is wrong with reimage_disk, whoever does the installing."""
+    named, disks = _name_in(host.settings["reimage_disk"]), facts["disks"] if facts else []
+    matches = _matching(named, disks)
+    names = {folded(name) for name in (named, *(name for disk in matches for name in _names(disk)))}
+    uses = [
+        s for s in ("local_disks", "ceph_disks") if names & {folded(_name_in(d)) for d in host.settings[s]}
+    ]
+    if _UNSTABLE.fullmatch(named):
+        found = f"reimage_disk is {named}, which may be another disk after the next boot."
+    elif named and facts and len(matches) != 1:
+        found = f"reimage_disk is {named}, which names {len(matches)} disks. {_listing(disks)}"
+    elif uses:
+        found = f"reimage_disk is {named}, which is a data disk in {uses[0]}."
+    else:
+        return None
+    return Problem(found, _NAME_ONE, (host.name,))
+
+
 def choose_disk(host: Host, facts: InstallFacts | None) -> Erasure | Problem:
     """`facts` is None for a host that does not answer."""
 
-    def problem(
-        found: str, step: str = "Set reimage_disk to the serial, WWN or by-id name of one disk."
-    ) -> Problem:
+    def problem(found: str, step: str = _NAME_ONE) -> Problem:
         return Problem(found, step, (host.name,))
 
-    named = host.settings["reimage_disk"].removeprefix("/dev/disk/by-id/")
-    if _UNSTABLE.fullmatch(named):
-        return problem(f"reimage_disk is {named}, which may be another disk after the next boot.")
+    if misnamed := misnamed_disk(host, facts):
+        return misnamed
+    named = _name_in(host.settings["reimage_disk"])
     if facts is None:
         return Erasure(named) if named else problem("It does not answer, so its root disk is unknown.")
     disks = facts["disks"]
-    listed = f"Its disks: {', '.join(map(_label, disks)) or 'none'}."
     candidates = _matching(named, disks) if named else [disk for disk in disks if disk["holds_root"]]
-    if named and len(candidates) != 1:
-        return problem(f"reimage_disk is {named}, which names {len(candidates)} disks. {listed}")
     if not candidates:
-        return problem(f"Its root file system is on no disk that it can see. {listed}")
+        return problem(f"Its root file system is on no disk that it can see. {_listing(disks)}")
     target = candidates[0]
     kept = tuple(disk for disk in disks if disk is not target)
     for found, step in _hazards(target, kept, facts["firmware"]):
@@ -131,25 +154,34 @@ def describe(erasure: Erasure) -> str:
     return " ".join(sentences)
 
 
-def describe_for_site(erasure: Erasure | None, disks: Sequence[Disk]) -> str:
+def at_risk(host: Host, disks: list[Disk]) -> list[Disk]:
+    """A site's installer is taken to erase the disk that is named, and all that hold the root."""
+    named = _matching(_name_in(host.settings["reimage_disk"]), disks)
+    return [disk for disk in disks if disk["holds_root"] or disk in named]
+
+
+def describe_for_site(erased: Sequence[Disk], disks: Sequence[Disk]) -> str:
     """For the plan, where the site's own installer has the last word."""
-    meant = [erasure.disk] if erasure and erasure.disk else [disk for disk in disks if disk["holds_root"]]
-    target = " and ".join(map(_label, meant)) or (erasure and erasure.disk_id) or "its root disk"
-    others = ", ".join(_label(disk) for disk in disks if disk not in meant) or "any other disk"
+    target = " and ".join(map(_label, erased)) or "its root disk"
+    others = ", ".join(_label(disk) for disk in disks if disk not in erased) or "any other disk"
     return f"Erases {target}. The site's installer decides what becomes of {others}."
 
 
-def paths_erased(erasure: Erasure | None, paths: Mapping[str, Place | None]) -> list[str]:
-    """Of local volumes' paths, those that go with the disk. A dead host's, whose place is None, all may.
-
-    Without an erasure, as when the site's installer picks the disk, it is those on the root file system.
-    """
-    device = erasure.disk["device"] if erasure and erasure.disk else None
+def paths_erased(erased: Sequence[Disk], paths: Mapping[str, Place | None]) -> list[str]:
+    """Of local volumes' paths, those that go with these disks. A dead host's, whose place is None, all may."""
+    devices = {disk["device"] for disk in erased}
 
     def is_erased(place: Place) -> bool:
-        return device in place["disks"] if device and place["disks"] else place["on_root"]
+        return not devices.isdisjoint(place["disks"]) if devices and place["disks"] else place["on_root"]
 
     return [path for path, place in paths.items() if place is None or is_erased(place)]
+
+
+def lost_mounts(before: Sequence[Disk], erased: Sequence[Disk], after: Sequence[Disk]) -> list[str]:
+    """Of the data on kept disks, what the new OS has not mounted again."""
+    mounted = {path for disk in after for path in _paths(disk)}
+    had = {path for disk in before if disk not in erased for path in _paths(disk)}
+    return sorted(path for path in had - mounted if path.startswith("/") and not _SYSTEM.fullmatch(path))
 
 
 def fstab(erasure: Erasure) -> str:

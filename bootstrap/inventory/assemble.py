@@ -70,6 +70,7 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
         warnings=tuple(map(str, report.warnings.problems(len(hosts)))),
         blockers=report.blockers.problems(len(hosts)),
         secrets=frozenset(report.secrets),
+        unmatched=_unmatched(parsed.manager),
     )
 
 
@@ -104,3 +105,8 @@ def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: 
             f"Name a group, or hosts such as {name_hosts(list(hosts), 3)}.",
         )
     return selected
+
+
+def _unmatched(manager: Any) -> tuple[str, ...]:
+    terms = filter(None, manager._subset or ())
+    return tuple(term for term in terms if not manager._match_one_pattern(term))

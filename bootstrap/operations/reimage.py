@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import name_hosts
 from bootstrap.host import reimage_records, rollout_records
 from bootstrap.operations.install_media import InstallMedia
 from bootstrap.operations.plan import refuse_blockers
@@ -13,8 +14,8 @@ from bootstrap.operations.reimage_guards import Guards, Order
 from bootstrap.operations.reimage_world import ReimageWorld
 from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
 from bootstrap.operations.run import HostOutcome, Outcome, Run
-from bootstrap.plan import reimage_plan
-from bootstrap.plan.reimage_plan import COMMAND, DUE, NodeReimage, ReimageOptions, ReimagePlan
+from bootstrap.plan import reimage_checks, reimage_plan
+from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimageOptions, ReimagePlan
 from bootstrap.plan.survey import Survey
 from bootstrap.rollout.drain import DrainPolicy, Occupants
 from bootstrap.rollout.order import Target
@@ -25,7 +26,7 @@ def reimage(
 ) -> Outcome:
     refuse_blockers(run)
     survey = run.look_when_free(False)
-    reimage_plan.refuse_unusable_cluster(survey)
+    reimage_checks.refuse_unusable_cluster(survey)
     with (
         contextlib.closing(ControlPlanes(run.fleet, survey.serving, API_PATIENCE_SECONDS)) as api,
         InstallMedia(run.inventory, run.fleet.ssh) as media,
@@ -46,10 +47,10 @@ def reimage(
                 api.call(rollout_records.remove, node_name)
             context = RolloutContext(run, survey, api, lock, options.budgets, policy)
             with contextlib.closing(ReimageWorld(context, plan, guards, media)) as world:
-                run.phase(f"Reimaging {len(plan.nodes)} hosts")
+                run.phase(f"Reimaging {name_hosts(list(plan.nodes))}")
                 rollout = world.roll_out([_target(node) for node in plan.nodes.values()])
             progress = api.call(reimage_records.load, reimage_records.PROGRESS)
-            if DUE not in progress.values():
+            if not reimage_plan.unfinished(progress, api.call(rollout_records.load)):
                 api.call(reimage_records.update, reimage_records.PROGRESS, dict.fromkeys(progress))
     outcome.warnings += dict.fromkeys(world.warnings)
     world.report(outcome, rollout, {name: node.changes for name, node in plan.nodes.items()})

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Problem, Refused, name_hosts
 from bootstrap.host import disk_layout, node_belongings
+from bootstrap.host.disk_layout import Disk
 from bootstrap.host.install_facts import InstallFacts
 from bootstrap.host.node_belongings import LocalVolume
 from bootstrap.installer import erasure
@@ -18,7 +19,7 @@ from bootstrap.operations.bmc_guard import check_bmcs
 from bootstrap.operations.install_media import InstallMedia, read_facts
 from bootstrap.operations.run import Run
 from bootstrap.plan.preflight import grouped
-from bootstrap.plan.reimage_plan import NodeReimage, Stage
+from bootstrap.plan.reimage_types import NodeReimage, Stage
 from bootstrap.plan.survey import Survey
 
 
@@ -28,8 +29,9 @@ class Order:
 
     # None for a host that was dead from the start.
     facts: InstallFacts | None
-    # None if only the site's installer knows the disk.
-    erasure: Erasure | None = None
+    erased: list[Disk]
+    # What an installer can find the disk by; empty if that is unknown.
+    disk_id: str
     # For the image method.
     installation: Installation | None = None
     erased_volumes: list[LocalVolume] = field(default_factory=list)
@@ -41,7 +43,7 @@ class Order:
         if self.installation:
             lines = [erasure.describe(self.installation.erasure)]
         else:
-            lines = [erasure.describe_for_site(self.erasure, self.facts["disks"] if self.facts else [])]
+            lines = [erasure.describe_for_site(self.erased, self.facts["disks"] if self.facts else [])]
         if self.erased_volumes:
             lines.append(f"Erases the local volumes {_names(self.erased_volumes)}.")
         if self.other_volumes:
@@ -97,13 +99,19 @@ class Guards:
             except Failed as error:
                 return list(error.problems)
         if host.settings["reimage_method"] != "image":
+            if misnamed := erasure.misnamed_disk(host, facts):
+                return [misnamed]
             chosen = erasure.choose_disk(host, facts)
-            self.orders[host.name] = Order(facts, chosen if isinstance(chosen, Erasure) else None)
+            disk_id = chosen.disk_id if isinstance(chosen, Erasure) else host.settings["reimage_disk"]
+            self.orders[host.name] = Order(
+                facts, erasure.at_risk(host, facts["disks"] if facts else []), disk_id
+            )
             return []
         installation = self._media.installation(host, facts)
         if isinstance(installation, list):
             return installation
-        self.orders[host.name] = Order(facts, installation.erasure, installation)
+        disk, disk_id = installation.erasure.disk, installation.erasure.disk_id
+        self.orders[host.name] = Order(facts, [disk] if disk else [], disk_id, installation)
         return []
 
     def _volume_problems(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
@@ -126,7 +134,7 @@ class Guards:
                     places = self._run.fleet.call(host, 60, disk_layout.places, paths)
             except Failed as error:
                 return list(error.problems)
-            erased = erasure.paths_erased(order.erasure, places)
+            erased = erasure.paths_erased(order.erased, places)
             order.erased_volumes = [volume for volume in its if volume["path"] in erased]
             order.other_volumes = [volume for volume in its if volume["path"] not in erased]
             if not order.erased_volumes or self._erase_volumes:

@@ -14,12 +14,12 @@ from bootstrap.adapters.session import Unreachable
 from bootstrap.adapters.site_installer import SiteInstaller
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.installed_os import InstalledOs
-from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.operations.install_media import InstallMedia
 from bootstrap.operations.reimage_guards import Order
 from bootstrap.operations.run import Run
 from bootstrap.plan import new_os
+from bootstrap.plan.reimage_types import NodeReimage
 
 
 class Reinstall:
@@ -28,15 +28,17 @@ class Reinstall:
     def __init__(
         self,
         run: Run,
-        host: Host,
+        node: NodeReimage,
         order: Order,
         media: InstallMedia,
         record: Mapping[str, Any],
         save: Callable[..., None],
     ) -> None:
-        self._run, self._host, self._order, self._media = run, host, order, media
+        self._run, self._host, self._order, self._media = run, node.host, order, media
+        # bmc_serial is how an operator vouches for a new board.
+        self._uuid = "" if node.is_dead and node.host.settings["bmc_serial"] else record["product_uuid"]
         self._record, self._save = record, save
-        self._method = host.settings["reimage_method"]
+        self._method = node.host.settings["reimage_method"]
         self._deadline: float | None = None
         self._program: SiteInstaller | None = None
         self._cleanup = contextlib.ExitStack()
@@ -98,14 +100,14 @@ class Reinstall:
                 bmc.boot_from_network()
 
     def _start_program(self, key: HostKey | None) -> None:
-        host, erasure = self._host, self._order.erasure
+        host = self._host
         folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._run.fleet.folder)))
         values = {
             "BOOTSTRAP_HOST": host.name,
             "BOOTSTRAP_NODE": host.node_name,
             "BOOTSTRAP_ADDRESS": host.connection.address,
             "BOOTSTRAP_UUID": self._record["product_uuid"],
-            "BOOTSTRAP_DISK": erasure.disk_id if erasure else host.settings["reimage_disk"],
+            "BOOTSTRAP_DISK": self._order.disk_id,
         }
         if key:
             key_file = folder / "ssh_host_ed25519_key"
@@ -127,10 +129,7 @@ class Reinstall:
             if isinstance(error, Unreachable) and error.absence.kind is Silence.KEY_CHANGED:
                 return "What answers at its address lacks the host key that was issued for the new OS."
             return error.problems[0].found
-        # bmc_serial is how an operator vouches for a dead host's new board.
-        vouched_for = self._order.facts is None and self._host.settings["bmc_serial"]
-        uuid = "" if vouched_for else self._record["product_uuid"]
-        if doubt := new_os.doubt(system, self._record["old_machine_ids"], uuid):
+        if doubt := new_os.doubt(system, self._record["old_machine_ids"], self._uuid):
             return doubt
         self.found = system, key
         return "Its new OS is still booting." if system["is_booting"] else ""

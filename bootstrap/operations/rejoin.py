@@ -10,7 +10,7 @@ from bootstrap.operations import packages
 from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import plan_for
 from bootstrap.operations.run import Run
-from bootstrap.plan.reimage_plan import COMMAND
+from bootstrap.plan.reimage_types import COMMAND
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import HostPlan, Plan, PlanOptions, Share

@@ -200,6 +200,7 @@ class RolloutWorld(ABC):
             self._survey.observation.absent.keys() - self._changed,
             self._records.keys() & self._changed,
             self._budgets.max_absent,
+            self._survey.view["rollout"] if self._survey.view else (),
         )
         return " ".join(map(str, problems[:9]))
 

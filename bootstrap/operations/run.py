@@ -1,6 +1,7 @@
 """What every command that reaches hosts works with."""
 
 import contextlib
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from bootstrap.adapters import host_keys, run_lock
 from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
-from bootstrap.errors import Exit, Failed, Problem, Refused
+from bootstrap.errors import Exit, Failed, Problem, Refused, name_hosts
 from bootstrap.host import probe, reimage_records
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import RoleEffect, Silence
@@ -128,9 +129,10 @@ class Run:
         self._keys_tried |= rekeyed
         keys = self.fleet.call(survey.serving[0], 60, reimage_records.load, reimage_records.HOST_KEYS)
         hosts = [host for host in map(self.inventory.hosts.__getitem__, rekeyed) if host.node_name in keys]
-        return any(
-            self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name]))
-        )
+        shown = self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name]))
+        if trusted := [host.name for host in itertools.compress(hosts, shown)]:
+            self.phase(f"Recording the host keys that a reimage gave {name_hosts(trusted)}")
+        return bool(trusted)
 
     def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
         """Refuses while another run is at work, and waits for what a killed one left running."""

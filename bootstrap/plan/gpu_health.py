@@ -6,13 +6,22 @@ from bootstrap.model import Host
 from bootstrap.plan.gpu import in_use
 
 
-def shortfalls(host: Host, probe: Probe) -> list[str]:
+def _expected(host: Host) -> int:
     """A control plane that takes no work needs no GPUs, whatever [all:vars] says."""
-    expected = host.settings["gpu_count"] if host.worker and not host.settings["gpus_ignored"] else 0
-    state = probe["gpu"]
-    present = len(state["hardware"]["gpus"]) if state else 0
-    if present < expected:
-        return [f"gpu_count is {expected}, but its PCI bus has {present}."]
+    return int(host.settings["gpu_count"]) if host.worker and not host.settings["gpus_ignored"] else 0
+
+
+def missing_from_bus(host: Host, probe: Probe) -> str:
+    present = len(probe["gpu"]["hardware"]["gpus"]) if probe["gpu"] else 0
+    return (
+        f"gpu_count is {_expected(host)}, but its PCI bus has {present}." if present < _expected(host) else ""
+    )
+
+
+def shortfalls(host: Host, probe: Probe) -> list[str]:
+    state, expected = probe["gpu"], _expected(host)
+    if lack := missing_from_bus(host, probe):
+        return [lack]
     if state and 0 < len(state["gpus"]) < expected:
         return [f"Only {len(state['gpus'])} of its GPUs answer, and gpu_count is {expected}."]
     return []

@@ -1,92 +1,21 @@
-"""Which hosts `reimage` erases, and whether the cluster can spare each for that long."""
+"""Which hosts `reimage` erases, and where it goes on with those that an earlier run began."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from enum import StrEnum
+from collections.abc import Mapping
 from typing import Any
 
 from bootstrap.errors import Problem, Refused, name_hosts
-from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, Silence
-from bootstrap.plan import cluster_checks, planner, rollout_rules
-from bootstrap.plan.cluster_checks import is_member_of
+from bootstrap.plan import reimage_checks, rollout_rules
 from bootstrap.plan.preflight import grouped
-from bootstrap.plan.rollout_rules import SKIP_LABEL, Budgets
+from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimageOptions, ReimagePlan, Stage
+from bootstrap.plan.rollout_rules import SKIP_LABEL
 from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import Plan, PlanOptions
 
-COMMAND = "reimage"
+# A host's entry in the stored progress. DONE is followed by the time, in seconds since 1970.
 DUE, DONE = "due", "done"
-
-
-class Stage(StrEnum):
-    """How far a drained node has got."""
-
-    NOT_BEGUN = ""
-    LEAVE = "leave"
-    INSTALL = "install"
-    JOIN = "join"
-
-
-@dataclass(frozen=True)
-class ReimageOptions:
-    budgets: Budgets = field(default_factory=Budgets)
-    erase_local_volumes: bool = False
-    # Also the hosts that an unfinished reimage has reinstalled already.
-    again: bool = False
-
-
-@dataclass(frozen=True)
-class NodeReimage:
-    host: Host
-    # The stored record of a rollout that it is still in.
-    earlier: Mapping[str, Any] | None
-    # Neither SSH nor its kubelet answers.
-    is_dead: bool
-    # It takes no work now, so the cluster loses nothing by its going.
-    is_out: bool
-
-    @property
-    def stage(self) -> Stage:
-        return Stage(self.earlier["stage"] if self.earlier else "")
-
-    @property
-    def changes(self) -> list[str]:
-        steps = {
-            Stage.LEAVE: f"take it out of {'etcd and ' * self.host.control_plane}the cluster",
-            Stage.INSTALL: f"reinstall its OS, by {self.host.settings['reimage_method']}",
-            Stage.JOIN: "join it, restore its labels, taints and annotations, and gate it",
-        }
-        return list(steps.values())[list(steps).index(self.stage) if self.stage else 0 :]
-
-
-@dataclass
-class ReimagePlan:
-    nodes: dict[str, NodeReimage] = field(default_factory=dict)
-    set_aside: dict[str, Problem] = field(default_factory=dict)
-    # Those that an unfinished reimage has done.
-    done: list[str] = field(default_factory=list)
-    # By node name: stuck nodes that someone has since uncordoned, and records of hosts that the inventory has lost.
-    forget: list[str] = field(default_factory=list)
-    # What to store before the first drain. None removes an entry.
-    progress: dict[str, str | None] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
-def refuse_unusable_cluster(survey: Survey) -> None:
-    problems = [*cluster_checks.one_cluster(survey)]
-    if survey.members and not problems:
-        problems += [*cluster_checks.may_act(survey, PlanOptions()), *cluster_checks.matches_cluster(survey)]
-    if not survey.view and not problems:
-        absent = survey.observation.absent
-        problems += [absent[host.name].problem for host in survey.control_planes if host.name in absent]
-        step = (
-            "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."
-        )
-        problems.append(Problem("No control plane's API is ready.", step))
-    if problems := problems or rollout_rules.left_by_another(survey, COMMAND):
-        raise Refused(*problems)
+# After this, a rerun may as well mean a new reimage as the end of the old one.
+_DONE_COUNTS_FOR_DAYS = 14
 
 
 def make_reimage_plan(
@@ -102,53 +31,73 @@ def make_reimage_plan(
         for name, record in survey.view["rollout"].items()
         if rollout_rules.command_of(record) == COMMAND and name not in by_node
     ]
-    due = {name for name, state in progress.items() if state == DUE and name in by_node}
+    due = unfinished(progress, survey.view["rollout"]) & by_node.keys()
     # Naming only hosts that are done, while others are not, asks for them anew.
     goes_on = not options.again and (not due or any(host.node_name in due for host in selected))
+    problems = []
     for host in selected:
-        record = survey.rollout_record(host)
-        was_done = goes_on and not record and progress.get(host.node_name) == DONE
+        record, (state, _, when) = (
+            survey.rollout_record(host),
+            progress.get(host.node_name, "").partition(" "),
+        )
         if rollout_rules.is_accepted(survey, host):
             plan.forget.append(host.node_name)
-            was_done, record = record.get("stage") == Stage.JOIN and not options.again, {}
-        if was_done:
+            record = {}
+        if record or state != DONE or not goes_on:
+            _place(plan, survey, host, _earlier(survey, host, record, options.again))
+        elif (days := int((survey.observation.time - int(when)) // 86400)) < _DONE_COUNTS_FOR_DAYS:
             plan.done.append(host.name)
-            plan.progress[host.node_name] = DONE
         else:
-            _place(plan, survey, host, _earlier(record, options.again))
+            found = f"A reimage that was never finished did it {days} days ago."
+            problems.append(Problem(found, "Leave it out of --limit, or pass --again.", (host.name,)))
     if plan.done:
         plan.warnings.append(
             f"An unfinished reimage has done {name_hosts(plan.done)} already. --again reinstalls those too."
         )
-    problems = [
-        *_left_out(survey),
-        *(problem for node in plan.nodes.values() for problem in _host_problems(survey, node)),
-        *_control_plane_problems(survey, sources, plan),
-        *_too_many_absent(survey, plan, options.budgets),
-    ]
+    if options.again:
+        plan.warnings.append("To go on after this run has stopped, leave --again out.")
+    plan.warnings += map(str, grouped(reimage_checks.doubts(survey, sources, plan)))
+    problems += reimage_checks.problems(survey, sources, plan, options.budgets)
     if problems:
         raise Refused(*grouped(problems))
     return plan
 
 
-def _earlier(record: Mapping[str, Any], again: bool) -> Mapping[str, Any] | None:
-    """A node that an upgrade left stuck is taken over, and stays out of service until it has passed a gate."""
+def unfinished(progress: Mapping[str, str], records: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """By node name. While there are any, the hosts that are done stay on record."""
+    out = {name for name, record in records.items() if rollout_rules.command_of(record) == COMMAND}
+    return out | {name for name, state in progress.items() if state == DUE}
+
+
+def _earlier(survey: Survey, host: Host, record: Mapping[str, Any], again: bool) -> Mapping[str, Any] | None:
     if not record:
         return None
+    # A node that an upgrade left stuck is taken over, and stays out of service until it has passed a gate.
     if rollout_rules.command_of(record) != COMMAND:
         return {**record, "released": [], "stage": Stage.NOT_BEGUN}
-    if again and record["touched"]:
-        return {**record, "step": "stuck", "stage": Stage.NOT_BEGUN}
-    return {"stage": Stage.NOT_BEGUN, **record}
+    stage = Stage(record.get("stage", ""))
+    if again or (stage in (Stage.LEAVE, Stage.INSTALL) and _may_be_at_work(survey, host)):
+        stage = Stage.NOT_BEGUN
+    # A stuck node would go last. But what kept it from coming back would cost one more host on each rerun.
+    starts_over = again or record["step"] == "stuck"
+    return {**record, "stage": stage, **({"step": "cordon", "failure": ""} if starts_over else {})}
+
+
+def _may_be_at_work(survey: Survey, host: Host) -> bool:
+    """Whatever its record says: someone may have uncordoned it, or restored a backup from mid-reimage."""
+    if probe := survey.probes.get(host.name):
+        return bool(probe["membership"]["joined"] or probe["gpu_processes"])
+    return bool((node := survey.node(host)) and node["reporting"])
 
 
 def _place(plan: ReimagePlan, survey: Survey, host: Host, earlier: Mapping[str, Any] | None) -> None:
     node, absence = survey.node(host), survey.observation.absent.get(host.name)
-    has_begun = bool(earlier and earlier["stage"])
+    has_begun = bool(earlier and (earlier["stage"] or ("issued_key" in earlier and not node)))
     if node and rollout_rules.is_skipped(node) and not earlier:
         plan.warnings.append(f"{host.name} is left as it is, since it has the label {SKIP_LABEL}.")
         return
-    plan.progress[host.node_name] = DUE
+    if not (earlier and earlier["stage"] == Stage.JOIN):
+        plan.progress[host.node_name] = DUE
     # Behind a changed key or a refused login there may be another machine, or work that cannot be seen.
     if absence and not has_begun and absence.kind is not Silence.DOWN:
         plan.set_aside[host.name] = absence.problem
@@ -158,90 +107,5 @@ def _place(plan: ReimagePlan, survey: Survey, host: Host, earlier: Mapping[str, 
         plan.set_aside[host.name] = Problem(found, step, (host.name,))
     else:
         serves = node and not node["cordoned"] and rollout_rules.is_up(survey, host)
-        is_out = not serves or (host.control_plane and not _is_in_etcd(survey, host))
+        is_out = not serves or (host.control_plane and not reimage_checks.serves_api(survey, host))
         plan.nodes[host.name] = NodeReimage(host, earlier, absence is not None, is_out)
-
-
-def _is_in_etcd(survey: Survey, host: Host) -> bool:
-    assert survey.view
-    return any(member["healthy"] for member in cluster_checks.etcd_members_of(survey, host, survey.view))
-
-
-def missing_from_etcd(survey: Survey, host: Host, members: Sequence[Member]) -> list[str]:
-    """What keeps this control plane from being spared. One that never came back is no member at all."""
-    others = [other for other in survey.control_planes if other.name != host.name]
-    strangers = [m for m in members if not any(is_member_of(survey, h, m) for h in survey.control_planes)]
-    return [
-        *(h.name for h in others if not any(m["healthy"] and is_member_of(survey, h, m) for m in members)),
-        *(member["name"] or member["address"] for member in strangers if not member["healthy"]),
-    ]
-
-
-def _left_out(survey: Survey) -> Iterator[Problem]:
-    for host in survey.inventory.hosts.values():
-        if survey.is_in_rollout(host) and host.name not in survey.inventory.selected:
-            yield Problem(
-                "An earlier reimage left it out of service.", "Include it in --limit.", (host.name,)
-            )
-
-
-def _host_problems(survey: Survey, node: NodeReimage) -> Iterator[Problem]:
-    host, method = node.host, node.host.settings["reimage_method"]
-    findings = []
-    if not method:
-        findings.append(("It has no reimage_method.", "Set it to image, pxe or command."))
-    elif method == "command" and not host.settings["reimage_command"]:
-        findings.append(("Its reimage_method is command, and reimage_command is empty.", "Name the program."))
-    if not node.stage and not node.is_dead:
-        findings += cluster_checks.matches_node(survey, host)
-    yield from (Problem(found, step, (host.name,)) for found, step in findings)
-
-
-def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimagePlan) -> Iterator[Problem]:
-    assert survey.view
-    going = [node.host for node in plan.nodes.values() if node.host.control_plane]
-    if not going:
-        return
-    members = survey.view["etcd"]
-    endpoint = survey.api_address.rpartition(":")[0]
-    # One that is down goes first. etcd would not take it back while a second one is.
-    first = next((host for host in going if not _is_in_etcd(survey, host)), going[0])
-    others = missing_from_etcd(survey, first, members)
-    for host in going:
-        if len(members) == len(survey.control_planes) == 1:
-            found = "It is the only control plane, so the cluster would be erased with it."
-            step = (
-                "Add control planes first, or run `bootstrap backup`, reinstall it, and `bootstrap restore`."
-            )
-        elif endpoint in (survey.address(host), host.connection.address, host.name):
-            found = f"Every node reaches the API at its address, {endpoint}, so it could not join again."
-            step = "Run `bootstrap backup`, reinstall it, and `bootstrap restore`."
-        elif others and plan.nodes[host.name].stage is not Stage.JOIN:
-            found = f"etcd on {name_hosts(others)} is down, so no other control plane can be spared."
-            step = "Mend, reimage or remove that first."
-        elif unaware := _unaware_of(survey, sources, host):
-            found = f"keepalived on {name_hosts(unaware)} is not up to date, so it could not join again."
-            step = "Run `bootstrap cluster` first."
-        else:
-            continue
-        yield Problem(found, step, (host.name,))
-
-
-def _unaware_of(survey: Survey, sources: RoleCatalog, host: Host) -> list[str]:
-    unaware = planner.unaware_balancers(Plan({}, []), survey, sources) if host.settings["api_vip"] else []
-    return [name for name in unaware if name != host.name]
-
-
-def _too_many_absent(survey: Survey, plan: ReimagePlan, budgets: Budgets) -> list[Problem]:
-    assert survey.view
-    if all(node.is_out for node in plan.nodes.values()):
-        return []
-    # These are back in service before the first one that serves now is taken out.
-    mended = [
-        name
-        for name, node in plan.nodes.items()
-        if node.earlier or not rollout_rules.is_up(survey, node.host)
-    ]
-    return rollout_rules.too_many_absent(
-        survey.inventory, survey.view["nodes"], survey.observation.absent, mended, budgets.max_absent
-    )

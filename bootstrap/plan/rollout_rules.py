@@ -47,8 +47,12 @@ def too_many_absent(
     silent: Collection[str],
     ours: Collection[str],
     most: Share,
+    in_rollouts: Collection[str] = (),
 ) -> list[Problem]:
-    """`silent` hosts do not answer on SSH. `ours` are out of service by this rollout's doing, or for it to mend."""
+    """`silent` hosts do not answer on SSH. `ours` are out of service by this rollout's doing, or for it to mend.
+
+    `in_rollouts` are the names of the nodes that have a record. One of those without a Node has been erased.
+    """
     workers = [host for host in inventory.hosts.values() if not host.control_plane]
     out = [
         Problem(f"It is {'cordoned' if node['cordoned'] else 'down'}.", hosts=(host.name,))
@@ -56,6 +60,11 @@ def too_many_absent(
         if (node := nodes.get(host.node_name))
         and host.name not in ours
         and (node["cordoned"] or host.name in silent or not _is_ready(host, node))
+    ]
+    out += [
+        Problem("It has not come back from a reimage.", hosts=(host.name,))
+        for host in workers
+        if host.node_name in in_rollouts and host.node_name not in nodes and host.name not in ours
     ]
     if len(out) <= (allowed := most.of(len(workers))):
         return []

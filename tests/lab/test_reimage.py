@@ -25,6 +25,7 @@ STANDIN_LSBLK = f"#!/bin/sh\necho '{json.dumps({'blockdevices': [DISK]})}'\n"
 def lab(shared_lab):
     shared_lab.run("cluster")
     shared_lab.kubectl("taint node w3 caller=only:NoSchedule")
+    shared_lab.kubectl("taint node w2 set-by=hand:PreferNoSchedule")
     shared_lab.kubectl("label node w1 w2 cp1 set-by=hand")
     return shared_lab
 
@@ -58,6 +59,7 @@ def test_a_local_volume_and_a_wrong_serial_are_refused_before_any_drain(lab):
 
     assert "--limit" in lab.run("reimage", "--yes", expect=2)["error"]
     assert "--yes" in lab.run("reimage", "--limit", "w1", expect=2)["error"]
+    assert "!w02" in lab.run("reimage", "--limit", "w1,!w02", "--yes", expect=2)["error"]
     with running_bmcs(lab) as bmcs:
         bmcs.wrong_uuid.add("w1")
         refused = lab.run("reimage", "--limit", "w1,w2", "--yes", *PXE, expect=2)["hosts"]
@@ -98,6 +100,7 @@ def test_an_image_is_booted_through_redfish(lab, tmp_path):
     assert answers.host_key_public in (lab.dir / "known_hosts").read_text()
     assert [host for host, system in systems(lab).items() if system != before[host]] == ["w2"]
     assert_serves(lab, "w2")
+    assert [taint["key"] for taint in lab.get("node w2")["spec"]["taints"]] == ["set-by"]
     lab.assert_no_secret_was_shown(bmcs.password, answers.host_key.splitlines()[3])
 
 

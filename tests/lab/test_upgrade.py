@@ -27,15 +27,17 @@ def cluster(shared_lab):
     shared_lab.set(api_vip=None, reboot_timeout=20, upgrade_gate_timeout=10)
     shared_lab.run("cluster")
     assert [advertised_gpus(shared_lab, worker) for worker in WORKERS] == [8, 8]
-    with busy_service(shared_lab):
-        yield shared_lab
+    with busy_service(shared_lab) as assert_all_were_answered:
+        yield shared_lab, assert_all_were_answered
 
 
 @pytest.fixture
 def lab(cluster):
     """Each test starts with both workers on the old driver, and the inventory on the next."""
-    cluster.set(nvidia_driver_version=MIDDLE)
-    return cluster
+    lab, assert_all_were_answered = cluster
+    lab.set(nvidia_driver_version=MIDDLE)
+    yield lab
+    assert_all_were_answered()
 
 
 def upgrade(lab, *arguments, expect=0):

@@ -52,12 +52,18 @@ def busy_service(lab, caller_on="cp1"):
     lab.kubectl("rollout status deployment/shop --timeout=120s")
     lab.create(pod("caller", _CALLER, nodeName=caller_on))
     eventually(lambda: lab.kubectl("logs caller --tail=3").split() == ["ok"] * 3)
-    before = len(lab.kubectl("logs caller").splitlines())
+    seen = len(lab.kubectl("logs caller").splitlines())
 
-    yield
+    def assert_all_were_answered():
+        nonlocal seen
+        answers = lab.kubectl("logs caller --timestamps").splitlines()[seen:]
+        seen += len(answers)
+        failed = [answer for answer in answers if not answer.endswith(" ok")]
+        assert not failed, f"{len(failed)} of {len(answers)} lines: {failed[:20]}"
 
-    answers = lab.kubectl("logs caller").splitlines()[before:]
-    assert set(answers) == {"ok"}
+    yield assert_all_were_answered
+
+    assert_all_were_answered()
     lab.kubectl("delete --wait=false pod/caller deployment/shop pdb/shop")
 
 

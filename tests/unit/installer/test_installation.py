@@ -51,8 +51,33 @@ def test_volumes_on_the_erased_disk_are_found():
         "/overlay": {"disks": [], "on_root": True},
         "/unknown": None,
     }
-    for chosen in (planned(facts()).erasure, None):
-        assert erasure.paths_erased(chosen, places) == ["/srv", "/overlay", "/unknown"]
+    for erased in ([planned(facts()).erasure.disk], []):
+        assert erasure.paths_erased(erased, places) == ["/srv", "/overlay", "/unknown"]
+
+
+def disk(device, *paths):
+    mounts = [{"path": path, "through": []} for path in paths]
+    names = {"serial": f"S-{device}", "wwn": "", "ids": [f"nvme-{device}"], "model": "", "size": 10**12}
+    return {"device": device, "holds_root": "/" in paths, "mounts": mounts, **names}
+
+
+def test_a_sites_installer_puts_both_halves_of_a_mirrored_root_at_risk():
+    disks = [disk("a", "/", "/data"), disk("b", "/", "/data"), disk("c", "/scratch")]
+    places = {
+        "/data/db": {"disks": ["a", "b"], "on_root": False},
+        "/scratch": {"disks": ["c"], "on_root": False},
+    }
+    erased = erasure.at_risk(make_host("w1"), disks)
+
+    assert erasure.paths_erased(erased, places) == ["/data/db"]
+    assert erasure.lost_mounts(disks, erased, [disk("a", "/"), disk("c")]) == ["/scratch"]
+    assert erasure.lost_mounts(disks, erased, disks) == []
+
+
+@pytest.mark.parametrize("setting", ["local_disks", "ceph_disks"])
+def test_a_data_disk_is_never_the_target(setting):
+    host = make_host("w1", reimage_disk="S-c", **{setting: ["/dev/disk/by-id/nvme-c"]})
+    assert setting in erasure.misnamed_disk(host, {"disks": [disk("a", "/"), disk("c")]}).found
 
 
 def test_only_the_sites_own_network_is_carried_over():

@@ -1,17 +1,18 @@
+from unittest.mock import Mock
+
 import pytest
 
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
 from bootstrap.observation import Silence
 from bootstrap.plan import new_os, saved_marks
-from bootstrap.plan.reimage_plan import (
-    ReimageOptions,
-    Stage,
-    make_reimage_plan,
-    missing_from_etcd,
-    refuse_unusable_cluster,
-)
+from bootstrap.plan.reimage_checks import missing_from_etcd, refuse_unusable_cluster
+from bootstrap.plan.reimage_plan import make_reimage_plan
+from bootstrap.plan.reimage_types import ReimageOptions, Stage
 from bootstrap.plan.rollout_rules import SKIP_LABEL
+from bootstrap.rollout.engine import Failure, Limits, Rollout
+from bootstrap.rollout.order import Target
+from bootstrap.rollout.steps import NodeState, Step
 from tests.unit.builders import Site
 
 
@@ -30,14 +31,20 @@ def planned(site, *limit, progress=None, **options):
     return make_reimage_plan(survey, role_sources.catalog(), progress or {}, ReimageOptions(**options))
 
 
-def refusal(site, *limit):
+def refusal(site, *limit, **options):
     with pytest.raises(Refused) as refused:
-        planned(site, *limit)
+        planned(site, *limit, **options)
     return str(refused.value)
 
 
 def leave(site, name, step, stage, command="reimage"):
-    site.view["rollout"][name] = {"command": command, "step": step, "stage": stage, "touched": True}
+    site.view["rollout"][name] = {
+        "command": command,
+        "step": step,
+        "stage": stage,
+        "touched": True,
+        "issued_key": "",
+    }
     site.view["nodes"][name]["cordoned"] = True
 
 
@@ -145,14 +152,14 @@ def test_dead_workers_count_against_max_absent_unless_this_run_mends_them(site):
 
 
 def test_a_rerun_spares_what_is_done(site):
-    progress = {"w1": "done", "w2": "due"}
+    progress = {"w1": "done 0", "w2": "due"}
     assert list(planned(site, "w1", "w2", progress=progress).nodes) == ["w2"]
     assert list(planned(site, "w1", "w2", progress=progress, again=True).nodes) == ["w1", "w2"]
     assert list(planned(site, "w1", progress=progress).nodes) == ["w1"]
 
 
 def test_a_run_killed_after_its_last_node_erases_nothing_again(site):
-    plan = planned(site, "w1", "w2", progress={"w1": "done", "w2": "done", "retired": "due"})
+    plan = planned(site, "w1", "w2", progress={"w1": "done 0", "w2": "done 0", "retired": "due"})
     assert (plan.nodes, plan.done, plan.progress["retired"]) == ({}, ["w1", "w2"], None)
 
 
@@ -166,7 +173,7 @@ def test_a_reinstalled_node_that_was_accepted_by_hand_is_not_erased_again(site):
     assert planned(site, "w1").nodes["w1"].stage is Stage.JOIN
     assert planned(site, "w1", again=True).nodes["w1"].stage is Stage.NOT_BEGUN
     site.view["nodes"]["w1"]["cordoned"] = False
-    plan = planned(site, "w1")
+    plan = planned(site, "w1", progress={"w1": "done 0"})
     assert (plan.nodes, plan.forget) == ({}, ["w1"])
 
 
@@ -176,6 +183,57 @@ def test_a_node_that_an_upgrade_left_stuck_is_taken_over_but_a_running_upgrade_i
     assert (node.stage, node.earlier["touched"]) == (Stage.NOT_BEGUN, True)
     leave(site, "w1", "gate", "", command="upgrade")
     assert "`bootstrap upgrade` finishes that" in refusal(site, "w2")
+
+
+def test_a_host_that_did_not_come_back_is_tried_before_another_is_erased(site):
+    wipe_midway(site, "w1", "stuck")
+    for again in (False, True):
+        plan = planned(site, "w1", "w2", again=again)
+        earlier = {"w1": NodeState(Step(plan.nodes["w1"].earlier["step"]), touched=True)}
+        world = Mock(is_interrupted=lambda: False)
+        world.perform = lambda step, names: dict.fromkeys(
+            names, Failure("no") if step is Step.APPLY else None
+        )
+        rollout = Rollout([Target(name, reversible=False) for name in plan.nodes], earlier, Limits())
+        rollout.run(world)
+        assert (rollout.states["w1"].step, rollout.not_reached) == (Step.STUCK, ["w2"])
+
+
+def test_erased_hosts_count_as_absent(site):
+    wipe_midway(site, "w1", "stuck")
+    wipe_midway(site, "w2", "stuck")
+    assert "has not come back from a reimage" in refusal(site, "w3")
+
+
+@pytest.mark.parametrize("stage", ["leave", "install"])
+def test_a_node_that_serves_is_drained_whatever_its_record_says(site, stage):
+    leave(site, "w1", "apply", stage)
+    assert planned(site, "w1").nodes["w1"].stage is Stage.NOT_BEGUN
+
+
+def test_the_only_working_api_server_is_not_spared(site):
+    site.probes["cp2"]["cluster"] = None
+    assert "cp2 is stuck or serves no API" in refusal(site, "cp1")
+    assert planned(site, "cp1", "cp2").nodes["cp2"].is_out
+
+
+def test_a_stranger_at_the_nodes_address_is_not_erased(site):
+    site.wipe("w1")
+    assert list(planned(site, "w1").nodes) == ["w1"]
+    site.view["nodes"]["w1"]["system_uuid"] = "another"
+    assert "is not the machine of the node w1" in refusal(site, "w1")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [({"gpu_count": 8}, "PCI bus"), ({"cni": "calico"}, "cni=bridge")]
+)
+def test_a_host_that_could_not_join_again_is_not_erased(site, settings, cause):
+    site.set(**settings)
+    assert cause in refusal(site, "w1")
+
+
+def test_progress_from_long_ago_is_neither_trusted_nor_ignored(site):
+    assert "30 days ago" in refusal(site, "w1", "w2", progress={"w1": f"done {-30 * 86400}", "w2": "due"})
 
 
 NEW = {

@@ -1,0 +1,164 @@
+"""Whether the cluster can spare the hosts of a reimage, and whether each could join it again."""
+
+from collections.abc import Iterator, Sequence
+
+from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.host.etcd import Member
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog
+from bootstrap.plan import cluster_checks, fabric, fleet_checks, gpu, gpu_health, planner, rollout_rules
+from bootstrap.plan.cluster_checks import is_member_of
+from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimagePlan, Stage
+from bootstrap.plan.rollout_rules import Budgets
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import Plan, PlanOptions
+
+
+def refuse_unusable_cluster(survey: Survey) -> None:
+    problems = [*cluster_checks.one_cluster(survey)]
+    if survey.members and not problems:
+        problems += [*cluster_checks.may_act(survey, PlanOptions()), *cluster_checks.matches_cluster(survey)]
+    if not survey.view and not problems:
+        absent = survey.observation.absent
+        problems += [absent[host.name].problem for host in survey.control_planes if host.name in absent]
+        step = (
+            "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."
+        )
+        problems.append(Problem("No control plane's API is ready.", step))
+    if problems := problems or rollout_rules.left_by_another(survey, COMMAND):
+        raise Refused(*problems)
+
+
+def problems(survey: Survey, sources: RoleCatalog, plan: ReimagePlan, budgets: Budgets) -> list[Problem]:
+    return [
+        *_left_out(survey),
+        *(problem for problem in fleet_checks.pod_network(survey) if not problem.hosts),
+        *(problem for node in plan.nodes.values() for problem in _host_problems(survey, node)),
+        *_control_plane_problems(survey, sources, plan),
+        *_too_many_absent(survey, plan, budgets),
+    ]
+
+
+def serves_api(survey: Survey, host: Host) -> bool:
+    assert survey.view
+    members = cluster_checks.etcd_members_of(survey, host, survey.view)
+    return host in survey.serving and any(member["healthy"] for member in members)
+
+
+def missing_from_etcd(survey: Survey, host: Host, members: Sequence[Member]) -> list[str]:
+    """What keeps this control plane from being spared. One that never came back is no member at all."""
+    others = [other for other in survey.control_planes if other.name != host.name]
+    strangers = [m for m in members if not any(is_member_of(survey, h, m) for h in survey.control_planes)]
+    return [
+        *(h.name for h in others if not any(m["healthy"] and is_member_of(survey, h, m) for m in members)),
+        *(member["name"] or member["address"] for member in strangers if not member["healthy"]),
+    ]
+
+
+def _left_out(survey: Survey) -> Iterator[Problem]:
+    for host in survey.inventory.hosts.values():
+        if survey.is_in_rollout(host) and host.name not in survey.inventory.selected:
+            yield Problem(
+                "An earlier reimage left it out of service.", "Include it in --limit.", (host.name,)
+            )
+
+
+def _host_problems(survey: Survey, node: NodeReimage) -> Iterator[Problem]:
+    host, method = node.host, node.host.settings["reimage_method"]
+    findings = []
+    if not method:
+        findings.append(("It has no reimage_method.", "Set it to image, pxe or command."))
+    elif method == "command" and not host.settings["reimage_command"]:
+        findings.append(("Its reimage_method is command, and reimage_command is empty.", "Name the program."))
+    if not node.stage and not node.is_dead:
+        findings += [*cluster_checks.matches_node(survey, host), *_hardware_findings(survey, node)]
+    yield from (Problem(found, step, (host.name,)) for found, step in findings)
+
+
+def _hardware_findings(survey: Survey, node: NodeReimage) -> Iterator[tuple[str, str]]:
+    host, known = node.host, survey.node(node.host)
+    probe = survey.probe(host)
+    if known and not survey.is_member(host) and not node.earlier:
+        uuid, nodes_uuid = probe["machine"]["product_uuid"].lower(), known["system_uuid"].lower()
+        if known["reporting"] or (uuid and nodes_uuid and uuid != nodes_uuid):
+            yield (
+                f"What answers at its address is in no cluster, and is not the machine of the node {host.node_name}.",
+                "Correct its address. If the machine was replaced, `remove` the old node first.",
+            )
+    if lack := gpu_health.missing_from_bus(host, probe):
+        yield f"{lack} It could not join again.", "Mend the hardware, or correct the inventory."
+
+
+def doubts(survey: Survey, sources: RoleCatalog, plan: ReimagePlan) -> Iterator[Problem]:
+    """The new OS may be another one, so what the old one rules out is no refusal."""
+    for node in plan.nodes.values():
+        if not node.stage and not node.is_dead:
+            findings = [*gpu.problems(survey, node.host, sources), *fabric.problems(survey, node.host)]
+            for found, step in findings:
+                yield Problem(
+                    f"With an OS like its present one, it could not join again. {found}",
+                    step,
+                    (node.host.name,),
+                )
+
+
+def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimagePlan) -> Iterator[Problem]:
+    assert survey.view
+    going = [node.host for node in plan.nodes.values() if node.host.control_plane]
+    if not going:
+        return
+    members = survey.view["etcd"]
+    endpoint = survey.api_address.rpartition(":")[0]
+    # One that is down goes first. etcd would not take it back while a second one is.
+    first = next((h for h in going if survey.rollout_record(h) or not serves_api(survey, h)), going[0])
+    others = missing_from_etcd(survey, first, members)
+    rest = [host for host in survey.control_planes if host is not first]
+    unsound = [host.name for host in rest if host not in survey.serving or survey.rollout_record(host)]
+    for host in going:
+        if len(members) == len(survey.control_planes) == 1:
+            found = "It is the only control plane, so the cluster would be erased with it."
+            step = (
+                "Add control planes first, or run `bootstrap backup`, reinstall it, and `bootstrap restore`."
+            )
+        elif endpoint in (survey.address(host), host.connection.address, host.name):
+            found = f"Every node reaches the API at its address, {endpoint}, so it could not join again."
+            step = "Run `bootstrap backup`, reinstall it, and `bootstrap restore`."
+        elif others and plan.nodes[host.name].stage is not Stage.JOIN:
+            found = f"etcd on {name_hosts(others)} is down, so no other control plane can be spared."
+            step = "Mend, reimage or remove that first."
+        elif unsound and plan.nodes[host.name].stage is not Stage.JOIN:
+            found = (
+                f"{name_hosts(unsound)} is stuck or serves no API, so no other control plane can be spared."
+            )
+            step = "Mend, reimage or remove that first."
+        elif unaware := _unaware_of(survey, sources, host):
+            found = f"keepalived on {name_hosts(unaware)} is not up to date, so it could not join again."
+            step = "Run `bootstrap cluster` first."
+        else:
+            continue
+        yield Problem(found, step, (host.name,))
+
+
+def _unaware_of(survey: Survey, sources: RoleCatalog, host: Host) -> list[str]:
+    unaware = planner.unaware_balancers(Plan({}, []), survey, sources) if host.settings["api_vip"] else []
+    return [name for name in unaware if name != host.name]
+
+
+def _too_many_absent(survey: Survey, plan: ReimagePlan, budgets: Budgets) -> list[Problem]:
+    assert survey.view
+    if all(node.is_out for node in plan.nodes.values()):
+        return []
+    # These are back in service before the first one that serves now is taken out.
+    mended = [
+        name
+        for name, node in plan.nodes.items()
+        if node.earlier or not rollout_rules.is_up(survey, node.host)
+    ]
+    return rollout_rules.too_many_absent(
+        survey.inventory,
+        survey.view["nodes"],
+        survey.observation.absent,
+        mended,
+        budgets.max_absent,
+        survey.view["rollout"],
+    )

@@ -1,0 +1,69 @@
+"""A reimage's plan: what is shown to the operator, and then carried out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from bootstrap.errors import Problem
+from bootstrap.model import Host
+from bootstrap.plan.rollout_rules import Budgets
+
+COMMAND = "reimage"
+
+
+class Stage(StrEnum):
+    """How far a drained node has got."""
+
+    NOT_BEGUN = ""
+    LEAVE = "leave"
+    INSTALL = "install"
+    JOIN = "join"
+
+
+@dataclass(frozen=True)
+class ReimageOptions:
+    budgets: Budgets = field(default_factory=Budgets)
+    erase_local_volumes: bool = False
+    # Also the hosts that an unfinished reimage has reinstalled already.
+    again: bool = False
+
+
+@dataclass(frozen=True)
+class NodeReimage:
+    host: Host
+    # The stored record of a rollout that it is still in.
+    earlier: Mapping[str, Any] | None
+    # Neither SSH nor its kubelet answers.
+    is_dead: bool
+    # It takes no work now, so the cluster loses nothing by its going.
+    is_out: bool
+
+    @property
+    def stage(self) -> Stage:
+        return Stage(self.earlier["stage"] if self.earlier else "")
+
+    @property
+    def changes(self) -> list[str]:
+        return self.changes_from(self.stage)
+
+    def changes_from(self, stage: Stage) -> list[str]:
+        steps = {
+            Stage.LEAVE: f"take it out of {'etcd and ' * self.host.control_plane}the cluster",
+            Stage.INSTALL: f"reinstall its OS, by {self.host.settings['reimage_method']}",
+            Stage.JOIN: "join it, restore its labels, taints and annotations, and gate it",
+        }
+        return list(steps.values())[list(steps).index(stage) if stage else 0 :]
+
+
+@dataclass
+class ReimagePlan:
+    nodes: dict[str, NodeReimage] = field(default_factory=dict)
+    set_aside: dict[str, Problem] = field(default_factory=dict)
+    # Those that an unfinished reimage has done.
+    done: list[str] = field(default_factory=list)
+    # By node name: stuck nodes that someone has since uncordoned, and records of hosts that the inventory has lost.
+    forget: list[str] = field(default_factory=list)
+    # What to store before the first drain. None removes an entry.
+    progress: dict[str, str | None] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
