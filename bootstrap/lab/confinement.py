@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+import socket
 from pathlib import Path
 
 from bootstrap.errors import Failed
@@ -13,9 +14,9 @@ from bootstrap.lab.system import run
 # Above the ranges that useradd and systemd hand out.
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
-MOST_TASKS = 8192
+MOST_TASKS = 4096
 # A runaway host is killed before the workstation runs out.
-MOST_MEMORY = "3g"
+MOST_MEMORY = "2g"
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
@@ -24,8 +25,6 @@ CAPABILITIES = (
     *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
     # systemd, runc, the kubelet and the pod network.
     *("NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE"),
-    # Training pods ask for these, and would not start without.
-    *("IPC_LOCK", "SYS_NICE"),
 )
 
 # All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
@@ -34,19 +33,42 @@ KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
 # Podman's filter lets these through. They reach parts of the kernel that all hosts share, and no host needs them.
 KERNEL_WIDE_CALLS = {
     *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
-    *("modify_ldt", "reboot", "syslog"),
+    *("modify_ldt", "reboot", "syslog", "adjtimex", "clock_adjtime", "clock_adjtime64", "sync"),
+    *(
+        "ptrace",
+        "process_vm_readv",
+        "process_vm_writev",
+        "process_madvise",
+        "process_mrelease",
+        "pidfd_getfd",
+    ),
+    *(
+        "mlock",
+        "mlock2",
+        "mlockall",
+        "mbind",
+        "set_mempolicy",
+        "memfd_secret",
+        "remap_file_pages",
+        "io_setup",
+    ),
 }
+# These stay within a network namespace. Others need not: vsock reaches a virtual workstation's hypervisor.
+SOCKET_FAMILIES = ("AF_UNIX", "AF_INET", "AF_INET6", "AF_NETLINK", "AF_PACKET")
 
 
 def podman_options(state: Path) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
-    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS
+    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
     # With any other error than this, systemd hangs at the end of a reboot.
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
+    for family in SOCKET_FAMILIES:
+        of_family = {"index": 0, "value": getattr(socket, family), "op": "SCMP_CMP_EQ"}
+        profile["syscalls"].append({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": [of_family]})
     (state / "seccomp.json").write_text(json.dumps(profile))
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",

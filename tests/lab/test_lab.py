@@ -114,7 +114,11 @@ class TestRunningLab:
 
     def test_a_host_cannot_take_all_memory(self, lab: Lab) -> None:
         limit = lab.sh("w1", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes")
-        assert int(limit) == 3 << 30
+        assert int(limit) == 2 << 30
+
+    def test_a_host_has_no_socket_that_leaves_its_network_namespace(self, lab: Lab) -> None:
+        opening = "import socket; socket.socket(socket.AF_VSOCK)"
+        assert "OSError" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
 
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}
