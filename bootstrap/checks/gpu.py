@@ -31,7 +31,8 @@ def reporting(facts: Facts, *fields: str, what: str = "") -> list[Gpu]:
     if not facts.gpus:
         if facts.driver and not facts.driver["loaded"]:
             raise CannotRun("The NVIDIA module is not loaded")
-        raise CannotRun("No GPU answers" if facts.smi_error or facts.report else facts.lack(evidence.SMI))
+        was_asked = facts.report or facts.smi_error not in ("", evidence.NO_SMI)
+        raise CannotRun("No GPU answers" if was_asked else facts.lack(evidence.SMI))
     gpus = [gpu for gpu in facts.gpus if any(gpu[name] for name in fields)]
     if not gpus:
         raise CannotRun(f"Its GPUs do not report {what}")
@@ -56,7 +57,7 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
         answering = {gpu.bus for gpu in facts.gpus}
         silent = [gpu.part for gpu in report.gpus if is_lost(gpu)]
         # lspci and nvidia-smi that someone saved in a VM and on its host need not agree on addresses.
-        if len(facts.gpu_buses or ()) > len(report.gpus) and all(answering):
+        if len(facts.gpu_buses or ()) > len(report.gpus) and answering <= set(facts.gpu_buses or ()):
             silent += [f"GPU at {bus}" for bus in facts.gpu_buses or () if bus not in answering]
     for part in silent:
         yield fail(part, "it is on the PCI bus, but does not answer", "every GPU to answer", _FIND)
@@ -110,6 +111,8 @@ def driver(facts: Facts, peers: Peers) -> Findings:
         yield fail(
             "driver", found, "one version", "Drain the node and reboot it, or run `bootstrap upgrade`."
         )
+    elif facts.smi_error == evidence.NO_SMI and not facts.settings["nvidia_driver_version"]:
+        raise CannotRun(f"Module {version} is loaded, but {evidence.NO_SMI}")
     elif facts.smi_error:
         yield fail(
             "driver", f"nvidia-smi fails: {facts.smi_error}", "an answer", "Drain the node and reboot it."

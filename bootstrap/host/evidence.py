@@ -22,6 +22,7 @@ from . import (
     nvidia_smi,
     nvswitch,
     pci_topology,
+    processes,
     rdma_ports,
     rdma_sysfs,
 )
@@ -52,6 +53,9 @@ _HARDWARE_LINE = re.compile(
 _PRIVATE_LINE = re.compile(r"command line|audit[:(]", re.IGNORECASE)
 # Processes are the users' business, and the list of clocks is half of the document.
 _LEFT_OUT = re.compile(r"<(processes|accounted_processes|supported_clocks)>.*?</\1>", re.DOTALL)
+# Where the GPU Operator's driver container shows its root. Such a host has none of NVIDIA's programs itself.
+DRIVER_ROOT = Path("/run/nvidia/driver")
+NO_SMI = "nvidia-smi is not installed"
 _JOB_STARTERS = ("containerd.service", "crio.service", "slurmd.service")
 _SYSFS_FILES = ("board_id", "fw_ver", "hca_type", "ports/*/link_layer", "ports/*/*state", "ports/*/rate")
 
@@ -126,12 +130,19 @@ def _run(*argv: str) -> Output:
     return attempt(argv, _PROGRAM_SECONDS)
 
 
+def _smi(*arguments: str) -> Output:
+    answer = _run("nvidia-smi", *arguments)
+    if answer.err == NO_SMI and (DRIVER_ROOT / "usr/bin/nvidia-smi").exists():
+        return _run("chroot", str(DRIVER_ROOT), "nvidia-smi", *arguments)
+    return answer
+
+
 def _query(buses: Sequence[str]) -> Output:
-    answer = _run("nvidia-smi", "-q", "-x")
+    answer = _smi("-q", "-x")
     if answer.code == nvidia_smi.GPU_LOST:
         # One lost GPU spoils the answer for all.
         with ThreadPoolExecutor(len(buses)) as pool:
-            each = [a.out for a in pool.map(lambda bus: _run("nvidia-smi", "-q", "-x", "-i", bus), buses)]
+            each = [a.out for a in pool.map(lambda bus: _smi("-q", "-x", "-i", bus), buses)]
         cut = [re.fullmatch(r"(.*?)(<gpu id.*</gpu>\s*)(.*)", text, re.DOTALL) for text in each]
         if whole := [match for match in cut if match]:
             document = whole[0][1] + "".join(match[2] for match in whole) + whole[0][3]
@@ -189,7 +200,9 @@ def _wiring(port: rdma_sysfs.Port) -> Wiring:
 def _driver(hardware: gpu_hardware.Hardware) -> Driver:
     runs = None
     if gpu_hardware.has_switches(hardware):
-        runs = not _run("systemctl", "is-active", gpu_state.FABRIC_MANAGER).code
+        # In a driver container it is no unit.
+        is_active = not _run("systemctl", "is-active", gpu_state.FABRIC_MANAGER).code
+        runs = is_active or bool(processes.ids("nv-fabricmanage"))
     return {
         "loaded": gpu_state.loaded_version(),
         "installed": gpu_state.installed_version(),
@@ -212,9 +225,9 @@ def _sources(hardware: gpu_hardware.Hardware | None, devices: list[str]) -> dict
     if hardware and gpu_state.loaded_version():
         buses = [gpu["bus"] for gpu in hardware["gpus"]]
         sources[SMI] = lambda: _query(buses)
-        sources[GPU_LIST] = lambda: _run("nvidia-smi", "-L")
-        sources[NVLINK] = lambda: _run("nvidia-smi", "nvlink", "-s")
-        sources[TOPOLOGY] = lambda: _run("nvidia-smi", "topo", "-m")
+        sources[GPU_LIST] = lambda: _smi("-L")
+        sources[NVLINK] = lambda: _smi("nvlink", "-s")
+        sources[TOPOLOGY] = lambda: _smi("topo", "-m")
     return sources
 
 

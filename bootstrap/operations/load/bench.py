@@ -70,6 +70,7 @@ class Bench:
         state = gpu.in_use(host, probe)
         self.buses = [each["bus"] for each in state["hardware"]["gpus"]] if state else []
         self.gpus = state["gpus"] if state else []
+        self.is_left_to_operator = bool(probe["gpu"] and host.settings["gpu_operator_drivers"])
         self.facts = run.fleet.call(host, CALL_SECONDS, load_tools.describe, self.buses)
         # By image, why it cannot be had; empty once it is there.
         self._pulled: dict[str, str] = {}
@@ -83,8 +84,10 @@ class Bench:
             raise CannotRun("The run was stopped, or could no longer keep other work off the host")
 
     def need_gpus(self, whole: bool = True) -> None:
+        if self.is_left_to_operator:
+            raise CannotRun("The GPU Operator has its driver. With --kubeconfig this runs as a pod")
         if not self.gpus:
-            raise CannotRun("No GPU answers. See the quick checks")
+            raise CannotRun("No GPU answers to the host's nvidia-smi. See the quick checks")
         if whole and any(each["mig"] for each in self.gpus):
             raise CannotRun("MIG is on, and this needs whole GPUs")
 

@@ -40,7 +40,7 @@ def _fio(bench: Bench) -> Job:
 
 def checks(bench: Bench) -> Iterator[tuple[Record, Callable[[], Job]]]:
     """Each with the function that makes it ready, or raises why it cannot run."""
-    if bench.buses:
+    if bench.buses or bench.is_left_to_operator:
         yield Record(names.DCGM), partial(_dcgm, bench)
         yield Record(names.NCCL, traits=bench.gpu_traits), partial(_nccl, bench)
     folder = bench.settings["load_storage_path"]

@@ -1,9 +1,11 @@
 import threading
+from unittest.mock import Mock
 
 import pytest
 
 from bootstrap.host import nvidia_stack
-from bootstrap.operations.load import holds, lease
+from bootstrap.operations.load import holds, lease, single
+from bootstrap.operations.load.bench import Bench
 from tests.unit.builders import make_host
 from tests.unit.gpu.hardware import RULES, board
 
@@ -66,3 +68,16 @@ def test_which_pods_make_a_node_busy():
     busy = holds.busy_nodes(api, make_host("w1").settings, "ours")
 
     assert set(busy) == {"cpu job", "gpu in an ignored namespace", "another run"}
+
+
+def test_gpus_that_are_left_to_the_operator_are_skipped_with_the_way_to_test_them():
+    host = make_host("w1", gpu_operator_drivers=True)
+    bench = Bench(Mock(), host, {"gpu": {"hardware": board("h100")}}, {}, threading.Event())
+
+    for record, prepare in single.checks(bench):
+        bench.attempt(record, prepare)
+
+    assert [each.check for each in bench.records if "--kubeconfig" in each.skipped] == [
+        "load.dcgm",
+        "load.nccl",
+    ]
