@@ -40,7 +40,13 @@ _SMI_FAILURE = re.compile(
 _MODEL = re.compile(r"(?:<product_name>|Product Name +: )([^<\n]{1,80})[<\n]")
 _SWITCH_ERROR = re.compile(r"SXid \(PCI:([0-9a-fA-F:.]+)\): (\d+), (Fatal|Non-fatal)")
 # What of a transcript is read. The rest, such as help texts, could be taken for something else.
-_READ_COMMAND = re.compile(r"nvidia-smi (-q|-L|topo|nvlink|--query-gpu)|ibstat|lspci|dmesg")
+_READ_COMMAND = re.compile(
+    r"nvidia-smi (-q|-L|topo|nvlink|--query-gpu)|ibstat|lspci|dmesg|journalctl|\b(cat|grep|tail) "
+)
+# A bare `$`, or a shell's usual prompt such as `root@gpu01:~#` or `[me@gpu01 ~]$`.
+_PROMPT = re.compile(r"^(?:(?:# )?\$|(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^\n#$]*[#$]) (.*)\n", re.MULTILINE)
+# A time stamp of dmesg or of syslog, or what only a kernel says.
+_KERNEL_LINE = re.compile(r"\[[^\]\n]*\d[^\]\n]*\]| kernel: |NVRM|Linux version|\w{4}:\w\w:\w\w\.\d")
 
 
 @dataclass(frozen=True)
@@ -57,13 +63,24 @@ class Subject:
 
 
 def _sections(text: str) -> Iterator[str]:
-    """A transcript has the output of several commands, each after a line `# $ COMMAND` or `$ COMMAND`."""
-    _, *parts = re.split(r"^(?:# )?\$ (.*)\n", text, flags=re.MULTILINE)
-    if not parts:
-        yield text
+    """A transcript has the output of several commands, each after a line with a prompt and the command."""
+    before, *parts = _PROMPT.split(text)
+    yield before
     for command, output in zip(parts[::2], parts[1::2], strict=True):
-        if _READ_COMMAND.search(command):
+        # With one command there is nothing to mistake its output for.
+        if _READ_COMMAND.search(command) or sum(map(bool, parts[::2])) == 1:
             yield re.sub(r"\A(#.*\n|\n)*", "", output).partition("\n#")[0] + "\n"
+
+
+def kinds_in(text: str) -> dict[str, str]:
+    """By its proper name, each output that the text holds."""
+    kinds = {
+        next((kind for kind, sign in _SIGNS.items() if re.search(sign, part, re.MULTILINE)), ""): part
+        for part in _sections(text)
+    }
+    kinds.pop("", None)
+    # Outputs that were joined without prompts, as in nvidia-bug-report.log, count as one kind and a log.
+    return kinds | ({evidence.DMESG: text} if "NVRM: Xid" in text else {})
 
 
 def _by_kind(files: Mapping[str, str]) -> tuple[dict[str, tuple[str, str]], list[str]]:
@@ -74,11 +91,7 @@ def _by_kind(files: Mapping[str, str]) -> tuple[dict[str, tuple[str, str]], list
         if name in NAMES and name != SMI_TEXT:
             found[name] = name, files[name]
             continue
-        kinds = {
-            next((kind for kind, sign in _SIGNS.items() if re.search(sign, part, re.MULTILINE)), ""): part
-            for part in _sections(files[name])
-        }
-        kinds.pop("", None)
+        kinds = kinds_in(files[name])
         if not kinds and name == SMI_TEXT:
             kinds[name] = files[name]
         found |= {kind: (name, part) for kind, part in kinds.items()}
@@ -93,12 +106,14 @@ class Facts:
         self.subject, self.name, self.settings = subject, subject.name, subject.settings
         # By file, what is wrong with it.
         self.damaged = dict(unreadable)
-        texts, self.unknown_files = _by_kind(files)
+        texts, unknown = _by_kind(files)
+        self.damaged |= {name: "it is empty" for name in unknown if not files[name].strip()}
+        self.unknown_files = [name for name in unknown if name not in self.damaged]
         # Formats without a closing line may have been cut short, if these have less in them than expected.
         self.unterminated = {kind for kind, (_, text) in texts.items() if not text.endswith("\n")}
         names_read = {name for name, _ in texts.values()}
         self.files_read = len(names_read)
-        self.duplicates = sorted(files.keys() - names_read - set(self.unknown_files))
+        self.duplicates = sorted(files.keys() - names_read - set(unknown))
 
         def read(kind: str, reader: Callable[[str], T]) -> T | None:
             name, text = texts.get(kind, ("", ""))
@@ -112,9 +127,16 @@ class Facts:
 
         self.unreachable = read(UNREACHABLE, str.strip)
         self.host: HostFacts | None = read(evidence.HOST, lambda text: records.parse(text, HostFacts))
-        if not self.host and not texts.get(evidence.DMESG, ("", "-"))[1].strip():
+        if evidence.DMESG in texts:
+            name, log = texts[evidence.DMESG]
+            # A crash leaves a run of NULs in a log.
+            texts[evidence.DMESG] = name, log.replace("\0", "")
             # Only `collect`, which keeps the hardware's lines alone, leaves an empty one that means no Xids.
-            self.damaged[texts.pop(evidence.DMESG)[0]] = "it is empty"
+            if not self.host and not _KERNEL_LINE.search(log):
+                del texts[evidence.DMESG]
+                self.damaged[name] = (
+                    f"it is no kernel log: {log.strip()[:100]!r}" if log.strip() else "it is empty"
+                )
         self.errors = self.host["errors"] if self.host else {}
         self.smi_error = self.errors.get(evidence.SMI, "")
         reports = []

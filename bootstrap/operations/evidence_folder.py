@@ -46,6 +46,8 @@ def _is_wanted(path: Path) -> bool:
 def _text(path: Path) -> str:
     """Raises ValueError."""
     try:
+        if path.is_dir():
+            raise ValueError("it is a folder, and only the files beside it are read")
         # A pipe would never end.
         if not path.is_file():
             raise ValueError("it is not a plain file")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bootstrap.checks import cluster, load, peers, quick, records
-from bootstrap.checks.facts import NAMES, UNREACHABLE, Facts, Subject
+from bootstrap.checks.facts import NAMES, UNREACHABLE, Facts, Subject, kinds_in
 from bootstrap.checks.findings import fail, verdicts, warn
 from bootstrap.checks.load import record
 from bootstrap.checks.verdict import CLUSTER, Measurement, Status, Verdict
@@ -45,9 +45,17 @@ def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
 
 
 def _load_files(evidence: Evidence) -> dict[str, str]:
-    """Takes them out of the evidence."""
-    names = [name for name, text in evidence.files.items() if name not in NAMES and record.read(name, text)]
-    return {name: evidence.files.pop(name) for name in names}
+    """Takes them out of the evidence, unless they also hold something for the quick checks."""
+    found = {}
+    for name, text in list(evidence.files.items()):
+        if name in NAMES or not record.read(name, text):
+            continue
+        if name.startswith(record.FOLDER) or not kinds_in(text):
+            found[name] = evidence.files.pop(name)
+        # By its content alone: nccl-hang-dmesg.txt is a kernel log.
+        elif record.read("", text):
+            found[name] = text
+    return found
 
 
 def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:

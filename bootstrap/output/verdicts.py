@@ -62,9 +62,18 @@ def headline(report: Report) -> str:
         )
     if failed:
         return "Not fit: the cluster failed."
-    if all(each.status is Status.SKIP or each.check.startswith("host.") for each in report.verdicts):
+    checked = {
+        v.host for v in report.verdicts if v.status is not Status.SKIP and not v.check.startswith("host.")
+    }
+    if not checked:
         return "Nothing could be checked."
-    return f"No check failed on {count(len(hosts), 'host')}."
+    # A host that answers and has no GPUs or ports leaves nothing to check, which is not news.
+    answered = {
+        each.host for each in report.verdicts if (each.check, each.status) == ("host.reachable", Status.PASS)
+    }
+    unchecked = sorted(hosts - checked - answered)
+    rest = f" Nothing could be checked on {name_hosts(unchecked)}." if unchecked else ""
+    return plain(f"No check failed on {count(len(hosts) - len(unchecked), 'host')}.{rest}")
 
 
 def tally(report: Report) -> str:

@@ -53,7 +53,8 @@ METRICS = {
     names.READ: Metric("MB/s", _STORAGE_STEP, "load_read_mbps", noise=0.5, loose_ratio=0.5),
     names.STORAGE: Metric("", _STORAGE_STEP),
     names.POD_NETWORK: Metric(
-        "", "Check the node's MTU against the switches', its pod network and its firewall."
+        "",
+        "Check the node's MTU against the switches', its firewall, and network policies in load_namespace.",
     ),
 }
 

@@ -8,7 +8,7 @@ import pytest
 from bootstrap.operations.evidence_folder import Evidence
 from bootstrap.operations.validate import judge
 from tests.unit.gpu.hardware import recording
-from tests.unit.validate.server import Server, flaws, fleet, report, verdict
+from tests.unit.validate.server import DRIVER, Server, flaws, fleet, report, verdict
 
 H100, MIG = "nvidia-smi-h100-590.txt", "nvidia-smi-h200-mig-590.txt"
 
@@ -149,7 +149,16 @@ def test_records_of_another_shape_or_a_later_format_are_reported():
     assert "gpu_count must be a whole number" in verdict("host.evidence", Server(gpu_count="many")).found
 
 
-@pytest.mark.parametrize("text", ["", "dmesg: read kernel buffer failed: Operation not permitted\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "dmesg: read kernel buffer failed: Operation not permitted\n",
+        "sudo: a password is required\n",
+        "-- No entries --\n",
+        "ssh: connect to host gpu01 port 22: Connection refused\n",
+    ],
+)
 def test_a_kernel_log_that_was_not_really_saved_does_not_pass(text):
     assert verdict("gpu.xid", saved("dmesg.txt", text)).status == "skip"
 
@@ -213,3 +222,67 @@ def test_a_rate_stated_for_saved_files_holds_for_every_active_port_of_its_kind()
 def test_a_second_file_of_one_kind_is_not_passed_over_in_silence():
     logs = {"dmesg.txt": "[1.0] NVRM: loading\n", "old.log": recording("dmesg-xid-119.log")}
     assert flaws(Evidence("a", logs)) == ["warn a host.evidence old.log"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[    0.000000] Booting",
+        "[Sun Feb 23 16:24:18 2025] eth0: up",
+        "Feb 23 16:24:18 gpu01 kernel: eth0: up",
+        "pci 0000:18:00.0: enabling device",
+    ],
+)
+def test_a_quiet_kernel_log_passes_in_any_of_its_layouts(line):
+    assert verdict("gpu.xid", saved("dmesg.txt", f"{line}\n")).status == "pass"
+
+
+@pytest.mark.parametrize("prompt", ["$", "root@gpu01:~#", "[me@gpu01 logs]$", "(base) me@gpu01:/tmp$"])
+def test_each_command_of_a_terminals_transcript_is_read(prompt):
+    outputs = {
+        "sudo lspci -nn": "lspci-nn-a100.txt",
+        "ibstat": "ibstat-h100-ndr.txt",
+        "nvidia-smi nvlink -s": "nvlink-status-a100.txt",
+        "journalctl -k": "dmesg-xid-119.log",
+    }
+    text = "".join(f"{prompt} {command}\n{recording(name).rstrip()}\n" for command, name in outputs.items())
+    found = {each.check: each.status for each in report(saved("session.txt", f"{text}{prompt} \n")).verdicts}
+    checks = ("host.evidence", "gpu.count", "fabric.state", "gpu.nvlink", "gpu.xid")
+    assert [found[check] for check in checks] == ["pass"] * 4 + ["fail"]
+
+
+@pytest.mark.parametrize(
+    ("name", "before"),
+    [("kern.log", "\0" * 4096), ("nvidia-bug-report.log", recording("nvidia-smi-qx-a100.xml"))],
+    ids=["NULs of a crash", "another output"],
+)
+def test_an_xid_is_found_whatever_comes_before_it(name, before):
+    assert flaws(saved(name, before + recording("dmesg-xid-119.log"))) == ["fail a gpu.xid GPU at 0000:9b:00"]
+
+
+def test_gpus_are_not_lost_because_two_files_disagree_on_their_addresses():
+    files = {
+        "nvidia-smi.xml": recording("nvidia-smi-qx-a100.xml"),
+        "lspci.txt": recording("lspci-nn-a100.txt"),
+    }
+    assert flaws(Evidence("a", files)) == ["warn a gpu.count GPUs"]
+
+
+def test_an_empty_file_is_called_empty_under_any_name():
+    assert verdict("host.evidence", saved("ibstat-gpu01.out", "")).found == "it is empty"
+
+
+@pytest.mark.parametrize(("version", "status"), [("", "skip"), (DRIVER, "fail")])
+def test_a_host_without_nvidia_smi_fails_only_if_the_inventory_asks_for_a_driver(version, status):
+    server = Server(nvidia_driver_version=version)
+    server.extra = {"nvidia-smi.xml": None, "nvlink.txt": None}
+    server.host["errors"] = {"nvidia-smi.xml": "nvidia-smi is not installed"}
+    assert verdict("gpu.driver", server).status == status
+    assert "nvidia-smi is not installed" in verdict("gpu.ecc", server).found
+
+
+@pytest.mark.parametrize("with_nccl", [False, True])
+def test_a_kernel_log_is_not_lost_to_the_load_checks(with_nccl):
+    text = recording("nccl-allreduce-a100.log") * with_nccl + recording("dmesg-xid-119.log")
+    found = {each.check: each.status for each in report(saved("nccl-hang.txt", text)).verdicts}
+    assert (found["gpu.xid"], found.get("load.nccl")) == ("fail", "pass" if with_nccl else None)

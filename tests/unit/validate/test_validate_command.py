@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 import pytest
 
 from bootstrap.cli.main import main
-from bootstrap.host import evidence, pci_topology
+from bootstrap.host import evidence, pci_topology, shell
 from bootstrap.host.shell import Output
 from bootstrap.operations import evidence_folder
+from tests.unit.gpu.hardware import board
 from tests.unit.load.outputs import nccl
 from tests.unit.validate.server import Server, fleet
 
@@ -158,3 +159,29 @@ def test_acs_is_found_behind_other_capabilities(tmp_path, monkeypatch, control, 
         bytes(0x100) + b"\x01\0\x01\x14".ljust(0x40, b"\0") + b"\x0d\0\x01\0\x5f\0" + control
     )
     assert pci_topology.redirecting_bridges() == [bridge.name] * redirects
+
+
+def test_a_host_of_which_nothing_was_read_does_not_count_as_checked(cli, tmp_path):
+    cut = evidence_folder.Evidence("w2", {"nvidia-smi.xml": "<nvidia_smi_log>"})
+    evidence_folder.save(tmp_path / "saved", [Server().evidence(), cut, Server("cp1", 0, 0).evidence()])
+    assert (
+        "No check failed on 2 hosts. Nothing could be checked on w2." in cli("validate", "--from", "saved")[1]
+    )
+
+
+def test_a_driver_in_the_gpu_operators_container_is_asked_there(monkeypatch, tmp_path):
+    def attempt(argv, seconds):
+        if argv[:3] == ("chroot", str(tmp_path), "nvidia-smi"):
+            return Output(0, " ".join(argv[3:]), "")
+        return shell.attempt(argv, seconds, {"PATH": str(tmp_path)})
+
+    monkeypatch.setattr(evidence, "attempt", attempt)
+    monkeypatch.setattr(evidence, "DRIVER_ROOT", tmp_path)
+    assert evidence._query([]).err == evidence.NO_SMI
+    (tmp_path / "usr/bin").mkdir(parents=True)
+    (tmp_path / "usr/bin/nvidia-smi").touch()
+    assert evidence._query([]).out == "-q -x"
+
+    for running in ([], ["nv-fabricmanage"]):
+        monkeypatch.setattr(evidence.processes, "ids", running.count)
+        assert evidence._driver(board("h100"))["fabric_manager_runs"] is bool(running)
