@@ -155,8 +155,9 @@ def test_a_driver_that_does_not_load_and_a_host_that_does_not_boot_are_named(lab
     def named():
         found = lab.run("validate", expect=1)
         assert {("w3", "gpu.driver", "driver"), ("w2", "host.reachable", "host")} <= having("fail", found)
+        # Until w2 is NotReady, a DNS query may go to a pod on it.
+        assert {host for host, _, _ in having("fail", found)} == {"w2", "w3"}
         return found
 
-    found = eventually(named, 90)
+    found = eventually(named, 150)
     assert re.search("module is not loaded", details("gpu.driver", found))
-    assert {host for host, _, _ in having("fail", found)} == {"w2", "w3"}
