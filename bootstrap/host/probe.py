@@ -12,6 +12,7 @@ from . import (
     download,
     dpkg,
     files,
+    gpu_pods,
     gpu_state,
     kube,
     lock,
@@ -57,6 +58,7 @@ class Probe(TypedDict):
     # None on a host without GPUs.
     gpu: gpu_state.GpuState | None
     gpu_processes: list[str]
+    gpu_pods: list[str]
     rdma: rdma_ports.Rdma
     lock: lock.LockState | None
     last_run: str
@@ -138,6 +140,7 @@ def probe(request: Request) -> Probe:
         "installers": installers(),
         "gpu": gpu,
         "gpu_processes": gpu_state.users(),
+        "gpu_pods": gpu_pods.running(),
         "rdma": rdma_ports.describe(),
         "lock": lock.read(),
         "last_run": lock.last_owner(),

@@ -36,6 +36,11 @@ def pod_uid(pid: int) -> str:
     return found[1].replace("_", "-") if found else ""
 
 
+def pod_uids() -> set[str]:
+    """Of the pods that have a process."""
+    return {pod_uid(int(pid)) for pid in _ids()} - {""}
+
+
 def running(*names: str) -> list[str]:
     return [describe(pid) for pid in ids(*names)]
 

@@ -136,9 +136,9 @@ class AddonWorld(UpgradeWorld):
         """The gate then waits for the count that the new label gives."""
         if not (probe := self._run.fleet.observe([host], probe_request).probes.get(host.name)):
             return
-        has = self._api.call(cluster_view.node, host.node_name)["labels"].get(sharing.LABEL)
-        wanted = addon_nodes.sharing_label(self._survey, host, probe, has)
-        if wanted == has or (not wanted and has not in sharing.BY_NAME):
+        node = self._api.call(cluster_view.node, host.node_name)
+        wanted = addon_nodes.sharing_label(self._survey, host, probe, node["labels"].get(sharing.LABEL))
+        if not addon_nodes.changes_sharing(node, wanted):
             return
         baseline = self._records[host.name]["baseline"]
         if baseline["advertised_gpus"]:

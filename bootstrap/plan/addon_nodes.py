@@ -6,7 +6,7 @@ from bootstrap.addons.sharing import Sharing
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
-from bootstrap.plan import addon_plan, fabric
+from bootstrap.plan import addon_plan, fabric, node_marks
 from bootstrap.plan.survey import Survey
 
 # Pending like roles, though none does them.
@@ -38,11 +38,18 @@ def sharing_label(survey: Survey, host: Host, probe: Probe, has: str | None) -> 
     return None if wanted == Sharing() else wanted.name
 
 
+def changes_sharing(node: Node, wanted: str | None) -> bool:
+    """A label that the site set for a plugin of its own is never taken off."""
+    has = node["labels"].get(sharing.LABEL)
+    is_ours = has in sharing.BY_NAME and sharing.LABEL in node_marks.managed(node["annotations"])["labels"]
+    return wanted != has and bool(wanted or is_ours)
+
+
 def labels(survey: Survey, host: Host, probe: Probe, node: Node | None) -> tuple[dict[str, str], list[str]]:
     """The node's labels for now; and the change of sharing that waits for a drain."""
     has = node["labels"].get(sharing.LABEL) if node else None
     wanted, held = sharing_label(survey, host, probe, has), []
-    if wanted != has and node and gpu_jobs(probe) and (wanted or has in sharing.BY_NAME):
+    if node and changes_sharing(node, wanted) and (gpu_jobs(probe) or probe["gpu_pods"]):
         held = [f"{has or 'default'} to {wanted or 'default'}, which would lose track of its jobs' GPUs"]
         wanted = has
     found = {sharing.LABEL: wanted} if wanted else {}

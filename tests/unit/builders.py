@@ -62,7 +62,7 @@ def bare_probe(host):
             "firewall": "", "unreachable": {}, "vip_holder": "",
         },
         "receipts": {}, "installers": [], "gpu_processes": [], "lock": None, "last_run": "",
-        "cluster": None, "cluster_error": "", "gpu": None,
+        "cluster": None, "cluster_error": "", "gpu": None, "gpu_pods": [],
         "rdma": {
             "adapters": [], "ports": [], "ofed": False, "peermem": False, "memlock": None,
             "lifelines": {"interfaces": {}, "networks": {}},

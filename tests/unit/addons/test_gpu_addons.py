@@ -56,6 +56,25 @@ def test_sharing_does_not_change_under_a_job(process, waits):
     assert (bool(its.pending), bool(its.changes)) == (waits, not waits)
 
 
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1)])
+def test_sharing_does_not_change_under_a_pod_that_has_not_opened_its_gpu(before, after):
+    site = installed(gpu_site(gpu_time_slices=before))
+    site.set(gpu_time_slices=after)
+    site.probes["w1"]["gpu_pods"] = ["notebook"]
+
+    hosts = site.plan().hosts
+
+    assert (list(hosts["w1"].held_back), hosts["w1"].changes) == (["gpu_sharing"], [])
+    assert hosts["w2"].changes and not hosts["w2"].pending
+
+
+def test_the_label_of_a_sites_own_plugin_is_left_alone_under_a_job():
+    site = installed(gpu_site(gpu_plugin="none"))
+    site.view["nodes"]["w1"]["labels"][LABEL] = "mixed"
+    site.probes["w1"]["gpu_processes"] = ["train (pid 7)"]
+    assert not busy(site.plan(addons=True))
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
