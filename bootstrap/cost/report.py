@@ -63,7 +63,7 @@ def report(inventory: Inventory, period: Period, ledger: Ledger) -> Report:
         *gaps.find(period, ledger.arrivals, expected, nodes),
         unpriced_models=sorted(model for model, row in by["model"].items() if row.unpriced_gpu_hours),
         advice=adviser.advice(),
-        warnings=list(_warnings(by["model"], ledger, nodes)),
+        warnings=[*_warnings(by["model"], ledger, nodes), *_never_heard(inventory, ledger)],
     )
 
 
@@ -82,3 +82,20 @@ def _warnings(models: Mapping[str, Figures], ledger: Ledger, nodes: set[str]) ->
     earliest = min(starts.values(), default=0)
     if late := sorted(node for node in nodes if starts.get(node, earliest) > earliest):
         yield f"Taken to be new, and counted only from their first sample: {name_hosts(late)}."
+
+
+def _never_heard(inventory: Inventory, ledger: Ledger) -> Iterator[str]:
+    """Without gpu_count, only the rest of its pool suggests that a silent worker has GPUs."""
+    with_gpus = {tuple(host.pools[:1]) for host in inventory.workers if host.node_name in ledger.arrivals}
+    silent = [
+        host.name
+        for host in inventory.workers
+        if host.name in inventory.selected and host.node_name not in ledger.arrivals
+        if tuple(host.pools[:1]) in with_gpus
+        if not (host.settings["gpu_count"] or host.settings["gpus_ignored"])
+    ]
+    if silent:
+        yield (
+            f"No GPU of {name_hosts(silent)} ever reported, unlike others in the same pool. "
+            "Set gpu_count to have that counted as a gap, or gpus_ignored=true if there is none."
+        )

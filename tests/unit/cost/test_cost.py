@@ -9,8 +9,10 @@ from bootstrap.cost.advice import Adviser
 from bootstrap.cost.ledger import Account, Ledger
 from bootstrap.cost.period import HOUR, MINUTE, Period, divide
 from bootstrap.cost.prices import price_of
+from bootstrap.cost.report import report
 from bootstrap.errors import Refused
 from bootstrap.output.cost import _cell
+from tests.unit.builders import Site
 
 MONTH = 720 * HOUR
 
@@ -51,6 +53,20 @@ def test_a_value_that_is_no_share_is_a_gap():
     ]
     found = series.stretches({"metric": {"UUID": "a"}, "values": values}, 100, period)
     assert [(s.first, s.use) for s in found] == [(0, [0.5]), (2, [1, 0])]
+
+
+def test_a_worker_that_never_reported_is_named_even_without_gpu_count():
+    site = Site(1, 5, gpu_prices={"H100": 1})
+    site.set("w3", gpu_count=8)
+    site.set("w4", gpus_ignored=True)
+    site.replace("w5", pools=("cpu",))
+    ledger = Ledger()
+    ledger.add([stretch("a", 0, "x", 0, [1])])
+
+    found = report(site.survey().inventory, Period(0, HOUR, HOUR, 1), ledger)
+
+    assert [warning.partition(" ever")[0] for warning in found.warnings] == ["No GPU of w2"]
+    assert [gap.node for gap in found.gaps] == ["w3"]
 
 
 def test_a_node_is_due_until_the_end_only_while_it_is_in_the_inventory():
