@@ -75,12 +75,15 @@ def _source_problems(addon: Addon, settings: Mapping[str, Any]) -> Iterator[Prob
         yield Problem(found, "Give it an https:// URL in addon_repositories.")
 
 
-def _removal(addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
+def _removal(survey: Survey, addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
     if addon.not_removable:
         yield Problem(f"The add-on {addon.name} cannot be removed.", addon.not_removable)
     elif addon.name in wanted:
         found = f"--remove-addon names {addon.name}, which the inventory still asks for."
         yield Problem(found, "Turn it off there, or the next run would bring it back.")
+    elif addon_plan.is_installed(survey, addon) and (hosts := addon_plan.mps_hosts(survey, addon)):
+        found = f"Removing {addon.name} would stop MPS under its GPU pods."
+        yield Problem(found, "Drain it, and run this again.", tuple(hosts))
 
 
 def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator[Problem]:
@@ -88,7 +91,9 @@ def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator
     wanted = [name for name, addon in catalog().items() if is_wanted(addon, facts)]
     for name in removed:
         yield from (
-            _removal(catalog()[name], wanted) if name in catalog() else [_unknown("--remove-addon", name)]
+            _removal(survey, catalog()[name], wanted)
+            if name in catalog()
+            else [_unknown("--remove-addon", name)]
         )
     for name, addon in catalog().items():
         its_facts = addon_plan.facts_for(survey, addon, facts)

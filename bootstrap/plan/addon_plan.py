@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from bootstrap.addons import sharing
 from bootstrap.addons.catalog import Addon, catalog
 from bootstrap.addons.facts import Facts
 from bootstrap.addons.render import Rendered, digest, is_wanted, render
@@ -30,6 +31,8 @@ class AddonPlan:
     dropped: list[str] = field(default_factory=list)
     # It would restart what running work depends on, so it is for `upgrade`.
     held: bool = False
+    # The hosts whose MPS jobs a new release would end.
+    awaits: list[str] = field(default_factory=list)
 
     @property
     def steps(self) -> list[str]:
@@ -92,7 +95,26 @@ def foreign(survey: Survey, addon: Addon) -> str:
         paths = (f"/{image.partition('@')[0].rsplit(':', 1)[0]}" for image in images)
         if any(path.endswith(f"/{known}") for path in paths for known in addon.foreign_images):
             return f"the DaemonSet {name}"
+    if addon.advertises_gpus and (nodes := _with_another_plugin(survey)):
+        return f"a device plugin, which offers the GPUs of {name_hosts(nodes)}"
     return ""
+
+
+def _with_another_plugin(survey: Survey) -> list[str]:
+    """Whatever its image is called: two plugins would hand out the same GPUs."""
+    if not survey.view or any(is_installed(survey, a) for a in catalog().values() if a.advertises_gpus):
+        return []
+    return sorted(name for name, node in survey.view["nodes"].items() if node["ready"] and node["gpus"])
+
+
+def mps_hosts(survey: Survey, addon: Addon) -> list[str]:
+    """Those whose pods would lose their GPUs with this add-on's MPS daemon."""
+    return [
+        host.name
+        for host in survey.answered
+        if addon.advertises_gpus and survey.probe(host)["gpu_pods"] and (node := survey.node(host))
+        if sharing.BY_NAME.get(node["labels"].get(sharing.LABEL, ""), sharing.Sharing()).mps > 1
+    ]
 
 
 def facts_for(survey: Survey, addon: Addon, facts: Facts) -> Facts:
@@ -141,6 +163,7 @@ def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
     if addon.chart:
         its.chart = list(_chart_reasons(rendered, present, release))
         its.held = bool(its.chart and release) and _would_disturb(survey, its)
+        its.awaits = mps_hosts(survey, addon) if its.chart and release and not its.held else []
         if (
             present
             and not its.chart
@@ -179,7 +202,13 @@ def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[s
                     f"The add-on {name} waits for a pod network. Install yours, and run this again."
                 )
                 continue
-            plans[name] = _work(survey, rendered)
+            if (its := _work(survey, rendered)).awaits:
+                warnings.append(
+                    f"The change of the add-on {name} waits, since it may restart MPS under the GPU pods on "
+                    f"{name_hosts(its.awaits)}. Drain those, and run `bootstrap cluster`."
+                )
+                continue
+            plans[name] = its
             warnings += addon.ask("warnings", its_facts) or ()
             placed = installed["record"]["objects"] if installed else {}
             warnings += left_alone(name, [key for key, each in placed.items() if not each["fields"]])

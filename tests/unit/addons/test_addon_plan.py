@@ -73,6 +73,49 @@ def test_someone_elses_plugin_is_left_alone(theirs):
     assert any("someone else" in warning for warning in plan.warnings)
 
 
+def test_a_plugin_of_any_name_that_offers_gpus_gets_no_rival():
+    site = gpu_site().built()
+    site.view["nodes"]["w1"]["gpus"] = 80
+
+    plan = site.plan(addons=True)
+
+    assert PLUGIN not in plan.addons
+    assert any("offers the GPUs of w1" in warning for warning in plan.warnings)
+    site.view["nodes"]["w1"]["ready"] = False
+    assert PLUGIN in work(site)
+
+
+def test_our_own_plugins_gpus_do_not_keep_the_operator_out():
+    site = installed(gpu_site())
+    site.view["nodes"]["w1"]["gpus"] = 8
+    site.set(gpu_plugin="operator")
+    assert set(work(site, remove_addons=(PLUGIN,))) == {PLUGIN, "gpu-operator"}
+
+
+@pytest.mark.parametrize(("setting", "waits"), [("gpu_mps_clients", True), ("gpu_time_slices", False)])
+def test_the_plugin_is_not_restarted_under_mps_jobs(setting, waits):
+    site = installed(gpu_site(**{setting: 4}))
+    site.probes["w1"]["gpu_pods"] = ["serving"]
+    assert work(site) == {} and not site.plan(addons=True).warnings
+
+    site.set("w2", node_taints=["example.test/pool=a:NoSchedule"])
+
+    assert (PLUGIN not in work(site)) == waits
+    assert any("MPS under the GPU pods on w1" in each for each in site.plan(addons=True).warnings) == waits
+    site.probes["w1"]["gpu_pods"] = []
+    assert work(site)[PLUGIN] == ["apply changed values"]
+
+
+def test_under_mps_jobs_the_plugin_is_mended_but_not_removed():
+    site = installed(gpu_site(gpu_mps_clients=4))
+    site.probes["w1"]["gpu_pods"] = ["serving"]
+    site.view["addons"]["installed"][PLUGIN]["missing"] = ["DaemonSet a/b"]
+    assert work(site) == {PLUGIN: ["bring back DaemonSet a/b"]}
+
+    site.set(gpu_plugin="none", gpu_mps_clients=1)
+    assert site.refusal(addons=True, remove_addons=(PLUGIN,)).startswith(f"w1: Removing {PLUGIN} would stop")
+
+
 def test_an_addon_is_removed_only_by_name_and_once_it_is_off():
     site = installed(gpu_site())
     assert "still asks for" in site.refusal(addons=True, remove_addons=(PLUGIN,))
