@@ -44,7 +44,9 @@ def gpus(count):
 
 
 def job(name, count, namespace="default", **spec):
-    made = pod(name, container=gpus(count), runtimeClassName="nvidia", **spec)
+    """Idle, like a notebook: it closes the GPUs that the lab's runtime opens for it."""
+    idle = "exec sleep 86400 " + " ".join(f"{number}<&-" for number in range(3, 10))
+    made = pod(name, idle, gpus(count), runtimeClassName="nvidia", **spec)
     made["metadata"]["namespace"] = namespace
     return made
 
