@@ -38,7 +38,8 @@ def coerce(setting: Setting, value: Any) -> Any:
     """Raises `Invalid`."""
     if setting.type == "list":
         element = replace(setting, type=setting.elements or "raw")
-        return [coerce(element, item) for item in _as_list(value, setting.elements)]
+        items = _as_list(value, setting.elements)
+        return [_entry(element, item, number, len(items)) for number, item in enumerate(items, 1)]
     if setting.type == "dict":
         mapping = _as_dict(value)
         if setting.name.endswith("_labels"):
@@ -58,6 +59,16 @@ def coerce(setting: Setting, value: Any) -> Any:
             return choice
     found = "" if setting.secret else f", not {quote(result)}"
     raise Invalid(f"must be one of {', '.join(map(str, setting.choices))}{found}.")
+
+
+def _entry(element: Setting, item: Any, number: int, count: int) -> Any:
+    try:
+        return coerce(element, item)
+    except Invalid as error:
+        if count == 1 or element.type != "dict":
+            raise
+        # By number, since a mistyped entry may hold a secret anywhere.
+        raise Invalid(f"{error} That is in entry {number} of {count}.") from None
 
 
 def text(value: Any) -> str:

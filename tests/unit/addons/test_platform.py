@@ -110,7 +110,15 @@ def test_the_examples_name_what_the_add_ons_provide():
     text = "".join(path.read_text() for path in Path(__file__).parents[3].glob("examples/*.yml"))
     site = Site(nfs_export="nfs1.example.test:/srv", rdma_device_plugin=True)
     priorities = {each["metadata"]["name"] for each in rendered("priority-classes", site).objects}
-    classes = {each["name"] for each in rendered("nfs", site).values["storageClasses"]}
+    classes = {each["metadata"]["name"] for each in rendered("nfs", site).objects}
     assert set(re.findall(r"priorityClassName: (\S+)", text)) == priorities
     assert set(re.findall(r"storageClassName: (\S+)", text)) < classes
     assert re.findall(r"rdma/(\w+)", text) == [rendered("rdma-device-plugin", site).values["resourceName"]]
+
+
+def test_the_nfs_classes_are_objects_that_a_new_export_can_replace():
+    nfs = rendered("nfs", Site(nfs_export="nfs1.example.test:/srv"))
+    assert "storageClasses" not in nfs.values
+    assert [(each["parameters"]["server"], each["parameters"]["share"]) for each in nfs.objects] == [
+        ("nfs1.example.test", "/srv")
+    ] * 2

@@ -41,6 +41,7 @@ def test_a_sound_inventory_has_no_findings(site):
         ('kubeadm_patches={"Cluster": {}}', "its keys are"),
         ('registry_mirrors=[{"registry": "a.test", "pasword": "hunter2"}]', "Did you mean password"),
         ('registry_mirrors=[{"registry": "../x", "url": "https://a.test"}]', "key registry"),
+        ('teams=[{"name": "a"}, {"name": "b", "gpus": "hunter2"}]', "entry 2 of 2"),
         ("ansible_connection=local", "only ssh"),
         ("ansible_become_method=su", "only sudo"),
     ],
