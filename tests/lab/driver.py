@@ -119,7 +119,9 @@ class Lab:
         etcdctl = (
             f"etcdctl --cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key member list -w json"
         )
-        members = json.loads(self.kubectl(f"-n kube-system exec etcd-{on} -- {etcdctl}", on))["members"]
+        # A kubelet that has just joined shows its static pods in the API up to a minute later.
+        listing = eventually(lambda: self.kubectl(f"-n kube-system exec etcd-{on} -- {etcdctl}", on))
+        members = json.loads(listing)["members"]
         return sorted(
             member.get("name", "") + " (learner)" * bool(member.get("isLearner")) for member in members
         )
