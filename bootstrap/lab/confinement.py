@@ -14,7 +14,7 @@ from bootstrap.lab.system import run
 # Above the ranges that useradd and systemd hand out.
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
-MOST_TASKS = 4096
+MOST_TASKS = 2048
 # A runaway host is killed before the workstation runs out.
 MOST_MEMORY = "2g"
 
@@ -34,24 +34,10 @@ KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
 KERNEL_WIDE_CALLS = {
     *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
     *("modify_ldt", "reboot", "syslog", "adjtimex", "clock_adjtime", "clock_adjtime64", "sync"),
-    *(
-        "ptrace",
-        "process_vm_readv",
-        "process_vm_writev",
-        "process_madvise",
-        "process_mrelease",
-        "pidfd_getfd",
-    ),
-    *(
-        "mlock",
-        "mlock2",
-        "mlockall",
-        "mbind",
-        "set_mempolicy",
-        "memfd_secret",
-        "remap_file_pages",
-        "io_setup",
-    ),
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "process_mrelease"),
+    *("pidfd_getfd", "kcmp", "name_to_handle_at", "open_by_handle_at", "vmsplice", "readahead"),
+    *("mlock", "mlock2", "mlockall", "mbind", "set_mempolicy", "memfd_secret", "remap_file_pages"),
+    *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
 }
 # These stay within a network namespace. Others need not: vsock reaches a virtual workstation's hypervisor.
 SOCKET_FAMILIES = ("AF_UNIX", "AF_INET", "AF_INET6", "AF_NETLINK", "AF_PACKET")
@@ -118,6 +104,11 @@ def delegate_cgroups(pid: int, container_id: str) -> None:
         for name in (".", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads", "tasks"):
             if (directory / name).exists():
                 os.chown(directory / name, ROOT_ID, ROOT_ID)
+
+
+def forbid_user_namespaces(pid: int) -> None:
+    """In one of its own, a host would have every capability again."""
+    run("nsenter", f"--user=/proc/{pid}/ns/user", "sh", "-c", "echo 0 >/proc/sys/user/max_user_namespaces")
 
 
 def allow_privileged_pods(pid: int) -> None:

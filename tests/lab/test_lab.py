@@ -130,6 +130,9 @@ class TestRunningLab:
         devices = lab.sh("w1", r"find /dev -path /dev/pts -prune -o \( -type b -o -type c \) -printf '%f\n'")
         assert set(devices.split()) <= {"console", "full", "null", "random", "tty", "urandom", "zero"}
 
+    def test_a_host_cannot_regain_capabilities_in_a_user_namespace(self, lab: Lab) -> None:
+        assert lab.sh("w1", "unshare --user true 2>/dev/null || echo refused") == "refused"
+
     def test_the_network_has_no_way_out(self, lab: Lab) -> None:
         routes = call("ip", "-n", lab.layout.name, "route").stdout.splitlines()
         assert [route.split()[0] for route in routes] == [str(lab.layout.subnet)]
