@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,15 @@ def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def remove_tree(path: str | Path) -> None:
+    """The folder may be missing. One that cannot be removed is an error: it may hold keys."""
+    try:
+        if Path(path).exists():
+            shutil.rmtree(path)
+    except OSError as error:
+        raise HostError(f"Cannot remove {path}: {error}") from None
 
 
 def fingerprint(path: str | Path) -> str:

@@ -6,7 +6,6 @@ import base64
 import contextlib
 import fcntl
 import json
-import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -127,12 +126,12 @@ def _alone() -> Iterator[_Helm]:
     WORK.parent.mkdir(parents=True, exist_ok=True)
     with WORK.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        shutil.rmtree(WORK, ignore_errors=True)
+        files.remove_tree(WORK)
         WORK.mkdir(mode=0o700)
         try:
             yield _Helm(lock)
         finally:
-            shutil.rmtree(WORK, ignore_errors=True)
+            files.remove_tree(WORK)
 
 
 def _release(name: str, namespace: str) -> addon_view.Release | None:

@@ -146,7 +146,7 @@ class _Running:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - It lasts as long as the session.
         if self._scratch:
             # One may be left from a power cut.
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            files.remove_tree(self._scratch)
             try:
                 Path(self._scratch).mkdir(0o700)
             except OSError as error:
@@ -178,7 +178,7 @@ class _Running:
             attempt([*_CTR, "tasks", "delete", "--force", self._container])
             attempt([*_CTR, "containers", "delete", self._container])
         if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+            files.remove_tree(self._scratch)
 
 
 _running: list[_Running] = []

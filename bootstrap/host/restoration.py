@@ -48,7 +48,7 @@ def stage(sha256: str, keys: Mapping[str, str], revision: int, etcd_data_dir: st
 
 
 def unstage() -> None:
-    shutil.rmtree(membership.STAGED_BACKUP, ignore_errors=True)
+    files.remove_tree(membership.STAGED_BACKUP)
 
 
 def begin(backup_id: str) -> None:
@@ -82,7 +82,7 @@ def _move(source: Path, target: Path) -> None:
     if target.exists():
         return
     draft = target.with_suffix(".partial")
-    shutil.rmtree(draft, ignore_errors=True)
+    files.remove_tree(draft)
     try:
         source.rename(target)
     except OSError:
@@ -115,7 +115,7 @@ def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # etcdutl wants an empty folder, and this one may be a disk's root.
     draft = folder / teardown.ETCD_DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
+    files.remove_tree(draft)
     peer = f"https://{node['address']}:2380"
     name = f"restore-{secrets.token_hex(8)}"
     container = [

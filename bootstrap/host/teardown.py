@@ -123,8 +123,7 @@ def as_joined(node: Mapping[str, str]) -> Mapping[str, str]:
 
 
 def forget_restore() -> None:
-    if membership.STAGED_BACKUP.exists():
-        shutil.rmtree(membership.STAGED_BACKUP)
+    files.remove_tree(membership.STAGED_BACKUP)
     membership.RESTORING.unlink(missing_ok=True)
 
 

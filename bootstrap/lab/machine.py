@@ -1,7 +1,6 @@
 """One lab host: installing it, and its power. Callers hold the lock on `host.state`."""
 
 import os
-import shutil
 import socket
 import sys
 
@@ -11,7 +10,7 @@ from bootstrap.lab.layout import Host
 from bootstrap.lab.podman import inspect, label, podman
 from bootstrap.lab.processes import Process
 from bootstrap.lab.standins.faults import NO_BOOT
-from bootstrap.lab.system import tail, wait_until
+from bootstrap.lab.system import remove_tree, tail, wait_until
 
 BOOT_SECONDS = 120
 SHUTDOWN_SECONDS = 15
@@ -82,7 +81,7 @@ def wants_reboot(host: Host) -> bool:
 
 def forget_shutdown(host: Host) -> None:
     (host.state / "off").unlink(missing_ok=True)
-    shutil.rmtree(host.power, ignore_errors=True)
+    remove_tree(host.power)
     host.power.mkdir(mode=0o700)
     os.chown(host.power, confinement.ROOT_ID, confinement.ROOT_ID)
 

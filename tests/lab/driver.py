@@ -10,6 +10,8 @@ import sys
 import time
 from pathlib import Path
 
+from bootstrap.lab.system import remove_tree
+
 BOOTSTRAP = os.environ.get("BOOTSTRAP") or str(Path(sys.executable).with_name("bootstrap"))
 IMAGE = "registry.k8s.io/busybox:lab"
 SECRET_SHAPES = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|PRIVATE KEY|LS0tLS1CRUdJTi|-key-data")
@@ -183,6 +185,6 @@ def running_lab(folder, *options):
         # The logs of the last lab stay, for reading after a failure.
         if lab.logs.exists():
             kept = Path(__file__).parents[2] / "build" / "lab-logs"
-            shutil.rmtree(kept, ignore_errors=True)
+            remove_tree(kept)
             shutil.copytree(lab.logs, kept)
         lab.lab("down")

@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from bootstrap.errors import Failed
-from bootstrap.lab.system import locked
+from bootstrap.lab.system import locked, remove_tree
 
 Progress = Callable[[str], None]
 FILES = Path(__file__).parent.parent / "files"
@@ -47,7 +46,7 @@ def cached(
         progress(f"Preparing {what} (once) ...")
         began = time.monotonic()
         draft = entry.with_name("draft")
-        shutil.rmtree(draft, ignore_errors=True)
+        remove_tree(draft)
         try:
             draft.mkdir()
             fill(draft)
@@ -57,6 +56,6 @@ def cached(
         except OSError as error:
             raise Failed(f"Could not prepare {what} in {entry.parent}: {error}") from error
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            remove_tree(draft)
         progress(f"Prepared {what} in {time.monotonic() - began:.0f} s")
     return entry

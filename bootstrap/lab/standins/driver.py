@@ -146,7 +146,8 @@ def attach_gpus(hardware: Hardware) -> None:
 def stop() -> None:
     for name in ("nvidia", "nvidia-nvswitch"):
         pci.unbind(name)
-        shutil.rmtree(at("/proc/driver") / name, ignore_errors=True)
+        if (folder := at("/proc/driver") / name).exists():
+            shutil.rmtree(folder)
     for file in at("/dev").glob("nvidia*"):
         file.unlink()
     at(STATE).unlink(missing_ok=True)

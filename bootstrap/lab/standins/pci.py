@@ -40,9 +40,10 @@ def seat_gpus(hardware: Hardware) -> None:
     """Puts the GPUs on the bus, except one that a fault has taken."""
     missing = hardware.gpu_addresses[-1:] if faults.GPU_MISSING in faults.struck() else []
     for address in hardware.gpu_addresses:
-        if address in missing:
-            shutil.rmtree(device(address), ignore_errors=True)
-        elif not device(address).exists():
+        seated = device(address).exists()
+        if address in missing and seated:
+            shutil.rmtree(device(address))
+        elif address not in missing and not seated:
             _add(address, NVIDIA, hardware.model.device, GPU, hardware.model.subsystem)
 
 
