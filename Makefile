@@ -5,6 +5,7 @@ LOCK := requirements.lock
 READY := .venv/.installed
 # Molecule and ansible-lint look for Ansible on PATH. The journey has to do without.
 IN_VENV := env PATH="$(BIN):$$PATH"
+WITH_TOOLS := env PATH="$(TOOLS):$$PATH:/usr/sbin:/sbin" NETPLAN_GENERATE_PATH="$(TOOLS)/netplan-generate"
 IF_LAB := "$(BIN)/python" .ci/if_lab.py
 ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
 
@@ -61,11 +62,11 @@ journey: $(READY)
 # 5 means that K matches no test, as when it is meant for the lab tests of test-full.
 test-tools: setup
 	scripts/setup-tools
-	env PATH="$(TOOLS):$$PATH:/usr/sbin:/sbin" NETPLAN_GENERATE_PATH="$(TOOLS)/netplan-generate" \
-	  .venv/bin/pytest tests/tools $(if $(K),-k "$(K)" || test $$? = 5)
+	$(WITH_TOOLS) .venv/bin/pytest tests/tools $(if $(K),-k "$(K)" || test $$? = 5)
 
 test-full: test-tools
-	$(IF_LAB) "The lab tests" .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
+	$(IF_LAB) "The lab tests" $(WITH_TOOLS) \
+	  .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
 
 test-slow: setup
 	scripts/setup-slow

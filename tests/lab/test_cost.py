@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,8 @@ def test_without_a_cluster_or_a_prometheus_it_says_what_is_missing(shared_lab):
 def test_it_reads_the_service_that_the_prometheus_operator_makes(shared_lab, tmp_path):
     lab = shared_lab
     server.load(tmp_path, month.series())
-    shutil.copy(shutil.which("prometheus"), tmp_path)
+    # What scripts/setup-tools puts on PATH is only a wrapper.
+    shutil.copy(Path(shutil.which("prometheus")).parents[1] / "root/usr/bin/prometheus", tmp_path)
     with subprocess.Popen(["tar", "-cC", tmp_path, "prometheus", "data"], stdout=subprocess.PIPE) as tar:
         unpack = lab.start(
             "lab", "exec", "--dir", lab.dir, "cp1", "--", "tar", "-xC", "/srv", stdin=tar.stdout
