@@ -253,11 +253,16 @@ def test_each_command_of_a_terminals_transcript_is_read(prompt):
 
 @pytest.mark.parametrize(
     ("name", "before"),
-    [("kern.log", "\0" * 4096), ("nvidia-bug-report.log", recording("nvidia-smi-qx-a100.xml"))],
+    [
+        ("kern.log", lambda: "\0" * 4096),
+        ("nvidia-bug-report.log", lambda: recording("nvidia-smi-qx-a100.xml")),
+    ],
     ids=["NULs of a crash", "another output"],
 )
 def test_an_xid_is_found_whatever_comes_before_it(name, before):
-    assert flaws(saved(name, before + recording("dmesg-xid-119.log"))) == ["fail a gpu.xid GPU at 0000:9b:00"]
+    assert flaws(saved(name, before() + recording("dmesg-xid-119.log"))) == [
+        "fail a gpu.xid GPU at 0000:9b:00"
+    ]
 
 
 def test_gpus_are_not_lost_because_two_files_disagree_on_their_addresses():
