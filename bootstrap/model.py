@@ -22,6 +22,8 @@ class Connection:
     sudo_password: str | None = field(default=None, repr=False)
     python: str = "python3"
     timeout: int = 10
+    # The inventory's bastion, if a ProxyCommand in `ssh_args` leads through it.
+    bastion: "Connection | None" = None
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import subprocess
 from pathlib import Path
 
 from bootstrap.errors import Problem
-from bootstrap.model import Host
+from bootstrap.model import Connection, Host
 from bootstrap.observation import Absence, Silence
 
 _ASKPASS = '#!/bin/sh\nprintf "%s\\n" "$BOOTSTRAP_SSH_PASSWORD"\n'
@@ -17,7 +18,7 @@ class Ssh:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._pinned: dict[str, bool] = {}
+        self._pinned: dict[Connection, bool] = {}
         self._askpass = folder / "askpass"
         self._askpass.write_text(_ASKPASS)
         self._askpass.chmod(0o700)
@@ -25,19 +26,29 @@ class Ssh:
     def _socket(self, host: Host) -> Path:
         return self._folder / hashlib.sha256(host.name.encode()).hexdigest()[:16]
 
-    def _pins_keys(self, host: Host) -> bool:
+    def _key_rule(self, connection: Connection) -> str:
         """A site may be stricter than we are, and trust no key that it has not recorded itself."""
-        if host.name not in self._pinned:
-            connection = host.connection
+        if connection not in self._pinned:
             command = [connection.ssh_executable, "-G", *connection.ssh_args, "--", connection.address]
             listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-            self._pinned[host.name] = "stricthostkeychecking true" in listing.splitlines()
-        return self._pinned[host.name]
+            self._pinned[connection] = "stricthostkeychecking true" in listing.splitlines()
+        return "yes" if self._pinned[connection] else "accept-new"
+
+    def _arguments(self, connection: Connection) -> list[str]:
+        if not connection.bastion:
+            return list(connection.ssh_args)
+        lenient, rule = (
+            f"StrictHostKeyChecking={v}" for v in ("accept-new", self._key_rule(connection.bastion))
+        )
+        return [
+            word.replace(lenient, rule, 1) if word.startswith("ProxyCommand=") else word
+            for word in connection.ssh_args
+        ]
 
     def options(self, host: Host) -> list[str]:
         """Ours come first, because the first value of an option is the one that counts."""
         ours = {
-            "StrictHostKeyChecking": "yes" if self._pins_keys(host) else "accept-new",
+            "StrictHostKeyChecking": self._key_rule(host.connection),
             "ControlMaster": "auto",
             "ControlPath": self._socket(host),
             "ControlPersist": 60,
@@ -49,7 +60,7 @@ class Ssh:
             "ClearAllForwardings": "yes",
         }
         given = [part for name, value in ours.items() for part in ("-o", f"{name}={value}")]
-        return [*given, *host.connection.ssh_args, "-o", f"ConnectTimeout={host.connection.timeout}"]
+        return [*given, *self._arguments(host.connection), "-o", f"ConnectTimeout={host.connection.timeout}"]
 
     def command(self, host: Host, *flags: str) -> list[str]:
         connection = host.connection
@@ -107,6 +118,11 @@ def explain(host: Host, code: int | None, complaint: str) -> Absence:
     if "REMOTE HOST IDENTIFICATION HAS CHANGED" in complaint:
         step = f"If it was reinstalled, run `bootstrap cluster` with --accept-host-key {host.name}."
         return absence(Silence.KEY_CHANGED, "Its SSH host key has changed.", step)
+    if code == 255 and (
+        unknown := re.search(r"host key is known for (\S+) and you have requested", complaint)
+    ):
+        found = f"Your SSH config demands known host keys, and has none for {unknown[1]}."
+        return absence(Silence.UNUSABLE, found, "Add it to known_hosts.")
     if code == 255 and any(sign in complaint for sign in ("Permission denied (", "authentication failures")):
         step = "Check the user and key (-u, --private-key), or pass -k for a password."
         return absence(Silence.UNUSABLE, f"SSH refuses the login: {said}", step)
@@ -116,7 +132,11 @@ def explain(host: Host, code: int | None, complaint: str) -> Absence:
         return absence(Silence.UNUSABLE, f"ssh cannot start: {said}.", "Correct its options.")
     if code in (255, None):
         found = f"It does not answer on SSH at {host.connection.address}: {said.rstrip('.')}."
-        return absence(Silence.DOWN, found, "Check its power, its network and its address.")
+        step = "Check its power, its network and its address."
+        if bastion := host.connection.bastion:
+            # While it shares a connection, ssh discards what the ProxyCommand says.
+            step += f" Check too that plain ssh logs in to the bastion, {bastion.address}."
+        return absence(Silence.DOWN, found, step)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(
         Silence.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step

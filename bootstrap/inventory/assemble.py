@@ -85,7 +85,7 @@ def _behind(bastion: Connection, connection: Connection, report: Report) -> Conn
         return connection
     if bastion.password and bastion.password != connection.password:
         report.warnings.add("The bastion's own password cannot be used.", "Log in to it with a key.")
-    return replace(connection, ssh_args=connection.ssh_args + ssh_args.through(bastion))
+    return replace(connection, ssh_args=connection.ssh_args + ssh_args.through(bastion), bastion=bastion)
 
 
 def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: Report) -> frozenset[str]:

@@ -3,11 +3,8 @@
 import contextlib
 import dataclasses
 import getpass
-import shutil
-import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import requests
@@ -22,6 +19,7 @@ from bootstrap.installer.login import fingerprint
 from bootstrap.model import Connection, Inventory
 from bootstrap.operations.install_media import InstallMedia
 from tests.lab import installer as standin
+from tests.tools import sshd
 from tests.unit.builders import make_host
 from tests.unit.installer.servers import KEY, facts, planned
 
@@ -137,39 +135,14 @@ def test_a_killed_runs_image_is_deleted_and_a_live_one_is_not(store):
         assert list(store.folder.iterdir()) == [live]
 
 
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def test_a_host_without_gateway_ports_relays_the_image(tmp_path):
-    """Needs root, for sshd."""
     key = new_host_key()
-    (tmp_path / "key").touch(0o600)
-    (tmp_path / "key").write_text(key.private)
-    (tmp_path / "allowed").write_text(key.public)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {key.public}\n")
-    Path("/run/sshd").mkdir(exist_ok=True)
-    options = [f"ListenAddress=127.0.0.1:{port}", f"AuthorizedKeysFile={tmp_path}/allowed", "StrictModes=no"]
-    options += ["GatewayPorts=no", "PidFile=none", "UsePAM=yes", "PasswordAuthentication=no"]
-    command = [
-        shutil.which("sshd"),
-        "-D",
-        "-f",
-        "/dev/null",
-        "-h",
-        tmp_path / "key",
-        *(f"-o{o}" for o in options),
-    ]
-    arguments = ("-F", "/dev/null", "-o", f"UserKnownHostsFile={tmp_path}/known")
-    login = Connection("127.0.0.1", port, getpass.getuser(), str(tmp_path / "key"), ssh_args=arguments)
-    relay = dataclasses.replace(make_host("cp1"), connection=login)
-    with subprocess.Popen(command) as sshd, contextlib.ExitStack() as cleanup:
-        cleanup.callback(sshd.terminate)
+    with sshd.serving(tmp_path, key) as port, contextlib.ExitStack() as cleanup:
+        (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {key.public}\n")
+        arguments = ("-F", "/dev/null", "-o", f"UserKnownHostsFile={tmp_path}/known")
+        login = Connection("127.0.0.1", port, getpass.getuser(), str(tmp_path / "key"), ssh_args=arguments)
+        relay = dataclasses.replace(make_host("cp1"), connection=login)
         cleanup.callback(Ssh(tmp_path).disconnect, relay)
-        assert wait_until(lambda: listens(port), 10, 0.05)
         assert fingerprint(key.public) in offered_keys(Ssh(tmp_path), relay)
         with (
             media_for(tmp_path, relay, reimage_serve_host="cp1", reimage_serve_address="") as (media, host),
@@ -177,4 +150,4 @@ def test_a_host_without_gateway_ports_relays_the_image(tmp_path):
         ):
             (tmp_path / "got.iso").write_bytes(requests.get(url, timeout=20).content)
         assert standin.read_as_ubuntu_installer(tmp_path / "got.iso").host_key_public == key.public
-        assert wait_until(lambda: not listens(int(url.split(":")[2].split("/")[0])), 10, 0.05)
+        assert wait_until(lambda: not sshd.listens(int(url.split(":")[2].split("/")[0])), 10, 0.05)

@@ -1,0 +1,60 @@
+"""Host keys behind a bastion, with the real ssh. One sshd plays both hosts, under two aliases."""
+
+import subprocess
+
+import pytest
+
+from bootstrap.adapters.install_keys import new_host_key
+from bootstrap.adapters.ssh import Ssh, explain
+from bootstrap.inventory.load import load
+from bootstrap.model import InventoryOptions
+from bootstrap.observation import Silence
+from tests.tools import sshd
+
+
+@pytest.fixture
+def log_in(tmp_path):
+    """Returns the host, how ssh ended, and the names that known_hosts then holds."""
+    key, config, known, inventory = new_host_key(), *(tmp_path / n for n in ("config", "known", "hosts.ini"))
+
+    def attempt(rule, *recorded):
+        known.write_text("".join(f"{name} {key.public}\n" for name in recorded))
+        config.write_text(
+            f"HostName 127.0.0.1\nPort {port}\nIdentityFile {tmp_path}/key\nIdentityAgent none\n"
+            f"UserKnownHostsFile {known}\n{rule}\n"
+            "Host gate\nHostKeyAlias gate\nHost cp1\nHostKeyAlias cp1\n"
+        )
+        inventory.write_text(
+            f"[bastion]\ngate\n[control_plane]\ncp1\n[all:vars]\nansible_ssh_common_args=-F {config}\n"
+        )
+        host, ssh = load(inventory, InventoryOptions()).hosts["cp1"], Ssh(tmp_path)
+        done = subprocess.run([*ssh.command(host), "true"], capture_output=True, text=True, timeout=30)
+        ssh.disconnect(host)
+        return host, done, {line.split()[0] for line in known.read_text().splitlines() if line}
+
+    with sshd.serving(tmp_path, key) as port:
+        yield attempt
+
+
+@pytest.mark.parametrize(("rule", "recorded"), [("", ()), ("StrictHostKeyChecking yes", ("gate", "cp1"))])
+def test_new_keys_are_recorded_and_known_ones_accepted(log_in, rule, recorded):
+    _, done, known = log_in(rule, *recorded)
+
+    assert (done.returncode, known) == (0, {"gate", "cp1"})
+
+
+def test_a_strict_site_trusts_no_new_key_and_the_host_is_not_taken_for_dead(log_in):
+    host, done, known = log_in("StrictHostKeyChecking yes", "gate")
+
+    absence = explain(host, done.returncode, done.stderr)
+
+    assert known == {"gate"}
+    assert absence.kind is Silence.UNUSABLE
+    assert "has none for cp1" in absence.problem.found
+
+
+def test_that_goes_for_the_bastions_key_too(log_in):
+    host, done, known = log_in("StrictHostKeyChecking yes", "cp1")
+
+    assert (done.returncode, known) == (255, {"cp1"})
+    assert "the bastion, gate" in str(explain(host, done.returncode, done.stderr).problem)
