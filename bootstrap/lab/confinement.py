@@ -38,9 +38,17 @@ KERNEL_WIDE_CALLS = {
     *("pidfd_getfd", "kcmp", "name_to_handle_at", "open_by_handle_at", "vmsplice", "readahead"),
     *("mlock", "mlock2", "mlockall", "mbind", "set_mempolicy", "memfd_secret", "remap_file_pages"),
     *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
+    *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
 }
 # These stay within a network namespace. Others need not: vsock reaches a virtual workstation's hypervisor.
-SOCKET_FAMILIES = ("AF_UNIX", "AF_INET", "AF_INET6", "AF_NETLINK", "AF_PACKET")
+SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_NETLINK, socket.AF_PACKET)
+IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
+KEEPALIVED_VRRP = 112
+# No SCTP, tunnel protocols or multipath TCP, which every Go listener would otherwise use.
+IP_PROTOCOLS = (
+    *(socket.IPPROTO_IP, socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_RAW),
+    *(socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6, KEEPALIVED_VRRP),
+)
 
 
 def podman_options(state: Path) -> list[str]:
@@ -52,9 +60,13 @@ def podman_options(state: Path) -> list[str]:
     # With any other error than this, systemd hangs at the end of a reboot.
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
-    for family in SOCKET_FAMILIES:
-        of_family = {"index": 0, "value": getattr(socket, family), "op": "SCMP_CMP_EQ"}
-        profile["syscalls"].append({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": [of_family]})
+    sockets = [[_argument(0, family)] for family in SOCKET_FAMILIES]
+    sockets += [
+        [_argument(0, family), _argument(2, protocol)] for family in IP_FAMILIES for protocol in IP_PROTOCOLS
+    ]
+    profile["syscalls"] += [
+        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in sockets
+    ]
     (state / "seccomp.json").write_text(json.dumps(profile))
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",
@@ -73,6 +85,10 @@ def podman_options(state: Path) -> list[str]:
         _limit("nofile", resource.RLIMIT_NOFILE, 1048576),
         _limit("nproc", resource.RLIMIT_NPROC, MOST_TASKS),
     ]
+
+
+def _argument(index: int, value: int) -> dict[str, object]:
+    return {"index": index, "value": value, "op": "SCMP_CMP_EQ"}
 
 
 def _limit(name: str, kind: int, wanted: int) -> str:
