@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import socket
+from itertools import product
 from pathlib import Path
 
 from bootstrap.errors import Failed
@@ -41,7 +42,17 @@ KERNEL_WIDE_CALLS = {
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
 }
 # These stay within a network namespace. Others need not: vsock reaches a virtual workstation's hypervisor.
-SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_NETLINK, socket.AF_PACKET)
+SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_PACKET)
+# From linux/netlink.h. Not iSCSI, RDMA, crypto or the process connector, which are kernel-wide.
+NETLINK_PROTOCOLS = {
+    "route": 0,
+    "sock_diag": 4,
+    "xfrm": 6,
+    "audit": 9,
+    "netfilter": 12,
+    "uevent": 15,
+    "generic": 16,
+}
 IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 KEEPALIVED_VRRP = 112
 # No SCTP, tunnel protocols or multipath TCP, which every Go listener would otherwise use.
@@ -61,9 +72,9 @@ def podman_options(state: Path) -> list[str]:
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
     sockets = [[_argument(0, family)] for family in SOCKET_FAMILIES]
-    sockets += [
-        [_argument(0, family), _argument(2, protocol)] for family in IP_FAMILIES for protocol in IP_PROTOCOLS
-    ]
+    protocols = [*product(IP_FAMILIES, IP_PROTOCOLS)]
+    protocols += product([socket.AF_NETLINK], NETLINK_PROTOCOLS.values())
+    sockets += [[_argument(0, family), _argument(2, protocol)] for family, protocol in protocols]
     profile["syscalls"] += [
         {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in sockets
     ]

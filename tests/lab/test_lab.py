@@ -124,6 +124,10 @@ class TestRunningLab:
         opening = "import socket; socket.socket(proto=socket.IPPROTO_MPTCP)"
         assert "not implemented" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
 
+    def test_a_host_cannot_reach_the_process_connector(self, lab: Lab) -> None:
+        opening = "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 11)"
+        assert "not implemented" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
+
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}
         assert mounts["/sys"].startswith("ro,") and mounts["/proc/sys"].startswith("ro,")
