@@ -116,17 +116,17 @@ class TestRunningLab:
         limit = lab.sh("w1", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes")
         assert int(limit) == 2 << 30
 
-    def test_a_host_has_no_socket_that_leaves_its_network_namespace(self, lab: Lab) -> None:
-        opening = "import socket; socket.socket(socket.AF_VSOCK)"
-        assert "OSError" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
-
-    def test_a_host_has_no_multipath_tcp(self, lab: Lab) -> None:
-        opening = "import socket; socket.socket(proto=socket.IPPROTO_MPTCP)"
-        assert "not implemented" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
-
-    def test_a_host_cannot_reach_the_process_connector(self, lab: Lab) -> None:
-        opening = "import socket; socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 11)"
-        assert "not implemented" in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
+    @pytest.mark.parametrize(
+        ("arguments", "error"),
+        [
+            pytest.param("socket.AF_VSOCK", "OSError", id="vsock"),
+            pytest.param("proto=socket.IPPROTO_MPTCP", "not implemented", id="multipath_tcp"),
+            pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 11", "not implemented", id="process_connector"),
+        ],
+    )
+    def test_a_host_cannot_open_a_withheld_socket(self, lab: Lab, arguments: str, error: str) -> None:
+        opening = f"import socket; socket.socket({arguments})"
+        assert error in lab.attempt("exec", "w1", "--", "python3", "-c", opening).stderr
 
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}
