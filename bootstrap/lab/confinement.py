@@ -41,28 +41,34 @@ KERNEL_WIDE_CALLS = {
     *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
 }
-# These stay within a network namespace. Others need not: vsock reaches a virtual workstation's hypervisor.
-SOCKET_FAMILIES = (socket.AF_UNIX, socket.AF_PACKET)
-# From linux/netlink.h. Not iSCSI, RDMA, crypto or the process connector, which are kernel-wide.
-NETLINK_PROTOCOLS = {
-    "route": 0,
-    "sock_diag": 4,
-    "xfrm": 6,
-    "audit": 9,
-    "netfilter": 12,
-    "uevent": 15,
-    "generic": 16,
-}
+# From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
+NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "netfilter": 12, "uevent": 15}
 IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 KEEPALIVED_VRRP = 112
 # No SCTP, tunnel protocols or multipath TCP, which every Go listener would otherwise use.
 IP_PROTOCOLS = (
     *(socket.IPPROTO_IP, socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_RAW),
-    *(socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6, KEEPALIVED_VRRP),
+    *(socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6),
 )
 
 
-def podman_options(state: Path) -> list[str]:
+def _allowed_sockets(runs_keepalived: bool) -> list[list[dict[str, object]]]:
+    """These stay within a network namespace. Others need not: vsock reaches a hypervisor."""
+    families = [socket.AF_UNIX]
+    protocols = [
+        *product(IP_FAMILIES, IP_PROTOCOLS),
+        *product([socket.AF_NETLINK], NETLINK_PROTOCOLS.values()),
+    ]
+    if runs_keepalived:
+        families.append(socket.AF_PACKET)
+        protocols.append((socket.AF_INET, KEEPALIVED_VRRP))
+    return [
+        *([_argument(0, family)] for family in families),
+        *([_argument(0, family), _argument(2, protocol)] for family, protocol in protocols),
+    ]
+
+
+def podman_options(state: Path, runs_keepalived: bool) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
     withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
@@ -71,12 +77,9 @@ def podman_options(state: Path) -> list[str]:
     # With any other error than this, systemd hangs at the end of a reboot.
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
-    sockets = [[_argument(0, family)] for family in SOCKET_FAMILIES]
-    protocols = [*product(IP_FAMILIES, IP_PROTOCOLS)]
-    protocols += product([socket.AF_NETLINK], NETLINK_PROTOCOLS.values())
-    sockets += [[_argument(0, family), _argument(2, protocol)] for family, protocol in protocols]
     profile["syscalls"] += [
-        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in sockets
+        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind}
+        for kind in _allowed_sockets(runs_keepalived)
     ]
     (state / "seccomp.json").write_text(json.dumps(profile))
     return [

@@ -6,7 +6,7 @@ import sys
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.lab import confinement, equipment, identity, network
-from bootstrap.lab.layout import Host
+from bootstrap.lab.layout import CONTROL_PLANE, Host
 from bootstrap.lab.podman import inspect, label, podman
 from bootstrap.lab.processes import Process
 from bootstrap.lab.standins.faults import NO_BOOT
@@ -33,7 +33,7 @@ def install(host: Host, image: str) -> None:
         f"--name={host.container}",
         f"--hostname={host.name}",
         f"--label={label(host.lab)}",
-        *confinement.podman_options(host.state),
+        *confinement.podman_options(host.state, runs_keepalived=host.kind == CONTROL_PLANE),
         "--pull=never",
         "--tty",
         "--log-driver=k8s-file",

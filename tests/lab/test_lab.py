@@ -122,6 +122,9 @@ class TestRunningLab:
             pytest.param("socket.AF_VSOCK", "OSError", id="vsock"),
             pytest.param("proto=socket.IPPROTO_MPTCP", "not implemented", id="multipath_tcp"),
             pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 11", "not implemented", id="process_connector"),
+            pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 6", "not implemented", id="ipsec"),
+            pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 16", "not implemented", id="generic_netlink"),
+            pytest.param("socket.AF_PACKET, socket.SOCK_RAW", "not implemented", id="packets_on_a_worker"),
         ],
     )
     def test_a_host_cannot_open_a_withheld_socket(self, lab: Lab, arguments: str, error: str) -> None:
