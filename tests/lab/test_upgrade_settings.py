@@ -11,7 +11,7 @@ LAB_OPTIONS = ("--control-plane", 1, "--workers", 1, "--gpus", 1, "--gpu-model",
 MTU = "cat /sys/class/net/rail0/mtu"
 LINE_SIZE = "containerd config dump | awk '/max_container_log_line_size/ {print $3}'"
 TOOLKIT = "dpkg-query -W -f '${Version}' nvidia-container-toolkit"
-OLD, NEW = ["9000", "16384", "1.20.1-1"], ["4200", "32768", "1.17.8-1"]
+OLD, NEW = ["9000", "16384", "1.20.1-1"], ["4200", "32768", "1.19.1-1"]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +22,7 @@ def lab(shared_lab):
     shared_lab.set(
         roce_mtu=4200,
         containerd_cri_options=options.replace("{", "{'max_container_log_line_size': 32768, ", 1),
-        nvidia_toolkit_version="1.17.8",
+        nvidia_toolkit_version="1.19.1",
     )
     return shared_lab
 

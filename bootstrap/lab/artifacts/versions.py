@@ -4,7 +4,7 @@ DEBIAN = "trixie"
 # Of Kubernetes and the driver, the first is the one in a new lab's inventory.
 KUBERNETES = ("1.34.3", "1.33.4")
 NVIDIA_DRIVERS = ("580.178.04", "595.91.07", "620.70.06")
-NVIDIA_TOOLKITS = ("1.20.1", "1.17.8")
+NVIDIA_TOOLKITS = ("1.20.1", "1.19.1")
 HELM = "4.2.0"
 DEVICE_PLUGIN = "0.20.0"
 CNI_PLUGINS = "1.3.0"
