@@ -38,6 +38,7 @@ class RoleEffect:
     changes: tuple[str, ...] = ()
     disturbs: tuple[str, ...] = ()
     error: str = ""
+    lost_connection: bool = False
 
 
 @dataclass(frozen=True)

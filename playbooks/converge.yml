@@ -20,3 +20,7 @@
       loop: "{{ bootstrap_roles }}"
       loop_control:
         loop_var: bootstrap_role
+
+    - name: Say that this host is done
+      ansible.builtin.set_fact:
+        bootstrap_done: true

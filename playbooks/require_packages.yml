@@ -8,3 +8,7 @@
   tasks:
     - name: Make sure of the packages
       ansible.builtin.import_tasks: tasks/packages.yml
+
+    - name: Say that this host is done
+      ansible.builtin.set_fact:
+        bootstrap_done: true

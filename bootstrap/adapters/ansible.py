@@ -13,12 +13,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bootstrap.adapters.ansible_events import Effects, EventReader
+from bootstrap.adapters.ansible_events import Effects, EventReader, OnDone
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.adapters.journal import Journal
 from bootstrap.content_paths import PLAYBOOKS, ROLES
 from bootstrap.model import Host
 
+# Each host, and its variables.
+Work = Sequence[tuple[Host, Mapping[str, Any]]]
 _NEWEST_CORE_FOR_MITOGEN = (2, 21)
 # Every fork is a copy of Ansible, so fewer are worth having than SSH sessions.
 _FORKS_PER_CPU = 8
@@ -108,16 +110,26 @@ class Ansible:
         return {name: value for name, value in variables.items() if value is not None}
 
     def play(
-        self, playbook: str, hosts: Sequence[tuple[Host, Mapping[str, Any]]], check_mode: bool = False
+        self,
+        playbook: str,
+        hosts: Work,
+        check_mode: bool = False,
+        on_done: OnDone = lambda name, effects: None,
     ) -> Effects:
-        """Runs each host's `bootstrap_roles`, and returns by host and role what they did."""
+        """Runs each host's `bootstrap_roles`, and returns by host and role what they did.
+
+        `on_done` is told of each host once, as soon as that has finished or failed.
+        """
         if not hosts:
             return {}
         import ansible_runner  # Slow to import, and a run with nothing to do never gets here.
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
         reader = EventReader(
-            {name: v["bootstrap_roles"] for name, v in inventory.items()}, self._journal, self._on_step
+            {name: v["bootstrap_roles"] for name, v in inventory.items()},
+            self._journal,
+            self._on_step,
+            on_done,
         )
         with tempfile.TemporaryDirectory(dir=self._fleet.folder) as scratch:
             folder = Path(scratch)

@@ -10,6 +10,7 @@ from bootstrap.observation import RoleEffect
 
 # By host and role. A role that did not get to run is left out.
 Effects = dict[str, dict[str, RoleEffect]]
+OnDone = Callable[[str, Mapping[str, RoleEffect]], None]
 _BOOKKEEPING = ("include_role", "include_tasks", "set_fact", "validate_argument_spec", "find")
 _RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unreachable": "unreachable"}
 
@@ -23,11 +24,18 @@ def _message(result: Mapping[str, Any]) -> str:
 
 class EventReader:
     def __init__(
-        self, roles: Mapping[str, Sequence[str]], journal: Journal, on_step: Callable[[str, str, str], None]
+        self,
+        roles: Mapping[str, Sequence[str]],
+        journal: Journal,
+        on_step: Callable[[str, str, str], None],
+        on_done: OnDone,
     ) -> None:
         self._roles = roles
         self._journal = journal
         self._on_step = on_step
+        self._on_done = on_done
+        self._done: Effects = {}
+        self._lost: set[str] = set()
         self._current = {host: its_roles[0] for host, its_roles in roles.items()}
         self._changes: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -43,6 +51,8 @@ class EventReader:
         elif kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
             self._other_output.append(event["stdout"])
             self._journal.write("ansible", event["stdout"])
+        elif kind == "runner_on_ok" and "bootstrap_done" in data.get("res", {}).get("ansible_facts", ()):
+            self._finish(host)
         elif data.get("task_action", "").endswith(_BOOKKEEPING) and kind in (
             "runner_on_start",
             "runner_on_ok",
@@ -62,6 +72,8 @@ class EventReader:
         if status != "ok":
             cause = "lost the SSH connection" if status == "unreachable" else "failed"
             self._errors[host] = self._journal.scrub(f'"{task}" {cause}: {_message(result)}')
+            if status == "unreachable":
+                self._lost.add(host)
             detail = f": {_message(result)}"
         elif result.get("changed"):
             status = "changed"
@@ -70,7 +82,23 @@ class EventReader:
                 self._disturbs[host, role].append(result["disturbs"])
         if result.get("log"):
             detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
-        self._journal.write(host, f"{role}: {task}: {status} ({data.get('duration') or 0:.1f} s){detail}")
+        seconds = data.get("duration") or 0
+        self._journal.write(host, f"{role}: {task}: {status} ({seconds:.1f} s){detail}")
+        self._journal.timings.add(data.get("role") or "packages", host, seconds)
+        if host in self._errors:
+            self._finish(host)
+
+    def _finish(self, host: str) -> None:
+        if host in self._done:
+            return
+        effects = self._done[host] = {}
+        for role in self._roles[host]:
+            error = self._errors.get(host, "") if role == self._current[host] else ""
+            changes, disturbs = tuple(self._changes[host, role]), tuple(self._disturbs[host, role])
+            effects[role] = RoleEffect(changes, disturbs, error, bool(error) and host in self._lost)
+            if error:
+                break
+        self._on_done(host, effects)
 
     def effects(self, completed: bool) -> Effects:
         if not completed and not (self._ended and self._errors):
@@ -78,14 +106,6 @@ class EventReader:
                 "Ansible stopped early." + last_lines("\n".join(self._other_output))
             )
             self._errors = dict.fromkeys(self._roles, stopped) | self._errors
-        effects: Effects = {}
-        for host, roles in self._roles.items():
-            effects[host] = {}
-            for role in roles:
-                error = self._errors.get(host, "") if role == self._current[host] else ""
-                effects[host][role] = RoleEffect(
-                    tuple(self._changes[host, role]), tuple(self._disturbs[host, role]), error
-                )
-                if error:
-                    break
-        return effects
+        for host in self._roles:
+            self._finish(host)
+        return {host: self._done[host] for host in self._roles}

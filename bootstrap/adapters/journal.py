@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from bootstrap.adapters.timings import Timings
+
 
 class Journal:
     def __init__(
@@ -20,6 +22,7 @@ class Journal:
         self._echo = echo
         self._started = time.monotonic()
         self._writing = threading.Lock()
+        self.timings = Timings()
         self.keep_secret(secrets)
 
     def keep_secret(self, secrets: Iterable[str]) -> None:
@@ -38,4 +41,6 @@ class Journal:
             self._echo(line)
 
     def close(self) -> None:
+        for line in () if self._file.closed else self.timings.summary():
+            self.write("time", line)
         self._file.close()

@@ -15,6 +15,7 @@ from bootstrap.operations import verify
 from bootstrap.operations.addon_steps import AddonSteps
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import Outcome, Run
+from bootstrap.operations.stragglers import Stragglers
 from bootstrap.plan import gpu, gpu_health, hardware, planner
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.role_work import HELM, ROLES
@@ -25,8 +26,11 @@ _MEND_SECONDS = 1000
 
 
 class Application:
-    def __init__(self, run: Run, survey: Survey, plan: Plan) -> None:
+    def __init__(self, run: Run, survey: Survey, plan: Plan, stragglers: Stragglers | None = None) -> None:
+        """Without `stragglers`, every host is waited for."""
         self.run = run
+        self._player = stragglers or run.ansible
+        self._behind = stragglers.names if stragglers else set()
         self.survey = survey
         self.plan = plan
         self.outcome = as_outcome(plan)
@@ -59,7 +63,9 @@ class Application:
                 with contextlib.suppress(Failed):
                     self._revoke_tokens()
                 raise
-            self._revoke_tokens()
+            # One that is behind may be joining. The plan that finishes it revokes what is left.
+            if not self._behind:
+                self._revoke_tokens()
             if self._has_cluster and not self.plan.api_down:
                 self._add_runtime_class()
                 self._bring_up([its for its in self._going(everyone) if its.changes or its.unready])
@@ -77,7 +83,11 @@ class Application:
             self.api.call(credentials.revoke)
 
     def _going(self, hosts: Iterable[HostPlan]) -> list[HostPlan]:
-        return [its for its in hosts if not self.outcome.hosts[its.host.name].error]
+        return [
+            its
+            for its in hosts
+            if not self.outcome.hosts[its.host.name].error and its.host.name not in self._behind
+        ]
 
     def _done(self, host: Host, change: str) -> None:
         self.outcome.hosts[host.name].changes.append(change)
@@ -183,7 +193,7 @@ class Application:
             for its in self._going(hosts)
             if (roles := list(filter(include, its.roles)))
         ]
-        for name, effects in self.run.ansible.play("converge.yml", work).items():
+        for name, effects in self._player.play("converge.yml", work).items():
             self.outcome.hosts[name].record(effects)
             self.run.progress.idle(name)
 

@@ -1,18 +1,20 @@
 """`cluster`: build, grow or mend."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from bootstrap.errors import Failed, Problem
+from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import kube
 from bootstrap.operations import packages
 from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import as_outcome, plan_for, refuse_blockers
 from bootstrap.operations.run import Outcome, Run
+from bootstrap.operations.stragglers import Stragglers, open_stragglers
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import Plan, PlanOptions
+from bootstrap.plan.types import Plan, PlanOptions, Share
 
 _API_SECONDS = 150
 
@@ -24,7 +26,7 @@ def cluster(
     options = replace(options, addons=True)
     survey = run.look_when_free(True, accept_host_keys)
     plan = plan_for(run, survey, options)
-    outcome = _carry_out(run, survey, plan, confirm)
+    outcome = _carry_out(run, survey, plan, options, confirm)
     if not plan.api_down or outcome.exit_code == Failed.exit_code:
         return outcome
     # With the control planes mended, the rest can be planned.
@@ -33,23 +35,58 @@ def cluster(
     plan = plan_for(run, survey, options)
     if plan.api_down:
         raise Failed(*plan.api_down)
-    final = _carry_out(run, survey, plan, confirm)
+    final = _carry_out(run, survey, plan, options, confirm)
     for name, earlier in outcome.hosts.items():
         final.hosts[name].changes[:0] = earlier.changes
     return final
 
 
-def _carry_out(run: Run, survey: Survey, plan: Plan, confirm: Callable[[Outcome], None]) -> Outcome:
-    application = Application(run, survey, plan)
+def _carry_out(
+    run: Run, survey: Survey, plan: Plan, options: PlanOptions, confirm: Callable[[Outcome], None]
+) -> Outcome:
     if not plan.has_changes:
-        return application.apply()
+        return Application(run, survey, plan).apply()
     confirm(as_outcome(plan))
-    with run.locked(survey) as lock:
-        packages.require_available(run, plan)
-        needs = [its for its in plan.hosts.values() if its.needs_packages]
+    needs = [its for its in plan.hosts.values() if its.needs_packages]
+    expendable = [
+        name for name, its in plan.hosts.items() if not its.host.control_plane or its.enters_by == "join"
+    ]
+    with (
+        run.locked(survey) as lock,
+        contextlib.ExitStack() as excuses,
+        open_stragglers(run, expendable) as stragglers,
+    ):
+        packages.require_available(run, plan, stragglers)
         # A host that takes no work yet may be rebooted for its driver or kernel.
-        with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
-            return application.apply()
+        rebooting = [its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]
+        excuses.enter_context(lock.excusing(rebooting))
+        outcome = Application(run, survey, plan, stragglers).apply()
+        while stragglers.names:
+            _finish_stragglers(run, options, stragglers, outcome)
+        return outcome
+
+
+def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, outcome: Outcome) -> None:
+    """Those that have caught up are planned afresh, as a second run would plan them."""
+    late = stragglers.catch_up()
+    run.check_running()
+    for name, effects in late.items():
+        outcome.hosts[name].record(effects)
+        run.progress.idle(name)
+    fit = {name for name, host in outcome.hosts.items() if not host.error} - stragglers.names
+    # Add-ons are planned only along with a control plane.
+    chosen = frozenset(name for name in fit if name in late or run.inventory.hosts[name].control_plane)
+    survey = Survey(replace(run.inventory, selected=chosen), run.look(preflight=True).observation)
+    try:
+        plan = plan_for(run, survey, replace(options, max_absent=Share(100, percent=True)))
+        if not survey.view:
+            raise Refused(*plan.api_down or ["There is no cluster to join."])
+        packages.require_available(run, plan, stragglers)
+    except Refused as refusal:
+        for name in chosen.intersection(late):
+            outcome.hosts[name].error = run.journal.scrub(str(refusal))
+        return
+    outcome.follow_with(Application(run, survey, plan, stragglers).apply())
 
 
 def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:

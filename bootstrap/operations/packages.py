@@ -1,29 +1,49 @@
 """Making sure of every host's packages before the first one is changed."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
+from bootstrap.adapters.ansible import Ansible, Work
+from bootstrap.adapters.ansible_events import Effects
 from bootstrap.errors import Problem, Refused
-from bootstrap.model import Host
 from bootstrap.operations.run import Run
+from bootstrap.operations.stragglers import Stragglers
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.types import Plan
 
+State = Literal["available", "staged"]
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
 
 
-def require(
-    run: Run, state: Literal["available", "staged"], hosts: Sequence[tuple[Host, Mapping[str, Any]]]
-) -> None:
+def require(run: Run, state: State, hosts: Work) -> None:
     """Each host's variables name the roles in `bootstrap_package_roles`."""
+    _refuse_errors(_check(run, state, hosts, run.ansible))
+
+
+def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None) -> None:
+    """With `stragglers`, a host that the others can do without is set aside if it loses its connection."""
+    needs = [its for its in plan.hosts.values() if its.needs_packages]
+    work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+    effects = _check(run, "available", work, stragglers or run.ansible)
+    for name in stragglers.expendable.intersection(effects) if stragglers else ():
+        if effects[name]["packages"].lost_connection:
+            found = effects.pop(name)["packages"].error
+            plan.hosts[name].set_aside = Problem(found, "Run this again once it answers.", (name,))
+    _refuse_errors(effects)
+
+
+def _check(run: Run, state: State, hosts: Work, player: Ansible | Stragglers) -> Effects:
     if not hosts:
-        return
+        return {}
     run.phase(_TITLES[state])
     step = {"bootstrap_roles": ["packages"], "bootstrap_package_state": state}
-    effects = run.ansible.play(
+    effects = player.play(
         "require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts]
     )
     run.check_running()
+    return effects
+
+
+def _refuse_errors(effects: Effects) -> None:
     problems = [
         Problem(effect.error.partition("failed: ")[2] or effect.error, hosts=(name,))
         for name, roles in effects.items()
@@ -32,9 +52,3 @@ def require(
     ]
     if problems:
         raise Refused(*grouped(problems))
-
-
-def require_available(run: Run, plan: Plan) -> None:
-    needs = [its for its in plan.hosts.values() if its.needs_packages]
-    work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
-    require(run, "available", work)

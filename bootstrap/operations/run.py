@@ -66,6 +66,15 @@ class Outcome:
     # The command that does what is pending.
     pending_for: str = "upgrade"
 
+    def follow_with(self, later: "Outcome") -> None:
+        """Takes in a later pass over some of the hosts."""
+        for mine, theirs in ((self.hosts, later.hosts), (self.addons, later.addons)):
+            for name, result in theirs.items():
+                result.changes[:0] = mine[name].changes if name in mine else []
+                mine[name] = result
+        self.warnings += [warning for warning in later.warnings if warning not in self.warnings]
+        self.error = later.error or self.error
+
     @property
     def exit_code(self) -> Exit:
         if self.interrupted:
@@ -92,6 +101,7 @@ class Run:
 
     def phase(self, title: str) -> None:
         self.journal.write("phase", title)
+        self.journal.timings.begin(title)
         self.progress.phase(title)
 
     def check_running(self) -> None:

@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import pytest
 
@@ -15,12 +16,18 @@ def journal(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def reader(journal):
-    return EventReader({"w1": ["a", "b", "c"], "w2": ["a"]}, journal, lambda *step: None)
+def done():
+    return []
 
 
-def run_task(reader, host, role, status, **result):
-    data = {"host": host, "role": role, "task": f"Do {role}"}
+@pytest.fixture
+def reader(journal, done):
+    roles = {"w1": ["a", "b", "c"], "w2": ["a"]}
+    return EventReader(roles, journal, lambda *step: None, lambda host, effects: done.append(host))
+
+
+def run_task(reader, host, role, status, seconds=0, **result):
+    data = {"host": host, "role": role, "task": f"Do {role}", "duration": seconds}
     reader.read({"event": "runner_on_start", "event_data": data})
     reader.read({"event": f"runner_on_{status}", "event_data": {**data, "res": result}})
 
@@ -53,6 +60,24 @@ def test_when_ansible_dies_no_host_counts_as_done(reader):
     reader.read({"event": "error", "stdout": "A worker died near hunter2"})
     for effects in reader.effects(completed=False).values():
         assert effects["a"].error == "Ansible stopped early.\n    A worker died near ********"
+
+
+def test_each_host_is_reported_once_as_soon_as_it_is_done(reader, done):
+    run_task(reader, "w2", "", "ok", ansible_facts={"bootstrap_done": True})
+    assert done == ["w2"]
+    effects = reader.effects(completed=False)
+    assert done == ["w2", "w1"]
+    assert effects["w1"]["a"].error and not effects["w2"]["a"].error
+
+
+def test_the_log_ends_with_the_time_of_each_phase_and_of_each_roles_slowest_host(reader, journal):
+    journal.timings.begin("Setting up")
+    for host, seconds in (("w1", 2), ("w2", 4), ("w1", 3)):
+        run_task(reader, host, "a", "ok", seconds)
+    journal.close()
+    phase, role = journal.path.read_text().splitlines()[-2:]
+    assert re.search(r"time: phase +\d+\.\d s  Setting up$", phase)
+    assert role.endswith("time: role     5.0 s  a, on w1")
 
 
 def test_results_are_not_logged_whole(reader, journal):
