@@ -8,6 +8,7 @@ from bootstrap.checks.findings import Check, Findings, count, fail, passed, skip
 from bootstrap.checks.peers import Peers
 from bootstrap.checks.verdict import Verdict
 
+EVIDENCE = "host.evidence"
 XIDS = "gpu.xid"
 
 
@@ -34,7 +35,7 @@ def _reachable(facts: Facts, peers: Peers) -> Findings:
 
 CHECKS: Mapping[str, Check] = {
     "host.reachable": _reachable,
-    "host.evidence": _evidence,
+    EVIDENCE: _evidence,
     "gpu.count": gpu.gpu_count,
     "gpu.driver": gpu.driver,
     "gpu.persistence": gpu.persistence,

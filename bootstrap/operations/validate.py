@@ -16,6 +16,9 @@ from bootstrap.operations import subjects
 from bootstrap.operations.collect import CLUSTER_FILE, NO_CLUSTER
 from bootstrap.operations.evidence_folder import Evidence
 
+# Fails where no check had anything to judge, and is absent otherwise.
+ANY_CHECK = "host.any"
+
 
 @dataclass(frozen=True)
 class Report:
@@ -69,8 +72,21 @@ def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[
     except ValueError as error:
         damage = warn(CLUSTER_FILE, str(error), "a whole file", "Collect it again.")
         skipped = cluster.unavailable(f"{CLUSTER_FILE} cannot be read: {error}", is_fault=False)
-        return [*verdicts(CLUSTER, "host.evidence", [damage]), *skipped]
+        return [*verdicts(CLUSTER, quick.EVIDENCE, [damage]), *skipped]
     return cluster.judge(facts, hosts, settings)
+
+
+def _unproven(found: list[Verdict], needs_load: bool) -> list[Verdict]:
+    """Skips and damaged files fail nothing, so a run that has only those must not look like a pass."""
+    if needs_load and not load.any_ran(found):
+        step = (
+            "The skipped load checks say why. They need an idle or drained node, and their tools or images."
+        )
+        return verdicts(CLUSTER, "load.any", [fail("", "no load check could run", "one at least", step)])
+    if all(each.status is Status.SKIP or each.check == quick.EVIDENCE for each in found):
+        step = "The warnings and the skipped checks say why. Save the evidence again."
+        return verdicts(CLUSTER, ANY_CHECK, [fail("", "no check could run", "one at least", step)])
+    return []
 
 
 def _description(facts: Facts) -> str:
@@ -97,19 +113,14 @@ def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load
     if of_cluster:
         found += _cluster_verdicts(of_cluster, hosts, settings[CLUSTER])
     # Those of which there are only measurements are each other's peers.
-    rest, usual = (
-        [name for name in measured if name not in groups],
-        settings.get(CLUSTER) or {**subjects.defaults(), **overrides},
-    )
+    rest = [name for name in measured if name not in groups]
+    usual = settings.get(CLUSTER) or {**subjects.defaults(), **overrides}
     loaded, measurements = load.judge(
         measured,
         {name: settings.get(name, usual) for name in measured},
         {name: groups[name].names if name in groups else rest for name in measured},
     )
+    found += loaded
     was_tried = any(name.startswith(record.FOLDER) for files in measured.values() for name in files)
-    if (needs_load or was_tried) and not load.any_ran(loaded):
-        step = (
-            "The skipped load checks say why. They need an idle or drained node, and their tools or images."
-        )
-        loaded += verdicts(CLUSTER, "load.any", [fail("", "no load check could run", "one at least", step)])
-    return Report([*found, *loaded], measurements, {facts.name: _description(facts) for facts in hosts})
+    found += _unproven(found, needs_load or was_tried)
+    return Report(found, measurements, {facts.name: _description(facts) for facts in hosts})

@@ -12,7 +12,7 @@ from rich.text import Text
 from bootstrap.checks.findings import count
 from bootstrap.checks.verdict import CLUSTER, Status, Verdict
 from bootstrap.errors import name_hosts
-from bootstrap.operations.validate import Report
+from bootstrap.operations.validate import ANY_CHECK, Report
 
 _STYLES = {Status.FAIL: "bold red", Status.WARN: "bold yellow"}
 _MOST_SHOWN = {Status.FAIL: 100, Status.WARN: 20}
@@ -54,7 +54,7 @@ def groups(report: Report, status: Status) -> list[Group]:
 
 def headline(report: Report) -> str:
     hosts = {each.host for each in report.verdicts} - {CLUSTER}
-    failed = sorted({each.host for each in report.verdicts if each.status is Status.FAIL})
+    failed = sorted({v.host for v in report.verdicts if v.status is Status.FAIL and v.check != ANY_CHECK})
     if unfit := [host for host in failed if host != CLUSTER]:
         also = " and the cluster" if CLUSTER in failed else ""
         return plain(

@@ -131,7 +131,8 @@ def test_no_cut_of_a_healthy_recording_fails_and_no_garbling_raises():
     for name, text in texts.items():
         for _ in range(12 if text else 0):
             cut = chance.randrange(len(text))
-            assert not report(saved(name, text[:cut])).exit_code, (name, cut)
+            failed = {v.check for v in report(saved(name, text[:cut])).verdicts if v.status == "fail"}
+            assert failed <= {"host.any"}, (name, cut)
             garbled = (
                 text[:cut]
                 + chance.choice(["", "\n", "9" * 30, "²", '"', "-"])

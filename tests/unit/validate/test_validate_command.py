@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from bootstrap.checks.facts import NAMES, UNREACHABLE
 from bootstrap.cli.main import main
 from bootstrap.host import evidence, pci_topology, shell
 from bootstrap.host.shell import Output
@@ -167,6 +168,29 @@ def test_a_host_of_which_nothing_was_read_does_not_count_as_checked(cli, tmp_pat
     assert (
         "No check failed on 2 hosts. Nothing could be checked on w2." in cli("validate", "--from", "saved")[1]
     )
+
+
+@pytest.mark.parametrize("content", [b"", b"\x1f\x8b\0\xff", b"Permission denied\n", None])
+def test_a_folder_of_which_nothing_can_be_read_fails(cli, tmp_path, content):
+    names = [f"w1/{name}" for name in (*NAMES - {UNREACHABLE}, "inventory.json", "nccl.log", "notes.txt")]
+    for path in (tmp_path / "saved" / name for name in (*names, "_cluster/cluster.json")):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            path.symlink_to("gone")
+        else:
+            path.write_bytes(content)
+    code, out, err = cli("validate", "--from", "saved", "--json", "--junit", "junit.xml")
+    assert code == 1
+    assert [c["check"] for c in json.loads(out)["checks"] if c["status"] == "fail"] == ["host.any"]
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "1"
+    assert err.splitlines()[-1].startswith("Nothing could be checked.")
+
+
+def test_empty_folders_fail_and_a_host_that_has_nothing_to_check_does_not(cli, tmp_path):
+    (tmp_path / "saved/w1").mkdir(parents=True)
+    assert cli("validate", "--from", "saved")[0] == 1
+    evidence_folder.save(tmp_path / "saved", [Server("cp1", 0, 0).evidence()])
+    assert cli("validate", "--from", "saved")[0] == 0
 
 
 def test_a_driver_in_the_gpu_operators_container_is_asked_there(monkeypatch, tmp_path):
