@@ -68,13 +68,16 @@ def _printable(name: str) -> str:
 
 def _host(folder: Path) -> Evidence:
     found = Evidence(CLUSTER if folder.name == _CLUSTER_FOLDER else unquote(_printable(folder.name)), {})
-    try:
-        entries = [path for path in sorted(folder.iterdir()) if _is_wanted(path)]
-    except OSError as error:
-        found.unreadable["its folder"] = f"it cannot be read: {error.strerror}"
-        return found
-    for entry in entries:
-        for path in sorted(filter(_is_wanted, entry.glob("*"))) if entry.name == "load" else [entry]:
+
+    def listing(path: Path, name: str) -> list[Path]:
+        try:
+            return sorted(filter(_is_wanted, path.iterdir()))
+        except OSError as error:
+            found.unreadable[name] = f"it cannot be read: {error.strerror}"
+            return []
+
+    for entry in listing(folder, "its folder"):
+        for path in listing(entry, "load") if entry.name == "load" else [entry]:
             name = _printable(path.relative_to(folder).as_posix())
             try:
                 found.files[name] = _text(path)

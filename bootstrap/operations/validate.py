@@ -61,7 +61,8 @@ def _load_files(evidence: Evidence) -> dict[str, str]:
     return found
 
 
-def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:
+def _cluster_checks(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:
+    """Notes a damaged file among the unreadable ones."""
     files = evidence.files
     if UNREACHABLE in files or NO_CLUSTER in files:
         return cluster.unavailable(files.get(UNREACHABLE) or files.get(NO_CLUSTER, ""), UNREACHABLE in files)
@@ -70,10 +71,17 @@ def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[
             raise ValueError(evidence.unreadable.get(CLUSTER_FILE, "it is missing"))
         facts = records.parse(files[CLUSTER_FILE], ClusterFacts)
     except ValueError as error:
-        damage = warn(CLUSTER_FILE, str(error), "a whole file", "Collect it again.")
-        skipped = cluster.unavailable(f"{CLUSTER_FILE} cannot be read: {error}", is_fault=False)
-        return [*verdicts(CLUSTER, quick.EVIDENCE, [damage]), *skipped]
+        evidence.unreadable[CLUSTER_FILE] = str(error)
+        return cluster.unavailable(f"{CLUSTER_FILE} cannot be read: {error}", is_fault=False)
     return cluster.judge(facts, hosts, settings)
+
+
+def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:
+    found = _cluster_checks(evidence, hosts, settings)
+    damage = (
+        warn(name, why, "a whole file", "Collect it again.") for name, why in evidence.unreadable.items()
+    )
+    return [*verdicts(CLUSTER, quick.EVIDENCE, damage), *found]
 
 
 def _unproven(found: list[Verdict], needs_load: bool) -> list[Verdict]:

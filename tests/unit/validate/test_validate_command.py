@@ -96,6 +96,19 @@ def test_unreadable_files_are_reported_for_their_host(cli, folder):
     assert [c["status"] for c in checks if c["check"] == "gpu.xid"] == ["skip", "pass", "pass"]
 
 
+def test_a_load_folder_and_the_clusters_files_that_cannot_be_read_are_reported_too(cli, folder):
+    (folder / "w1/load").symlink_to("gone")
+    (folder / "_cluster/load").mkdir(parents=True)
+    (folder / "_cluster/load/storage.txt").symlink_to("gone")
+    (folder / "_cluster/inventory.json").write_text("{")
+    (folder / "_cluster/no-cluster.txt").write_text("There is none")
+    checks = json.loads(cli("validate", "--from", folder, "--json")[1])["checks"]
+    reported = {
+        (c["host"], c["part"]) for c in checks if (c["check"], c["status"]) == ("host.evidence", "warn")
+    }
+    assert reported == {("w1", "load"), ("(cluster)", "load/storage.txt"), ("(cluster)", "inventory.json")}
+
+
 def test_extra_vars_state_expectations_offline(cli, folder):
     assert "w1, w2, w3: GPUs [gpu.count]" in cli("validate", "--from", folder, "-e", "gpu_count=4")[1]
 
