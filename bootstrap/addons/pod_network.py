@@ -14,6 +14,10 @@ def host_mtu(facts: Facts) -> int:
     return min(known)
 
 
+def context(facts: Facts) -> dict[str, int]:
+    return {"host_mtu": host_mtu(facts)}
+
+
 def remember(facts: Facts) -> dict[str, int]:
     return {"mtu": host_mtu(facts)}
 
