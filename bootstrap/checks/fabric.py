@@ -1,5 +1,8 @@
 """InfiniBand and RoCE ports. Where the inventory names some, the others are unused and not judged."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from bootstrap.checks import thresholds
 from bootstrap.checks.facts import Facts
 from bootstrap.checks.findings import (
@@ -194,6 +197,10 @@ def mtu(facts: Facts, peers: Peers) -> Findings:
     yield passed("MTU " + "/".join(map(str, sorted({size for _, _, size in ports}))))
 
 
+def traffic_class(settings: Mapping[str, Any]) -> int:
+    return int(settings["roce_dscp"] << 2 | _ECN_CAPABLE * settings["roce_ecn"])
+
+
 def roce_qos(facts: Facts, peers: Peers) -> Findings:
     settings = facts.settings
     if not settings["roce_ports"]:
@@ -213,7 +220,7 @@ def roce_qos(facts: Facts, peers: Peers) -> Findings:
             f"the priority of DSCP {dscp}": (qos["priorities"].get(str(dscp), "unset"), priority),
             f"the priority of DSCP {cnp}": (qos["priorities"].get(str(cnp), "unset"), str(cnp >> 3)),
             "PFC": (qos["lossless"], priority if settings["roce_pfc"] else qos["lossless"]),
-            "the ToS": (qos["tos"], str(dscp << 2 | _ECN_CAPABLE * settings["roce_ecn"])),
+            "the ToS": (qos["tos"], str(traffic_class(settings))),
             "the mode": (qos["mode"], "RoCE v2"),
         }
         if wrong := {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}:

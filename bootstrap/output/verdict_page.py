@@ -13,6 +13,7 @@ from pathlib import Path
 
 import jinja2
 
+from bootstrap.checks.load.limits import rounded
 from bootstrap.checks.verdict import CLUSTER, Measurement, Status, Verdict
 from bootstrap.operations.validate import Report
 from bootstrap.output import verdicts
@@ -83,10 +84,6 @@ def _share(each: Measurement, median: float) -> float:
     return better / worse if worse else 1
 
 
-def _figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-
 def _heat_map(report: Report, details: dict[str, int]) -> Table:
     """Each figure against the median of its check among hosts of the same pool and GPUs."""
     found: dict[str, dict[tuple[str, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
@@ -111,11 +108,11 @@ def _heat_map(report: Report, details: dict[str, int]) -> Table:
             return Cell()
         median = medians[report.descriptions.get(host), column]
         runs = ", ".join(
-            _figure(m.value) + f" with {m.partner}" * bool(m.partner) for m in found[host][column]
+            rounded(m.value) + f" with {m.partner}" * bool(m.partner) for m in found[host][column]
         )
-        text = verdicts.plain(f"{column[0]}, {each.part}: {runs}. The median is {_figure(median)}.")
+        text = verdicts.plain(f"{column[0]}, {each.part}: {runs}. The median is {rounded(median)}.")
         shade = sum(_share(each, median) < bound for bound in _SHADES)
-        return Cell(f"heat{shade}", details.setdefault(text, len(details)), _figure(each.value))
+        return Cell(f"heat{shade}", details.setdefault(text, len(details)), rounded(each.value))
 
     rows = [(host, [cell(host, column) for column in columns]) for host in sorted(found, key=_natural)]
     rows.sort(key=lambda row: max(each.style for each in row[1]), reverse=True)

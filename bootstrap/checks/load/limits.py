@@ -67,8 +67,12 @@ class Bar:
     status: Status = Status.FAIL
 
 
+def rounded(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def amount(value: float, unit: str) -> str:
-    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+    return f"{rounded(value)} {unit}"
 
 
 def _board_figure(record: Record) -> float:

@@ -43,7 +43,7 @@ def _pod_checks(
     found, nodes = [], []
     for node in listed(lease.api, "/api/v1/nodes"):
         if host := hosts.get(node["metadata"]["name"]):
-            if pods.condition(node, "Ready").get("status") == "True":
+            if pods.is_ready(node):
                 nodes.append(Node.of(host, node))
             else:
                 found.append(

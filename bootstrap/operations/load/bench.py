@@ -18,7 +18,6 @@ from bootstrap.operations.run import Run
 from bootstrap.plan import gpu
 
 CALL_SECONDS = 180
-_PULL_SECONDS = 1800
 
 
 class CannotRun(Exception):
@@ -115,7 +114,7 @@ class Bench:
         self.run.progress.step(self.host.name, "pulling", image)
         proxy = {name: self.settings[name] for name in ("http_proxy", "https_proxy") if self.settings[name]}
         proxy["no_proxy"] = ",".join(self.settings["no_proxy"])
-        with self.started({"script": tools.pull(image), "seconds": _PULL_SECONDS, "env": proxy}) as tool:
+        with self.started({"script": tools.pull(image), "seconds": tools.PULL_SECONDS, "env": proxy}) as tool:
             tool.wait()
         self.run.progress.idle(self.host.name)
         lines = self.run.journal.scrub(tool.printed).strip().splitlines() or ["it did not finish in time"]

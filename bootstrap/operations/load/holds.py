@@ -10,11 +10,12 @@ from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.kube_requests import KubeApi
 from bootstrap.errors import Failed, name_hosts
 from bootstrap.host import load_holds, node_edits, workloads
+from bootstrap.model import Host
 from bootstrap.operations.load.bench import CALL_SECONDS, Bench, CannotRun, reason_of
 from bootstrap.operations.load.lease import LABEL, PREFIX, Lease, listed, renewing
 from bootstrap.operations.run import Run
 
-_TAINT = f"bootstrap/{PREFIX.removeprefix('bootstrap-')}"
+_TAINT = "bootstrap/load-"
 _SLURM_BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 
 
@@ -111,15 +112,13 @@ class Reservations:
         """Returns the hosts that could not be told."""
         nodes = dict(self.nodes)
 
-        def tell(name: str) -> bool:
+        def tell(host: Host) -> bool:
             with contextlib.suppress(Failed):
-                self._run.fleet.call(self._run.inventory.hosts[name], CALL_SECONDS, function, nodes[name])
+                self._run.fleet.call(host, CALL_SECONDS, function, nodes[host.name])
                 return True
             return False
 
-        told = self._run.fleet.each(
-            [self._run.inventory.hosts[name] for name in nodes], lambda h: tell(h.name)
-        )
+        told = self._run.fleet.each([self._run.inventory.hosts[name] for name in nodes], tell)
         return [name for name, was_told in zip(nodes, told, strict=True) if not was_told]
 
     @contextlib.contextmanager

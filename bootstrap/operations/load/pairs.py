@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bootstrap.checks.fabric import traffic_class
 from bootstrap.checks.load import limits, pairing, samples
 from bootstrap.checks.load import record as names
 from bootstrap.checks.load.record import Record
@@ -128,7 +129,7 @@ def _all_reduce(leader: End, follower: End) -> tuple[int, str]:
     if ports:
         env["NCCL_IB_HCA"] = "=" + ",".join(dict.fromkeys(f"{p['device']}:{p['number']}" for p in ports))
     if any(port["link_layer"] == ETHERNET for port in ports):
-        env["NCCL_IB_TC"] = str(tools.traffic_class(leader.bench.settings))
+        env["NCCL_IB_TC"] = str(traffic_class(leader.bench.settings))
     script = tools.nccl_leader(leader.traits["gpus"], follower.address, [end.subnet for end in both], env)
     with leader.bench.started({**leader.job, "script": script}) as mpirun:
         while not (command := tools.nccl_follower(mpirun.printed)):

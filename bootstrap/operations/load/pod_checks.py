@@ -17,11 +17,11 @@ from bootstrap.operations.load.bench import CannotRun, reason_of
 from bootstrap.operations.load.holds import busy_nodes
 from bootstrap.operations.load.lease import LABEL, Lease, expect
 from bootstrap.operations.load.pods import Object
+from bootstrap.plan.gpu import PRESENT_LABEL
 
 Found = Iterator[tuple[str, Record]]
 
 _SMALL_SECONDS = 180
-_PULL_SECONDS = 1800
 _WHOLE_GPU = "nvidia.com/gpu"
 _SERVER = (
     f"mkdir /tmp/w && cd /tmp/w && echo >small && head -c {TRANSFER_BYTES} /dev/zero >large && "
@@ -121,7 +121,7 @@ class PodChecks:
 
     def _gpu_pod(self) -> Found:
         for node in self._nodes:
-            if not node.count and (node.model or node.labels.get("nvidia.com/gpu.present") == "true"):
+            if not node.count and (node.model or node.labels.get(PRESENT_LABEL) == "true"):
                 yield (
                     node.host,
                     Record(names.GPU_POD, skipped="It advertises no GPU. Is the device plugin running?"),
@@ -156,11 +156,11 @@ class PodChecks:
             node.host: pods.spec([node.name], image, _SERVER, readinessProbe=probe) for node in self._nodes
         }
         with pods.batch(self._lease, specs, "server") as servers:
-            servers.wait(_SMALL_SECONDS, _is_ready)
+            servers.wait(_SMALL_SECONDS, pods.is_ready)
             ring = [
                 node
                 for node in self._nodes
-                if node.host in servers.pods and _is_ready(servers.pods[node.host])
+                if node.host in servers.pods and pods.is_ready(servers.pods[node.host])
             ]
             for node in self._nodes:
                 record = servers.outcome(node.host, Record(names.POD_MTU))
@@ -230,7 +230,7 @@ class PodChecks:
         )
         roles = {node.host: role.lower() for node, role in zip(nodes, replicas, strict=True)}
         batch = pods.Batch(lease, {host: f"{metadata['name']}-{role}-0" for host, role in roles.items()})
-        batch.wait(_PULL_SECONDS, together=True)
+        batch.wait(tools.PULL_SECONDS, together=True)
         records = {host: batch.outcome(host, Record(names.PYTORCH)) for host in roles}
         skipped = next((record for record in records.values() if record.skipped), None)
         yield from ((host, skipped or record) for host, record in records.items())
@@ -254,8 +254,4 @@ class PodChecks:
             )
             image = "load_dcgm_image" if is_dcgm else "load_nccl_image"
             runs[node.host] = self._with_gpus(node, node.count, image, script, as_root=True), record
-        yield from self._to_their_end(check, runs, seconds + _PULL_SECONDS)
-
-
-def _is_ready(pod: Object) -> bool:
-    return pods.condition(pod, "Ready").get("status") == "True"
+        yield from self._to_their_end(check, runs, seconds + tools.PULL_SECONDS)

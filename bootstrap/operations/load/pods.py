@@ -54,6 +54,10 @@ def _lacks_image(pod: Object) -> str:
     return next((wait.get("message", wait["reason"])[:400] for wait in waits), "")
 
 
+def is_ready(pod_or_node: Object) -> bool:
+    return condition(pod_or_node, "Ready").get("status") == "True"
+
+
 def has_ended(pod: Object) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 

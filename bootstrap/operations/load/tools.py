@@ -2,15 +2,15 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from bootstrap.checks.fabric import traffic_class
+from bootstrap.checks.load.limits import Settings
 from bootstrap.host.load_holds import reservation
 from bootstrap.host.load_tools import EXTRA_PATH, Rail
 from bootstrap.host.rdma_sysfs import Port
 
-Settings = Mapping[str, Any]
-
 NCCL_SECONDS = 600
+PULL_SECONDS = 1800
 PERFTEST_PORT = 18515
 LAUNCH = "bootstrap-launch"
 _DCGM_SECONDS = {1: 300, 2: 1200, 3: 3600, 4: 14400}
@@ -83,10 +83,6 @@ def nccl_follower(printed: str) -> str:
         if line.startswith(f"{LAUNCH} "):
             return _PATH + line.split(maxsplit=2)[2]
     return ""
-
-
-def traffic_class(settings: Settings) -> int:
-    return int(settings["roce_dscp"] * 4 + 2 * settings["roce_ecn"])
 
 
 def perftest(program: str, port: Port, rail: Rail, settings: Settings, gpu_memory: Sequence[str] = ()) -> str:
