@@ -74,7 +74,7 @@ def _place(
                 status, answer = _patch(path, labelled)
         if status < 300:
             return path, fields_digest(answer["metadata"])
-        reason = str(answer.get("message") if isinstance(answer, dict) else answer)
+        reason = kube.reason(answer)
         if not (status in (404, 503) or "failed calling webhook" in reason) or time.monotonic() > deadline:
             raise HostError(f"The API refuses {key(kind, metadata)}: {reason[:400]}")
         time.sleep(1)

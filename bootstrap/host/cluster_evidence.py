@@ -84,8 +84,7 @@ class ClusterFacts(TypedDict):
 def _ask(get: Get, path: str) -> Any:
     status, answer = get(path)
     if status != 200:
-        reason = answer.get("message") if isinstance(answer, dict) else answer
-        raise HostError(f"the API answered {status}: {str(reason).strip()[:200]}")
+        raise HostError(f"the API answered {status}: {kube.reason(answer)[:200]}")
     return answer
 
 

@@ -82,7 +82,8 @@ def node(name: str) -> Node:
 
 
 def node_if_any(name: str) -> Node | None:
-    return None if kube.request("GET", f"/api/v1/nodes/{name}")[0] == 404 else node(name)
+    found = kube.find(f"/api/v1/nodes/{name}")
+    return summarise(found) if found else None
 
 
 def nodes() -> dict[str, Node]:

@@ -96,12 +96,25 @@ def request(
     )
 
 
-def expect(method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
-    status, answer = request(method, path, body, content_type)
+def reason(answer: Any) -> str:
+    """Why the API refused. It throttles and authenticates in plain text."""
+    return str(answer.get("message") if isinstance(answer, dict) else answer).strip()
+
+
+def _accepted(method: str, path: str, status: int, answer: Any) -> Any:
     if status >= 300:
-        reason = answer.get("message") if isinstance(answer, dict) else answer
-        raise HostError(f"The API answered {method} {path} with {status}: {str(reason)[:300]}")
+        raise HostError(f"The API answered {method} {path} with {status}: {reason(answer)[:300]}")
     return answer
+
+
+def expect(method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
+    return _accepted(method, path, *request(method, path, body, content_type))
+
+
+def find(path: str) -> Any:
+    """The object, or None if there is none."""
+    status, answer = request("GET", path)
+    return None if status == 404 else _accepted("GET", path, status, answer)
 
 
 def metadata(collection: str) -> tuple[int, list[dict[str, Any]]]:
@@ -113,9 +126,8 @@ def metadata(collection: str) -> tuple[int, list[dict[str, Any]]]:
 
 def delete(path: str) -> None:
     status, answer = request("DELETE", path)
-    if status >= 300 and status != 404:
-        reason = answer.get("message") if isinstance(answer, dict) else answer
-        raise HostError(f"The API answered DELETE {path} with {status}: {str(reason)[:300]}")
+    if status != 404:
+        _accepted("DELETE", path, status, answer)
 
 
 def is_ready(address: str = "") -> bool:

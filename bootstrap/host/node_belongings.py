@@ -25,8 +25,7 @@ class LocalVolume(TypedDict):
 
 def belongings(name: str) -> Belongings:
     """All empty if there is no such node."""
-    path = f"/api/v1/nodes/{name}"
-    node = {} if kube.request("GET", path)[0] == 404 else kube.expect("GET", path)
+    node = kube.find(f"/api/v1/nodes/{name}") or {}
     metadata, system = node.get("metadata", {}), node.get("status", {}).get("nodeInfo", {})
     return {
         "labels": metadata.get("labels", {}),

@@ -55,11 +55,8 @@ def edit(name: str, change: NodeEdit) -> None:
             return
         if status != 409:
             break
-    raise HostError(
-        f"Cannot update node {name}: {answer.get('message') if isinstance(answer, dict) else answer}"
-    )
+    raise HostError(f"Cannot update node {name}: {kube.reason(answer)}")
 
 
 def delete(name: str) -> None:
-    if kube.request("GET", f"/api/v1/nodes/{name}")[0] != 404:
-        kube.expect("DELETE", f"/api/v1/nodes/{name}")
+    kube.delete(f"/api/v1/nodes/{name}")

@@ -16,9 +16,9 @@ _FORMAT = "bootstrap/format"
 
 
 def load(name: str) -> dict[str, str]:
-    if kube.request("GET", f"{_CONFIG_MAPS}/{name}")[0] == 404:
+    stored = kube.find(f"{_CONFIG_MAPS}/{name}")
+    if not stored:
         return {}
-    stored = kube.expect("GET", f"{_CONFIG_MAPS}/{name}")
     if int(stored["metadata"].get("annotations", {}).get(_FORMAT, 0)) > files.FORMAT:
         raise HostError(f"A newer bootstrap wrote the ConfigMap {name}. Upgrade bootstrap")
     return dict(stored.get("data", {}))

@@ -35,5 +35,4 @@ def save(node: str, record: dict[str, Any]) -> None:
 
 
 def remove(node: str) -> None:
-    if kube.request("GET", f"{_CONFIG_MAPS}/{_name(node)}")[0] != 404:
-        kube.expect("DELETE", f"{_CONFIG_MAPS}/{_name(node)}")
+    kube.delete(f"{_CONFIG_MAPS}/{_name(node)}")

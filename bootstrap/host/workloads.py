@@ -138,6 +138,12 @@ def _is_last_replica(pod: Pod) -> bool:
     )
 
 
+def _why_refused(answer: Any) -> str:
+    """Only the causes name the disruption budget."""
+    causes = answer.get("details", {}).get("causes", ()) if isinstance(answer, dict) else ()
+    return " ".join(cause["message"] for cause in causes) or kube.reason(answer)
+
+
 def evict(chosen: Sequence[Pod], spare_services: bool) -> list[str]:
     """Returns the API's reasons for those that it refused."""
     refusals = []
@@ -154,8 +160,7 @@ def evict(chosen: Sequence[Pod], spare_services: bool) -> list[str]:
         }
         status, answer = kube.request("POST", f"{_path(pod)}/eviction", eviction)
         if status >= 300 and status not in (404, 409):
-            causes = [cause["message"] for cause in answer.get("details", {}).get("causes", ())]
-            refusals.append(f"{pod['namespace']}/{pod['name']}: {' '.join(causes) or answer['message']}")
+            refusals.append(f"{pod['namespace']}/{pod['name']}: {_why_refused(answer)}")
     return refusals
 
 

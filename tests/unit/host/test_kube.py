@@ -1,0 +1,60 @@
+"""What is made of the API's answers."""
+
+import pytest
+
+from bootstrap.host import (
+    cluster_view,
+    kube,
+    node_belongings,
+    node_edits,
+    reimage_records,
+    rollout_records,
+    workloads,
+)
+from bootstrap.host.shell import HostError
+
+THROTTLED = "Too many requests, please try again later."
+LOOKUPS = [cluster_view.node_if_any, node_belongings.belongings, reimage_records.load]
+DELETIONS = [node_edits.delete, rollout_records.remove]
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    return lambda *reply: monkeypatch.setattr(kube, "request", lambda *_, **__: reply)
+
+
+def test_a_missing_object_is_no_error(answer):
+    answer(404, {"message": "not found"})
+    assert cluster_view.node_if_any("w1") is None
+    assert not any(node_belongings.belongings("w1").values())
+    assert reimage_records.load(reimage_records.PROGRESS) == {}
+    for delete in DELETIONS:
+        delete("w1")
+
+
+def test_an_object_that_is_there_is_read(answer):
+    answer(200, {"metadata": {"labels": {"a": "b"}}, "spec": {}, "status": {}, "data": {"w1": "due"}})
+    assert (
+        cluster_view.node_if_any("w1")["labels"] == node_belongings.belongings("w1")["labels"] == {"a": "b"}
+    )
+    assert reimage_records.load(reimage_records.PROGRESS) == {"w1": "due"}
+
+
+@pytest.mark.parametrize("function", [*LOOKUPS, *DELETIONS])
+def test_a_refusal_is_not_taken_for_a_missing_object(answer, function):
+    answer(429, f"{THROTTLED}\n")
+    with pytest.raises(HostError, match=f"with 429: {THROTTLED}"):
+        function("w1")
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        ({"message": "Cannot evict.", "details": {"causes": [{"message": "web needs 2"}]}}, "web needs 2"),
+        ({"message": "Cannot evict."}, "Cannot evict."),
+        (f"{THROTTLED}\n", THROTTLED),
+    ],
+)
+def test_a_refused_eviction_gives_its_reason(answer, reply, reason):
+    answer(429, reply)
+    assert workloads.evict([{"namespace": "a", "name": "b", "uid": "1"}], False) == [f"a/b: {reason}"]
