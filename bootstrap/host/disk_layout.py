@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
+from .files import nearest_existing
 from .shell import attempt, run
 
 _COLUMNS = "NAME,TYPE,SIZE,MODEL,SERIAL,WWN,FSTYPE,UUID,LABEL,MOUNTPOINTS"
@@ -133,8 +134,7 @@ def describe() -> list[Disk]:
 
 def _mounted_at(path: str) -> tuple[str, str]:
     """The mount that a path is under, and its device number, which bind mounts share."""
-    real = Path(os.path.realpath(path))
-    nearest = next(folder for folder in (real, *real.parents) if folder.exists())
+    nearest = nearest_existing(os.path.realpath(path))
     entry = _findmnt("--output", "TARGET,MAJ:MIN", "--target", str(nearest))[-1]
     return entry["target"], entry["maj:min"]
 

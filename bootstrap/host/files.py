@@ -37,6 +37,11 @@ def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
     draft.replace(path)
 
 
+def nearest_existing(path: str | Path) -> Path:
+    """The path, or the folder in whose file system it would be made."""
+    return next(each for each in (Path(path), *Path(path).parents) if each.exists())
+
+
 def remove_tree(path: str | Path) -> None:
     """The folder may be missing. One that cannot be removed is an error: it may hold keys."""
     try:

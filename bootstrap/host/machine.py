@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 
-from .files import read
+from .files import nearest_existing, read
 
 
 class Machine(TypedDict):
@@ -29,11 +29,6 @@ class Machine(TypedDict):
     boot_id: str
 
 
-def _free_mb(folder: str) -> int:
-    nearest = next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
-    return shutil.disk_usage(nearest).free >> 20
-
-
 def describe(data_folders: Iterable[str]) -> Machine:
     release = dict(re.findall(r'^(\w+)="?(.*?)"?$', read("/etc/os-release"), re.MULTILINE))
     system = os.uname()
@@ -47,7 +42,9 @@ def describe(data_folders: Iterable[str]) -> Machine:
         "cgroup_version": 2 if Path("/sys/fs/cgroup/cgroup.controllers").exists() else 1,
         "cpus": os.cpu_count() or 1,
         "memory_mb": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20,
-        "free_mb": {folder: _free_mb(folder) for folder in data_folders},
+        "free_mb": {
+            folder: shutil.disk_usage(nearest_existing(folder)).free >> 20 for folder in data_folders
+        },
         "machine_id": read("/etc/machine-id").strip(),
         "product_uuid": read("/sys/class/dmi/id/product_uuid").strip().lower(),
         "boot_id": read("/proc/sys/kernel/random/boot_id").strip(),

@@ -41,7 +41,7 @@ def stage(sha256: str, keys: Mapping[str, str], revision: int, etcd_data_dir: st
             digest.update(block)
     if digest.hexdigest() != sha256:
         raise HostError(f"{_SNAPSHOT} differs from the snapshot that was sent. Check the disk.")
-    folder = next(path for path in (Path(etcd_data_dir), *Path(etcd_data_dir).parents) if path.exists())
+    folder = files.nearest_existing(etcd_data_dir)
     if (free := shutil.disk_usage(folder).free) < (size := _SNAPSHOT.stat().st_size):
         raise HostError(f"{folder} has {free >> 20} MiB free, and etcd needs {size >> 20} MiB. Make room.")
     files.save_record(_CONTENTS, {"keys": keys, "revision": revision})
