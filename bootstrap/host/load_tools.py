@@ -83,11 +83,15 @@ def _rail(port: rdma_sysfs.Port, gpus: Sequence[str]) -> Rail:
     }
 
 
+def perftest_has_cuda() -> bool:
+    return "--use_cuda_bus_id" in attempt(["ib_write_bw", "--help"], env={"PATH": _PATH}).out
+
+
 def describe(gpus: Sequence[str]) -> Facts:
     programs = [name for name in _PROGRAMS if shutil.which(name, path=_PATH)]
     return {
         "programs": programs,
-        "perftest_has_cuda": bool(gpus) and "--use_cuda_bus_id" in attempt(["ib_write_bw", "--help"]).out,
+        "perftest_has_cuda": bool(gpus) and perftest_has_cuda(),
         "has_nvidia_runtime": bool(shutil.which(_NVIDIA_RUNTIME, path=_PATH)),
         "has_kubelet": bool(processes.ids("kubelet", "k3s-agent", "k3s-server", "kubelite")),
         "users": list(dict.fromkeys(gpu_state.users(False) + processes.running(*_TOOL_PROCESSES))),
