@@ -15,6 +15,11 @@ from bootstrap.plan import cluster_checks
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 
+_IDENTITY = ("certificate-authority-data", "server")
+_LOOPBACK = "https://127.0.0.1:"
+# Every API server's certificate has this name, and none has the loopback address.
+_SERVER_NAME = "kubernetes"
+
 
 def _fetch(run: Run) -> tuple[Survey, Host, dict[str, Any]]:
     survey = Survey(run.inventory, run.fleet.observe(run.inventory.control_planes, probe_request))
@@ -38,21 +43,33 @@ def tunnelled_kubeconfig(run: Run) -> Iterator[tuple[dict[str, Any], Any]]:
 
     survey, host, config = _fetch(run)
     with tunnel(run.fleet.ssh, host, survey.address(host), 6443) as (port, transport):
-        # Every API server's certificate has this name, and none has the loopback address.
         config["clusters"][0]["cluster"] |= {
-            "server": f"https://127.0.0.1:{port}",
-            "tls-server-name": "kubernetes",
+            "server": f"{_LOOPBACK}{port}",
+            "tls-server-name": _SERVER_NAME,
         }
         yield config, transport
 
 
+def _is_earlier_copy(content: bytes, config: dict[str, Any]) -> bool:
+    """Names alone prove little: kubeadm gives every cluster the same ones."""
+    try:
+        earlier = yaml.safe_load(content)
+        contexts = [context["name"] for context in earlier["contexts"]]
+        (cluster,) = (dict(entry["cluster"]) for entry in earlier["clusters"])
+    except (KeyError, TypeError, ValueError, yaml.YAMLError):
+        return False
+    ours = config["clusters"][0]["cluster"]
+    # A rebuilt cluster has a new CA at the old address. A tunnel's file is of no use once that has closed.
+    is_ours = any(key in ours and cluster.get(key) == ours[key] for key in _IDENTITY)
+    is_local = str(cluster.get("server")).startswith(_LOOPBACK)
+    was_tunnel = is_local and cluster.get("tls-server-name") == _SERVER_NAME
+    return contexts == [context["name"] for context in config["contexts"]] and (is_ours or was_tunnel)
+
+
 def save(path: Path, text: str, config: dict[str, Any]) -> None:
     """Replaces only an earlier copy of such a file: ~/.kube/config may hold the keys to other clusters."""
-    if path.exists() and path.stat().st_size:
-        try:
-            contexts = [context["name"] for context in yaml.safe_load(path.read_bytes())["contexts"]]
-        except (KeyError, TypeError, yaml.YAMLError):
-            contexts = []
-        if contexts != [context["name"] for context in config["contexts"]]:
-            raise Refused(f"{path} holds something other than this cluster's credentials. Name another file.")
-    files.write(path, text)
+    if path.exists() and not path.is_file():
+        raise Refused(f"{path} is not a plain file. Name one, or drop -o to print the credentials.")
+    if path.exists() and path.stat().st_size and not _is_earlier_copy(path.read_bytes(), config):
+        raise Refused(f"{path} holds something other than this cluster's credentials. Name another file.")
+    files.write(path.resolve(), text)
