@@ -7,7 +7,7 @@ from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.plan import addon_plan, fabric, node_marks
-from bootstrap.plan.survey import Survey
+from bootstrap.plan.survey import Survey, once_per_survey
 
 # Pending like roles, though none does them.
 GPU_SHARING = "gpu_sharing"
@@ -70,16 +70,17 @@ def part_of(addon: str) -> str:
     return NETWORK_PODS if catalog()[addon].pod_network else DRIVER_PODS
 
 
+@once_per_survey
+def _outdated_nodes(survey: Survey) -> dict[str, set[str]]:
+    return {name: set(present["outdated_nodes"]) for name, present in survey.addons["installed"].items()}
+
+
 def restarts(survey: Survey, host: Host, plans: dict[str, addon_plan.AddonPlan]) -> dict[str, list[str]]:
     """By part, the add-ons whose pod on this node has to be replaced in a drain."""
-    found = {}
+    found, outdated = {}, _outdated_nodes(survey)
     for name, its in plans.items():
-        if (
-            its.rendered
-            and its.rendered.restarts_in_drain
-            and (present := survey.addons["installed"].get(name))
-        ):
+        if its.rendered and its.rendered.restarts_in_drain and name in outdated:
             runs_here = its.addon.pod_network or survey.probe(host)["gpu"]
-            if (its.held and runs_here) or host.node_name in present["outdated_nodes"]:
+            if (its.held and runs_here) or host.node_name in outdated[name]:
                 found[part_of(name)] = [f"restarts its pod of {name}"]
     return found

@@ -13,7 +13,7 @@ from bootstrap.host import addon_records
 from bootstrap.host.addon_records import Record
 from bootstrap.host.addon_view import Installed, Release
 from bootstrap.plan import addon_facts
-from bootstrap.plan.survey import Survey
+from bootstrap.plan.survey import Survey, once_per_survey
 
 _WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
 
@@ -100,6 +100,7 @@ def foreign(survey: Survey, addon: Addon) -> str:
     return ""
 
 
+@once_per_survey
 def _with_another_plugin(survey: Survey) -> list[str]:
     """Whatever its image is called: two plugins would hand out the same GPUs."""
     if not survey.view or any(is_installed(survey, a) for a in catalog().values() if a.advertises_gpus):
@@ -123,6 +124,7 @@ def facts_for(survey: Survey, addon: Addon, facts: Facts) -> Facts:
     return replace(facts, remembered=remembered) if remembered else facts
 
 
+@once_per_survey
 def needs_helm(survey: Survey) -> bool:
     facts = addon_facts.facts(survey, None)
     return any(

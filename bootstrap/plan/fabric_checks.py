@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from weakref import WeakKeyDictionary
 
 from bootstrap.host import fabric_rails
 from bootstrap.host.fabric_guard import Lifelines
@@ -11,12 +10,10 @@ from bootstrap.host.probe import Probe
 from bootstrap.host.rdma_sysfs import MELLANOX
 from bootstrap.model import Host
 from bootstrap.plan import gpu
-from bootstrap.plan.survey import Survey, subnet_of
+from bootstrap.plan.survey import Survey, once_per_survey, subnet_of
 
 _DMABUF_KERNEL = (5, 12)
 _FIRST_TURING_ID = "1e00"
-# Worked out once for the fleet, not once for each of its hosts.
-_holders: WeakKeyDictionary[Survey, dict[str, list[str]]] = WeakKeyDictionary()
 
 
 def dmabuf_lack(host: Host, probe: Probe) -> str:
@@ -85,15 +82,15 @@ def _rails(role: str, survey: Survey, host: Host) -> tuple[list[Rail], list[Find
     return [] if faults else fabric_rails.rails(role, settings), faults
 
 
+@once_per_survey
 def _address_holders(survey: Survey) -> dict[str, list[str]]:
-    if survey not in _holders:
-        holders = _holders[survey] = {}
-        for host in survey.inventory.hosts.values():
-            for role, setting in ADDRESSES.items():
-                for rail in _rails(role, survey, host)[0] if host.settings[setting] else ():
-                    if rail.address:
-                        holders.setdefault(str(rail.address.ip), []).append(host.name)
-    return _holders[survey]
+    holders: dict[str, list[str]] = {}
+    for host in survey.inventory.hosts.values():
+        for role, setting in ADDRESSES.items():
+            for rail in _rails(role, survey, host)[0] if host.settings[setting] else ():
+                if rail.address:
+                    holders.setdefault(str(rail.address.ip), []).append(host.name)
+    return holders
 
 
 def _lifelines(survey: Survey, host: Host) -> Lifelines:
@@ -106,9 +103,8 @@ def _lifelines(survey: Survey, host: Host) -> Lifelines:
             networks[f"{entry['address']}/{subnet_of(entry).prefixlen}"] = f"the network of {user}"
     networks.update({host.settings[name]: name for name in ("pod_subnet", "service_subnet")})
     # The kubelet may reach these through a router, so they need not be on any of this host's subnets.
-    for address in (host.settings["api_vip"], *map(survey.address, survey.control_planes)):
-        if address.replace(".", "").isdecimal():
-            networks.setdefault(address, "the API")
+    for address in filter(None, (host.settings["api_vip"], *survey.control_plane_addresses)):
+        networks.setdefault(address, "the API")
     return {"interfaces": interfaces, "networks": networks}
 
 

@@ -61,7 +61,6 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             for h in survey.answered
             if h.control_plane and survey.probe(h)["membership"]["unfinished"] == "join"
         ]
-    addresses = _control_plane_addresses(survey)
     founder = None if survey.members else _founder(survey)
     for host in survey.inventory.hosts.values():
         if host.name not in survey.inventory.selected:
@@ -78,7 +77,7 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         ):
             its.set_aside = hardware.short_problem(host, short)
         elif not plan.api_down or (host.control_plane and survey.is_member(host)):
-            its.variables = role_work.variables_for(survey, host, addresses)
+            its.variables = role_work.variables_for(survey, host, survey.control_plane_addresses)
             role_work.place_roles(its, survey, sources, rehearsals.get(host.name, {}))
             if plan.api_down:
                 # Without the API, the addresses of absent control planes are not known for sure.
@@ -128,11 +127,6 @@ def _look_after_hardware(plan: Plan, survey: Survey) -> None:
             judge = fabric.warnings if its.enters_by or its.roles else hardware.warnings
             plan.hardware_warnings[name] = judge(its.host, survey.probe(its.host))
     plan.warnings += hardware.grouped_warnings(plan.hardware_warnings)
-
-
-def _control_plane_addresses(survey: Survey) -> list[str]:
-    """Of one that has never answered, only a name may be known. That would break keepalived."""
-    return sorted(a for a in map(survey.address, survey.control_planes) if a.replace(".", "").isdecimal())
 
 
 def _founder(survey: Survey) -> Host:
@@ -232,7 +226,7 @@ def _obstacle(its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog) -
 
 def unaware_balancers(plan: Plan, survey: Survey, sources: RoleCatalog) -> list[str]:
     """The members whose keepalived will not list every control plane once the plan has run."""
-    name, addresses = "bootstrap_control_plane_addresses", _control_plane_addresses(survey)
+    name, addresses = "bootstrap_control_plane_addresses", survey.control_plane_addresses
     wanted = role_work.stamp(sources["api_endpoint"], {name: addresses})["inputs"][name]
     unaware = []
     for host in survey.control_planes:

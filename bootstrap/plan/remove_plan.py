@@ -105,9 +105,10 @@ def _removal(survey: Survey, host: Host, beating: Collection[str]) -> Removal:
     assert survey.view
     probe, node = survey.probes.get(host.name), survey.node(host)
     # A host that was given a dead one's address must keep its own member.
-    others = {other.node_name for other in survey.members if other is not host}
     members = [
-        m for m in cluster_checks.etcd_members_of(survey, host, survey.view) if m["name"] not in others
+        member
+        for member in cluster_checks.etcd_members_of(survey, host, survey.view)
+        if not any(other.node_name == member["name"] for other in survey.members if other is not host)
     ]
     resets = False
     if probe:

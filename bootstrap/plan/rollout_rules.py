@@ -53,6 +53,7 @@ def too_many_absent(
 
     `in_rollouts` are the names of the nodes that have a record. One of those without a Node has been erased.
     """
+    ours = set(ours)
     workers = [host for host in inventory.hosts.values() if not host.control_plane]
     out = [
         Problem(f"It is {'cordoned' if node['cordoned'] else 'down'}.", hosts=(host.name,))

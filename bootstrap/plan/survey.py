@@ -1,9 +1,10 @@
 """Which cluster the hosts form, if any, and where each host stands in it."""
 
 import ipaddress
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import yaml
 
@@ -13,6 +14,8 @@ from bootstrap.host.network import Address
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import Observation
+
+T = TypeVar("T")
 
 UNVERIFIED = "bootstrap/unverified:NoSchedule"
 _NETWORK_RELEASES = {"calico": "tigera-operator/calico", "cilium": "kube-system/cilium"}
@@ -138,6 +141,11 @@ class Survey:
             return host.connection.address
         return probe["network"]["default_address"]
 
+    @cached_property
+    def control_plane_addresses(self) -> list[str]:
+        """Of one that has never answered, only a name may be known. That would break keepalived."""
+        return sorted(a for a in map(self.address, self.control_planes) if a.replace(".", "").isdecimal())
+
     def interface(self, host: Host) -> Address | None:
         address = self.address(host)
         return next((a for a in self.probe(host)["network"]["addresses"] if a["address"] == address), None)
@@ -146,3 +154,16 @@ class Survey:
         node = self.node(host)
         awaits_admission = node is not None and UNVERIFIED in node["taints"]
         return bool(self.probe(host)["gpu_processes"]) or (self.is_member(host) and not awaits_admission)
+
+
+def once_per_survey(work: Callable[[Survey], T]) -> Callable[[Survey], T]:
+    """For what walks the whole fleet and is asked for each host, which would take quadratic time."""
+    results: WeakKeyDictionary[Survey, T] = WeakKeyDictionary()
+
+    @wraps(work)
+    def remembered(survey: Survey) -> T:
+        if survey not in results:
+            results[survey] = work(survey)
+        return results[survey]
+
+    return remembered

@@ -227,7 +227,7 @@ def make_upgrade_plan(
             result.forget.append(name)
         else:
             records[name] = record
-    in_flight = [name for name, record in records.items() if record["step"] != "stuck"]
+    in_flight = {name: record for name, record in records.items() if record["step"] != "stuck"}
     if not preview and (outside := [by_node[n].name for n in in_flight if by_node[n].name not in plan.hosts]):
         raise Refused(
             Problem(
