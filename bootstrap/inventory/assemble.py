@@ -108,5 +108,6 @@ def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: 
 
 
 def _unmatched(manager: Any) -> tuple[str, ...]:
-    terms = filter(None, manager._subset or ())
+    # Matching walks every host, and a --limit from a file may name them all.
+    terms = [term for term in manager._subset or () if term and term not in manager.hosts]
     return tuple(term for term in terms if not manager._match_one_pattern(term))

@@ -80,6 +80,10 @@ def test_limit(site, limit, selected):
     assert len(inventory.hosts) == 3
 
 
+def test_the_terms_of_a_limit_that_name_no_host_are_kept(site):
+    assert site.cluster(limit="w1,w9,control_plane,x*").unmatched == ("w9", "x*")
+
+
 @pytest.mark.parametrize("limit", ["nobody", "", ",", "localhost", "~(", "@absent"])
 def test_a_limit_that_selects_nothing_is_refused(site, limit):
     assert "--limit" in site.refusal(limit=limit)
