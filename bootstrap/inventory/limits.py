@@ -14,7 +14,7 @@ MAX_NESTING = 64
 MAX_GROUP_NESTING = 20
 MAX_YAML_VALUES = 2_000_000
 
-_RANGE = re.compile(r"\[(\w*):(\w+)(?::([+-]?\w+))?\]")
+_RANGE = re.compile(r"\[(-?\w*):(-?\w+)(?::(-?\w+))?\]")
 
 
 class OverLimit(Exception):
@@ -47,6 +47,7 @@ def check_yaml(text: str) -> None:
     for event in yaml.parse(text, Loader=yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
+            values += 1
             if len(open_nodes) > MAX_NESTING:
                 raise OverLimit(f"values are nested more than {MAX_NESTING} deep")
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -55,7 +56,8 @@ def check_yaml(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in open_nodes):
                 raise OverLimit("a YAML alias refers to the value that holds it")
-            values += sizes.get(event.anchor, 0)
-        values += 1
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            values += 1
         if values > MAX_YAML_VALUES:
             raise OverLimit(f"it holds more than {MAX_YAML_VALUES:,} values, counting what aliases repeat")

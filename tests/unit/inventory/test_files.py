@@ -115,11 +115,63 @@ def test_refusals_name_the_cause_and_no_secret(site, name, content, told):
     assert "hunter2" not in refusal
 
 
-def test_a_missing_or_huge_file_is_refused(site, monkeypatch):
+def test_a_missing_file_is_refused(site):
     with pytest.raises(Refused, match="No such file"):
         load(site.directory / "absent.ini", InventoryOptions())
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10)
-    assert "larger than the limit" in site.refusal()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["gpu[1:99999999]", "gpu[:99999999]", "gpu[-99999999:1]", "gpu[1:-99999999:-1]", "gpu[1:99999999:+2]"],
+)
+def test_a_huge_range_is_refused_without_being_expanded(site, monkeypatch, pattern):
+    monkeypatch.setattr(
+        "ansible.plugins.inventory.expand_hostname_range", lambda _: pytest.fail("It was expanded.")
+    )
+    assert "line 2: this passes the limit of 50,000 hosts" in site.refusal(f"[masters]\n{pattern}\n")
+
+
+def _nested_groups(depth):
+    links = "".join(f"[g{n}:children]\ng{n + 1}\n" for n in range(depth))
+    return f"[masters]\ncp1\n{links}[g{depth}]\ncp1\n"
+
+
+def _nested_values(depth):
+    return "masters:\n  hosts: {cp1: }\n  vars:\n    a: " + "[" * (depth - 3) + "]" * (depth - 3)
+
+
+def _listed_values(count):
+    return "masters:\n  hosts: {cp1: }\n  vars:\n    a: [" + "x," * (count - 11) + "]"
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "name", "of_size", "told"),
+    [
+        ("MAX_HOSTS", 9, "h.ini", lambda n: f"[masters]\ncp[1:3]\n[workers]\nw[4:{n}]\ncp1", "of 9 hosts"),
+        ("MAX_HOST_MENTIONS", 9, "h.ini", lambda n: "[masters]\n" + "cp1\n" * n, "listed 9 times"),
+        ("MAX_FILE_BYTES", 99, "h.ini", "[masters]\ncp1\n#".ljust, "larger than the limit"),
+        ("MAX_LINE_LENGTH", 65_536, "h.ini", lambda n: "[masters]\ncp1\n" + "#" * n, "line 3: longer"),
+        ("MAX_GROUP_NESTING", 20, "h.ini", _nested_groups, "nested more than 20"),
+        ("MAX_NESTING", 64, "h.yml", _nested_values, "nested more than 64"),
+        ("MAX_YAML_VALUES", 99, "h.yml", _listed_values, "more than 99 values"),
+    ],
+)
+def test_each_limit_can_be_reached_and_not_passed(site, monkeypatch, limit, most, name, of_size, told):
+    monkeypatch.setattr(limits, limit, most)
+    assert "cp1" in site.read(of_size(most), name).hosts
+    assert told in site.refusal(of_size(most + 1), name)
+
+
+def test_the_docs_state_the_limits():
+    stated = (Path(__file__).parents[3] / "docs/inventory.md").read_text().partition("## Limits")[2]
+    for limit in (
+        f"{limits.MAX_HOSTS:,}, listed {limits.MAX_HOST_MENTIONS:,} times",
+        f"{limits.MAX_FILE_BYTES >> 20} MiB",
+        f"{limits.MAX_LINE_LENGTH:,} characters",
+        f"{limits.MAX_GROUP_NESTING} deep |",
+        f"{limits.MAX_NESTING} deep, and {limits.MAX_YAML_VALUES:,} values",
+    ):
+        assert f"| {limit}" in stated
 
 
 def test_what_ansible_skips_is_told_in_our_warnings(site, capfd):
