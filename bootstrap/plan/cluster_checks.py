@@ -112,6 +112,14 @@ def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
         yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
 
 
+def without_api(survey: Survey) -> list[Problem]:
+    """The refusal of a command that needs the API, when no control plane serves it."""
+    absent = survey.observation.absent
+    silent = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
+    step = "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."
+    return [*silent, Problem("No control plane's API is ready.", step)]
+
+
 def matches_cluster(survey: Survey) -> Iterator[Problem]:
     """Settings that cannot change under a live cluster."""
     if survey.view:

@@ -14,6 +14,7 @@ from bootstrap.plan import (
     addon_facts,
     addon_nodes,
     addon_plan,
+    cluster_checks,
     fabric,
     gpu,
     gpu_health,
@@ -161,7 +162,7 @@ def _tend(its: HostPlan, survey: Survey) -> None:
     its.register = node is None and not its.set_aside
     # A kubelet registers with the taint that it joined with.
     its.admit = its.register or (node is not None and UNVERIFIED in node["taints"])
-    its.unready = node is None or not node["ready" if host.settings["cni"] != "none" else "reporting"]
+    its.unready = node is None or not rollout_rules.is_ready(host, node)
     wanted = host.settings["kubernetes_version"]
     if survey.running_version != wanted:
         its.version_change = f"Kubernetes {survey.running_version} to {wanted}"
@@ -184,8 +185,7 @@ def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
         its.variables["bootstrap_receipts"]["control_plane"]["digest"] = ""
     its.stale_node = survey.node(host) is not None
     if survey.view:
-        own = (host.node_name, survey.address(host))
-        its.stale_members = [m for m in survey.view["etcd"] if m["name"] == own[0] or m["address"] == own[1]]
+        its.stale_members = cluster_checks.etcd_members_of(survey, host, survey.view)
     mark(its, survey, survey.probe(host))
 
 

@@ -6,6 +6,7 @@ from bootstrap.errors import Problem, name_hosts
 from bootstrap.host.workloads import Pod
 from bootstrap.model import Host
 from bootstrap.observation import Silence
+from bootstrap.plan.cluster_checks import is_member_of
 from bootstrap.plan.survey import Survey
 
 _FORCE = "or pass --force."
@@ -49,11 +50,7 @@ def _in_service(survey: Survey, host: Host, pods: Sequence[Pod]) -> Problem | No
 def _quorum(survey: Survey, hosts: Sequence[Host]) -> Iterator[Problem]:
     voters = [member for member in survey.view["etcd"] if member["voting"]] if survey.view else []
     healthy = [member for member in voters if member["healthy"]]
-    cut = [
-        host.name
-        for host in hosts
-        if any(m["name"] == host.node_name or m["address"] == survey.address(host) for m in healthy)
-    ]
+    cut = [host.name for host in hosts if any(is_member_of(survey, host, member) for member in healthy)]
     left, needed = len(healthy) - len(cut), len(voters) // 2 + 1
     if cut and left < needed:
         yield Problem(

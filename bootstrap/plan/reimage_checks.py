@@ -19,12 +19,7 @@ def refuse_unusable_cluster(survey: Survey) -> None:
     if survey.members and not problems:
         problems += [*cluster_checks.may_act(survey, PlanOptions()), *cluster_checks.matches_cluster(survey)]
     if not survey.view and not problems:
-        absent = survey.observation.absent
-        problems += [absent[host.name].problem for host in survey.control_planes if host.name in absent]
-        step = (
-            "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."
-        )
-        problems.append(Problem("No control plane's API is ready.", step))
+        problems = cluster_checks.without_api(survey)
     if problems := problems or rollout_rules.left_by_another(survey, COMMAND):
         raise Refused(*problems)
 

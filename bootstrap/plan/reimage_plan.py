@@ -9,7 +9,6 @@ from bootstrap.observation import RoleCatalog, Silence
 from bootstrap.plan import reimage_checks, rollout_rules
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimageOptions, ReimagePlan, Stage
-from bootstrap.plan.rollout_rules import SKIP_LABEL
 from bootstrap.plan.survey import Survey
 
 # A host's entry in the stored progress. DONE is followed by the time, in seconds since 1970.
@@ -94,7 +93,7 @@ def _place(plan: ReimagePlan, survey: Survey, host: Host, earlier: Mapping[str, 
     node, absence = survey.node(host), survey.observation.absent.get(host.name)
     has_begun = bool(earlier and (earlier["stage"] or ("issued_key" in earlier and not node)))
     if node and rollout_rules.is_skipped(node) and not earlier:
-        plan.warnings.append(f"{host.name} is left as it is, since it has the label {SKIP_LABEL}.")
+        plan.warnings.append(rollout_rules.skip_warning(host))
         return
     if not (earlier and earlier["stage"] == Stage.JOIN):
         plan.progress[host.node_name] = DUE

@@ -64,12 +64,7 @@ def resolve(survey: Survey, names: Sequence[str]) -> list[Host]:
     if problems := [*cluster_checks.one_cluster(survey)] or [*cluster_checks.may_act(survey, PlanOptions())]:
         raise Refused(*problems)
     if not survey.view:
-        absent = survey.observation.absent
-        silent = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
-        step = (
-            "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."
-        )
-        raise Refused(*silent, Problem("No control plane's API is ready.", step))
+        raise Refused(*cluster_checks.without_api(survey))
     listed = survey.inventory.hosts.values()
     known = {host.node_name: host for host in listed} | {host.name.lower(): host for host in listed}
     found = {}

@@ -32,13 +32,17 @@ def is_skipped(node: Node) -> bool:
     return node["labels"].get(SKIP_LABEL, "false") != "false"
 
 
-def _is_ready(host: Host, node: Node) -> bool:
+def skip_warning(host: Host) -> str:
+    return f"{host.name} is left as it is, since it has the label {SKIP_LABEL}."
+
+
+def is_ready(host: Host, node: Node) -> bool:
     return node["ready" if host.settings["cni"] != "none" else "reporting"]
 
 
 def is_up(survey: Survey, host: Host) -> bool:
     node = survey.node(host)
-    return bool(host.name in survey.probes and node and _is_ready(host, node))
+    return bool(host.name in survey.probes and node and is_ready(host, node))
 
 
 def too_many_absent(
@@ -60,7 +64,7 @@ def too_many_absent(
         for host in workers
         if (node := nodes.get(host.node_name))
         and host.name not in ours
-        and (node["cordoned"] or host.name in silent or not _is_ready(host, node))
+        and (node["cordoned"] or host.name in silent or not is_ready(host, node))
     ]
     out += [
         Problem("It has not come back from a reimage.", hosts=(host.name,))

@@ -16,6 +16,7 @@ from bootstrap.plan.rollout_rules import (
     is_skipped,
     is_up,
     left_by_another,
+    skip_warning,
     too_many_absent,
 )
 from bootstrap.plan.survey import Survey
@@ -255,7 +256,7 @@ def make_upgrade_plan(
             continue
         result.left[name][:0] = upgrade.changes
         if is_up(survey, host):
-            result.warnings.append(f"{name} is left as it is, since it has the label {SKIP_LABEL}.")
+            result.warnings.append(skip_warning(host))
         else:
             result.set_aside[name] = Problem(
                 "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
