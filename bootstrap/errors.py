@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 
 
 class Exit(IntEnum):
@@ -35,6 +36,8 @@ def name_hosts(hosts: tuple[str, ...] | list[str], most: int = 8) -> str:
 
 class BootstrapError(Exception):
     exit_code = Exit.FAILED
+    # That of the run which this ended, if one had begun.
+    log: Path | None = None
 
     def __init__(self, *problems: Problem | str) -> None:
         self.problems = [Problem(p) if isinstance(p, str) else p for p in problems]

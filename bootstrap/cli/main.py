@@ -52,6 +52,8 @@ def _report(error: BootstrapError) -> None:
         print("Refused, with nothing changed:" if refused else "Failed:", file=sys.stderr)
         for problem in error.problems:
             print(f"- {problem}", file=sys.stderr)
+    if error.log:
+        print(f"The log is {error.log}", file=sys.stderr)
     if "--json" in sys.argv:
         details: dict[str, list[str]] = {}
         for problem in error.problems:
@@ -62,4 +64,6 @@ def _report(error: BootstrapError) -> None:
             host: {"result": result, "changes": [], "pending": [], "error": " ".join(found)}
             for host, found in details.items()
         }
-        print(json.dumps({"hosts": hosts, "error": str(error)}, indent=2))
+        print(
+            json.dumps({"hosts": hosts, "error": str(error), "log": error.log and str(error.log)}, indent=2)
+        )

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from bootstrap.cli.options import AnsibleFlags
-from bootstrap.errors import Exit, Refused
+from bootstrap.errors import BootstrapError, Exit, Refused
 from bootstrap.inventory.load import load
 from bootstrap.operations.run import Outcome, Run, open_run
 from bootstrap.output import outcome as outcome_output
@@ -45,6 +45,9 @@ class Terminal:
         except KeyboardInterrupt:
             self.progress.say("Interrupted. The same command goes on from here.")
             raise typer.Exit(Exit.INTERRUPTED) from None
+        except BootstrapError as error:
+            error.log = self.log if self.log.name else None
+            raise
 
     def confirm(self, plan: Outcome, yes: bool, destructive: bool = False) -> None:
         if destructive and (typos := self.inventory.unmatched):

@@ -80,7 +80,7 @@ def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, o
     try:
         plan = plan_for(run, survey, replace(options, max_absent=Share(100, percent=True)))
         if not survey.view:
-            raise Refused(*plan.api_down or ["There is no cluster to join."])
+            raise Refused(*plan.api_down or [Problem("There is no cluster to join.")])
         packages.require_available(run, plan, stragglers)
     except Refused as refusal:
         for name in chosen.intersection(late):

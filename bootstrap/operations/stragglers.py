@@ -62,8 +62,8 @@ class Stragglers:
         effects: Effects = {}
         one_succeeded = False
         with self._news:
-            while waiting and self._news.wait_for(
-                lambda: self._crash or not waiting.isdisjoint(self._finished),
+            while len(waiting) > 0 and self._news.wait_for(
+                lambda: bool(self._crash) or not waiting.isdisjoint(self._finished),
                 PATIENCE_SECONDS if one_succeeded and waiting <= self.expendable else None,
             ):
                 if self._crash:

@@ -1,6 +1,7 @@
 """Refusals, on real hosts. Each must leave them as they were."""
 
 import contextlib
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ def refusal(lab, *arguments):
     before = [lab.contents(host) for host in HOSTS]
     document = lab.run("cluster", *arguments, expect=2)
     assert [lab.contents(host) for host in HOSTS] == before
+    assert document["error"] in Path(document["log"]).read_text()
     return document
 
 
