@@ -1,0 +1,78 @@
+"""`make bench`: each case beside its target. docs/performance.md has the method."""
+
+import argparse
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.cases import CASES, Figures
+
+# The case, what was measured, the target, and whether it holds.
+Row = tuple[str, str, str, bool]
+# Room for noise in a figure that should grow tenfold.
+LINEAR = 12
+
+
+def _beside_floor(title: str, seconds: float, floor: float, most: float) -> Row:
+    ratio = seconds / floor
+    return title, f"{ratio:.2f} x: {seconds:.0f} s, floor {floor:.0f} s", f"{most} x the floor", ratio <= most
+
+
+def rows(median: Figures) -> Iterator[Row]:
+    if "build" in median:
+        yield _beside_floor("Cold build, 3 + 2 hosts", median["build"], median["floor: build"], 1.25)
+        rerun, share = median["rerun"], median["rerun"] / median["build"]
+        yield (
+            "Rerun, 6 hosts",
+            f"{rerun:.1f} s, {share:.1%}",
+            "6 s, 6% of the build",
+            rerun <= 6 and share <= 0.06,
+        )
+        yield _beside_floor("Add a worker", median["add"], median["floor: add"], 1.5)
+    if "plan 50" in median:
+        seconds, growth = median["plan 50"], median["plan 50"] / median["plan 5"]
+        measured = f"{seconds:.1f} s, {growth:.1f} x that of 5"
+        yield "plan, 50 SSH hosts", measured, "30 s, 10 x", seconds <= 30 and growth <= 10
+    if "planning 1000" in median:
+        small, large, memory = median["planning 1000"], median["planning 10000"], median["MiB 10000"]
+        yield "Read and plan, 1,000 hosts", f"{small:.1f} s", "5 s", small <= 5
+        measured = f"{large:.1f} s, {large / small:.1f} x, {memory:.0f} MiB"
+        holds = large <= LINEAR * small and memory * 2**20 < 10**9
+        yield "Read and plan, 10,000 hosts", measured, "linear, 1 GB", holds
+    if "help" in median:
+        yield "--help", f"{median['help']:.2f} s", "0.3 s", median["help"] < 0.3
+    if "out" in median:
+        parts = {name: median[f"out: {name}"] for name in ("drain", "apt", "reload", "gate")}
+        parts["other"] = median["out"] - sum(parts.values())
+        measured = f"{median['out']:.0f} s: " + ", ".join(
+            f"{name} {took:.0f}" for name, took in parts.items()
+        )
+        yield (
+            "Out of service, driver upgrade",
+            measured,
+            "reload and gate only",
+            parts["apt"] + parts["other"] < 1,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--case", action="append", choices=CASES, help="only this; may be repeated")
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    samples: defaultdict[str, list[float]] = defaultdict(list)
+    for case in arguments.case or CASES:
+        for figures in CASES[case](arguments.runs):
+            for name, value in figures.items():
+                samples[name].append(value)
+    table = Table("Case", f"Median of {arguments.runs}", "Target", "Holds", box=None)
+    for *cells, holds in rows({name: statistics.median(values) for name, values in samples.items()}):
+        table.add_row(*cells, "yes" if holds else "no")
+    Console(width=130).print(table)
+
+
+if __name__ == "__main__":
+    main()

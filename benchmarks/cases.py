@@ -1,0 +1,132 @@
+"""One measurement of each case, in seconds. A case checks what it timed, and takes its lab down."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tests.lab.driver import BOOTSTRAP, Lab, results, running_lab
+from tests.lab.workloads import assert_serves_on
+
+Figures = dict[str, float]
+FLOOR = Path(__file__).with_name("floor.sh")
+FIVE_HOSTS = ("--control-plane", 3, "--workers", 2)
+NEWER_DRIVERS = ("595.91.07", "620.70.06")
+
+
+@contextlib.contextmanager
+def _lab(*options: object) -> Iterator[Lab]:
+    with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder), *options) as lab:
+        yield lab
+
+
+@contextlib.contextmanager
+def _timed(figures: Figures, name: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    figures[name] = time.monotonic() - started
+    print(f"{name}: {figures[name]:.2f} s", file=sys.stderr)
+
+
+def _changed(document: dict[str, object]) -> list[str]:
+    return [name for name, result in results(document).items() if result != "unchanged"]
+
+
+def floor(runs: int) -> Iterator[Figures]:
+    def run(*arguments: str) -> None:
+        done = subprocess.run([FLOOR, lab.dir, *arguments], capture_output=True, text=True, check=False)
+        assert not done.returncode, done.stderr
+
+    for _ in range(runs):
+        figures: Figures = {}
+        with _lab(*FIVE_HOSTS) as lab:
+            with _timed(figures, "floor: build"):
+                run("build")
+            lab.lab("up", "--workers", 3)
+            with _timed(figures, "floor: add"):
+                run("add", "w3")
+            assert len(lab.ready_nodes()) == 6
+        yield figures
+
+
+def build(runs: int) -> Iterator[Figures]:
+    """Takes turns with the floor, so that a machine that slows down favours neither."""
+    for figures in floor(runs):
+        with _lab(*FIVE_HOSTS) as lab:
+            with _timed(figures, "build"):
+                lab.run("cluster")
+            lab.lab("up", "--workers", 3)
+            with _timed(figures, "add"):
+                assert _changed(lab.run("cluster")) == ["w3"]
+            assert len(lab.ready_nodes()) == 6
+            with _timed(figures, "rerun"):
+                assert _changed(lab.run("cluster")) == []
+            lab.sh("w2", "echo '# by hand' >>/etc/sysctl.d/zz-bootstrap.conf")
+            assert _changed(lab.run("plan")) == ["w2"]
+        yield figures
+
+
+def ssh(runs: int) -> Iterator[Figures]:
+    for hosts in (5, 50):
+        with _lab("--control-plane", 3, "--workers", hosts - 3) as lab:
+            for _ in range(runs):
+                figures: Figures = {}
+                with _timed(figures, f"plan {hosts}"):
+                    assert list(results(lab.run("plan")).values()) == ["changed"] * hosts
+                yield figures
+
+
+def planning(runs: int) -> Iterator[Figures]:
+    for hosts in (1000, 10000) * runs:
+        command = [sys.executable, "-m", "benchmarks.planning", "--json", f"--hosts={hosts}"]
+        found = json.loads(subprocess.check_output(command))
+        seconds = found["read"] + max(found["plan a build"], found["plan a rerun"])
+        yield {f"planning {hosts}": seconds, f"MiB {hosts}": found["MiB"]}
+
+
+def help_page(runs: int) -> Iterator[Figures]:
+    for _ in range(runs):
+        figures: Figures = {}
+        with _timed(figures, "help"):
+            assert b"cluster" in subprocess.check_output([BOOTSTRAP, "--help"])
+        yield figures
+
+
+def upgrade(runs: int) -> Iterator[Figures]:
+    with _lab("--control-plane", 1, "--workers", 1, "--gpus", 8) as lab:
+        lab.run("cluster")
+        for run in range(runs):
+            driver = NEWER_DRIVERS[run % 2]
+            done = lab.run("upgrade", "--yes", "-e", f"nvidia_driver_version={driver}")
+            assert_serves_on(lab, "w1", driver)
+            yield _outage(Path(done["log"]).read_text())
+
+
+def _outage(log: str) -> Figures:
+    def at(step: str) -> float:
+        return float(re.findall(rf"^ *([\d.]+) w1: {step}$", log, re.MULTILINE)[0])
+
+    def tasks(names: str) -> float:
+        return sum(map(float, re.findall(rf"w1: \w+: (?:{names}).*\(([\d.]+) s\)$", log, re.MULTILINE)))
+
+    return {
+        "out": at("done") - at("wait for jobs"),
+        "out: drain": at("apply") - at("wait for jobs"),
+        "out: apt": tasks("Install"),
+        "out: reload": tasks("Unload|Load|Run|Wait"),
+        "out: gate": at("return") - at("gate"),
+    }
+
+
+CASES: dict[str, Callable[[int], Iterator[Figures]]] = {
+    "help": help_page,
+    "planning": planning,
+    "ssh": ssh,
+    "build": build,
+    "upgrade": upgrade,
+}
