@@ -1,0 +1,105 @@
+"""Hosts and mirrors that misbehave in the middle of a run."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.lab.driver import eventually, pod, results
+
+pytestmark = pytest.mark.in_order
+
+LAB_OPTIONS = ("--control-plane", 1, "--workers", 0)
+MIRROR = Path(__file__).with_name("standin_mirror.py")
+HOOK = "/etc/apt/apt.conf.d/99fault"
+DROP_SSH = "systemd-run -q pkill -9 sshd-session"
+# apt runs these, and so they strike after preflight, inside a task.
+FAULTS = {
+    "w2": ("DPkg::Pre-Invoke", "cat /run/hangs"),
+    "w3": ("DPkg::Pre-Invoke", "yes flood | head -c 200M; false"),
+    "w4": ("DPkg::Pre-Invoke", "mountpoint -q /opt || mount -t tmpfs -o size=1M full /opt"),
+    "w5": ("DPkg::Pre-Invoke", DROP_SSH),
+    "w6": ("APT::Update::Pre-Invoke", DROP_SSH),
+}
+
+
+@pytest.fixture
+def lab(shared_lab):
+    shared_lab.set(api_vip=None)
+    return shared_lab
+
+
+@contextlib.contextmanager
+def mirror(lab, fault):
+    """Yields the flags that make cp1 use it, and a function that lists apt's requests."""
+    gateway = lab.setting("kubernetes_apt_repository").removesuffix("/kubernetes")
+    start = f"cat >/run/mirror.py; : >/run/mirror.log; systemd-run -qu mirror python3 /run/mirror.py {gateway} {fault}"
+    lab.sh("cp1", f"{start}; until ss -ltn | grep -q :8000; do :; done", stdin=MIRROR.read_text())
+    try:
+        yield (
+            ("-e", "kubernetes_apt_repository=http://127.0.0.1:8000/kubernetes"),
+            lambda: lab.sh("cp1", "grep APT /run/mirror.log | cut -d' ' -f1,2").splitlines(),
+        )
+    finally:
+        lab.sh("cp1", "systemctl stop mirror")
+
+
+def test_a_wrong_signature_is_refused_at_the_first_try(lab):
+    before = lab.contents("cp1")
+    with mirror(lab, "forged") as (flags, requests):
+        error = lab.run("cluster", *flags, expect=2)["hosts"]["cp1"]["error"]
+
+        assert "signature" in error.lower()
+        assert requests().count("200 InRelease") == 1
+    assert lab.contents("cp1") == before
+
+
+def test_a_mirror_that_fails_for_a_moment_is_tried_again(lab):
+    with mirror(lab, "flaky") as (flags, requests):
+        assert results(lab.run("cluster", *flags)) == {"cp1": "changed"}
+
+        assert [line[:3] for line in requests() if "kubeadm" in line] == ["503", "200"]
+    assert lab.ready_nodes() == {"cp1"}
+    lab.sh("cp1", "rm /etc/apt/sources.list.d/bootstrap-kubernetes*")
+
+
+def test_hosts_that_hang_flood_fill_up_or_drop_ssh_are_named_and_hold_up_no_other(lab):
+    lab.lab("up", "--workers", 6)
+    lab.sh("w2", "mkfifo /run/hangs")
+    for host, (moment, command) in FAULTS.items():
+        lab.sh(host, f"cat >{HOOK}", stdin=f'{moment} {{ "{command}"; }};')
+    with (lab.folder / "progress").open("w") as progress:
+        run = lab.start("cluster", lab.inventory, "--json", stderr=progress)
+    try:
+        eventually(lambda: "w1" in lab.ready_nodes() and not lab.get("node w1")["spec"].get("taints"), 400, 3)
+        lab.serve("web", node="w1")
+        lab.create(pod("client", nodeName="cp1"))
+        assert eventually(lambda: lab.fetch("client", "web")) == "web"
+        eventually(lambda: "Waiting for w2" in (lab.folder / "progress").read_text())
+        assert run.poll() is None
+
+        lab.sh("w2", f"rm {HOOK}; mv /run/hangs /run/hung; touch /run/hangs; : >/run/hung")
+        document = json.loads(run.communicate(timeout=400)[0])
+    finally:
+        run.kill()
+
+    errors = {name: host["error"] for name, host in document["hosts"].items() if host["error"]}
+    assert (run.returncode, sorted(errors)) == (1, ["w3", "w4", "w5", "w6"])
+    assert "flood" in errors["w3"]
+    assert "No space left on device" in errors["w4"]
+    assert all("lost the SSH connection" in errors[host] for host in ("w5", "w6")), errors
+    assert Path(document["log"]).stat().st_size < 100_000
+    assert lab.ready_nodes() == {"cp1", "w1", "w2"}
+    assert not lab.get("node w2")["spec"].get("taints")
+    assert lab.sh("cp1", "kubeadm token list") == ""
+
+
+def test_they_join_once_they_are_mended(lab):
+    for host in ("w3", "w4", "w5", "w6"):
+        lab.sh(host, f"rm {HOOK}")
+    lab.sh("w4", "mount -o remount,size=1G /opt")
+
+    lab.run("cluster")
+
+    assert len(lab.ready_nodes()) == 7
