@@ -12,7 +12,7 @@ ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml)
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 
-.PHONY: test setup check check-ansible check-python molecule journey test-tools test-full test-slow demo lock
+.PHONY: test setup check check-ansible check-python molecule journey test-tools test-full test-slow bench collection demo lock
 MAKEFLAGS += --no-print-directory
 
 test: setup
@@ -43,7 +43,7 @@ check-python: $(READY)
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	@MYPYPATH=.config/mypy .venv/bin/mypy --cache-dir .mypy_cache/content \
-	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py)
+	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py collection/*.py)
 	.venv/bin/pytest --quiet
 
 molecule: $(READY)
@@ -71,6 +71,12 @@ test-full: test-tools
 test-slow: setup
 	scripts/setup-slow
 	.venv/bin/pytest tests/slow $(if $(K),-k "$(K)")
+
+bench: setup
+	.venv/bin/python -m benchmarks $(addprefix --case ,$(CASE)) $(addprefix --runs ,$(RUNS))
+
+collection: $(READY)
+	$(IN_VENV) python collection/build.py dist
 
 demo: setup
 	.venv/bin/bootstrap lab up --dir demo --gpus 8 --fabric infiniband

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         kernel_boot,
         kube,
         kubeadm,
+        lock,
         machine,
         membership,
         mig,

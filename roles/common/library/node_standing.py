@@ -1,0 +1,35 @@
+"""Tells a playbook what the planner would learn from its probe: is the host in a cluster, and is it busy?"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.bootstrap_host import ansible_module, gpu_hardware, gpu_state, lock, membership
+
+ARGUMENTS = {"node": {"type": "dict", "required": True}}
+
+
+def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    member, gpus, holder = (
+        membership.read(params["node"]),
+        gpu_hardware.describe(os.uname().release),
+        lock.read(),
+    )
+    return {
+        "changed": False,
+        "address": params["node"]["address"],
+        "joined": member["joined"],
+        "ca": member["ca"] if member["joined"] or member["unfinished"] == "join" else "",
+        "began_init": member["unfinished"] == "init",
+        "encrypts_secrets": member["encrypts_secrets"],
+        "is_locked": bool(member["restoring"] or (holder and holder["seconds_left"] > 0)),
+        "has_gpus": bool(gpus),
+        "has_switches": bool(gpus and gpu_hardware.has_switches(gpus)),
+        "gpu_processes": gpu_state.users(),
+    }
+
+
+if __name__ == "__main__":
+    ansible_module.respond(AnsibleModule(ARGUMENTS, supports_check_mode=True), work)
