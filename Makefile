@@ -7,7 +7,11 @@ READY := .venv/.installed
 IN_VENV := env PATH="$(BIN):$$PATH"
 WITH_TOOLS := env PATH="$(TOOLS):$$PATH:/usr/sbin:/sbin" NETPLAN_GENERATE_PATH="$(TOOLS)/netplan-generate"
 IF_LAB := "$(BIN)/python" .ci/if_lab.py
-ROLE ?= $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
+# Scenarios joined by + share a lab, which spares each the installs of those before it.
+SHARING := helm+storage_disks+os_packages+host_prepare rdma+infiniband nvidia_dcgm+nvidia_toolkit+nvidia_mig \
+  control_plane+node_join+pod_network+kubernetes_upgrade+reset
+SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
+ROLE ?= $(filter-out $(subst +, ,$(SHARING)),$(SCENARIOS)) $(SHARING)
 
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
@@ -47,9 +51,7 @@ check-python: $(READY)
 	.venv/bin/pytest --quiet
 
 molecule: $(READY)
-	@for role in $(ROLE); do \
-	  $(IF_LAB) "Molecule ($$role)" $(IN_VENV) molecule test --scenario-name $$role || exit; \
-	done
+	$(IF_LAB) Molecule $(IN_VENV) molecule/harness/run $(ROLE)
 
 journey: $(READY)
 	rm -rf build/journey

@@ -1,5 +1,5 @@
 ---
-# Every scenario runs its role with plain ansible-playbook, on a lab of its own.
+# Every scenario runs its role with plain ansible-playbook, on a lab of its own unless `make` joins it to others.
 # A scenario sets LAB_OPTIONS if it needs more than one bare host.
 prerun: false
 role_name_check: 1

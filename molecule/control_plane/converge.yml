@@ -1,8 +1,7 @@
 ---
 - name: Converge
-  hosts: all
+  hosts: control_plane
+  vars_files: [../harness/vars/cluster.yml]
   vars:
-    api_vip: ""
-    api_extra_sans: [api.example.test]
     bootstrap_init: true
   roles: [control_plane]

@@ -1,6 +1,7 @@
 ---
 - name: Verify
-  hosts: all
+  hosts: control_plane
+  vars_files: [../harness/vars/cluster.yml]
   tasks:
     - name: Root can write a secret, reaching the API by its extra name
       ansible.builtin.command: >-
@@ -30,7 +31,6 @@
       vars:
         refused_role: control_plane
         refusal: changing them restarts it
-        api_vip: ""
         audit_log_days: 7
 
     - name: The API server still runs with the old ones

@@ -1,16 +1,12 @@
 ---
-- name: Build a cluster without a virtual IP
-  hosts: localhost
+- name: Give the hosts the shared cluster's settings
+  hosts: all
   gather_facts: false
-  become: false
-  strategy: linear
   tasks:
-    - name: Run bootstrap cluster
-      ansible.builtin.command:
-        argv:
-          - bootstrap
-          - cluster
-          - "{{ lookup('env', 'LAB_DIR') }}/inventory.ini"
-          - -e
-          - "{{ {'api_vip': '', 'cni': cluster_cni | default('bridge')} | to_json }}"
-      changed_when: true
+    - name: Read them
+      ansible.builtin.include_vars: vars/cluster.yml
+
+- name: Build the cluster, unless an earlier scenario has
+  ansible.builtin.import_playbook: ../../playbooks/build.yml
+  vars:
+    cni: "{{ cluster_cni | default('bridge') }}"

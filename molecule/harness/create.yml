@@ -1,15 +1,18 @@
 ---
-- name: Start a fresh lab
+- name: Start a lab
   hosts: localhost
   gather_facts: false
   become: false
   # Mitogen would take a second to start, for one command.
   strategy: linear
   tasks:
-    - name: Take down what an earlier run left, and bring the hosts up
+    - name: Take down what an earlier run left
       ansible.builtin.command:
-        argv: "{{ ['bootstrap', 'lab'] + item + ['--dir', lookup('env', 'LAB_DIR')] }}"
-      loop:
-        - [down]
-        - "{{ ['up'] + lookup('env', 'LAB_OPTIONS').split() }}"
+        argv: [bootstrap, lab, down, --dir, "{{ lookup('env', 'LAB_DIR') }}"]
+      changed_when: true
+      when: lookup('env', 'KEEP_LAB') is falsy
+
+    - name: Bring the hosts up
+      ansible.builtin.command:
+        argv: "{{ ['bootstrap', 'lab', 'up', '--dir', lookup('env', 'LAB_DIR')] + lookup('env', 'LAB_OPTIONS').split() }}"
       changed_when: true

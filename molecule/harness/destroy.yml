@@ -9,3 +9,4 @@
       ansible.builtin.command:
         argv: [bootstrap, lab, down, --dir, "{{ lookup('env', 'LAB_DIR') }}"]
       changed_when: true
+      when: lookup('env', 'KEEP_LAB') is falsy

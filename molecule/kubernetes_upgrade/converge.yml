@@ -1,7 +1,7 @@
 ---
 - name: Converge
   hosts: workers
+  vars_files: [../harness/vars/cluster.yml]
   vars:
-    api_vip: ""
     kubernetes_version: 1.34.3
   roles: [kubernetes_upgrade]

@@ -7,8 +7,8 @@
 
 - name: Put the worker one minor version behind
   hosts: workers
+  vars_files: [../harness/vars/cluster.yml]
   vars:
-    api_vip: ""
     kubernetes_version: 1.33.4
   roles: [kubernetes_packages]
   tasks:

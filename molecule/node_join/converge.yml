@@ -1,10 +1,8 @@
 ---
 - name: Converge
   hosts: workers
+  vars_files: [../harness/vars/cluster.yml]
   vars:
-    api_vip: ""
-    api_endpoint: "{{ hostvars.cp1.ansible_host }}"
-    node_name: renamed
     bootstrap_credentials:
       token: "{{ issued.stdout_lines[0] }}"
       files: {ca.crt: "{{ issued.stdout_lines[1:] | join('\n') }}"}

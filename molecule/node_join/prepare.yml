@@ -4,7 +4,7 @@
 
 - name: Start a cluster
   hosts: control_plane
+  vars_files: [../harness/vars/cluster.yml]
   vars:
-    api_vip: ""
     bootstrap_init: true
   roles: [control_plane]

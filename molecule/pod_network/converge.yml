@@ -1,7 +1,5 @@
 ---
 - name: Converge
   hosts: all
-  vars:
-    api_vip: ""
-    bootstrap_control_plane_addresses: ["{{ hostvars.cp1.ansible_host }}"]
+  vars_files: [../harness/vars/cluster.yml]
   roles: [pod_network]

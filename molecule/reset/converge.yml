@@ -1,4 +1,5 @@
 ---
 - name: Converge
   hosts: all
+  vars_files: [../harness/vars/cluster.yml]
   roles: [reset]

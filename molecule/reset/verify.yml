@@ -23,4 +23,4 @@
       ansible.builtin.shell: kubeadm version && ctr --namespace k8s.io images list --quiet
       register: images
       changed_when: false
-      failed_when: "'kube-apiserver' not in images.stdout"
+      failed_when: "'pause' not in images.stdout"

@@ -1,0 +1,6 @@
+---
+# The cluster that the scenarios from control_plane to reset share.
+api_vip: ""
+api_extra_sans: [api.example.test]
+bootstrap_control_plane_addresses: ["{{ hostvars.cp1.ansible_host }}"]
+node_name: "{{ 'renamed' if inventory_hostname == 'w1' else inventory_hostname }}"
