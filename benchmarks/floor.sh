@@ -114,7 +114,11 @@ kind: InitConfiguration
 bootstrapTokens: [{token: $token}]
 nodeRegistration: {ignorePreflightErrors: [SystemVerification]}
 ---
-{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, $(setting kubelet_config | cut -c2-)
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+featureGates: {KubeletInUserNamespace: true}
+evictionHard: {nodefs.available: 0%, imagefs.available: 0%}
+imageGCHighThresholdPercent: 100
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
@@ -136,8 +140,11 @@ mkdir -p /root/pki
 base64 -d <<<$(ssh -n cp1 sudo tar -C /etc/kubernetes/pki -c "$files" | base64 -w0) | tar -C /root/pki -x
 [ -z "$role" ] || cp -r /root/pki /etc/kubernetes
 cat >/root/discovery.conf <<END
-{apiVersion: v1, kind: Config, clusters: [{name: "", cluster:
-  {server: "https://$vip:8443", certificate-authority-data: \$(base64 -w0 /root/pki/ca.crt)}}]}
+apiVersion: v1
+kind: Config
+clusters:
+  - name: ""
+    cluster: {server: "https://$vip:8443", certificate-authority-data: \$(base64 -w0 /root/pki/ca.crt)}
 END
 kubeadm join --discovery-file /root/discovery.conf --tls-bootstrap-token $token \
   --ignore-preflight-errors SystemVerification $role
