@@ -15,6 +15,8 @@ ROLE ?= $(filter-out $(subst +, ,$(SHARING)),$(SCENARIOS)) $(SHARING)
 
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
+# Or each of the tests' many commands would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test setup check check-ansible check-python molecule journey test-tools test-full test-slow bench collection demo lock
 MAKEFLAGS += --no-print-directory

@@ -28,7 +28,7 @@ class AnsibleFlags:
 
 
 def _flag(*names: str, help: str, **more: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Ansible's flags", **more)
+    return typer.Option(*names, help=help, **more)
 
 
 def _collect(

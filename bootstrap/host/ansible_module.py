@@ -37,6 +37,7 @@ if TYPE_CHECKING:
         gpu_hardware,
         gpu_state,
         helm_archive,
+        images,
         kernel,
         kernel_boot,
         kube,

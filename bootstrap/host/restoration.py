@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-import json
-import os
 import secrets
 import shutil
 import time
@@ -13,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import etcd, files, kube, membership, teardown
+from . import etcd, files, images, kube, membership, teardown
 from .cluster_view import SYSTEM
 from .credentials import ENCRYPTION_FILE
 from .shell import HostError, attempt, last_lines, run
@@ -100,14 +98,10 @@ def revision_bump(revision: int, now: float) -> int:
 
 
 def _pull_etcd(documents: Sequence[Mapping[str, Any]]) -> str:
-    config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
-    command = ["kubeadm", "config", "images", "pull", "--config", f"/proc/self/fd/{config}"]
-    code, out, err = attempt(command, membership.KUBEADM_SECONDS, pass_fds=[config])
-    os.close(config)
-    images = [word for word in out.split() if word.rpartition("/")[2].startswith("etcd:")]
-    if code or not images:
-        raise HostError(f"kubeadm could not pull etcd's image:{last_lines(err or out)}")
-    return images[-1]
+    pulled = [name for name in images.pull(documents) if name.rpartition("/")[2].startswith("etcd:")]
+    if not pulled:
+        raise HostError("kubeadm names no image of etcd. An external etcd cannot be restored from here.")
+    return pulled[-1]
 
 
 def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Problem
-from bootstrap.host import cluster_view, credentials, etcd, kube, membership, node_edits, units
+from bootstrap.host import cluster_view, credentials, etcd, images, kube, membership, node_edits, units
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.operations import verify
@@ -140,6 +140,10 @@ class Application:
             # keepalived on the members must know of a newcomer before the newcomer's own starts.
             self._converge([its for its in hosts if not its.enters_by], lambda role: role != HELM)
             self._converge([its for its in hosts if its.enters_by], _before_joining)
+            # A lone newcomer to a running cluster has no wait to fill.
+            for its in self._going(hosts) if self.founder or len(joining) > 1 else ():
+                if its.enters_by:
+                    threading.Thread(target=self._pull_images, args=[its], daemon=True).start()
             if self.founder:
                 self._converge([self.founder], _from_joining, {"bootstrap_init": True})
                 self._has_cluster = bool(self._going([self.founder]))
@@ -150,6 +154,19 @@ class Application:
         for its in joining:
             self._join([its])
         self._install_helm(hosts)
+
+    def _pull_images(self, its: HostPlan) -> None:
+        """While the host awaits its turn. kubeadm waits for this, pulls what is missing, and reports what fails."""
+        settings = its.variables
+        configuration = {
+            "apiVersion": "kubeadm.k8s.io/v1beta4",
+            "kind": "ClusterConfiguration",
+            "kubernetesVersion": f"v{settings['kubernetes_version']}",
+            "imageRepository": settings["image_repository"],
+            **settings["kubeadm_patches"].get("ClusterConfiguration", {}),
+        }
+        with contextlib.suppress(Failed):
+            self.run.fleet.call(its.host, membership.KUBEADM_SECONDS, images.pull, [configuration])
 
     def _install_helm(self, hosts: list[HostPlan]) -> None:
         """Only add-ons need it, so a node that cannot get it still takes work."""

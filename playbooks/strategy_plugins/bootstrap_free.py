@@ -1,8 +1,11 @@
-"""Ansible's free strategy over Mitogen, without two of Mitogen's habits that slow these roles down."""
+"""Ansible's free strategy over Mitogen, without the habits of either that slow these roles down."""
 
+from functools import cache
 from typing import Any
 
-from ansible_mitogen import affinity, planner
+import mitogen.minify
+from ansible.plugins.loader import filter_loader, lookup_loader, test_loader
+from ansible_mitogen import affinity, module_finder, planner
 from ansible_mitogen.plugins.strategy.mitogen_free import StrategyModule
 
 __all__ = ["StrategyModule"]
@@ -14,6 +17,7 @@ description: [Used by the bootstrap command.]
 """
 
 _should_fork = planner.NewStylePlanner.should_fork
+_walk_imports = module_finder.walk_imports
 
 
 def _forks_unless_ours(self: Any) -> bool:
@@ -25,3 +29,12 @@ def _forks_unless_ours(self: Any) -> bool:
 planner.NewStylePlanner.should_fork = _forks_unless_ours
 # Each play would pin itself to the same CPUs, and two plays run side by side.
 affinity.policy = affinity.Policy()
+# To find a module's imports, Mitogen would compile all the shared code again for each module.
+module_finder.compile = cache(compile)
+module_finder.walk_imports = cache(lambda *arguments: tuple(_walk_imports(*arguments)))
+# Stripping its own comments takes longer than sending them.
+mitogen.minify.minimize_source = mitogen.core.to_text
+# Every task is a fork of this process, and would load these anew.
+filter_loader.get("bool")
+test_loader.get("truthy")
+lookup_loader.get("vars", class_only=True)

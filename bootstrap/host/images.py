@@ -1,0 +1,22 @@
+"""The control plane's images."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import files, membership
+from .shell import HostError, attempt, last_lines
+
+
+def pull(documents: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Pulls those that kubeadm's configuration calls for, and returns their names."""
+    config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
+    command = ["kubeadm", "config", "images", "pull", "--config", f"/proc/self/fd/{config}"]
+    code, out, err = attempt(command, membership.KUBEADM_SECONDS, pass_fds=[config])
+    os.close(config)
+    if code:
+        raise HostError(f"kubeadm could not pull the control plane's images:{last_lines(err or out)}")
+    return [line.split()[-1] for line in out.splitlines() if line.strip()]
