@@ -26,7 +26,7 @@ def rows(median: Figures) -> Iterator[Row]:
         yield _beside_floor("Cold build, 3 + 2 hosts", median["build"], median["floor: build"], 1.25)
         rerun, share = median["rerun"], median["rerun"] / median["build"]
         yield (
-            "Rerun, 6 hosts",
+            "Rerun with nothing to do",
             f"{rerun:.1f} s, {share:.1%}",
             "6 s, 6% of the build",
             rerun <= 6 and share <= 0.06,

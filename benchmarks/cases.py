@@ -60,12 +60,12 @@ def build(runs: int) -> Iterator[Figures]:
         with _lab(*FIVE_HOSTS) as lab:
             with _timed(figures, "build"):
                 lab.run("cluster")
+            with _timed(figures, "rerun"):
+                assert _changed(lab.run("cluster")) == []
             lab.lab("up", "--workers", 3)
             with _timed(figures, "add"):
                 assert _changed(lab.run("cluster")) == ["w3"]
             assert len(lab.ready_nodes()) == 6
-            with _timed(figures, "rerun"):
-                assert _changed(lab.run("cluster")) == []
             lab.sh("w2", "echo '# by hand' >>/etc/sysctl.d/zz-bootstrap.conf")
             assert _changed(lab.run("plan")) == ["w2"]
         yield figures

@@ -84,7 +84,8 @@ class EventReader:
             detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
         seconds = data.get("duration") or 0
         self._journal.write(host, f"{role}: {task}: {status} ({seconds:.1f} s){detail}")
-        self._journal.timings.add(data.get("role") or "packages", host, seconds)
+        is_shared = "/playbooks/tasks/packages.yml" in data.get("task_path", "")
+        self._journal.timings.add("packages" if is_shared else role, host, seconds)
         if host in self._errors:
             self._finish(host)
 
