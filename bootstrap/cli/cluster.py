@@ -43,6 +43,7 @@ def plan(
 ) -> None:
     """Show what would change, and what that would disturb. Changes nothing.
 
+    \b
     Example: bootstrap plan inventory/prod.ini --exit-code
     """
     from bootstrap.cli.terminal import Terminal
@@ -71,6 +72,7 @@ def cluster(
 ) -> None:
     """Build, grow or mend the cluster. Never disturbs a node in service.
 
+    \b
     Example: bootstrap cluster inventory/prod.ini
     """
     from bootstrap.cli.terminal import Terminal
@@ -98,6 +100,7 @@ def cluster(
 def status(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
     """Show one table of the fleet.
 
+    \b
     Example: bootstrap status inventory/prod.ini
     """
     import dataclasses
@@ -130,6 +133,7 @@ def kubeconfig(
 ) -> None:
     """Print admin credentials for kubectl.
 
+    \b
     Example: bootstrap kubeconfig inventory/prod.ini -o admin.conf
     """
     import yaml
@@ -165,6 +169,7 @@ def reset(
 ) -> None:
     """Tear the cluster down and erase its data. Packages and images stay.
 
+    \b
     Example: bootstrap reset inventory/prod.ini --yes
     """
     from bootstrap.cli.terminal import Terminal

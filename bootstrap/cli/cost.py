@@ -61,8 +61,9 @@ def cost(
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV on stdout.")] = False,
 ) -> None:
-    """Show GPU-hours, spend, use and idle spend by node, model, pool and team, from Prometheus and gpu_prices.
+    """Show GPU spend and waste by node, model, pool and team. It reads Prometheus and gpu_prices.
 
+    \b
     Example: bootstrap cost inventory/prod.ini --since 30d --by team --csv
     """
     from bootstrap.adapters.prometheus import at_url

@@ -16,6 +16,7 @@ def init(
 ) -> None:
     """Write a commented inventory to start from.
 
+    \b
     Example: bootstrap init site
     """
     from bootstrap.operations.init import init as write_inventory
@@ -31,6 +32,7 @@ def init(
 def inventory(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
     """Read and check an inventory, and show what was understood. Uses no network.
 
+    \b
     Example: bootstrap inventory site/inventory.ini
     """
     from bootstrap.inventory.load import load

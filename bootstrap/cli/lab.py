@@ -37,6 +37,7 @@ def up(
 ) -> None:
     """Start bare hosts and write their inventory. Run it again to grow or mend the lab.
 
+    \b
     Example: bootstrap lab up --dir demo --gpus 8 --fabric infiniband
     """
     from bootstrap.lab import equipment, layout, lifecycle
@@ -50,6 +51,7 @@ def up(
 def down(directory: Directory) -> None:
     """Remove the hosts, their network and the files that the lab wrote.
 
+    \b
     Example: bootstrap lab down --dir demo
     """
     from bootstrap.lab import layout, lifecycle
@@ -63,8 +65,9 @@ def exec_(
     host: HostName,
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
 ) -> None:
-    """Run a command on a host as root, passing on its input, output and exit code.
+    """Run a command on a host as root. Its input, output and exit code are passed on.
 
+    \b
     Example: bootstrap lab exec --dir demo cp1 -- kubectl get nodes
     """
     from bootstrap.lab import layout, lifecycle
@@ -77,6 +80,7 @@ def exec_(
 def stop(directory: Directory, host: HostName) -> None:
     """Power a host off.
 
+    \b
     Example: bootstrap lab stop --dir demo cp1
     """
     from bootstrap.lab import layout, lifecycle
@@ -88,6 +92,7 @@ def stop(directory: Directory, host: HostName) -> None:
 def start(directory: Directory, host: HostName) -> None:
     """Power a host on, and wait until it answers on SSH.
 
+    \b
     Example: bootstrap lab start --dir demo cp1
     """
     from bootstrap.lab import layout, lifecycle
@@ -99,6 +104,7 @@ def start(directory: Directory, host: HostName) -> None:
 def wipe(directory: Directory, host: HostName) -> None:
     """Give a host a fresh OS, with a new host key and machine id.
 
+    \b
     Example: bootstrap lab wipe --dir demo w1
     """
     from bootstrap.lab import layout, lifecycle
@@ -122,6 +128,7 @@ def fault(
 ) -> None:
     """Plant a fault in a host's simulated hardware, or clear its faults.
 
+    \b
     Example: bootstrap lab fault --dir demo w1 driver-fails=595.91.07
     """
     from bootstrap.lab import layout, lifecycle

@@ -27,34 +27,48 @@ class AnsibleFlags:
     verbosity: int
 
 
-def _flag(*names: str, help: str, **more: Any) -> Any:
-    return typer.Option(*names, help=help, **more)
-
-
 def _collect(
-    limit: Annotated[str | None, _flag("--limit", "-l", help="Act on these hosts only.")] = None,
+    limit: Annotated[
+        str | None, typer.Option("--limit", "-l", metavar="PATTERN", help="Act on these hosts only.")
+    ] = None,
     extra_vars: Annotated[
-        list[str] | None, _flag("--extra-vars", "-e", help="Set variables: k=v, JSON or @file.")
+        list[str] | None,
+        typer.Option("--extra-vars", "-e", metavar="VARS", help="Set variables: k=v, JSON or @file."),
     ] = None,
-    user: Annotated[str | None, _flag("--user", "-u", help="Log in as this user.")] = None,
+    user: Annotated[
+        str | None, typer.Option("--user", "-u", metavar="USER", help="Log in as this user.")
+    ] = None,
     private_key: Annotated[
-        str | None, _flag("--private-key", "--key-file", help="Log in with this key.")
+        str | None, typer.Option("--private-key", "--key-file", metavar="FILE", help="Log in with this key.")
     ] = None,
-    ask_pass: Annotated[bool, _flag("--ask-pass", "-k", help="Ask for the SSH password.")] = False,
+    ask_pass: Annotated[bool, typer.Option("--ask-pass", "-k", help="Ask for the SSH password.")] = False,
     ask_become_pass: Annotated[
-        bool, _flag("--ask-become-pass", "-K", help="Ask for the sudo password.")
+        bool, typer.Option("--ask-become-pass", "-K", help="Ask for the sudo password.")
     ] = False,
-    vault_id: Annotated[list[str] | None, _flag("--vault-id", help="A vault identity.")] = None,
+    vault_id: Annotated[
+        list[str] | None, typer.Option("--vault-id", metavar="ID", help="A vault identity.")
+    ] = None,
     vault_password_file: Annotated[
         list[str] | None,
-        _flag("--vault-password-file", "--vault-pass-file", help="A file with the vault password."),
+        typer.Option(
+            "--vault-password-file",
+            "--vault-pass-file",
+            metavar="FILE",
+            help="A file with the vault password.",
+        ),
     ] = None,
     ask_vault_pass: Annotated[
-        bool, _flag("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password.")
+        bool,
+        typer.Option("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password."),
     ] = False,
-    forks: Annotated[int, _flag("--forks", "-f", min=1, help="Hosts to work on at once.")] = 50,
+    forks: Annotated[
+        int, typer.Option("--forks", "-f", metavar="N", min=1, help="Hosts to work on at once.")
+    ] = 50,
     verbose: Annotated[
-        int, _flag("--verbose", "-v", count=True, show_default=False, help="Show the log as it is written.")
+        int,
+        typer.Option(
+            "--verbose", "-v", count=True, show_default=False, help="Show the log as it is written."
+        ),
     ] = 0,
 ) -> AnsibleFlags:
     def ask(prompt: str) -> str:

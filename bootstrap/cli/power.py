@@ -28,6 +28,7 @@ def power(
 ) -> None:
     """Read or switch hosts' power through their BMCs. A node in service must be drained first.
 
+    \b
     Example: bootstrap power inventory/prod.ini cycle --limit gpu07
     """
     from bootstrap.cli.terminal import Terminal

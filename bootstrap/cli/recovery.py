@@ -25,8 +25,9 @@ def remove(
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Take workers or control planes out of the cluster, alive or dead. A live one is drained and reset.
+    """Take nodes out of the cluster, alive or dead. A live one is drained and reset.
 
+    \b
     Example: bootstrap remove inventory/prod.ini gpu07.example.test --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal
@@ -60,8 +61,9 @@ def backup(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write etcd's data, the cluster's keys and its configuration to one file, readable only by you.
+    """Save etcd's data and the cluster's keys and configuration. The one file is readable only by you.
 
+    \b
     Example: bootstrap backup inventory/prod.ini -o prod.backup --encrypt --ask-vault-pass
     """
     import dataclasses
@@ -101,8 +103,9 @@ def restore(
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Rebuild the control plane from a backup, on wiped hosts or after lost quorum. The workers stay.
+    """Rebuild the control plane from a backup. It serves wiped hosts and lost quorum; the workers stay.
 
+    \b
     Example: bootstrap restore inventory/prod.ini prod.backup --accept-host-key cp1.example.test
     """
     from bootstrap.adapters import backup_file

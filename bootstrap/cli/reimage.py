@@ -40,8 +40,9 @@ def reimage(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Erase and reinstall the hosts that --limit names, a few at a time. Each returns as the node that it was.
+    """Erase and reinstall the hosts that --limit names. A few go at a time, and return as the same nodes.
 
+    \b
     Example: bootstrap reimage inventory/prod.ini --limit rack_a1 --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal

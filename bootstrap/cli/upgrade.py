@@ -60,8 +60,9 @@ def upgrade(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Roll out the changes that `cluster` held back, one drain per node. A node that fails is rolled back.
+    """Roll out the changes that `cluster` held back. Each node is drained once, and rolled back if it fails.
 
+    \b
     Example: bootstrap upgrade inventory/prod.ini --only driver --max-unavailable 10% --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal

@@ -83,8 +83,9 @@ def validate(
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them as one HTML page.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check GPUs, fabric and cluster, and name the part that is at fault. Quick checks only read.
+    """Check GPUs, fabric and cluster, and name what is at fault. Quick checks only read.
 
+    \b
     Example: bootstrap validate inventory/prod.ini --html report.html
     """
     from rich.console import Console
@@ -125,8 +126,9 @@ def collect(
     kubeconfig: Kubeconfig = None,
     as_json: Json = False,
 ) -> None:
-    """Save the evidence that `validate` judges, free of secrets, for a vendor's ticket or `validate --from`.
+    """Save the evidence that `validate` judges, free of secrets. It suits a vendor's ticket or `--from`.
 
+    \b
     Example: bootstrap collect inventory/prod.ini -o evidence --limit gpu07.example.test
     """
     from bootstrap.checks.facts import UNREACHABLE

@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 import typer.main
+from typer.testing import CliRunner
 
 from bootstrap.cli.main import app
 
@@ -23,3 +24,11 @@ def test_each_command_has_an_example_that_parses(words, command):
     for example in examples:
         assert example[: len(words)] == words
         command.make_context(words[-1], example[len(words) :])
+
+
+@pytest.mark.parametrize("words", [[], ["lab"]])
+def test_the_list_of_commands_cuts_no_summary_short(words):
+    listing = CliRunner().invoke(app, [*words, "--help"], terminal_width=78).stdout.partition("Commands:")[2]
+
+    assert "Start bare hosts" in listing or "Build, grow or mend" in listing
+    assert "..." not in listing
