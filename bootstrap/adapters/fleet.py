@@ -63,8 +63,10 @@ class Fleet:
                 kind = Silence.UNUSABLE if probe.NO_SYSTEMD in error.problems[0].found else Silence.DOWN
                 absent[host.name] = Absence(kind, error.problems[0])
 
+        hosts = list(hosts)
         self.each(hosts, look_at)
-        return Observation(probes, absent, offsets, time.time())
+        in_order = {host.name: absent[host.name] for host in hosts if host.name in absent}
+        return Observation(probes, in_order, offsets, time.time())
 
 
 @contextlib.contextmanager

@@ -70,6 +70,8 @@ def _collect(
             "--verbose", "-v", count=True, show_default=False, help="Show the log as it is written."
         ),
     ] = 0,
+    # Ansible's users type it before the inventory, which is then read as the argument that it is here.
+    dash_i: Annotated[bool, typer.Option("-i", "--inventory", hidden=True)] = False,
 ) -> AnsibleFlags:
     def ask(prompt: str) -> str:
         return str(typer.prompt(prompt, hide_input=True, err=True))

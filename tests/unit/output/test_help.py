@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 
@@ -32,3 +33,18 @@ def test_the_list_of_commands_cuts_no_summary_short(words):
 
     assert "Start bare hosts" in listing or "Build, grow or mend" in listing
     assert "..." not in listing
+
+
+def test_the_version_is_shown():
+    assert re.match(
+        r"bootstrap \d+\.\d+\.\d+, with ansible-core 2", CliRunner().invoke(app, ["--version"]).stdout
+    )
+
+
+def test_ansibles_dash_i_may_stand_before_the_inventory(tmp_path):
+    path = tmp_path / "hosts.ini"
+    path.write_text("[control_plane]\ncp1\n")
+
+    shown = CliRunner().invoke(app, ["inventory", "-i", str(path), "--json"]).stdout
+
+    assert json.loads(shown)["control_plane"] == ["cp1"]
