@@ -121,11 +121,12 @@ class Application:
                 self._done(host, "restart the kubelet to register its deleted Node")
 
     def _side_by_side(self, everyone: list[HostPlan]) -> None:
-        """Workers prepare while the control plane forms, and join as soon as it has one member."""
+        """The others prepare while the first control plane starts, and join as soon as it serves."""
         with ThreadPoolExecutor() as pool:
             lanes = [
                 pool.submit(self._control_planes, [its for its in everyone if its.host.control_plane]),
                 pool.submit(self._workers, [its for its in everyone if not its.host.control_plane]),
+                *([pool.submit(self._found, self.founder)] if self.founder else []),
             ]
             try:
                 for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
@@ -134,21 +135,25 @@ class Application:
                 self.run.stop.set()
                 raise
 
+    def _found(self, founder: HostPlan) -> None:
+        try:
+            self._converge([founder], _all_but_helm, {"bootstrap_init": True})
+            self._has_cluster = bool(self._going([founder]))
+        finally:
+            self._formed.set()
+
     def _control_planes(self, hosts: list[HostPlan]) -> None:
         joining = [its for its in hosts if its.enters_by == "join"]
         try:
             # keepalived on the members must know of a newcomer before the newcomer's own starts.
-            self._converge([its for its in hosts if not its.enters_by], lambda role: role != HELM)
-            self._converge([its for its in hosts if its.enters_by], _before_joining)
-            # A lone newcomer to a running cluster has no wait to fill.
-            for its in self._going(hosts) if self.founder or len(joining) > 1 else ():
-                if its.enters_by:
-                    threading.Thread(target=self._pull_images, args=[its], daemon=True).start()
-            if self.founder:
-                self._converge([self.founder], _from_joining, {"bootstrap_init": True})
-                self._has_cluster = bool(self._going([self.founder]))
+            self._converge([its for its in hosts if not its.enters_by], _all_but_helm)
+            self._converge(joining, _before_joining)
         finally:
-            self._formed.set()
+            if not self.founder:
+                self._formed.set()
+        for its in self._going(joining):
+            threading.Thread(target=self._pull_images, args=[its], daemon=True).start()
+        self._formed.wait()
         # etcd admits one learner at a time, and none while a stale member is listed.
         self._clear_stale(joining)
         for its in joining:
@@ -308,3 +313,7 @@ def _from_joining(role: str) -> bool:
 
 def _before_joining(role: str) -> bool:
     return not ROLES[role].needs_cluster and role != HELM
+
+
+def _all_but_helm(role: str) -> bool:
+    return role != HELM
