@@ -70,11 +70,13 @@ class EventReader:
         result, role = data.get("res", {}), self._current[host]
         detail = ""
         if status != "ok":
-            cause = "lost the SSH connection" if status == "unreachable" else "failed"
-            self._errors[host] = self._journal.scrub(f'"{task}" {cause}: {_message(result)}')
+            cause, detail = "failed", f": {_message(result)}"
             if status == "unreachable":
+                cause = "lost the SSH connection"
                 self._lost.add(host)
-            detail = f": {_message(result)}"
+            # Mitogen's account of a connection that broke adds only a plea to file a bug.
+            shown = "." if "Mitogen was disconnected" in detail else detail
+            self._errors[host] = self._journal.scrub(f'"{task}" {cause}{shown}')
         elif result.get("changed"):
             status = "changed"
             self._changes[host, role].append(task)

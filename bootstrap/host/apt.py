@@ -314,9 +314,9 @@ class Apt:
 
 
 def _causes(output: str) -> str:
-    """After a package's script has failed, dpkg goes on to run triggers, whose output would bury the cause."""
-    before, failure, _ = output.partition("dpkg: error processing")
-    return before if failure else output
+    """After its first error and the line that explains it, dpkg goes on, and would bury the cause."""
+    error = re.search(r"dpkg: error processing.*(\n .*)*", output)
+    return output[: error.end()] if error else output
 
 
 def _removals(names: Sequence[str]) -> list[str]:

@@ -7,7 +7,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+# Of a program that prints more, only the end is read: the whole could exhaust the host's memory.
+MOST_OUTPUT = 32 << 20
 
 
 class HostError(Exception):
@@ -21,7 +24,7 @@ class Output(NamedTuple):
 
 
 def last_lines(text: str, count: int = 8) -> str:
-    lines = [line.rstrip()[:400] for line in text.splitlines() if line.strip()]
+    lines = [line.rstrip()[:400] for line in text.rstrip()[-100_000:].splitlines() if line.strip()]
     return "".join(f"\n    {line}" for line in lines[-count:])
 
 
@@ -57,9 +60,12 @@ def attempt(
             # Not waited for: a process stuck in a driver outlives even SIGKILL.
             os.killpg(process.pid, 9)
             code, note = 124, f"\n{argv[0]} did not finish within {timeout:.0f} s"
-        out.seek(0)
-        err.seek(0)
-        return Output(code, out.read().decode(errors="replace"), err.read().decode(errors="replace") + note)
+        return Output(code, _end_of(out), _end_of(err) + note)
+
+
+def _end_of(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - MOST_OUTPUT))
+    return file.read(MOST_OUTPUT).decode(errors="replace")
 
 
 def run(argv: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None = None) -> str:
