@@ -159,16 +159,6 @@ kubectl wait --timeout 240s --for condition=Available -n kube-system deployment/
 EOF
 }
 
-# Runs the command for each host at once, and fails if one of them does.
-each() {
-  local jobs=() job host
-  for host in "${@:2}"; do
-    "$1" "$host" &
-    jobs+=($!)
-  done
-  for job in "${jobs[@]}"; do wait "$job"; done
-}
-
 begin() {
   prepare "$1"
   case $1 in
@@ -177,23 +167,38 @@ begin() {
   esac
 }
 
-# etcd admits one member at a time.
-join_lane() {
-  if [[ $1 == w* ]]; then join "$1"; else for host in "${control_planes[@]:1}"; do join "$host"; done; fi
+build() {
+  local -A ready
+  local joins=() host job
+  for host in "${hosts[@]}"; do
+    begin "$host" &
+    ready[$host]=$!
+  done
+  wait "${ready[cp1]}"
+  for host in "${workers[@]}"; do
+    wait "${ready[$host]}"
+    join "$host" &
+    joins+=($!)
+  done
+  # etcd admits one member at a time.
+  for host in "${control_planes[@]:1}"; do
+    wait "${ready[$host]}"
+    join "$host"
+  done
+  for job in "${joins[@]}"; do wait "$job"; done
 }
 
-add_lane() {
-  if [[ $1 == "$newcomer" ]]; then prepare "$1"; join "$1"; else routes "$1" | on "$1"; fi
+add() {
+  local routing=() host job
+  for host in "${hosts[@]}"; do
+    [[ $host == "$1" ]] && continue
+    routes "$host" | on "$host" &
+    routing+=($!)
+  done
+  prepare "$1"
+  join "$1"
+  for job in "${routing[@]}"; do wait "$job"; done
 }
 
-case $2 in
-  build)
-    each begin "${hosts[@]}"
-    each join_lane control_planes "${workers[@]}"
-    ;;
-  add)
-    newcomer=$3
-    each add_lane "${hosts[@]}"
-    ;;
-esac
+"${@:2}"
 await_cluster

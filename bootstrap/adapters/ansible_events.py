@@ -41,14 +41,11 @@ class EventReader:
         self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._errors: dict[str, str] = {}
         self._other_output: deque[str] = deque(maxlen=8)
-        self._ended = False
 
     def read(self, event: Mapping[str, Any]) -> None:
         kind, data = event.get("event"), event.get("event_data", {})
         host, task = data.get("host", ""), data.get("task", "")
-        if kind == "playbook_on_stats":
-            self._ended = True
-        elif kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
+        if kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
             self._other_output.append(event["stdout"])
             self._journal.write("ansible", event["stdout"])
         elif kind == "runner_on_ok" and "bootstrap_done" in data.get("res", {}).get("ansible_facts", ()):
@@ -104,7 +101,7 @@ class EventReader:
         self._on_done(host, effects)
 
     def effects(self, completed: bool) -> Effects:
-        if not completed and not (self._ended and self._errors):
+        if not completed:
             stopped = self._journal.scrub(
                 "Ansible stopped early." + last_lines("\n".join(self._other_output))
             )

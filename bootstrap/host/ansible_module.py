@@ -61,6 +61,7 @@ if TYPE_CHECKING:
         restoration,
         rollout_records,
         shell,
+        standing,
         swap,
         teardown,
         units,

@@ -68,7 +68,9 @@ class Application:
                 self._revoke_tokens()
             if self._has_cluster and not self.plan.api_down:
                 self._add_runtime_class()
-                self._bring_up([its for its in self._going(everyone) if its.changes or its.unready])
+                self._bring_up(
+                    [its for its in self._going(everyone) if its.changes or its.ran or its.unready]
+                )
         self.outcome.warnings += hardware.grouped_warnings(self._hardware_warnings)
         for its in self._going(everyone):
             if its.host.name in self._helm_errors:
@@ -264,7 +266,7 @@ class Application:
             its
             for its in hosts
             if its.host.name not in faults
-            and (its.roles or its.start_units)
+            and (its.roles or its.ran or its.start_units)
             and hardware.matters(its.host, self.survey.probe(its.host))
         ]
         fresh = verify.wait_for_hardware(self.run, with_hardware)
@@ -285,7 +287,7 @@ class Application:
             return
         its.shortfalls = hardware.shortfalls(its.host, probe)
         faults = [fault for fault in gpu_health.faults(its.host, probe) if fault not in its.shortfalls]
-        if faults and (its.admit or any(role.startswith("nvidia_") for role in its.roles)):
+        if faults and (its.admit or any(role.startswith("nvidia_") for role in (*its.roles, *its.ran))):
             self._fail(its.host, f"{' '.join(faults)} Mend that, and run this again.")
             return
         self._hardware_warnings[its.host.name] = hardware.warnings(its.host, probe)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from bootstrap.errors import Failed, Problem, Refused
-from bootstrap.host import kube
+from bootstrap.host import credentials, kube
 from bootstrap.operations import packages
 from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import as_outcome, plan_for, refuse_blockers
@@ -56,7 +56,10 @@ def _carry_out(
         contextlib.ExitStack() as excuses,
         open_stragglers(run, expendable) as stragglers,
     ):
-        packages.require_available(run, plan, stragglers)
+        absent = survey.observation.absent.keys() & plan.hosts.keys()
+        packages.require_available(
+            run, plan, stragglers, options.max_absent.of(len(run.inventory.workers)) - len(absent)
+        )
         # A host that takes no work yet may be rebooted for its driver or kernel.
         rebooting = [its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]
         excuses.enter_context(lock.excusing(rebooting))
@@ -85,7 +88,14 @@ def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, o
     except Refused as refusal:
         for name in chosen.intersection(late):
             outcome.hosts[name].error = run.journal.scrub(str(refusal))
+        if survey.serving and not stragglers.names:
+            run.fleet.call(survey.serving[0], 60, credentials.revoke)
         return
+    for name in chosen.intersection(late):
+        plan.hosts[name].ran = list(late[name])
+    # One that failed has been rolled back, and must not go over the fleet a second time.
+    failed = [name for name, addon in outcome.addons.items() if addon.error]
+    plan.addons = {name: its for name, its in plan.addons.items() if name not in failed}
     outcome.follow_with(Application(run, survey, plan, stragglers).apply())
 
 

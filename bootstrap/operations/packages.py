@@ -19,15 +19,16 @@ def require(run: Run, state: State, hosts: Work) -> None:
     _refuse_errors(_check(run, state, hosts, run.ansible))
 
 
-def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None) -> None:
-    """With `stragglers`, a host that the others can do without is set aside if it loses its connection."""
+def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> None:
+    """Up to `most_lost` hosts that the others can do without are set aside if they lose their connection."""
     needs = [its for its in plan.hosts.values() if its.needs_packages]
     work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
     effects = _check(run, "available", work, stragglers or run.ansible)
-    for name in stragglers.expendable.intersection(effects) if stragglers else ():
-        if effects[name]["packages"].lost_connection:
-            found = effects.pop(name)["packages"].error
-            plan.hosts[name].set_aside = Problem(found, "Run this again once it answers.", (name,))
+    expendable = stragglers.expendable.intersection(effects) if stragglers else ()
+    lost = [name for name in expendable if effects[name]["packages"].lost_connection]
+    for name in lost if len(lost) <= most_lost else ():
+        found = effects.pop(name)["packages"].error
+        plan.hosts[name].set_aside = Problem(found, "Run this again once it answers.", (name,))
     _refuse_errors(effects)
 
 

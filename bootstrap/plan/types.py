@@ -54,6 +54,8 @@ class HostPlan:
     # Each of these maps a role to its reasons.
     roles: dict[str, list[str]] = field(default_factory=dict)
     held_back: dict[str, list[str]] = field(default_factory=dict)
+    # Those that an earlier pass of this run left unverified.
+    ran: list[str] = field(default_factory=list)
     # Roles that might disturb the node. Check mode has to tell before they can be placed.
     to_rehearse: list[str] = field(default_factory=list)
     # The roles whose packages have to be checked against fresh indexes first.

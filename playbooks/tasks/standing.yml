@@ -2,6 +2,8 @@
 - name: Find where the host stands
   node_standing:
     node: "{{ _node }}"
+    control_plane: "{{ inventory_hostname in groups.control_plane }}"
+    cni: "{{ cni }}"
   register: bootstrap_standing
 
 - name: Check the hosts against each other
@@ -26,16 +28,18 @@
       otherwise: These hosts' cluster has lost its control planes. Run `bootstrap restore`.
     - holds: "{{ _all | selectattr('is_locked') is falsy }}"
       otherwise: The bootstrap command is at work on these hosts. Let it finish.
+    - holds: "{{ _all | rejectattr('joined') is falsy or _serving | rejectattr('version', 'eq', kubernetes_version) is falsy }}"
+      otherwise: A new host needs the version that the control planes run. Set kubernetes_version to that.
     - holds: "{{ (api_vip or api_endpoint) is truthy or groups.control_plane | length == 1 }}"
       otherwise: Several control planes need api_vip or api_endpoint.
   loop_control:
     label: "{{ item.otherwise }}"
   run_once: true  # noqa: run-once[task]
 
-- name: Check that a new host's GPUs are idle
+- name: Check each host
   ansible.builtin.assert:
-    that: bootstrap_standing.joined or bootstrap_standing.gpu_processes is falsy
-    fail_msg: Joining would disturb {{ bootstrap_standing.gpu_processes | join(', ') }}. Leave it out with --limit.
+    that: bootstrap_standing.obstacles is falsy
+    fail_msg: "{{ bootstrap_standing.obstacles | join(' ') }}"
     quiet: true
 
 - name: Tell the roles about the control plane

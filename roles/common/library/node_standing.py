@@ -6,9 +6,21 @@ import os
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, gpu_hardware, gpu_state, lock, membership
+from ansible.module_utils.bootstrap_host import (
+    ansible_module,
+    dpkg,
+    gpu_hardware,
+    gpu_state,
+    lock,
+    membership,
+    standing,
+)
 
-ARGUMENTS = {"node": {"type": "dict", "required": True}}
+ARGUMENTS = {
+    "node": {"type": "dict", "required": True},
+    "control_plane": {"type": "bool", "required": True},
+    "cni": {"required": True},
+}
 
 
 def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
@@ -17,17 +29,21 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         gpu_hardware.describe(os.uname().release),
         lock.read(),
     )
+    address, kubelet = params["node"]["address"], dpkg.installed().get("kubelet")
     return {
         "changed": False,
-        "address": params["node"]["address"],
+        "address": address,
         "joined": member["joined"],
         "ca": member["ca"] if member["joined"] or member["unfinished"] == "join" else "",
         "began_init": member["unfinished"] == "init",
         "encrypts_secrets": member["encrypts_secrets"],
-        "is_locked": bool(member["restoring"] or (holder and holder["seconds_left"] > 0)),
+        "is_locked": bool(holder and holder["seconds_left"] > 0),
         "has_gpus": bool(gpus),
         "has_switches": bool(gpus and gpu_hardware.has_switches(gpus)),
-        "gpu_processes": gpu_state.users(),
+        "version": dpkg.upstream(kubelet.version) if kubelet else "",
+        "obstacles": list(
+            standing.obstacles(member, address, params["control_plane"], params["cni"], gpu_state.users())
+        ),
     }
 
 

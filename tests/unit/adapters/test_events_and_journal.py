@@ -44,7 +44,7 @@ def test_changes_and_disturbances_go_to_their_host_and_role(reader):
 def test_a_failure_ends_that_hosts_roles_alone_and_is_scrubbed(reader, journal):
     items = [{"msg": "fine"}, {"failed": True, "msg": "hunter2 is wrong", "stderr": "denied"}]
     run_task(reader, "w1", "b", "failed", msg="One or more items failed", results=items)
-    reader.read({"event": "playbook_on_stats"})
+    run_task(reader, "w2", "", "ok", ansible_facts={"bootstrap_done": True})
     effects = reader.effects(completed=False)
     assert effects["w1"]["b"].error == '"Do b" failed: ******** is wrong\n    denied'
     assert "c" not in effects["w1"] and not effects["w2"]["a"].error
