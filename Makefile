@@ -49,7 +49,7 @@ check-python: $(READY)
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	@MYPYPATH=.config/mypy .venv/bin/mypy --cache-dir .mypy_cache/content \
-	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py collection/*.py)
+	  $(wildcard roles/*/library/*.py roles/*/files/*.py playbooks/*/*.py .ci/*.py scripts/*.py)
 	.venv/bin/pytest --quiet
 
 molecule: $(READY)
@@ -80,7 +80,7 @@ bench: setup
 	.venv/bin/python -m benchmarks $(addprefix --case ,$(CASE)) $(addprefix --runs ,$(RUNS))
 
 collection: $(READY)
-	$(IN_VENV) python collection/build.py dist
+	$(IN_VENV) python scripts/build_collection.py dist
 
 demo: setup
 	.venv/bin/bootstrap lab up --dir demo --gpus 8 --fabric infiniband

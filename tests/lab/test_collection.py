@@ -14,7 +14,7 @@ pytestmark = pytest.mark.in_order
 
 LAB_OPTIONS = ("--control-plane", 2, "--workers", 1, "--gpus", 1, "--gpu-model", "l4")
 HOSTS = ("cp1", "cp2", "w1")
-BUILD = Path(__file__).parents[2] / "collection/build.py"
+BUILD = Path(__file__).parents[2] / "scripts/build_collection.py"
 
 
 def call(lab, *command, expect=0):

@@ -1,5 +1,6 @@
-"""Usage: build.py FOLDER. Packs the roles and playbooks as the Ansible collection bootstrap.cluster."""
+"""Usage: build_collection.py FOLDER. Packs the roles and playbooks as the Ansible collection bootstrap.cluster."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -22,22 +23,34 @@ def copy_code(files: Iterable[Path], folder: Path) -> None:
 
 
 def lay_out(top: Path) -> None:
-    left_out = shutil.ignore_patterns("build.py", "library", "module_utils", "*_plugins", "__pycache__")
-    for source, target in (("collection", "."), ("roles", "roles"), ("playbooks", "playbooks")):
-        shutil.copytree(ROOT / source, top / target, ignore=left_out, dirs_exist_ok=True)
+    left_out = shutil.ignore_patterns("library", "module_utils", "*_plugins", "__pycache__")
+    for folder in ("roles", "playbooks"):
+        shutil.copytree(ROOT / folder, top / folder, ignore=left_out)
     copy_code(ROOT.glob("roles/*/library/*.py"), top / "plugins/modules")
     copy_code(ROOT.glob("bootstrap/host/*.py"), top / "plugins/module_utils/bootstrap_host")
     (top / "docs").mkdir()
     shutil.copy(ROOT / "docs/settings.md", top / "docs")
     shutil.copy(ROOT / "docs/ansible.md", top / "README.md")
     shutil.copy(ROOT / "LICENSE", top)
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    galaxy = top / "galaxy.yml"
-    galaxy.write_text(galaxy.read_text().replace("version: 0.0.0", f"version: {version}"))
+
+
+def describe(top: Path) -> None:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    galaxy = {
+        "namespace": "bootstrap",
+        "name": "cluster",
+        "authors": ["The bootstrap maintainers"],
+        "readme": "README.md",
+        **{key: project[key] for key in ("version", "description", "license")},
+    }
+    (top / "galaxy.yml").write_text(json.dumps(galaxy))
+    (top / "meta").mkdir()
+    (top / "meta/runtime.yml").write_text(json.dumps({"requires_ansible": ">=2.19.0"}))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         lay_out(Path(scratch))
+        describe(Path(scratch))
         build = ["ansible-galaxy", "collection", "build", "--force", "--output-path", sys.argv[1], scratch]
         sys.exit(subprocess.run(build, check=False).returncode)

@@ -1,2 +1,0 @@
----
-requires_ansible: ">=2.19.0"
