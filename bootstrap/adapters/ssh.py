@@ -136,6 +136,8 @@ def explain(host: Host, code: int | None, complaint: str) -> Absence:
         if bastion := host.connection.bastion:
             # While it shares a connection, ssh discards what the ProxyCommand says.
             step += f" Check too that plain ssh logs in to the bastion, {bastion.address}."
+        elif "kex_exchange_identification" in complaint or "by UNKNOWN port" in complaint:
+            step += " If it is behind a jump host, check that plain ssh logs in to that."
         return absence(Silence.DOWN, found, step)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(

@@ -111,7 +111,7 @@ def run(lab, command, *arguments, **options):
 def test_without_the_vault_or_the_agent_nothing_is_reached(lab, monkeypatch):
     assert "vault" in lab.run("plan", expect=2)["error"].lower()
     monkeypatch.delitem(lab.environment, "SSH_AUTH_SOCK")
-    assert set(results(run(lab, "plan", expect=2))) == set(HOSTS)
+    assert "jump host" in run(lab, "plan", expect=2)["hosts"]["cp1"]["error"]
 
 
 def test_inventory_plan_cluster_and_status(lab):
