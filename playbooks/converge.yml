@@ -13,10 +13,7 @@
       when: bootstrap_package_roles | default([]) is truthy
 
     - name: Run the roles
-      ansible.builtin.include_role:
-        name: "{{ bootstrap_role }}"
-        # The inventory has been checked against the same specs.
-        rolespec_validate: false
+      ansible.builtin.include_tasks: tasks/role.yml
       loop: "{{ bootstrap_roles }}"
       loop_control:
         loop_var: bootstrap_role

@@ -12,6 +12,7 @@ from bootstrap.observation import RoleEffect
 Effects = dict[str, dict[str, RoleEffect]]
 OnDone = Callable[[str, Mapping[str, RoleEffect]], None]
 _BOOKKEEPING = ("include_role", "include_tasks", "set_fact", "validate_argument_spec", "find")
+_BEFORE_ROLES = "packages"
 _RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unreachable": "unreachable"}
 
 
@@ -36,7 +37,7 @@ class EventReader:
         self._on_done = on_done
         self._done: Effects = {}
         self._lost: set[str] = set()
-        self._current = {host: its_roles[0] for host, its_roles in roles.items()}
+        self._current: dict[str, str] = {}
         self._changes: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._errors: dict[str, str] = {}
@@ -45,26 +46,30 @@ class EventReader:
     def read(self, event: Mapping[str, Any]) -> None:
         kind, data = event.get("event"), event.get("event_data", {})
         host, task = data.get("host", ""), data.get("task", "")
+        facts = data.get("res", {}).get("ansible_facts", {}) if kind == "runner_on_ok" else {}
         if kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
             self._other_output.append(event["stdout"])
             self._journal.write("ansible", event["stdout"])
-        elif kind == "runner_on_ok" and "bootstrap_done" in data.get("res", {}).get("ansible_facts", ()):
+        elif "bootstrap_begins" in facts:
+            self._current[host] = facts["bootstrap_begins"]
+        elif "bootstrap_done" in facts:
             self._finish(host)
         elif data.get("task_action", "").endswith(_BOOKKEEPING) and kind in (
             "runner_on_start",
             "runner_on_ok",
         ):
             return
-        elif kind == "runner_on_start" and data.get("role") in self._roles.get(host, ()):
-            self._current[host] = data["role"]
-            self._on_step(host, data["role"], task)
-        elif kind == "runner_on_start" and data.get("task_action") == "apt_packages":
-            self._on_step(host, "packages", task)
+        elif kind == "runner_on_start":
+            self._on_step(host, self._current.get(host, _BEFORE_ROLES), task)
         elif kind in _RESULTS:
             self._result(host, task, _RESULTS[kind], data)
 
+    def _role(self, host: str) -> str:
+        """The first answers for the packages that are installed before it."""
+        return self._current.get(host, self._roles[host][0])
+
     def _result(self, host: str, task: str, status: str, data: Mapping[str, Any]) -> None:
-        result, role = data.get("res", {}), self._current[host]
+        result, role = data.get("res", {}), self._role(host)
         detail = ""
         if status != "ok":
             cause, detail = "failed", f": {_message(result)}"
@@ -83,8 +88,7 @@ class EventReader:
             detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
         seconds = data.get("duration") or 0
         self._journal.write(host, f"{role}: {task}: {status} ({seconds:.1f} s){detail}")
-        is_shared = "/playbooks/tasks/packages.yml" in data.get("task_path", "")
-        self._journal.timings.add("packages" if is_shared else role, host, seconds)
+        self._journal.timings.add(self._current.get(host, _BEFORE_ROLES), host, seconds)
         if host in self._errors:
             self._finish(host)
 
@@ -93,7 +97,7 @@ class EventReader:
             return
         effects = self._done[host] = {}
         for role in self._roles[host]:
-            error = self._errors.get(host, "") if role == self._current[host] else ""
+            error = self._errors.get(host, "") if role == self._role(host) else ""
             changes, disturbs = tuple(self._changes[host, role]), tuple(self._disturbs[host, role])
             effects[role] = RoleEffect(changes, disturbs, error, bool(error) and host in self._lost)
             if error:

@@ -33,6 +33,13 @@ def assert_serves_with(lab, values):
     assert not is_cordoned(lab, "w1")
 
 
+def test_cluster_holds_them_all_back(lab):
+    pending = lab.run("cluster")["hosts"]["w1"]["pending"]
+
+    assert [change.partition(":")[0] for change in pending] == ["containerd", "roce", "nvidia_toolkit"]
+    assert_serves_with(lab, OLD)
+
+
 def test_the_sites_own_gate_has_the_whole_drain_rolled_back(lab):
     lab.set(upgrade_gate_command=f"test $({MTU}) = 9000")
 

@@ -26,8 +26,11 @@ def reader(journal, done):
     return EventReader(roles, journal, lambda *step: None, lambda host, effects: done.append(host))
 
 
-def run_task(reader, host, role, status, seconds=0, **result):
-    data = {"host": host, "role": role, "task": f"Do {role}", "duration": seconds}
+def run_task(reader, host, role, status, seconds=0, borrowed_from="", **result):
+    begins = {"host": host, "res": {"ansible_facts": {"bootstrap_begins": role}}}
+    if role:
+        reader.read({"event": "runner_on_ok", "event_data": begins})
+    data = {"host": host, "role": borrowed_from or role, "task": f"Do {role}", "duration": seconds}
     reader.read({"event": "runner_on_start", "event_data": data})
     reader.read({"event": f"runner_on_{status}", "event_data": {**data, "res": result}})
 
@@ -39,6 +42,13 @@ def test_changes_and_disturbances_go_to_their_host_and_role(reader):
         "w1": {"a": RoleEffect(), "b": RoleEffect(("Do b",), ("restarts b",)), "c": RoleEffect()},
         "w2": {"a": RoleEffect()},
     }
+
+
+@pytest.mark.parametrize("lender", ["a", "c", "one that is not run"])
+def test_a_borrowed_task_counts_for_the_role_that_borrows_it(reader, lender):
+    run_task(reader, "w1", "a", "ok")
+    run_task(reader, "w1", "b", "ok", borrowed_from=lender, changed=True, disturbs="takes a link down")
+    assert [role for role, effect in reader.effects(completed=True)["w1"].items() if effect.disturbs] == ["b"]
 
 
 def test_a_failure_ends_that_hosts_roles_alone_and_is_scrubbed(reader, journal):
