@@ -56,6 +56,11 @@ def make_home(lab, jump_address):
         Host *
           User lab
     """)
+    # ssh hands no options on to a ProxyJump, so that host's key has to be known already.
+    known = (lab.dir / "known_hosts").read_text().splitlines(keepends=True)
+    (home / ".ssh/known_hosts").write_text(
+        "".join(line for line in known if line.startswith(f"{jump_address} "))
+    )
     passwd = lab.folder / "passwd"
     passwd.write_text(re.sub(r"^(root(:[^:]*){4}):[^:]*", rf"\1:{home}", Path("/etc/passwd").read_text()))
     # Its network is the lab's as well, so that a mistake in the above cannot dial a real host.
