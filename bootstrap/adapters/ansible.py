@@ -3,13 +3,16 @@
 import contextlib
 import importlib.metadata
 import importlib.util
+import itertools
 import json
+import math
 import os
 import shlex
 import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +27,17 @@ Work = Sequence[tuple[Host, Mapping[str, Any]]]
 _NEWEST_CORE_FOR_MITOGEN = (2, 21)
 # Every fork is a copy of Ansible, so fewer are worth having than SSH sessions.
 _FORKS_PER_CPU = 8
+# One process hands out its tasks one by one, about 20 a second, so a fleet needs several.
+_HOSTS_PER_PROCESS = 25
 _TASK_SECONDS = 2 * 3600
+
+
+def split(hosts: int, forks: int, cpus: int) -> list[tuple[slice, int]]:
+    """For each Ansible process, its hosts and its forks."""
+    forks = min(hosts, forks, _FORKS_PER_CPU * cpus)
+    processes = min(math.ceil(hosts / _HOSTS_PER_PROCESS), forks, cpus)
+    bounds = [hosts * n // processes for n in range(processes + 1)]
+    return [(slice(start, end), forks // processes) for start, end in itertools.pairwise(bounds)]
 
 
 def _strategy() -> dict[str, str]:
@@ -122,6 +135,19 @@ class Ansible:
         """
         if not hosts:
             return {}
+        shares = split(len(hosts), self._fleet.forks, os.cpu_count() or 1)
+        with ThreadPoolExecutor(len(shares)) as pool:
+            plays = [
+                pool.submit(self._play, playbook, hosts[share], forks, check_mode, on_done)
+                for share, forks in shares
+            ]
+            try:
+                return {name: effects for play in plays for name, effects in play.result().items()}
+            except BaseException:
+                self._stop.set()
+                raise
+
+    def _play(self, playbook: str, hosts: Work, forks: int, check_mode: bool, on_done: OnDone) -> Effects:
         import ansible_runner  # Slow to import, and a run with nothing to do never gets here.
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
@@ -148,7 +174,7 @@ class Ansible:
                     cmdline=shlex.join(
                         ["--inventory", str(folder / "hosts"), *(["--check"] if check_mode else [])]
                     ),
-                    forks=min(len(hosts), self._fleet.forks, _FORKS_PER_CPU * (os.cpu_count() or 1)),
+                    forks=forks,
                     envvars=_environment(folder),
                     settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
                     suppress_env_files=True,
