@@ -98,7 +98,7 @@ def test_hosts_that_hang_flood_fill_up_or_drop_ssh_are_named_and_hold_up_no_othe
 def test_they_join_once_they_are_mended(lab):
     for host in ("w3", "w4", "w5", "w6"):
         lab.sh(host, f"rm {HOOK}")
-    lab.sh("w4", "mount -o remount,size=1G /opt")
+    lab.sh("w4", "umount /opt")
 
     lab.run("cluster")
 
