@@ -73,7 +73,7 @@ def build(runs: int) -> Iterator[Figures]:
 
 def ssh(runs: int) -> Iterator[Figures]:
     for hosts in (5, 50):
-        with _lab("--control-plane", 3, "--workers", hosts - 3) as lab:
+        with _lab("--control-plane", 3, "--workers", hosts - 3, "--no-pods") as lab:
             for _ in range(runs):
                 figures: Figures = {}
                 with _timed(figures, f"plan {hosts}"):

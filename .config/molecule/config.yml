@@ -20,7 +20,7 @@ ansible:
   env:
     ANSIBLE_HOST_KEY_CHECKING: "True"
     LAB_DIR: ${MOLECULE_PROJECT_DIRECTORY}/build/molecule-lab
-    LAB_OPTIONS: --control-plane 1 --workers 0
+    LAB_OPTIONS: --control-plane 1 --workers 0 --no-pods
   executor:
     backend: ansible-playbook
     args:

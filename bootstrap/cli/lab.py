@@ -34,6 +34,10 @@ def up(
         str | None,
         typer.Option(metavar="KIND", help="Simulated ports in each new worker: infiniband or roce."),
     ] = None,
+    no_pods: Annotated[
+        bool,
+        typer.Option("--no-pods", help="Give new hosts too few privileges for a cluster: to test roles."),
+    ] = False,
 ) -> None:
     """Start bare hosts and write their inventory. Run it again to grow or mend the lab.
 
@@ -43,8 +47,10 @@ def up(
     from bootstrap.lab import equipment, layout, lifecycle
 
     lab = layout.Lab.at(directory)
-    lifecycle.up(lab, control_plane, workers, equipment.order(gpus, gpu_model, fabric), _progress)
-    _progress(f"The lab is up. Next: bootstrap cluster {shlex.quote(str(directory / lab.inventory.name))}")
+    hardware = equipment.order(gpus, gpu_model, fabric)
+    lifecycle.up(lab, control_plane, workers, hardware, _progress, pods=not no_pods)
+    command = f"{'plan' if no_pods else 'cluster'} {shlex.quote(str(directory / lab.inventory.name))}"
+    _progress(f"The lab is up. Next: bootstrap {command}")
 
 
 @app.command()

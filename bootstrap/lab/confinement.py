@@ -3,12 +3,14 @@
 import errno
 import json
 import os
+import re
 import resource
 import socket
 from itertools import product
 from pathlib import Path
 
 from bootstrap.errors import Failed
+from bootstrap.lab.layout import CONTROL_PLANE, Host
 from bootstrap.lab.requirements import SECCOMP_PROFILE
 from bootstrap.lab.system import run
 
@@ -21,12 +23,13 @@ MOST_MEMORY = "2g"
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
-    # The default set of a pod, which containerd can only grant if it has it.
-    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "MKNOD", "NET_BIND_SERVICE"),
-    *("NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
-    # systemd, runc, the kubelet and the pod network.
-    *("NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE"),
+    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE"),
+    *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT", "NET_ADMIN", "SYS_ADMIN"),
 )
+# The rest of a pod's default set, which containerd can only grant if it has it, and one for runc.
+POD_CAPABILITIES = ("MKNOD", "NET_RAW", "SYS_PTRACE")
+# The lines of /proc/PID/cgroup that systemd needs. The others are cgroup v1's controllers.
+TRACKING_HIERARCHY = re.compile(r"^\d+:(?:name=systemd)?:.*", re.MULTILINE)
 
 # All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
 # Told that there are no keyrings, runc and systemd do without.
@@ -40,26 +43,28 @@ KERNEL_WIDE_CALLS = {
     *("mlock", "mlock2", "mlockall", "mbind", "set_mempolicy", "memfd_secret", "remap_file_pages"),
     *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
+    *("syncfs", "sched_setscheduler", "mincore"),
 }
 # From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
-NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "netfilter": 12, "uevent": 15}
+NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "uevent": 15}
+NETLINK_NETFILTER = 12
 IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 KEEPALIVED_VRRP = 112
 # No SCTP, tunnel protocols or multipath TCP, which every Go listener would otherwise use.
-IP_PROTOCOLS = (
-    *(socket.IPPROTO_IP, socket.IPPROTO_TCP, socket.IPPROTO_UDP, socket.IPPROTO_RAW),
-    *(socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6),
-)
+IP_PROTOCOLS = (socket.IPPROTO_IP, socket.IPPROTO_TCP, socket.IPPROTO_UDP)
+POD_IP_PROTOCOLS = (socket.IPPROTO_RAW, socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 
 
-def _allowed_sockets(runs_keepalived: bool) -> list[list[dict[str, object]]]:
+def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
     """These stay within a network namespace. Others need not: vsock reaches a hypervisor."""
     families = [socket.AF_UNIX]
     protocols = [
         *product(IP_FAMILIES, IP_PROTOCOLS),
         *product([socket.AF_NETLINK], NETLINK_PROTOCOLS.values()),
     ]
-    if runs_keepalived:
+    if host.runs_pods:
+        protocols += [*product(IP_FAMILIES, POD_IP_PROTOCOLS), (socket.AF_NETLINK, NETLINK_NETFILTER)]
+    if host.runs_pods and host.kind == CONTROL_PLANE:
         families.append(socket.AF_PACKET)
         protocols.append((socket.AF_INET, KEEPALIVED_VRRP))
     return [
@@ -68,7 +73,7 @@ def _allowed_sockets(runs_keepalived: bool) -> list[list[dict[str, object]]]:
     ]
 
 
-def podman_options(state: Path, runs_keepalived: bool) -> list[str]:
+def podman_options(host: Host) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
     withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
@@ -78,16 +83,16 @@ def podman_options(state: Path, runs_keepalived: bool) -> list[str]:
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
     profile["syscalls"] += [
-        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind}
-        for kind in _allowed_sockets(runs_keepalived)
+        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)
     ]
-    (state / "seccomp.json").write_text(json.dumps(profile))
+    (host.state / "seccomp.json").write_text(json.dumps(profile))
+    capabilities = CAPABILITIES + POD_CAPABILITIES if host.runs_pods else CAPABILITIES
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",
         f"--gidmap=0:{ROOT_ID}:{ID_COUNT}",
         "--cap-drop=ALL",
-        f"--cap-add={','.join(CAPABILITIES)}",
-        f"--security-opt=seccomp={state / 'seccomp.json'}",
+        f"--cap-add={','.join(capabilities)}",
+        f"--security-opt=seccomp={host.state / 'seccomp.json'}",
         # Podman's AppArmor and SELinux policies forbid every mount.
         "--security-opt=apparmor=unconfined",
         "--security-opt=label=disable",
@@ -124,9 +129,11 @@ def cgroup_directories(membership: str, container_id: str, root: Path) -> list[P
     return [directory for directory in directories if directory.is_dir()]
 
 
-def delegate_cgroups(pid: int, container_id: str) -> None:
+def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
     """Lets the host make cgroups below its own. The limits of its own stay out of its hands."""
     membership = Path(f"/proc/{pid}/cgroup").read_text()
+    if not host.runs_pods:
+        membership = "\n".join(TRACKING_HIERARCHY.findall(membership))
     directories = cgroup_directories(membership, container_id, Path("/sys/fs/cgroup"))
     if not directories:
         raise Failed("Podman gave the container no cgroup of its own. Check `cgroups` in containers.conf.")

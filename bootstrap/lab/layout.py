@@ -129,6 +129,13 @@ class Host:
         return self.lab.state / "hosts" / self.name
 
     @property
+    def runs_pods(self) -> bool:
+        return not (self.state / "no-pods").exists()
+
+    def forbid_pods(self) -> None:
+        (self.state / "no-pods").touch()
+
+    @property
     def seed(self) -> Path:
         """What the host reads at boot. It cannot write here."""
         return self.state / "seed"

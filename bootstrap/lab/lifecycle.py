@@ -18,11 +18,17 @@ DEFAULT_COUNTS = {CONTROL_PLANE: 3, WORKERS: 2}
 
 
 def up(
-    lab: Lab, control_plane: int | None, workers: int | None, hardware: Hardware, progress: Progress
+    lab: Lab,
+    control_plane: int | None,
+    workers: int | None,
+    hardware: Hardware,
+    progress: Progress,
+    *,
+    pods: bool = True,
 ) -> None:
     """Creates, grows or mends the lab. A host that was switched off on purpose stays off.
 
-    The hardware goes into the workers that are new.
+    The hardware goes into the workers that are new, and `pods` holds for the hosts that are new.
     """
     _require()
     lab.refuse_unquotable_directory()
@@ -38,6 +44,8 @@ def up(
         for host in wanted:
             if not host.state.exists():
                 equipment.fit(host, hardware if host.kind == WORKERS else Hardware())
+                if not pods:
+                    host.forbid_pods()
         identity.write_login_key(lab)
         identity.write_ssh_config(lab)
         _start_network(lab, artifacts)

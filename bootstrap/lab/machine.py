@@ -6,7 +6,7 @@ import sys
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.lab import confinement, equipment, identity, network
-from bootstrap.lab.layout import CONTROL_PLANE, Host
+from bootstrap.lab.layout import Host
 from bootstrap.lab.podman import inspect, label, podman
 from bootstrap.lab.processes import Process
 from bootstrap.lab.standins.faults import NO_BOOT
@@ -33,7 +33,7 @@ def install(host: Host, image: str) -> None:
         f"--name={host.container}",
         f"--hostname={host.name}",
         f"--label={label(host.lab)}",
-        *confinement.podman_options(host.state, runs_keepalived=host.kind == CONTROL_PLANE),
+        *confinement.podman_options(host),
         "--pull=never",
         "--tty",
         "--log-driver=k8s-file",
@@ -98,9 +98,10 @@ def boot(host: Host) -> None:
     if container is None or not container.pid:
         raise Failed(Problem("Its container vanished while booting.", hosts=(host.name,)))
     monitor(host).adopt(container.monitor_pid)
-    confinement.delegate_cgroups(container.pid, container.id)
+    confinement.delegate_cgroups(host, container.pid, container.id)
     confinement.forbid_user_namespaces(container.pid)
-    confinement.allow_privileged_pods(container.pid)
+    if host.runs_pods:
+        confinement.allow_privileged_pods(container.pid)
     network.plug_in(host, container.pid)
     podman("start", host.container)
 

@@ -1,4 +1,4 @@
 ---
 ansible:
   env:
-    LAB_OPTIONS: --control-plane 1 --workers 0
+    LAB_OPTIONS: --control-plane 1 --workers 0 --no-pods

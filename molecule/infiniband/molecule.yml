@@ -1,4 +1,4 @@
 ---
 ansible:
   env:
-    LAB_OPTIONS: --control-plane 1 --workers 1 --fabric infiniband
+    LAB_OPTIONS: --control-plane 1 --workers 1 --fabric infiniband --no-pods

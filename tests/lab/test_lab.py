@@ -172,6 +172,17 @@ class TestRunningLab:
         assert lab.sh("cp1", f"cat {BOOT_ID}") == boot
 
 
+def test_a_host_without_pods_is_healthy_on_fewer_privileges(tmp_path: Path) -> None:
+    with running_lab(tmp_path, "--control-plane", "1", "--workers", "0", "--no-pods") as lab:
+        assert lab.sh("cp1", "systemctl is-system-running") == "running"
+        for withheld in ("socket.AF_NETLINK, socket.SOCK_RAW, 12", "socket.AF_PACKET, socket.SOCK_RAW"):
+            opening = f"import socket; socket.socket({withheld})"
+            assert (
+                "not implemented" in lab.lab("exec", "cp1", "--", "python3", "-c", opening, expect=1).stderr
+            )
+        assert lab.sh("cp1", "find /sys/fs/cgroup/memory -writable -type d 2>/dev/null || true") == ""
+
+
 def test_up_mends_and_down_clears_a_crashed_lab(tmp_path: Path) -> None:
     lab = Lab(tmp_path)
     lab.dir.mkdir()
