@@ -60,4 +60,4 @@ def issue(control_plane: bool) -> Credentials:
 def revoke() -> None:
     """Also revokes what killed runs left behind."""
     for name in cluster_view.our_tokens():
-        kube.request("DELETE", f"{cluster_view.SYSTEM}/secrets/{name}")
+        kube.delete(f"{cluster_view.SYSTEM}/secrets/{name}")

@@ -173,4 +173,4 @@ def mark_away(names: Sequence[str]) -> None:
         if kube.request("GET", f"/api/v1/nodes/{name}")[0] != 404:
             patch = "application/strategic-merge-patch+json"
             kube.expect("PATCH", f"/api/v1/nodes/{name}/status", {"status": status}, patch)
-        kube.request("DELETE", f"{SYSTEM}/pods/etcd-{name}?gracePeriodSeconds=0")
+        kube.delete(f"{SYSTEM}/pods/etcd-{name}?gracePeriodSeconds=0")

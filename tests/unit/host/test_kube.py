@@ -4,10 +4,12 @@ import pytest
 
 from bootstrap.host import (
     cluster_view,
+    credentials,
     kube,
     node_belongings,
     node_edits,
     reimage_records,
+    restoration,
     rollout_records,
     workloads,
 )
@@ -45,6 +47,16 @@ def test_a_refusal_is_not_taken_for_a_missing_object(answer, function):
     answer(429, f"{THROTTLED}\n")
     with pytest.raises(HostError, match=f"with 429: {THROTTLED}"):
         function("w1")
+
+
+@pytest.mark.parametrize("function", [credentials.revoke, lambda: restoration.mark_away(["cp2"])])
+def test_a_refused_deletion_is_not_taken_for_done(monkeypatch, function):
+    monkeypatch.setattr(cluster_view, "our_tokens", lambda: ["bootstrap-token-abcdef"])
+    monkeypatch.setattr(
+        kube, "request", lambda method, *_: (429, THROTTLED) if method == "DELETE" else (200, {})
+    )
+    with pytest.raises(HostError, match=r"DELETE .* with 429"):
+        function()
 
 
 @pytest.mark.parametrize(
