@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import signal
 import ssl
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import etcd, files, kube, kubeadm, processes
+from . import etcd, files, kube, kubeadm, membership, processes
 from .credentials import ENCRYPTION_FILE
 from .shell import HostError, attempt, last_lines, run, wait_until
 
@@ -23,7 +22,9 @@ _PROCESSES = {
     "kube-scheduler": "kube-scheduler",
 }
 _HEALTH_PORTS = (10257, 10259)
-_BEFORE = files.STATE / "control-plane-before"
+_BEFORE = membership.SAVED_CONTROL_PLANE
+# Lies beside the saved files from when they are whole until the new ones have been seen to work.
+_ON_TRIAL = "on-trial"
 _RESTART_SECONDS = 240
 
 
@@ -61,6 +62,34 @@ def _manifests() -> dict[str, str]:
     return {pod: files.read(kube.MANIFESTS / f"{pod}.yaml") for pod in _PROCESSES}
 
 
+def _certificate() -> list[Path]:
+    return [kube.PKI / "apiserver.crt", kube.PKI / "apiserver.key"]
+
+
+def _replaced() -> list[Path]:
+    return [*_certificate(), *(kube.MANIFESTS / f"{pod}.yaml" for pod in _PROCESSES)]
+
+
+def _save() -> None:
+    """What a killed run wrote is nothing to go back to."""
+    if (_BEFORE / _ON_TRIAL).exists():
+        return
+    for path in filter(Path.exists, _replaced()):
+        files.write(_BEFORE / path.name, path.read_bytes())
+    files.write(_BEFORE / _ON_TRIAL, "")
+
+
+def _end_trial() -> None:
+    (_BEFORE / _ON_TRIAL).unlink(missing_ok=True)
+
+
+def _put_back() -> None:
+    for path in _replaced():
+        files.write(path, (_BEFORE / path.name).read_bytes(), 0o644 if path.suffix == ".crt" else 0o600)
+    if wait_until(_is_healthy, _RESTART_SECONDS):
+        _end_trial()
+
+
 def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
     """Puts the old manifests back if the new ones do not work: with no API, nothing else could."""
     config = files.STATE / "kubeadm.json"
@@ -74,12 +103,10 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
 
     run(["kubeadm", "config", "validate", "--config", str(config)])
     before, running = _manifests(), {pod: _pids([pod]) for pod in _PROCESSES}
-    for pod, text in before.items():
-        files.write(_BEFORE / f"{pod}.yaml", text)
+    _save()
     # kubeadm makes a certificate only where there is none. The API server picks it up while it runs.
-    certificate = [kube.PKI / "apiserver.crt", kube.PKI / "apiserver.key"]
-    for path in filter(Path.exists, certificate):
-        shutil.move(path, _BEFORE / path.name)
+    for path in _certificate():
+        path.unlink(missing_ok=True)
     try:
         phase("certs", "apiserver")
         phase("control-plane", "all")
@@ -88,12 +115,9 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
         changed = [pod for pod, text in _manifests().items() if _meaning(text) != _meaning(before[pod])]
         _wait_for_restart({pid for pod in changed for pid in running[pod]})
     except HostError:
-        for path in certificate:
-            shutil.copy(_BEFORE / path.name, path)
-        for pod, text in before.items():
-            files.write(kube.MANIFESTS / f"{pod}.yaml", text)
-        wait_until(_is_healthy, _RESTART_SECONDS)
+        _put_back()
         raise
+    _end_trial()
     if not wait_until(
         lambda: kube.is_ready(kube.kubeconfig_field(kube.ADMIN_CONF, "server").split("//")[1]), 60
     ):
@@ -120,6 +144,7 @@ def renew_certificates() -> None:
         for pid in old:
             os.kill(pid, signal.SIGTERM)
         _wait_for_restart(old)
+    _end_trial()
 
 
 def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
@@ -135,4 +160,6 @@ def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
     code, out, err = attempt(["kubeadm", "upgrade", *action, *ignored], 1800)
     if code:
         raise HostError(f"kubeadm upgrade {action[0]} failed:{kubeadm.complaint(err)}")
+    # There is no going back to the last version's manifests.
+    _end_trial()
     return out

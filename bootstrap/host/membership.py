@@ -22,6 +22,7 @@ MEMBER = files.STATE / "member.json"
 RESTORING = files.STATE / "restoring.json"
 # The backup's content, between its upload and `kubeadm init`.
 STAGED_BACKUP = files.STATE / "staged-backup"
+SAVED_CONTROL_PLANE = files.STATE / "control-plane-before"
 KUBELET_CONF = kube.KUBERNETES / "kubelet.conf"
 # --root-dir does not move these.
 KUBELET_HOME = Path("/var/lib/kubelet")

@@ -137,6 +137,7 @@ def leave_cluster(node: Mapping[str, str]) -> None:
     membership.begin({"action": "reset", "node": node})
     _disable(["bootstrap-pod-routes.service", *_BALANCER_UNITS])
     erase_cluster_state(node)
+    files.remove_tree(membership.SAVED_CONTROL_PLANE)
     _remove_pod_network()
     root_kubeconfig = Path("/root/.kube/config")
     if root_kubeconfig.is_symlink() and root_kubeconfig.readlink() == kube.ADMIN_CONF:

@@ -1,0 +1,78 @@
+"""Going back from control-plane settings that do not work. kubeadm and the pods are stand-ins."""
+
+import json
+
+import pytest
+
+from bootstrap.host import control_plane_pods, files, kube
+from bootstrap.host.shell import HostError
+
+PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+
+class StandInControlPlane:
+    """Its files all hold one word, and it is healthy unless that is "bad"."""
+
+    def __init__(self, root):
+        self.root = root
+        self.paths = [
+            root / name for name in ("apiserver.crt", "apiserver.key", *(f"{p}.yaml" for p in PODS))
+        ]
+        self.killed_at = None
+        for path in self.paths:
+            path.write_text("first")
+
+    def words(self):
+        return {path.read_text() for path in self.paths}
+
+    def kubeadm(self, argv, *_):
+        if self.killed_at in argv:
+            self.killed_at = None
+            raise KeyboardInterrupt
+        word = json.loads((self.root / "kubeadm.json").read_text())["word"]
+        written = {"certs": self.paths[:2], "etcd": self.paths[2:3], "control-plane": self.paths[3:]}
+        for path in written.get(argv[3], ()):
+            path.write_text(word)
+
+    def reconfigure(self, word):
+        control_plane_pods.reconfigure(
+            [{"kind": "ClusterConfiguration", "kubernetesVersion": "", "word": word}]
+        )
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    host = StandInControlPlane(tmp_path)
+    for module, name, value in (
+        (files, "STATE", tmp_path),
+        (kube, "PKI", tmp_path),
+        (kube, "MANIFESTS", tmp_path),
+        (kube, "api_server_flag", lambda _: ""),
+        (kube, "kubeconfig_field", lambda *_: "https://api"),
+        (kube, "is_ready", lambda *_: True),
+        (kube, "request", lambda *_: (404, {})),
+        (control_plane_pods, "_BEFORE", tmp_path / "before"),
+        (control_plane_pods, "run", host.kubeadm),
+        (control_plane_pods, "wait_until", lambda condition, _: condition()),
+        (control_plane_pods, "_pids", lambda _: set()),
+        (control_plane_pods, "_is_healthy", lambda: host.paths[3].read_text() != "bad"),
+    ):
+        monkeypatch.setattr(module, name, value)
+    return host
+
+
+def test_bad_settings_give_way_to_the_last_that_worked(host):
+    host.reconfigure("second")
+    with pytest.raises(HostError, match="not healthy"):
+        host.reconfigure("bad")
+    assert host.words() == {"second"}
+
+
+@pytest.mark.parametrize("phase", ["certs", "control-plane", "etcd"])
+def test_a_killed_run_does_not_spoil_the_way_back(host, phase):
+    host.killed_at = phase
+    with pytest.raises(KeyboardInterrupt):
+        host.reconfigure("bad")
+    with pytest.raises(HostError, match="not healthy"):
+        host.reconfigure("bad")
+    assert host.words() == {"first"}
