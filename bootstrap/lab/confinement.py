@@ -37,14 +37,16 @@ KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
 # Podman's filter lets these through. They reach parts of the kernel that all hosts share, and no host needs them.
 KERNEL_WIDE_CALLS = {
     *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
-    *("modify_ldt", "reboot", "syslog", "adjtimex", "clock_adjtime", "clock_adjtime64", "sync"),
+    *("modify_ldt", "reboot", "syslog", "adjtimex", "clock_adjtime", "clock_adjtime64"),
     *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "process_mrelease"),
     *("pidfd_getfd", "kcmp", "name_to_handle_at", "open_by_handle_at", "vmsplice", "readahead"),
     *("mlock", "mlock2", "mlockall", "mbind", "set_mempolicy", "memfd_secret", "remap_file_pages"),
     *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
-    *("syncfs", "sched_setscheduler", "mincore"),
+    *("sched_setscheduler", "mincore"),
 }
+# These would flush the workstation's disks. They succeed and do nothing: a host that stops loses no cached page.
+FLUSHING_CALLS = {"sync", "syncfs"}
 # From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
 NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "uevent": 15}
 NETLINK_NETFILTER = 12
@@ -75,13 +77,14 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
 
 def podman_options(host: Host) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
-    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | {"socket", "socketcall"}
+    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | FLUSHING_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
     # With any other error than this, systemd hangs at the end of a reboot.
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
+    profile["syscalls"].append({"names": sorted(FLUSHING_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
     profile["syscalls"] += [
         {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)
     ]

@@ -180,6 +180,7 @@ def test_a_host_without_pods_is_healthy_on_fewer_privileges(tmp_path: Path) -> N
             assert (
                 "not implemented" in lab.lab("exec", "cp1", "--", "python3", "-c", opening, expect=1).stderr
             )
+        assert lab.sh("cp1", "sync --file-system /etc && echo flushed") == "flushed"
         assert lab.sh("cp1", "find /sys/fs/cgroup/memory -writable -type d 2>/dev/null || true") == ""
 
 
