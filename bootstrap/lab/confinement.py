@@ -43,10 +43,10 @@ KERNEL_WIDE_CALLS = {
     *("mlock", "mlock2", "mlockall", "mbind", "set_mempolicy", "memfd_secret", "remap_file_pages"),
     *("io_setup", "pkey_alloc", "pkey_mprotect", "mq_open", "msgget", "sched_setattr"),
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
-    *("sched_setscheduler", "mincore"),
+    *("sched_setscheduler", "mincore", "shmget", "fanotify_mark", "landlock_create_ruleset"),
 }
-# These would flush the workstation's disks. They succeed and do nothing: a host that stops loses no cached page.
-FLUSHING_CALLS = {"sync", "syncfs"}
+# These would steer the workstation's disks, page cache and cores. They succeed and do nothing.
+IGNORED_CALLS = {"sync", "syncfs", "sync_file_range", "fadvise64", "ioprio_set", "sched_setaffinity"}
 # From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
 NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "uevent": 15}
 NETLINK_NETFILTER = 12
@@ -77,14 +77,16 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
 
 def podman_options(host: Host) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
-    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | FLUSHING_CALLS | {"socket", "socketcall"}
+    # With none named, only the native calls pass, and not the 32-bit ones.
+    del profile["archMap"]
+    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | IGNORED_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
     # With any other error than this, systemd hangs at the end of a reboot.
     refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
     profile["syscalls"].append(refusal)
-    profile["syscalls"].append({"names": sorted(FLUSHING_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
+    profile["syscalls"].append({"names": sorted(IGNORED_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
     profile["syscalls"] += [
         {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)
     ]
