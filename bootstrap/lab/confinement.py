@@ -30,10 +30,14 @@ CAPABILITIES = (
 POD_CAPABILITIES = ("MKNOD", "NET_RAW", "SYS_PTRACE")
 # The lines of /proc/PID/cgroup that systemd needs. The others are cgroup v1's controllers.
 TRACKING_HIERARCHY = re.compile(r"^\d+:(?:name=systemd)?:.*", re.MULTILINE)
+# A kubelet and runc do without these. The host's init does not mount them.
+WITHHELD_CONTROLLERS = re.compile(r"^\d+:(?:freezer|blkio):.*\n", re.MULTILINE)
 
 # All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
 # Told that there are no keyrings, runc and systemd do without.
 KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
+# Told that these do not exist, systemd and util-linux use mount(2).
+DETACHED_MOUNT_CALLS = {"fsopen", "fsconfig", "fsmount", "fspick", "open_tree", "move_mount", "mount_setattr"}
 # Podman's filter lets these through. They reach parts of the kernel that all hosts share, and no host needs them.
 KERNEL_WIDE_CALLS = {
     *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
@@ -79,7 +83,7 @@ def podman_options(host: Host) -> list[str]:
     profile = json.loads(SECCOMP_PROFILE.read_text())
     # With none named, only the native calls pass, and not the 32-bit ones.
     del profile["archMap"]
-    withheld = KEYRING_CALLS | KERNEL_WIDE_CALLS | IGNORED_CALLS | {"socket", "socketcall"}
+    withheld = KEYRING_CALLS | DETACHED_MOUNT_CALLS | KERNEL_WIDE_CALLS | IGNORED_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
@@ -136,7 +140,7 @@ def cgroup_directories(membership: str, container_id: str, root: Path) -> list[P
 
 def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
     """Lets the host make cgroups below its own. The limits of its own stay out of its hands."""
-    membership = Path(f"/proc/{pid}/cgroup").read_text()
+    membership = WITHHELD_CONTROLLERS.sub("", Path(f"/proc/{pid}/cgroup").read_text())
     if not host.runs_pods:
         membership = "\n".join(TRACKING_HIERARCHY.findall(membership))
     directories = cgroup_directories(membership, container_id, Path("/sys/fs/cgroup"))

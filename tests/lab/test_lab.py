@@ -84,6 +84,10 @@ class TestRunningLab:
         limit = lab.sh("w1", "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes")
         assert int(limit) == 2 << 30
 
+    def test_a_host_has_no_freezer_and_no_block_io_controller(self, lab: Lab) -> None:
+        mounted = lab.sh("w1", "findmnt --noheadings --types cgroup,cgroup2 --output FS-OPTIONS")
+        assert "freezer" not in mounted and "blkio" not in mounted
+
     @pytest.mark.parametrize(
         ("arguments", "error"),
         [
