@@ -51,8 +51,11 @@ KERNEL_WIDE_CALLS = {
 }
 # These would steer the workstation's disks, page cache and cores. They succeed and do nothing.
 IGNORED_CALLS = {"sync", "syncfs", "sync_file_range", "fadvise64", "ioprio_set", "sched_setaffinity"}
+# These pass the shared page cache around by reference. Given this error, programs read and write instead.
+ZERO_COPY_CALLS = {"splice", "sendfile", "copy_file_range"}
 # From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
-NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "audit": 9, "uevent": 15}
+NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "uevent": 15}
+NETLINK_AUDIT = 9
 NETLINK_NETFILTER = 12
 IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 KEEPALIVED_VRRP = 112
@@ -79,22 +82,35 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
     ]
 
 
-def podman_options(host: Host) -> list[str]:
+def _seccomp_profile(host: Host) -> str:
+    answers = [
+        # With any other error than this, systemd hangs at the end of a reboot.
+        (KERNEL_WIDE_CALLS, errno.EPERM),
+        (IGNORED_CALLS, 0),
+        (ZERO_COPY_CALLS, errno.EINVAL),
+        ({"fallocate"}, errno.EOPNOTSUPP),
+    ]
+    withheld = KEYRING_CALLS.union(
+        DETACHED_MOUNT_CALLS, {"socket", "socketcall"}, *(calls for calls, _ in answers)
+    )
     profile = json.loads(SECCOMP_PROFILE.read_text())
     # With none named, only the native calls pass, and not the 32-bit ones.
     del profile["archMap"]
-    withheld = KEYRING_CALLS | DETACHED_MOUNT_CALLS | KERNEL_WIDE_CALLS | IGNORED_CALLS | {"socket", "socketcall"}
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
-    profile["syscalls"] = [rule for rule in profile["syscalls"] if rule["names"]]
-    # With any other error than this, systemd hangs at the end of a reboot.
-    refusal = {"names": sorted(KERNEL_WIDE_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EPERM}
-    profile["syscalls"].append(refusal)
-    profile["syscalls"].append({"names": sorted(IGNORED_CALLS), "action": "SCMP_ACT_ERRNO", "errnoRet": 0})
-    profile["syscalls"] += [
-        {"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)
+    audit = [_argument(0, socket.AF_NETLINK), _argument(2, NETLINK_AUDIT)]
+    profile["syscalls"] = [
+        *(rule for rule in profile["syscalls"] if rule["names"]),
+        *({"names": sorted(calls), "action": "SCMP_ACT_ERRNO", "errnoRet": code} for calls, code in answers),
+        *({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)),
+        # PAM takes this error for a kernel without auditing, and most others for a reason to refuse a login.
+        {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EINVAL, "args": audit},
     ]
-    (host.state / "seccomp.json").write_text(json.dumps(profile))
+    return json.dumps(profile)
+
+
+def podman_options(host: Host) -> list[str]:
+    (host.state / "seccomp.json").write_text(_seccomp_profile(host))
     capabilities = CAPABILITIES + POD_CAPABILITIES if host.runs_pods else CAPABILITIES
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",

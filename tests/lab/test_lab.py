@@ -96,12 +96,18 @@ class TestRunningLab:
             pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 11", "not implemented", id="process_connector"),
             pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 6", "not implemented", id="ipsec"),
             pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 16", "not implemented", id="generic_netlink"),
+            pytest.param("socket.AF_NETLINK, socket.SOCK_RAW, 9", "Invalid argument", id="audit"),
             pytest.param("socket.AF_PACKET, socket.SOCK_RAW", "not implemented", id="packets_on_a_worker"),
         ],
     )
     def test_a_host_cannot_open_a_withheld_socket(self, lab: Lab, arguments: str, error: str) -> None:
         opening = f"import socket; socket.socket({arguments})"
         assert error in lab.lab("exec", "w1", "--", "python3", "-c", opening, expect=1).stderr
+
+    def test_a_host_cannot_splice_or_reserve_disk_space(self, lab: Lab) -> None:
+        splicing = "import os; os.splice(os.open('/etc/passwd', os.O_RDONLY), os.pipe()[1], 1)"
+        assert "Invalid argument" in lab.lab("exec", "w1", "--", "python3", "-c", splicing, expect=1).stderr
+        assert "not supported" in lab.sh("w1", "fallocate --length 1M /srv/reserved 2>&1 || true")
 
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}
