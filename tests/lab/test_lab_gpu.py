@@ -1,44 +1,30 @@
 """One simulated GPU server, with the driver installed by hand."""
 
-import os
-import subprocess
-import sys
-import time
-from pathlib import Path
+import functools
 
 import pytest
 
-from bootstrap.lab import layout, machine, requirements
+from bootstrap.lab import layout, machine
+from tests.lab.driver import eventually
 
-BOOTSTRAP = os.environ.get("BOOTSTRAP", str(Path(sys.executable).with_name("bootstrap")))
+LAB_OPTIONS = ("--control-plane", 1, "--workers", 1, "--gpus", 8, "--fabric", "roce", "--no-pods")
 OLD, NEW = "580.178.04", "620.70.06"
 DAEMONS = "nvidia-persistenced nvidia-fabricmanager"
 APT = "apt-get install --yes --quiet --no-install-recommends"
 LAST_PORT = "/sys/class/infiniband/mlx5_7/ports/1"
 GPUS_ON_THE_BUS = "cat /sys/bus/pci/devices/*/class | grep -c 0x0302"
 
-pytestmark = pytest.mark.skipif(requirements.missing() is not None, reason=str(requirements.missing()))
-
 
 class Server:
-    def __init__(self, directory):
-        self.directory = directory
-        self.lab = layout.Lab.at(directory)
+    """The lab's one worker."""
 
-    def attempt(self, command, *arguments):
-        argv = [BOOTSTRAP, "lab", command, "--dir", self.directory, *arguments]
-        return subprocess.run(argv, input="", capture_output=True, text=True, timeout=900)
-
-    def do(self, command, *arguments):
-        done = self.attempt(command, *arguments)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done
-
-    def sh(self, script):
-        return self.do("exec", "w1", "--", "sh", "-ec", script).stdout.strip()
+    def __init__(self, lab):
+        self.do = lab.lab
+        self.sh = functools.partial(lab.sh, "w1")
+        self.layout = layout.Lab.at(lab.dir)
 
     def fails(self, script):
-        done = self.attempt("exec", "w1", "--", "sh", "-ec", script)
+        done = self.do("exec", "w1", "--", "sh", "-ec", script, expect=None)
         assert done.returncode, done.stdout
         return done.returncode, done.stdout + done.stderr
 
@@ -50,38 +36,27 @@ class Server:
         self.sh(f"{APT} --allow-downgrades nvidia-driver-cuda nvidia-kernel-open-dkms {others}")
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("lab"))
-    try:
-        up = server.do("up", "--control-plane=1", "--workers=1", "--gpus=8", "--fabric=roce")
-        assert "GPUs are simulated" in up.stderr
-        for name, path, key in (
-            ("cuda", "debian13/x86_64", "debian13/x86_64/8793F200.pub"),
-            ("libnvidia-container", "stable/deb/amd64", "gpgkey"),
-        ):
-            base, keyring = f"http://{server.lab.gateway}/{name}", f"/etc/apt/keyrings/{name}.asc"
-            server.sh(
-                f"""/usr/lib/apt/apt-helper download-file {base}/{key} {keyring}
-                echo 'deb [signed-by={keyring}] {base}/{path}/ /' >/etc/apt/sources.list.d/{name}.list"""
-            )
-        server.sh("apt-get update --error-on=any")
-        yield server
-    finally:
-        server.do("down")
+def server(shared_lab):
+    server = Server(shared_lab)
+    for name, path, key in (
+        ("cuda", "debian13/x86_64", "debian13/x86_64/8793F200.pub"),
+        ("libnvidia-container", "stable/deb/amd64", "gpgkey"),
+    ):
+        base, keyring = f"http://{server.layout.gateway}/{name}", f"/etc/apt/keyrings/{name}.asc"
+        server.sh(
+            f"""/usr/lib/apt/apt-helper download-file {base}/{key} {keyring}
+            echo 'deb [signed-by={keyring}] {base}/{path}/ /' >/etc/apt/sources.list.d/{name}.list"""
+        )
+    server.sh("apt-get update --error-on=any")
+    return server
 
 
 def test_only_workers_have_hardware(server):
     assert server.sh(f"systemctl is-system-running; {GPUS_ON_THE_BUS}") == "running\n8"
     assert server.do("exec", "cp1", "--", "ls", "/sys/bus/pci/devices").stdout == ""
-    assert server.attempt("fault", "cp1", "gpu-missing").returncode == 2
+    server.do("fault", "cp1", "gpu-missing", expect=2)
+    assert "GPUs are simulated" in server.do("up").stderr
 
 
 def test_installing_is_not_loading(server):
@@ -150,8 +125,8 @@ def test_no_boot_forces_a_reboot_and_does_not_come_back(server):
         "in use"
         in server.fails(f"systemctl stop {DAEMONS}; rmmod nvidia_drm nvidia_modeset nvidia_uvm nvidia")[1]
     )
-    server.attempt("exec", "w1", "--", "systemctl", "reboot")
-    eventually(lambda: not machine.supervisor(server.lab.host("w1")).alive())
+    server.do("exec", "w1", "--", "systemctl", "reboot", expect=None)
+    eventually(lambda: not machine.supervisor(server.layout.host("w1")).alive())
     assert "w1 stays off" in server.do("up").stderr
     server.do("fault", "w1", "none")
     assert len(server.query("uuid")) == 8

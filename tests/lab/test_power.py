@@ -12,7 +12,7 @@ from bootstrap.model import InventoryOptions
 from tests.lab.bmc import PASSWORD_VARIABLE, running_bmcs
 from tests.lab.driver import results
 
-LAB_OPTIONS = ("--control-plane", "1", "--workers", "1")
+LAB_OPTIONS = ("--control-plane", "1", "--workers", "1", "--no-pods")
 pytestmark = pytest.mark.in_order
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 MACHINE_ID = "cat /etc/machine-id"

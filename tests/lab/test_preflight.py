@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-LAB_OPTIONS = ("--control-plane", 1, "--workers", 2)
+LAB_OPTIONS = ("--control-plane", 1, "--workers", 2, "--no-pods")
 HOSTS = ("cp1", "w1", "w2")
 
 
