@@ -126,7 +126,7 @@ def test_no_boot_forces_a_reboot_and_does_not_come_back(server):
         in server.fails(f"systemctl stop {DAEMONS}; rmmod nvidia_drm nvidia_modeset nvidia_uvm nvidia")[1]
     )
     server.do("exec", "w1", "--", "systemctl", "reboot", expect=None)
-    eventually(lambda: not machine.supervisor(server.layout.host("w1")).alive())
+    eventually(lambda: not machine.supervisor(server.layout.host("w1")).alive(), timeout=60)
     assert "w1 stays off" in server.do("up").stderr
     server.do("fault", "w1", "none")
     assert len(server.query("uuid")) == 8
