@@ -29,15 +29,19 @@ _NEWEST_CORE_FOR_MITOGEN = (2, 21)
 _FORKS_PER_CPU = 8
 # One process hands out its tasks one by one, about 20 a second, so a fleet needs several.
 _HOSTS_PER_PROCESS = 25
+# A host that hangs keeps its fork, and the other hosts of that process need the rest.
+_LEAST_FORKS_PER_PROCESS = 8
+# These only say where Ansible may write. The operator's other settings could skip tasks, or prompt unseen.
+_INHERITED = ("ANSIBLE_HOME", "ANSIBLE_REMOTE_TMP", "ANSIBLE_REMOTE_TEMP")
 _TASK_SECONDS = 2 * 3600
 
 
 def split(hosts: int, forks: int, cpus: int) -> list[tuple[slice, int]]:
     """For each Ansible process, its hosts and its forks."""
     forks = min(hosts, forks, _FORKS_PER_CPU * cpus)
-    processes = min(math.ceil(hosts / _HOSTS_PER_PROCESS), forks, cpus)
-    bounds = [hosts * n // processes for n in range(processes + 1)]
-    return [(slice(start, end), forks // processes) for start, end in itertools.pairwise(bounds)]
+    processes = min(math.ceil(hosts / _HOSTS_PER_PROCESS), forks // _LEAST_FORKS_PER_PROCESS or 1)
+    bounds = itertools.pairwise(hosts * n // processes for n in range(processes + 1))
+    return [(slice(start, end), (forks + n) // processes) for n, (start, end) in enumerate(bounds)]
 
 
 def _strategy() -> dict[str, str]:
@@ -148,7 +152,10 @@ class Ansible:
                 raise
 
     def _play(self, playbook: str, hosts: Work, forks: int, check_mode: bool, on_done: OnDone) -> Effects:
-        import ansible_runner  # Slow to import, and a run with nothing to do never gets here.
+        # Slow to import, and a run with nothing to do never gets here.
+        from ansible_runner.interface import init_runner
+
+        foreign = {name: "" for name in os.environ if name.startswith("ANSIBLE_") and name not in _INHERITED}
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
         reader = EventReader(
@@ -167,7 +174,7 @@ class Ansible:
                 return False
 
             with _served_once(folder / "hosts", json.dumps(inventory)):
-                runner = ansible_runner.run(
+                runner = init_runner(
                     private_data_dir=scratch,
                     ident="run",
                     playbook=str(PLAYBOOKS / playbook),
@@ -175,11 +182,14 @@ class Ansible:
                         ["--inventory", str(folder / "hosts"), *(["--check"] if check_mode else [])]
                     ),
                     forks=forks,
-                    envvars=_environment(folder),
+                    envvars=foreign | _environment(folder),
                     settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
                     suppress_env_files=True,
                     quiet=True,
                     event_handler=on_event,
                     cancel_callback=self._stop.is_set,
                 )
-        return reader.effects(completed=runner.status == "successful")
+                # The runner starts from this process's environment, and has no way to leave a name out.
+                runner.config.env = dict(runner.config.env.items() - foreign.items())
+                runner.run()
+        return reader.effects()

@@ -104,12 +104,10 @@ class EventReader:
                 break
         self._on_done(host, effects)
 
-    def effects(self, completed: bool) -> Effects:
-        if not completed:
-            stopped = self._journal.scrub(
-                "Ansible stopped early." + last_lines("\n".join(self._other_output))
-            )
-            self._errors = dict.fromkeys(self._roles, stopped) | self._errors
+    def effects(self) -> Effects:
+        """Once Ansible has ended. A host that it never reported done has failed, whatever the exit code."""
+        stopped = self._journal.scrub("Ansible stopped early." + last_lines("\n".join(self._other_output)))
+        self._errors = dict.fromkeys(self._roles, stopped) | self._errors
         for host in self._roles:
             self._finish(host)
         return {host: self._done[host] for host in self._roles}

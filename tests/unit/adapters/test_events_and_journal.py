@@ -38,7 +38,9 @@ def run_task(reader, host, role, status, seconds=0, borrowed_from="", **result):
 def test_changes_and_disturbances_go_to_their_host_and_role(reader):
     run_task(reader, "w1", "a", "ok", changed=False, disturbs="nothing, since unchanged")
     run_task(reader, "w1", "b", "ok", changed=True, disturbs="restarts b")
-    assert reader.effects(completed=True) == {
+    for host in ("w1", "w2"):
+        run_task(reader, host, "", "ok", ansible_facts={"bootstrap_done": True})
+    assert reader.effects() == {
         "w1": {"a": RoleEffect(), "b": RoleEffect(("Do b",), ("restarts b",)), "c": RoleEffect()},
         "w2": {"a": RoleEffect()},
     }
@@ -48,14 +50,14 @@ def test_changes_and_disturbances_go_to_their_host_and_role(reader):
 def test_a_borrowed_task_counts_for_the_role_that_borrows_it(reader, lender):
     run_task(reader, "w1", "a", "ok")
     run_task(reader, "w1", "b", "ok", borrowed_from=lender, changed=True, disturbs="takes a link down")
-    assert [role for role, effect in reader.effects(completed=True)["w1"].items() if effect.disturbs] == ["b"]
+    assert [role for role, effect in reader.effects()["w1"].items() if effect.disturbs] == ["b"]
 
 
 def test_a_failure_ends_that_hosts_roles_alone_and_is_scrubbed(reader, journal):
     items = [{"msg": "fine"}, {"failed": True, "msg": "hunter2 is wrong", "stderr": "denied"}]
     run_task(reader, "w1", "b", "failed", msg="One or more items failed", results=items)
     run_task(reader, "w2", "", "ok", ansible_facts={"bootstrap_done": True})
-    effects = reader.effects(completed=False)
+    effects = reader.effects()
     assert effects["w1"]["b"].error == '"Do b" failed: ******** is wrong\n    denied'
     assert "c" not in effects["w1"] and not effects["w2"]["a"].error
     assert "******** is wrong" in journal.path.read_text()
@@ -63,19 +65,19 @@ def test_a_failure_ends_that_hosts_roles_alone_and_is_scrubbed(reader, journal):
 
 def test_a_lost_connection_is_called_that(reader):
     run_task(reader, "w2", "a", "unreachable", msg="Broken pipe")
-    assert "lost the SSH connection: Broken pipe" in reader.effects(completed=False)["w2"]["a"].error
+    assert "lost the SSH connection: Broken pipe" in reader.effects()["w2"]["a"].error
 
 
 def test_when_ansible_dies_no_host_counts_as_done(reader):
     reader.read({"event": "error", "stdout": "A worker died near hunter2"})
-    for effects in reader.effects(completed=False).values():
+    for effects in reader.effects().values():
         assert effects["a"].error == "Ansible stopped early.\n    A worker died near ********"
 
 
 def test_each_host_is_reported_once_as_soon_as_it_is_done(reader, done):
     run_task(reader, "w2", "", "ok", ansible_facts={"bootstrap_done": True})
     assert done == ["w2"]
-    effects = reader.effects(completed=False)
+    effects = reader.effects()
     assert done == ["w2", "w1"]
     assert effects["w1"]["a"].error and not effects["w2"]["a"].error
 

@@ -1,0 +1,23 @@
+"""A fleet that is too large for one Ansible process."""
+
+import os
+
+from bootstrap.adapters.ansible import split
+
+WORKERS = 25
+
+
+def test_each_host_of_a_split_play_gets_its_own_settings_and_its_own_verdict(new_lab):
+    assert len(split(WORKERS + 1, forks=50, cpus=os.cpu_count())) == 2
+    lab = new_lab("--control-plane", 1, "--workers", WORKERS, "--no-pods")
+    # A wrong key fails in the play, and before apt's costly refresh.
+    keys = {f"w{number}": f"{number:A>40}" for number in range(1, WORKERS + 1)}
+    (lab.dir / "host_vars").mkdir()
+    for name, key in keys.items():
+        (lab.dir / "host_vars" / f"{name}.yml").write_text(f"kubernetes_apt_key_fingerprints: [{key}]\n")
+    before = lab.contents("cp1")
+
+    hosts = lab.run("cluster", expect=2)["hosts"]
+
+    assert [name for name, key in keys.items() if key not in hosts[name]["error"]] == []
+    assert lab.contents("cp1") == before

@@ -1,0 +1,43 @@
+"""Real Ansible, on a play that connects to nothing."""
+
+import contextlib
+import threading
+from types import SimpleNamespace
+
+from bootstrap.adapters.ansible import Ansible
+from bootstrap.adapters.journal import Journal
+from bootstrap.observation import RoleEffect
+
+PLAY = """
+- hosts: all
+  gather_facts: false
+  tasks:
+    - {name: Work, debug: {}, changed_when: true}
+    - set_fact: {bootstrap_done: true}
+"""
+
+
+def test_the_operators_own_ansible_settings_do_not_reach_a_play(tmp_path, monkeypatch):
+    for name, value in {
+        "XDG_STATE_HOME": str(tmp_path),
+        "ANSIBLE_RUN_TAGS": "other",
+        "ANSIBLE_VAULT_PASSWORD_FILE": "absent",
+        "ANSIBLE_BECOME_ASK_PASS": "true",
+        "ANSIBLE_STDOUT_CALLBACK": "absent",
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(Ansible, "_connection", lambda self, host: {"ansible_host": "127.0.0.1"})
+    (tmp_path / "play.yml").write_text(PLAY)
+    stop = threading.Event()
+    # A prompt would wait for ever.
+    give_up = threading.Timer(60, stop.set)
+    give_up.daemon = True
+    give_up.start()
+
+    with contextlib.closing(Journal("cluster", [])) as journal:
+        ansible = Ansible(SimpleNamespace(forks=1, folder=tmp_path), journal, lambda *step: None, stop)
+        work = [(SimpleNamespace(name="w1"), {"bootstrap_roles": ["a"]})]
+        effects = ansible.play(str(tmp_path / "play.yml"), work)
+    give_up.cancel()
+
+    assert effects == {"w1": {"a": RoleEffect(("Work",))}}
