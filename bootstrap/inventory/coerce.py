@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from bootstrap.inventory.findings import Invalid, quote
+from bootstrap.inventory.limits import MAX_NESTING
 from bootstrap.inventory.settings import Setting
 
 _TRUE = ("true", "yes", "on", "y", "t", "1")
@@ -190,13 +191,15 @@ def _options(setting: Setting, given: Mapping[Any, Any]) -> dict[str, Any]:
     return result
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 1) -> Any:
+    if isinstance(value, Mapping | list | tuple) and depth > MAX_NESTING:
+        raise Invalid(f"is nested more than {MAX_NESTING} deep.")
     if isinstance(value, Numeral):
         return _plain(value.number)
     if isinstance(value, Mapping):
-        return {untagged(key): _plain(item) for key, item in value.items()}
+        return {untagged(key): _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):

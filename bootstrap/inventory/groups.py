@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from bootstrap.errors import name_hosts
@@ -192,8 +193,13 @@ def _warn_of_lookalikes(groups: _Groups, cluster: set[str], report: Report) -> N
         words = _words(name)
         left_out = sorted(groups.members[name] - cluster)
         alike = _is_cluster(name) or any(re.fullmatch(role, word) for word in words)
-        if left_out and alike and not {"slurm", "etcd"}.intersection(words):
+        if not left_out or {"slurm", "etcd"}.intersection(words):
+            continue
+        meant = get_close_matches(name.lower(), ("control_plane", "workers", "masters"), 1, 0.8)
+        if alike or meant:
             report.warnings.add(
                 f"The group {name} is not read as a role, which leaves out {name_hosts(left_out)}.",
-                "If they belong in the cluster, list them under control_plane or workers.",
+                f"Did you mean {meant[0]}?"
+                if meant and not alike
+                else "If they belong in the cluster, list them under control_plane or workers.",
             )

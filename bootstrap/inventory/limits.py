@@ -8,6 +8,10 @@ import yaml
 MAX_HOSTS = 50_000
 # A host counts once for each place that names it.
 MAX_HOST_MENTIONS = 10 * MAX_HOSTS
+MAX_PATTERN_LENGTH = 300
+MAX_GROUPS = 10_000
+# A variable beside a range counts once for each of its hosts.
+MAX_HOST_VARIABLES = 20 * MAX_HOSTS
 MAX_FILE_BYTES = 16 * 2**20
 MAX_LINE_LENGTH = 65_536
 MAX_NESTING = 64
@@ -15,6 +19,8 @@ MAX_GROUP_NESTING = 20
 MAX_YAML_VALUES = 2_000_000
 
 _RANGE = re.compile(r"\[(-?\w*):(-?\w+)(?::(-?\w+))?\]")
+_BRACKETED = re.compile(r"\[[^\[\]|]*\]")
+_WITH_PORT = re.compile(r"^\[(.*)\]:\d+$")
 
 
 class OverLimit(Exception):
@@ -23,6 +29,11 @@ class OverLimit(Exception):
 
 def hosts_in_pattern(pattern: str) -> int:
     """How many names `gpu[01:16]` stands for. Malformed ranges are left for Ansible to reject."""
+    if len(pattern) > MAX_PATTERN_LENGTH:
+        raise OverLimit(f"a host's name is longer than {MAX_PATTERN_LENGTH} characters")
+    # Ansible expands whatever lies between two of these, in any order.
+    if re.search(r"[\[\]|]", _BRACKETED.sub("", _WITH_PORT.sub(r"\1", pattern))):
+        raise OverLimit("a host's name has a stray [, ] or |. A range is written [first:last]")
     count = 1
     for first, last, step in _RANGE.findall(re.sub(r"[\s+]", "", pattern)):
         try:

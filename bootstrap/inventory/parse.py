@@ -45,12 +45,18 @@ class Parsed:
     # Values in :vars sections that took in a trailing comment: (name, value) -> file and line.
     commented: dict[tuple[str, str], str] = field(default_factory=dict)
     mentions: int = 0
+    host_variables: int = 0
 
 
-class _ShallowGroups(InventoryData):  # type: ignore[misc]
-    """Checks each link as it is made: Ansible's work grows with the square of the depth."""
+class _BoundedGroups(InventoryData):  # type: ignore[misc]
+    def add_group(self, group: str) -> Any:
+        added = super().add_group(group)
+        if len(self.groups) - len(("all", "ungrouped")) > limits.MAX_GROUPS:
+            raise limits.OverLimit(f"this passes the limit of {limits.MAX_GROUPS:,} groups")
+        return added
 
     def add_child(self, group: str, child: str) -> Any:
+        """Checks each link as it is made: Ansible's work grows with the square of the depth."""
         added = super().add_child(group, child)
         below = self.groups[child].get_descendants(include_self=True) if child in self.groups else ()
         # Top-level groups are put under `all` last, which is no nesting of the user's.
@@ -85,6 +91,11 @@ class _Bounded(BaseFileInventoryPlugin):  # type: ignore[misc]
     def _populate_host_vars(self, hosts: Any, variables: Any, group: Any = None, port: Any = None) -> None:
         if not isinstance(variables, dict):
             raise ValueError("Invalid data from file")
+        self.parsed.host_variables += len(hosts) * len(variables)
+        if self.parsed.host_variables > limits.MAX_HOST_VARIABLES:
+            raise limits.OverLimit(
+                f"this passes the limit of {limits.MAX_HOST_VARIABLES:,} variables on hosts. Set them on groups"
+            )
         # Ansible would hand the variables of a host named like a group to that whole group.
         for name in hosts:
             host = self.inventory.hosts[self.inventory.add_host(name, group=group, port=port)]
@@ -161,7 +172,7 @@ def _unreadable(place: str, error: Exception) -> Refused:
 
 def parse(path: Path, files: Files) -> Parsed:
     parsed = Parsed(InventoryManager(files, parse=False))
-    parsed.manager._inventory = _ShallowGroups()
+    parsed.manager._inventory = _BoundedGroups()
     problems: list[Problem] = []
     for source in _sources(path):
         parsed.manager._inventory.current_source = str(source.absolute())

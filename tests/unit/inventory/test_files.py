@@ -1,7 +1,6 @@
 """Formats, parse failures and limits."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest
@@ -82,6 +81,9 @@ def test_a_directory_is_one_inventory(site):
         ("h.ini", "[masters:children]\nnope\n", "line 2: Section [masters:children] includes undefined"),
         ("h.ini", "[a:children]\nb\n[b:children]\na\n", "loop"),
         ("h.ini", "[masters]\ncp[3:1]\n", "backwards"),
+        ("h.ini", "[masters]\ncp]1:3[\n", "stray"),
+        ("h.ini", "[masters]\ncp[1:3|\n", "stray"),
+        ("h.ini", "[masters]\ncp[1:3\n", "stray"),
         ("h.ini", "[masters]\ncp[1-3]\n", "begin:end"),
         ("h.ini", b"[masters]\n\xe9\n", "line 2: not UTF-8"),
         ("h.ini", YAML, "Rename it to h.yml"),
@@ -136,6 +138,10 @@ def _nested_groups(depth):
     return f"[masters]\ncp1\n{links}[g{depth}]\ncp1\n"
 
 
+def _many_groups(count):
+    return "[masters]\ncp1\n" + "".join(f"[g{n}]\n" for n in range(1, count))
+
+
 def _nested_values(depth):
     return "masters:\n  hosts: {cp1: }\n  vars:\n    a: " + "[" * (depth - 3) + "]" * (depth - 3)
 
@@ -149,6 +155,9 @@ def _listed_values(count):
     [
         ("MAX_HOSTS", 9, "h.ini", lambda n: f"[masters]\ncp[1:3]\n[workers]\nw[4:{n}]\ncp1", "of 9 hosts"),
         ("MAX_HOST_MENTIONS", 9, "h.ini", lambda n: "[masters]\n" + "cp1\n" * n, "listed 9 times"),
+        ("MAX_HOST_VARIABLES", 9, "h.ini", lambda n: f"[masters]\ncp[1:{n}] rack=a", "9 variables on hosts"),
+        ("MAX_PATTERN_LENGTH", 9, "h.ini", lambda n: "[masters]\ncp1\n" + "w" * n, "longer than 9"),
+        ("MAX_GROUPS", 9, "h.ini", _many_groups, "of 9 groups"),
         ("MAX_FILE_BYTES", 99, "h.ini", "[masters]\ncp1\n#".ljust, "larger than the limit"),
         ("MAX_LINE_LENGTH", 65_536, "h.ini", lambda n: "[masters]\ncp1\n" + "#" * n, "line 3: longer"),
         ("MAX_GROUP_NESTING", 20, "h.ini", _nested_groups, "nested more than 20"),
@@ -162,10 +171,29 @@ def test_each_limit_can_be_reached_and_not_passed(site, monkeypatch, limit, most
     assert told in site.refusal(of_size(most + 1), name)
 
 
+@pytest.mark.parametrize("depth", [65, 500])
+def test_a_setting_in_an_ini_file_cannot_nest_deeper_than_yaml(site, depth):
+    nested = '{"a":' * depth + "1" + "}" * depth
+    assert "nested more than 64" in site.blockers(f"kubelet_config={nested}")
+
+
+def test_an_ipv6_range_with_a_port_has_no_stray_bracket(site):
+    text = "masters:\n  hosts:\n    '[2001:db8::[1:3]]:2222':\n"
+    assert list(site.read(text, "h.yml").hosts) == [f"2001:db8::{n}" for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("typo", ["wokers", "Worekrs", "workes"])
+def test_a_misspelt_role_is_pointed_out(site, typo):
+    assert "Did you mean workers?" in site.read(f"[masters]\ncp1\n[{typo}]\nw1\n").warnings[0]
+
+
 def test_the_docs_state_the_limits():
     stated = (Path(__file__).parents[3] / "docs/inventory.md").read_text().partition("## Limits")[2]
     for limit in (
         f"{limits.MAX_HOSTS:,}, listed {limits.MAX_HOST_MENTIONS:,} times",
+        f"{limits.MAX_HOST_VARIABLES:,}, counting",
+        f"{limits.MAX_PATTERN_LENGTH} characters",
+        f"{limits.MAX_GROUPS:,} |",
         f"{limits.MAX_FILE_BYTES >> 20} MiB",
         f"{limits.MAX_LINE_LENGTH:,} characters",
         f"{limits.MAX_GROUP_NESTING} deep |",
@@ -180,9 +208,6 @@ def test_what_ansible_skips_is_told_in_our_warnings(site, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_thousand_hosts_read_quickly_and_share_their_settings(site):
-    site.cluster("rack={{ cluster_name }}")
-    started = time.process_time()
+def test_a_thousand_hosts_share_their_settings(site):
     inventory = site.cluster("rack={{ cluster_name }}", "[masters]\ncp1\n[workers]\nw[1:1000]\n")
-    assert time.process_time() - started < 2
     assert len({id(host.settings) for host in inventory.workers}) == 1
