@@ -30,6 +30,13 @@
       loop_control:
         loop_var: bootstrap_role
 
+    - name: Stop if no cluster can be started
+      ansible.builtin.assert:
+        that: bootstrap_leader in ansible_play_hosts or bootstrap_leader not in ansible_play_hosts_all
+        fail_msg: "{{ bootstrap_leader }} was to start the cluster, and has failed. Mend it, and run this again."
+        quiet: true
+      run_once: true  # noqa: run-once[task]
+
 # The members' keepalived must know of a newcomer before the newcomer's own starts.
 - name: Balance the API
   hosts: control_plane
@@ -88,7 +95,7 @@
     - role: pod_network
       when: cni == 'bridge'
   tasks:
-    - name: Revoke the credentials
+    - name: Revoke what the start, or an earlier run, has left
       join_credentials:
         state: revoked
       when: inventory_hostname == bootstrap_leader

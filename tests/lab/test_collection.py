@@ -38,12 +38,26 @@ def build(lab, *arguments, **options):
     )
 
 
+def with_collection(lab):
+    call(lab, sys.executable, BUILD, "dist")
+    call(lab, "ansible-galaxy", "collection", "install", *lab.folder.glob("dist/*.tar.gz"))
+    lab.set(time_sync="False")
+    return lab
+
+
 @pytest.fixture(scope="module")
 def lab(shared_lab):
-    call(shared_lab, sys.executable, BUILD, "dist")
-    call(shared_lab, "ansible-galaxy", "collection", "install", *shared_lab.folder.glob("dist/*.tar.gz"))
-    shared_lab.set(time_sync="False")
-    return shared_lab
+    return with_collection(shared_lab)
+
+
+def test_nothing_joins_if_the_first_control_plane_fails(new_lab):
+    lab = with_collection(new_lab("--control-plane", 1, "--workers", 1))
+    lab.sh("cp1", """echo 'DPkg::Pre-Invoke {"false";};' >/etc/apt/apt.conf.d/99fault""")
+
+    output = build(lab, expect=2)
+
+    assert "cp1 was to start the cluster, and has failed" in output
+    assert "Get credentials" not in output
 
 
 def test_no_cluster_is_started_without_a_look_at_every_host(lab):
@@ -82,3 +96,15 @@ def test_the_command_takes_over_with_nothing_pending(lab):
     assert [host["pending"] for host in hosts.values()] == [[]] * len(HOSTS)
     assert set(results(lab.run("cluster")).values()) == {"unchanged"}
     assert lab.fetch("client", "web") == "web"
+
+
+@pytest.mark.parametrize("joining", [["w2"], ["w2", "w3"]], ids=["alone", "beside_another"])
+def test_a_failed_join_leaves_no_token_and_spoils_no_other(lab, joining):
+    lab.lab("up", "--workers", 1 + len(joining))
+    standin = '#!/bin/sh\n[ "$1" != join ] && exec /usr/bin/kubeadm "$@"\n'
+    lab.sh("w2", "cd /usr/local/bin; cat >kubeadm; chmod +x kubeadm", stdin=standin)
+
+    assert "Revoke the credentials" in build(lab, expect=2)
+
+    assert lab.sh("cp1", "kubeadm token list") == ""
+    eventually(lambda: lab.ready_nodes() == {*HOSTS, *joining} - {"w2"})
