@@ -62,7 +62,7 @@ class Terminal:
             if sys.stdin.isatty() and sys.stderr.isatty():
                 self.progress.console.print("Go ahead? [y/N] ", end="")
                 if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                    raise Refused("Not confirmed, so nothing was changed.")
+                    raise Refused("Not confirmed, so none of this plan was carried out.")
             elif destructive:
                 raise Refused(f"{self.command} needs to be confirmed. Without a terminal, pass --yes.")
 

@@ -31,11 +31,18 @@ def cluster(
         return outcome
     # With the control planes mended, the rest can be planned.
     _wait_for_api(run, survey, plan)
-    survey = run.look_when_free(True)
-    plan = plan_for(run, survey, options)
-    if plan.api_down:
-        raise Failed(*plan.api_down)
-    final = _carry_out(run, survey, plan, options, confirm)
+    try:
+        survey = run.look_when_free(True)
+        plan = plan_for(run, survey, options)
+        if plan.api_down:
+            raise Failed(*plan.api_down)
+        final = _carry_out(run, survey, plan, options, confirm)
+    except Refused as refusal:
+        if not any(host.changes for host in outcome.hosts.values()):
+            raise
+        # A refusal says that nothing was changed.
+        outcome.error = run.journal.scrub(f"The control planes are mended. The rest was refused:\n{refusal}")
+        return outcome
     for name, earlier in outcome.hosts.items():
         final.hosts[name].changes[:0] = earlier.changes
     return final
