@@ -11,9 +11,6 @@ from bootstrap.adapters import backup_file
 from bootstrap.errors import Problem, Refused
 from bootstrap.host import backup_source, etcd
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks
-from bootstrap.plan.requests import probe_request
-from bootstrap.plan.survey import Survey
 
 _CHUNK_SECONDS = 300
 
@@ -42,10 +39,8 @@ def backup(run: Run, output: Path | None, password: bytes | None, overwrite: boo
     path = _target(run, output)
     backup_file.check_target(path, overwrite)
     run.phase("Looking at the control planes")
-    survey = Survey(run.inventory, run.fleet.observe(run.inventory.control_planes, probe_request))
+    survey = run.look_at_control_planes()
     silent = [absence.problem for absence in survey.observation.absent.values()]
-    if problems := list(cluster_checks.one_cluster(survey)):
-        raise Refused(*problems)
     if not survey.view:
         raise Refused(
             *silent, Problem("No control plane's API is ready.", "`bootstrap cluster` builds or mends it.")

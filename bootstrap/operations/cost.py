@@ -16,9 +16,6 @@ from bootstrap.cost.report import Report, report
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.model import Inventory
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks
-from bootstrap.plan.requests import probe_request
-from bootstrap.plan.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -40,9 +37,7 @@ def check_inventory(inventory: Inventory) -> None:
 
 def cluster_prometheus(run: Run) -> contextlib.AbstractContextManager[Prometheus]:
     run.phase("Reading the cluster's Prometheus")
-    survey = Survey(run.inventory, run.fleet.observe(run.inventory.control_planes, probe_request))
-    if problems := list(cluster_checks.one_cluster(survey)):
-        raise Refused(*problems)
+    survey = run.look_at_control_planes()
     if not survey.serving:
         silent = [absence.problem for absence in survey.observation.absent.values()]
         next_step = "See `bootstrap status`, or name a Prometheus with --prometheus URL."

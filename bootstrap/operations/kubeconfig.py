@@ -11,8 +11,6 @@ from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import files, kube
 from bootstrap.model import Host
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks
-from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 
 _IDENTITY = ("certificate-authority-data", "server")
@@ -22,9 +20,7 @@ _SERVER_NAME = "kubernetes"
 
 
 def _fetch(run: Run) -> tuple[Survey, Host, dict[str, Any]]:
-    survey = Survey(run.inventory, run.fleet.observe(run.inventory.control_planes, probe_request))
-    if problems := list(cluster_checks.one_cluster(survey)):
-        raise Refused(*problems)
+    survey = run.look_at_control_planes()
     if not survey.members:
         silent = [absence.problem for absence in survey.observation.absent.values()]
         raise Failed(*silent or [Problem("There is no cluster yet.", "Build it with `bootstrap cluster`.")])

@@ -16,6 +16,7 @@ from bootstrap.errors import Exit, Failed, Problem, Refused, name_hosts
 from bootstrap.host import probe, reimage_records
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import RoleEffect, Silence
+from bootstrap.plan import cluster_checks
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 
@@ -129,6 +130,13 @@ class Run:
             self.journal.write(name, absence.problem.detail)
         survey = Survey(self.inventory, observation)
         return self.look(preflight) if self._learn_reissued_keys(survey) else survey
+
+    def look_at_control_planes(self) -> Survey:
+        """For commands that only read from the cluster. Refuses if there are two."""
+        survey = Survey(self.inventory, self.fleet.observe(self.inventory.control_planes, probe_request))
+        if problems := list(cluster_checks.one_cluster(survey)):
+            raise Refused(*problems)
+        return survey
 
     def _learn_reissued_keys(self, survey: Survey) -> bool:
         """A reimage from another machine has left the hosts' new keys in the cluster."""
