@@ -29,7 +29,7 @@ def power(
     """Read or switch hosts' power through their BMCs. A node in service must be drained first.
 
     \b
-    Example: bootstrap power inventory/prod.ini cycle --limit gpu07
+    Example: bootstrap power inventory/prod.ini cycle --limit gpu07.example.test
     """
     from bootstrap.cli.terminal import Terminal
     from bootstrap.operations.power import power

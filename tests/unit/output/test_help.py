@@ -1,12 +1,17 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 import typer.main
 from typer.testing import CliRunner
 
 from bootstrap.cli.main import app
+from bootstrap.inventory.load import load
+from bootstrap.model import InventoryOptions
+
+ROOT = Path(__file__).parents[3]
 
 
 def commands(group, words=()):
@@ -48,3 +53,12 @@ def test_ansibles_dash_i_may_stand_before_the_inventory(tmp_path):
     shown = CliRunner().invoke(app, ["inventory", "-i", str(path), "--json"]).stdout
 
     assert json.loads(shown)["control_plane"] == ["cp1"]
+
+
+def test_each_limit_in_an_example_names_hosts_of_the_example_inventory():
+    texts = [path.read_text() for path in (*ROOT.glob("docs/*.md"), *ROOT.glob("bootstrap/cli/*.py"))]
+    limits = set(re.findall(r"inventory/prod.ini .*--limit '?([^\s'`]+)", "\n".join(texts)))
+
+    assert limits
+    for limit in limits:
+        assert load(ROOT / "inventory/prod.ini", InventoryOptions(limit=limit)).selected
