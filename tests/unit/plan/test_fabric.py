@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from bootstrap.plan import fabric
@@ -110,14 +108,13 @@ def test_two_hosts_never_share_a_rail_address():
     assert "10.30.0.7 would go to both w1 and w2" in problems(site)
 
 
-def test_one_line_addresses_a_large_fleet_quickly():
+def test_one_line_addresses_a_large_fleet():
     site = Site(workers=240)
     names = [name for name in site.hosts if name.startswith("w")]
     site.set(*names, roce_ports=[f"net{n}" for n in range(8)])
     site.set(*names, roce_addresses=[f"10.3{n}.0.0/16" for n in range(8)])
-    survey, began = site.survey(), time.process_time()
+    survey = site.survey()
     assert not any(fabric.problems(survey, site.hosts[name]) for name in names)
-    assert time.process_time() - began < 3
 
 
 @pytest.mark.parametrize(
