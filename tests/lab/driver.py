@@ -52,7 +52,8 @@ class Lab:
 
     def start(self, *arguments, **options):
         return subprocess.Popen(
-            [self.executable, *map(str, arguments)],
+            # In a shell's background job, Ctrl-C would be ignored.
+            ["env", "--default-signal=INT", self.executable, *map(str, arguments)],
             cwd=self.folder,
             env=self.environment,
             text=True,
