@@ -8,6 +8,7 @@ import resource
 import socket
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from bootstrap.errors import Failed
 from bootstrap.lab.layout import CONTROL_PLANE, Host
@@ -17,17 +18,27 @@ from bootstrap.lab.system import run
 # Above the ranges that useradd and systemd hand out.
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
-MOST_TASKS = 2048
-# A runaway host is killed before the workstation runs out.
-MOST_MEMORY = "2g"
+
+
+class Allowance(NamedTuple):
+    """A runaway host meets these before the workstation runs out."""
+
+    tasks: int
+    memory: str
+    # Of each kind. systemd makes some for its services, and runc for each container.
+    namespaces: int
+
+
+WITH_PODS = Allowance(tasks=1024, memory="2g", namespaces=128)
+WITHOUT_PODS = Allowance(tasks=256, memory="1g", namespaces=16)
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
-    *("AUDIT_WRITE", "CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE"),
+    *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE"),
     *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT", "NET_ADMIN", "SYS_ADMIN"),
 )
 # The rest of a pod's default set, which containerd can only grant if it has it, and one for runc.
-POD_CAPABILITIES = ("MKNOD", "NET_RAW", "SYS_PTRACE")
+POD_CAPABILITIES = ("AUDIT_WRITE", "MKNOD", "NET_RAW", "SYS_PTRACE")
 # The lines of /proc/PID/cgroup that systemd needs. The others are cgroup v1's controllers.
 TRACKING_HIERARCHY = re.compile(r"^\d+:(?:name=systemd)?:.*", re.MULTILINE)
 # A kubelet and runc do without these. The host's init does not mount them.
@@ -49,8 +60,17 @@ KERNEL_WIDE_CALLS = {
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
     *("sched_setscheduler", "mincore", "shmget", "fanotify_mark", "landlock_create_ruleset"),
 }
+# fio, which runs on workers, cannot start without it. The segments stay within the host's IPC namespace.
+WORKER_CALLS = {"shmget"}
 # These would steer the workstation's disks, page cache and cores. They succeed and do nothing.
-IGNORED_CALLS = {"sync", "syncfs", "sync_file_range", "fadvise64", "ioprio_set", "sched_setaffinity"}
+IGNORED_CALLS = {
+    *("sync", "syncfs", "sync_file_range", "fsync", "fdatasync", "msync"),
+    *("fadvise64", "ioprio_set", "sched_setaffinity", "setpriority"),
+}
+# From asm-generic/mman-common.h. Not huge pages, merging, paging out or lazy freeing, which set the kernel to work.
+MEMORY_ADVICE = {"normal": 0, "random": 1, "sequential": 2, "dontneed": 4, "dontdump": 16, "wipeonfork": 18}
+# The second byte of an ioctl's number. Not those of file systems and disks: a host's volumes are the workstation's.
+IOCTL_FAMILIES = {"terminal": 0x54, "socket": 0x89, "namespace": 0xB7}
 # These pass the shared page cache around by reference. Given this error, programs read and write instead.
 ZERO_COPY_CALLS = {"splice", "sendfile", "copy_file_range"}
 # From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
@@ -85,13 +105,13 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
 def _seccomp_profile(host: Host) -> str:
     answers = [
         # With any other error than this, systemd hangs at the end of a reboot.
-        (KERNEL_WIDE_CALLS, errno.EPERM),
+        (KERNEL_WIDE_CALLS if host.kind == CONTROL_PLANE else KERNEL_WIDE_CALLS - WORKER_CALLS, errno.EPERM),
         (IGNORED_CALLS, 0),
         (ZERO_COPY_CALLS, errno.EINVAL),
         ({"fallocate"}, errno.EOPNOTSUPP),
     ]
     withheld = KEYRING_CALLS.union(
-        DETACHED_MOUNT_CALLS, {"socket", "socketcall"}, *(calls for calls, _ in answers)
+        DETACHED_MOUNT_CALLS, {"socket", "socketcall", "madvise", "ioctl"}, *(calls for calls, _ in answers)
     )
     profile = json.loads(SECCOMP_PROFILE.read_text())
     # With none named, only the native calls pass, and not the 32-bit ones.
@@ -103,15 +123,32 @@ def _seccomp_profile(host: Host) -> str:
         *(rule for rule in profile["syscalls"] if rule["names"]),
         *({"names": sorted(calls), "action": "SCMP_ACT_ERRNO", "errnoRet": code} for calls, code in answers),
         *({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)),
+        *(
+            {"names": ["madvise"], "action": "SCMP_ACT_ALLOW", "args": [_argument(2, advice)]}
+            for advice in MEMORY_ADVICE.values()
+        ),
+        *(
+            {
+                "names": ["ioctl"],
+                "action": "SCMP_ACT_ALLOW",
+                "args": [_masked_argument(1, 0xFF00, family << 8)],
+            }
+            for family in IOCTL_FAMILIES.values()
+        ),
         # PAM takes this error for a kernel without auditing, and most others for a reason to refuse a login.
         {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EINVAL, "args": audit},
     ]
     return json.dumps(profile)
 
 
+def _allowance(host: Host) -> Allowance:
+    return WITH_PODS if host.runs_pods else WITHOUT_PODS
+
+
 def podman_options(host: Host) -> list[str]:
     (host.state / "seccomp.json").write_text(_seccomp_profile(host))
     capabilities = CAPABILITIES + POD_CAPABILITIES if host.runs_pods else CAPABILITIES
+    allowance = _allowance(host)
     return [
         f"--uidmap=0:{ROOT_ID}:{ID_COUNT}",
         f"--gidmap=0:{ROOT_ID}:{ID_COUNT}",
@@ -123,16 +160,20 @@ def podman_options(host: Host) -> list[str]:
         "--security-opt=label=disable",
         "--cgroupns=private",
         "--network=none",
-        f"--pids-limit={MOST_TASKS}",
-        f"--memory={MOST_MEMORY}",
+        f"--pids-limit={allowance.tasks}",
+        f"--memory={allowance.memory}",
         # Podman's defaults may be above what the workstation lets it grant.
         _limit("nofile", resource.RLIMIT_NOFILE, 1048576),
-        _limit("nproc", resource.RLIMIT_NPROC, MOST_TASKS),
+        _limit("nproc", resource.RLIMIT_NPROC, allowance.tasks),
     ]
 
 
 def _argument(index: int, value: int) -> dict[str, object]:
     return {"index": index, "value": value, "op": "SCMP_CMP_EQ"}
+
+
+def _masked_argument(index: int, mask: int, value: int) -> dict[str, object]:
+    return {"index": index, "value": mask, "valueTwo": value, "op": "SCMP_CMP_MASKED_EQ"}
 
 
 def _limit(name: str, kind: int, wanted: int) -> str:
@@ -168,9 +209,12 @@ def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
                 os.chown(directory / name, ROOT_ID, ROOT_ID)
 
 
-def forbid_user_namespaces(pid: int) -> None:
-    """In one of its own, a host would have every capability again."""
-    run("nsenter", f"--user=/proc/{pid}/ns/user", "sh", "-c", "echo 0 >/proc/sys/user/max_user_namespaces")
+def limit_namespaces(host: Host, pid: int) -> None:
+    """In a user namespace of its own, a host would have every capability again."""
+    limits = dict.fromkeys(("mnt", "net", "ipc", "uts", "pid", "cgroup"), _allowance(host).namespaces)
+    limits |= dict.fromkeys(("user", "time") if host.runs_pods else ("user", "time", "pid", "cgroup"), 0)
+    writes = (f"echo {most} >/proc/sys/user/max_{kind}_namespaces" for kind, most in limits.items())
+    run("nsenter", f"--user=/proc/{pid}/ns/user", "sh", "-c", " && ".join(writes))
 
 
 def allow_privileged_pods(pid: int) -> None:

@@ -109,6 +109,18 @@ class TestRunningLab:
         assert "Invalid argument" in lab.lab("exec", "w1", "--", "python3", "-c", splicing, expect=1).stderr
         assert "not supported" in lab.sh("w1", "fallocate --length 1M /srv/reserved 2>&1 || true")
 
+    def test_a_host_cannot_ask_for_huge_pages_or_force_a_write(self, lab: Lab) -> None:
+        advising = "import mmap; mmap.mmap(-1, 4 << 20).madvise(mmap.MADV_HUGEPAGE)"
+        assert "not implemented" in lab.lab("exec", "w1", "--", "python3", "-c", advising, expect=1).stderr
+        # The kernel would refuse a file that is not open.
+        assert lab.sh("w1", "python3 -c 'import os; print(os.fsync(99))'") == "None"
+
+    def test_a_host_cannot_command_the_file_system_or_change_its_priority(self, lab: Lab) -> None:
+        # FS_IOC_GETFLAGS, which only reads, stands for its family.
+        asking = "import fcntl, os; fcntl.ioctl(os.open('/srv', os.O_RDONLY), 0x80086601, bytes(8))"
+        assert "not implemented" in lab.lab("exec", "w1", "--", "python3", "-c", asking, expect=1).stderr
+        assert lab.sh("w1", "nice --adjustment 5 nice") == lab.sh("w1", "nice")
+
     def test_the_kernel_and_its_devices_are_out_of_reach(self, lab: Lab) -> None:
         mounts = {row.split()[1]: row.split()[3] for row in lab.sh("w1", "cat /proc/mounts").splitlines()}
         assert mounts["/sys"].startswith("ro,") and mounts["/proc/sys"].startswith("ro,")
@@ -121,6 +133,10 @@ class TestRunningLab:
 
     def test_a_host_cannot_regain_capabilities_in_a_user_namespace(self, lab: Lab) -> None:
         assert lab.sh("w1", "unshare --user true 2>/dev/null || echo refused") == "refused"
+
+    def test_a_host_has_no_clock_of_its_own_and_cannot_lift_the_limit(self, lab: Lab) -> None:
+        lifting = "(echo 9 >/proc/sys/user/max_time_namespaces) 2>/dev/null || true"
+        assert lab.sh("w1", f"{lifting}; unshare --time true 2>/dev/null || echo refused") == "refused"
 
     def test_the_network_has_no_way_out(self, lab: Lab) -> None:
         routes = call("ip", "-n", inner(lab).name, "route").stdout.splitlines()
@@ -190,6 +206,7 @@ def test_a_host_without_pods_is_healthy_on_fewer_privileges(tmp_path: Path) -> N
             assert (
                 "not implemented" in lab.lab("exec", "cp1", "--", "python3", "-c", opening, expect=1).stderr
             )
+        assert lab.sh("cp1", "unshare --pid --fork true 2>/dev/null || echo refused") == "refused"
         assert lab.sh("cp1", "sync --file-system /etc && echo flushed") == "flushed"
         assert lab.sh("cp1", "find /sys/fs/cgroup/memory -writable -type d 2>/dev/null || true") == ""
 
