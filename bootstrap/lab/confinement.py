@@ -27,10 +27,14 @@ class Allowance(NamedTuple):
     memory: str
     # Of each kind. systemd makes some for its services, and runc for each container.
     namespaces: int
+    inotify_instances: int
+    inotify_watches: int
 
 
-WITH_PODS = Allowance(tasks=1024, memory="2g", namespaces=128)
-WITHOUT_PODS = Allowance(tasks=256, memory="1g", namespaces=16)
+WITH_PODS = Allowance(tasks=1024, memory="2g", namespaces=128, inotify_instances=128, inotify_watches=8192)
+WITHOUT_PODS = Allowance(tasks=256, memory="1g", namespaces=16, inotify_instances=32, inotify_watches=1024)
+# The kernel hands a dump to the workstation's own root helper at any limit but this one, even at 0.
+NO_CORE_DUMPS = 1
 
 # These count only inside the host's user namespace.
 CAPABILITIES = (
@@ -165,6 +169,8 @@ def podman_options(host: Host) -> list[str]:
         # Podman's defaults may be above what the workstation lets it grant.
         _limit("nofile", resource.RLIMIT_NOFILE, 1048576),
         _limit("nproc", resource.RLIMIT_NPROC, allowance.tasks),
+        _limit("sigpending", resource.RLIMIT_SIGPENDING, allowance.tasks),
+        _limit("core", resource.RLIMIT_CORE, NO_CORE_DUMPS),
     ]
 
 
@@ -209,11 +215,14 @@ def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
                 os.chown(directory / name, ROOT_ID, ROOT_ID)
 
 
-def limit_namespaces(host: Host, pid: int) -> None:
+def ration_kernel_objects(host: Host, pid: int) -> None:
     """In a user namespace of its own, a host would have every capability again."""
-    limits = dict.fromkeys(("mnt", "net", "ipc", "uts", "pid", "cgroup"), _allowance(host).namespaces)
-    limits |= dict.fromkeys(("user", "time") if host.runs_pods else ("user", "time", "pid", "cgroup"), 0)
-    writes = (f"echo {most} >/proc/sys/user/max_{kind}_namespaces" for kind, most in limits.items())
+    allowance = _allowance(host)
+    kinds = dict.fromkeys(("mnt", "net", "ipc", "uts", "pid", "cgroup"), allowance.namespaces)
+    kinds |= dict.fromkeys(("user", "time") if host.runs_pods else ("user", "time", "pid", "cgroup"), 0)
+    limits = {f"{kind}_namespaces": most for kind, most in kinds.items()}
+    limits |= {"inotify_instances": allowance.inotify_instances, "inotify_watches": allowance.inotify_watches}
+    writes = (f"echo {most} >/proc/sys/user/max_{what}" for what, most in limits.items())
     run("nsenter", f"--user=/proc/{pid}/ns/user", "sh", "-c", " && ".join(writes))
 
 

@@ -99,7 +99,7 @@ def boot(host: Host) -> None:
         raise Failed(Problem("Its container vanished while booting.", hosts=(host.name,)))
     monitor(host).adopt(container.monitor_pid)
     confinement.delegate_cgroups(host, container.pid, container.id)
-    confinement.limit_namespaces(host, container.pid)
+    confinement.ration_kernel_objects(host, container.pid)
     if host.runs_pods:
         confinement.allow_privileged_pods(container.pid)
     network.plug_in(host, container.pid)

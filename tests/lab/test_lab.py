@@ -138,6 +138,11 @@ class TestRunningLab:
         lifting = "(echo 9 >/proc/sys/user/max_time_namespaces) 2>/dev/null || true"
         assert lab.sh("w1", f"{lifting}; unshare --time true 2>/dev/null || echo refused") == "refused"
 
+    def test_a_host_cannot_dump_core_or_use_up_the_workstations_inotify(self, lab: Lab) -> None:
+        assert lab.sh("w1", "prlimit --core=unlimited true 2>/dev/null || echo refused") == "refused"
+        opening = "import ctypes; print(sum(ctypes.CDLL(None).inotify_init() > 0 for _ in range(200)))"
+        assert 0 < int(lab.sh("w1", f"python3 -c '{opening}'")) < 128
+
     def test_the_network_has_no_way_out(self, lab: Lab) -> None:
         routes = call("ip", "-n", inner(lab).name, "route").stdout.splitlines()
         assert [route.split()[0] for route in routes] == [str(inner(lab).subnet)]
