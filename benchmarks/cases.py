@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.planning import record
 from tests.lab.driver import BOOTSTRAP, Lab, results, running_lab
 from tests.lab.workloads import assert_serves_on
 
@@ -82,9 +83,11 @@ def ssh(runs: int) -> Iterator[Figures]:
 
 
 def planning(runs: int) -> Iterator[Figures]:
+    with _lab("--control-plane", 3, "--workers", 1, "--gpus", 8, "--fabric", "infiniband") as lab:
+        recording = json.dumps(record(lab))
     for hosts in (1000, 10000) * runs:
-        command = [sys.executable, "-m", "benchmarks.planning", "--json", f"--hosts={hosts}"]
-        found = json.loads(subprocess.check_output(command))
+        command = [sys.executable, "-m", "benchmarks.planning", f"--hosts={hosts}"]
+        found = json.loads(subprocess.check_output(command, input=recording, text=True))
         seconds = found["read"] + max(found["plan a build"], found["plan a rerun"])
         yield {f"planning {hosts}": seconds, f"MiB {hosts}": found["MiB"]}
 

@@ -1,78 +1,137 @@
 """Times reading an inventory and planning, for a bare fleet and for one with nothing to do.
 
-    .venv/bin/python -m benchmarks.planning [--hosts 1000] [--json]
-
-Nothing is dialled. The probes are the unit tests' stand-ins, so the time to fetch and decode them is left out.
+The fleet is a recorded lab, read from standard input, whose one worker is copied under other names and addresses.
+Each size gets a process of its own, so that its memory can be told.
 """
 
 import argparse
 import json
+import re
 import resource
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from ipaddress import IPv4Address
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from bootstrap.adapters import role_sources
+from bootstrap.adapters.fleet import open_fleet
 from bootstrap.inventory.load import load
+from bootstrap.lab.layout import ADDRESSES
 from bootstrap.model import Inventory, InventoryOptions
-from tests.unit.builders import VERSION, Site, bare_probe, busy
+from bootstrap.observation import Observation
+from bootstrap.plan.planner import make_plan
+from bootstrap.plan.requests import probe_request
+from bootstrap.plan.survey import Survey
+from bootstrap.plan.types import Plan, PlanOptions
+from tests.lab.driver import Lab
+from tests.unit.builders import busy
 
-FIRST_ADDRESS = IPv4Address("10.0.0.11")
-RACK_SIZE = 16
-
-
-def inventory_text(hosts: int) -> str:
-    lines = []
-    for number in range(hosts):
-        lines += {0: ["[control_plane]"], 3: ["[training]"]}.get(number, [])
-        lines.append(f"node{number} ansible_host={FIRST_ADDRESS + number} rack=r{number // RACK_SIZE}")
-    settings = [f"kubernetes_version={VERSION}", "api_vip=10.0.0.10", "cni=none", "pod_subnet=10.128.0.0/9"]
-    return "\n".join([*lines, "[workers:children]", "training", "[all:vars]", *settings, ""])
-
-
-def _bare_site(inventory: Inventory) -> Site:
-    site = Site(0, 0)
-    site.hosts = dict(inventory.hosts)
-    site.probes = {name: bare_probe(host) for name, host in site.hosts.items()}
-    for probe in site.probes.values():
-        probe["network"]["addresses"][0]["prefix"] = 16
-    return site
+WORKER = "w1"
+# With a /24 for each of 10,000 nodes.
+POD_SUBNET = "10.128.0.0/9"
+Probes = dict[str, Any]
 
 
-def _time_plan(site: Site, hosts_with_work: int) -> float:
+def _probes(lab: Lab) -> Probes:
+    hosts = load(lab.inventory, InventoryOptions()).hosts.values()
+    with open_fleet(hosts, len(hosts)) as fleet:
+        observation = fleet.observe(hosts, lambda host: probe_request(host, preflight=True))
+    assert not observation.absent, observation.absent
+    return dict(observation.probes)
+
+
+def record(lab: Lab) -> dict[str, Any]:
+    """Builds the bare lab, and probes it before and after."""
+    lab.set(pod_subnet=POD_SUBNET)
+    bare = _probes(lab)
+    lab.run("cluster")
+    return {"inventory": lab.inventory.read_text(), "bare": bare, "built": _probes(lab)}
+
+
+class Copies:
+    """The recorded worker, as many times as fills the fleet."""
+
+    def __init__(self, recording: dict[str, Any], hosts: int) -> None:
+        self._recording = recording
+        self._address = re.findall(rf"^{WORKER} ansible_host=(\S+)", recording["inventory"], re.MULTILINE)[0]
+        lab_network = self._address.rpartition(".")[0] + "."
+        free = (address for address in ADDRESSES.hosts() if not str(address).startswith(lab_network))
+        self._addresses: list[IPv4Address] = list(islice(free, hosts - len(recording["bare"])))
+
+    def of(self, text: str) -> Iterator[tuple[str, str]]:
+        """Each copy's name, and the text as it would be for that copy."""
+        machine = self._recording["bare"][WORKER]["machine"]
+        identities = [re.escape(machine[key]) for key in ("machine_id", "product_uuid") if machine[key]]
+        its_own = re.compile(rf"\b(?:{'|'.join([WORKER, *identities])})\b")
+        for number, address in enumerate(self._addresses):
+            copy = its_own.sub(rf"\g<0>-{number}", text).replace(self._address, str(address))
+            yield f"{WORKER}-{number}", copy
+
+    def inventory(self) -> str:
+        text = self._recording["inventory"]
+        line = re.findall(rf"^{WORKER} .*\n", text, re.MULTILINE)[0]
+        return str(text.replace(line, line + "".join(copy for _, copy in self.of(line))))
+
+    def answers(self, state: str, stamped_by: Plan | None = None) -> dict[str, str]:
+        """Each host's probe, as it would come over SSH."""
+        recorded = json.loads(json.dumps(self._recording[state]))
+        for probe in recorded.values():
+            for address in probe["network"]["addresses"]:
+                if address["address"] == probe["network"]["default_address"]:
+                    address["prefix"] = ADDRESSES.prefixlen
+            if probe["cluster"]:
+                nodes = probe["cluster"]["nodes"]
+                nodes |= {name: json.loads(copy) for name, copy in self.of(json.dumps(nodes[WORKER]))}
+        texts = {name: json.dumps(probe) for name, probe in recorded.items()}
+        texts |= self.of(texts[WORKER])
+        return {name: _stamped(text, name, stamped_by) for name, text in texts.items()} if stamped_by else texts
+
+
+def _stamped(answer: str, name: str, plan: Plan) -> str:
+    """A receipt holds a digest of its host's name and address, which a copy would find out of date."""
+    probe = json.loads(answer)
+    for role, stamp in plan.hosts[name].variables["bootstrap_receipts"].items():
+        probe["receipts"][role].update(digest=stamp["digest"], inputs=stamp["inputs"])
+    return json.dumps(probe)
+
+
+def _timed_plan(inventory: Inventory, answers: dict[str, str]) -> tuple[Plan, float]:
     started = time.monotonic()
-    plan = site.plan(addons=True)
-    seconds = time.monotonic() - started
-    assert len(busy(plan)) == hosts_with_work
-    return seconds
+    probes = {name: json.loads(answer) for name, answer in answers.items()}
+    survey = Survey(inventory, Observation(probes, time=time.time()))
+    plan = make_plan(survey, role_sources.catalog(), PlanOptions(addons=True), {})
+    return plan, time.monotonic() - started
 
 
-def measure(hosts: int) -> dict[str, float]:
+def measure(recording: dict[str, Any], hosts: int) -> dict[str, float]:
     """In seconds. A process's first read includes importing Ansible."""
+    copies = Copies(recording, hosts)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "inventory.ini")
-        path.write_text(inventory_text(hosts))
+        path.write_text(copies.inventory())
         started = time.monotonic()
         inventory = load(path, InventoryOptions())
         read = time.monotonic() - started
     assert not inventory.blockers, inventory.blockers
-    site = _bare_site(inventory)
-    build = _time_plan(site, hosts)
-    return {"read": read, "plan a build": build, "plan a rerun": _time_plan(site.built(), 0)}
+    plan, build = _timed_plan(inventory, copies.answers("bare"))
+    assert len(busy(plan)) == hosts
+    built = copies.answers("built", plan)
+    del plan
+    plan, rerun = _timed_plan(inventory, built)
+    assert len(plan.hosts) == hosts and not busy(plan)
+    return {"read": read, "plan a build": build, "plan a rerun": rerun}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--hosts", type=int, default=1000)
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--hosts", type=int, required=True)
     arguments = parser.parse_args()
-    seconds = measure(arguments.hosts)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    if arguments.json:
-        print(json.dumps({**seconds, "MiB": memory}))
-    else:
-        times = ", ".join(f"{title} {took:.1f} s" for title, took in seconds.items())
-        print(f"{arguments.hosts} hosts: {times}, {memory} MiB of memory")
+    seconds = measure(json.load(sys.stdin), arguments.hosts)
+    print(json.dumps({**seconds, "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}))
 
 
 if __name__ == "__main__":
