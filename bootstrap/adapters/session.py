@@ -7,6 +7,7 @@ import os
 import selectors
 import shlex
 import subprocess
+import sys
 import threading
 import time
 import zlib
@@ -62,6 +63,11 @@ def _bundle() -> bytes:
     return base64.b64encode(zlib.compress(json.dumps(code).encode())) + b"\n"
 
 
+def decode_answer(text: str) -> Any:
+    """Hosts answer with the same keys, and a copy of them for each would be a large part of a fleet's memory."""
+    return json.loads(text, object_pairs_hook=lambda pairs: {sys.intern(key): value for key, value in pairs})
+
+
 def remote_command(python: str) -> str:
     # -I keeps the login's folder and environment out of root's import path.
     program = f"{python} -I -c {shlex.quote(_LOADER)}"
@@ -105,7 +111,7 @@ class Session:
         request = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
         with self._busy:
             self._unsent += json.dumps({**request, "args": args, "kwargs": kwargs}).encode() + b"\n"
-            answer: dict[str, Any] = json.loads(self._exchange(ANSWER, timeout))
+            answer: dict[str, Any] = decode_answer(self._exchange(ANSWER, timeout))
         if "error" in answer:
             raise HostFailed(Problem(answer["error"], hosts=(self.host.name,)))
         return cast(R, answer["result"])

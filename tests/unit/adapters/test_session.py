@@ -65,6 +65,12 @@ def test_large_text_travels_unchanged(connect):
     assert connect().call(10, dpkg.upstream, text) == text
 
 
+def test_answers_share_their_keys():
+    first, second = (session_module.decode_answer('{"gpu": [{"bus id": 1}]}') for _ in range(2))
+    assert first == {"gpu": [{"bus id": 1}]}
+    assert next(iter(first["gpu"][0])) is next(iter(second["gpu"][0]))
+
+
 def test_the_password_goes_to_sudo_and_not_into_argv(connect, tmp_path):
     assert connect(ASKS, sudo_password=PASSWORD).call(10, dpkg.upstream, "1-2") == "1"
     assert "ecret" not in (tmp_path / "stand-in-ssh.argv").read_text()
