@@ -11,7 +11,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ipaddress import IPv4Address
 from itertools import islice
 from pathlib import Path
@@ -19,6 +19,8 @@ from typing import Any
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.fleet import open_fleet
+from bootstrap.adapters.session import decode_answer
+from bootstrap.host.probe import Probe
 from bootstrap.inventory.load import load
 from bootstrap.lab.layout import ADDRESSES
 from bootstrap.model import Inventory, InventoryOptions
@@ -33,10 +35,9 @@ from tests.unit.builders import busy
 WORKER = "w1"
 # With a /24 for each of 10,000 nodes.
 POD_SUBNET = "10.128.0.0/9"
-Probes = dict[str, Any]
 
 
-def _probes(lab: Lab) -> Probes:
+def _probes(lab: Lab) -> dict[str, Probe]:
     hosts = load(lab.inventory, InventoryOptions()).hosts.values()
     with open_fleet(hosts, len(hosts)) as fleet:
         observation = fleet.observe(hosts, lambda host: probe_request(host, preflight=True))
@@ -56,6 +57,7 @@ class Copies:
     """The recorded worker, as many times as fills the fleet."""
 
     def __init__(self, recording: dict[str, Any], hosts: int) -> None:
+        self.hosts = hosts
         self._recording = recording
         self._address = re.findall(rf"^{WORKER} ansible_host=(\S+)", recording["inventory"], re.MULTILINE)[0]
         lab_network = self._address.rpartition(".")[0] + "."
@@ -76,8 +78,7 @@ class Copies:
         line = re.findall(rf"^{WORKER} .*\n", text, re.MULTILINE)[0]
         return str(text.replace(line, line + "".join(copy for _, copy in self.of(line))))
 
-    def answers(self, state: str, stamped_by: Plan | None = None) -> dict[str, str]:
-        """Each host's probe, as it would come over SSH."""
+    def probes(self, state: str) -> Iterator[tuple[str, Probe]]:
         recorded = json.loads(json.dumps(self._recording[state]))
         for probe in recorded.values():
             for address in probe["network"]["addresses"]:
@@ -86,43 +87,47 @@ class Copies:
             if probe["cluster"]:
                 nodes = probe["cluster"]["nodes"]
                 nodes |= {name: json.loads(copy) for name, copy in self.of(json.dumps(nodes[WORKER]))}
-        texts = {name: json.dumps(probe) for name, probe in recorded.items()}
-        texts |= self.of(texts[WORKER])
-        return {name: _stamped(text, name, stamped_by) for name, text in texts.items()} if stamped_by else texts
+        yield from recorded.items()
+        yield from ((name, json.loads(copy)) for name, copy in self.of(json.dumps(recorded[WORKER])))
 
 
-def _stamped(answer: str, name: str, plan: Plan) -> str:
+def _stamped(probes: Iterable[tuple[str, Probe]], plan: Plan) -> Iterator[tuple[str, Probe]]:
     """A receipt holds a digest of its host's name and address, which a copy would find out of date."""
-    probe = json.loads(answer)
-    for role, stamp in plan.hosts[name].variables["bootstrap_receipts"].items():
-        probe["receipts"][role].update(digest=stamp["digest"], inputs=stamp["inputs"])
-    return json.dumps(probe)
+    for name, probe in probes:
+        for role, stamp in plan.hosts[name].variables["bootstrap_receipts"].items():
+            probe["receipts"][role]["digest"] = stamp["digest"]
+        yield name, probe
 
 
-def _timed_plan(inventory: Inventory, answers: dict[str, str]) -> tuple[Plan, float]:
+def _save(path: Path, probes: Iterable[tuple[str, Probe]]) -> None:
+    """On disk, they do not count towards the memory."""
+    with path.open("w") as answers:
+        answers.writelines(json.dumps(answer) + "\n" for answer in probes)
+
+
+def _timed_plan(inventory: Inventory, path: Path) -> tuple[Plan, float]:
     started = time.monotonic()
-    probes = {name: json.loads(answer) for name, answer in answers.items()}
-    survey = Survey(inventory, Observation(probes, time=time.time()))
+    with path.open() as answers:
+        survey = Survey(inventory, Observation(dict(map(decode_answer, answers)), time=time.time()))
     plan = make_plan(survey, role_sources.catalog(), PlanOptions(addons=True), {})
     return plan, time.monotonic() - started
 
 
-def measure(recording: dict[str, Any], hosts: int) -> dict[str, float]:
+def measure(copies: Copies, scratch: Path) -> dict[str, float]:
     """In seconds. A process's first read includes importing Ansible."""
-    copies = Copies(recording, hosts)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "inventory.ini")
-        path.write_text(copies.inventory())
-        started = time.monotonic()
-        inventory = load(path, InventoryOptions())
-        read = time.monotonic() - started
+    path, answers = scratch / "inventory.ini", scratch / "answers"
+    path.write_text(copies.inventory())
+    started = time.monotonic()
+    inventory = load(path, InventoryOptions())
+    read = time.monotonic() - started
     assert not inventory.blockers, inventory.blockers
-    plan, build = _timed_plan(inventory, copies.answers("bare"))
-    assert len(busy(plan)) == hosts
-    built = copies.answers("built", plan)
+    _save(answers, copies.probes("bare"))
+    plan, build = _timed_plan(inventory, answers)
+    assert len(busy(plan)) == copies.hosts
+    _save(answers, _stamped(copies.probes("built"), plan))
     del plan
-    plan, rerun = _timed_plan(inventory, built)
-    assert len(plan.hosts) == hosts and not busy(plan)
+    plan, rerun = _timed_plan(inventory, answers)
+    assert len(plan.hosts) == copies.hosts and not busy(plan)
     return {"read": read, "plan a build": build, "plan a rerun": rerun}
 
 
@@ -130,7 +135,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--hosts", type=int, required=True)
     arguments = parser.parse_args()
-    seconds = measure(json.load(sys.stdin), arguments.hosts)
+    with tempfile.TemporaryDirectory() as scratch:
+        seconds = measure(Copies(json.load(sys.stdin), arguments.hosts), Path(scratch))
     print(json.dumps({**seconds, "MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10}))
 
 
