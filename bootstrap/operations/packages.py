@@ -5,12 +5,14 @@ from typing import Literal
 from bootstrap.adapters.ansible import Ansible, Work
 from bootstrap.adapters.ansible_events import Effects
 from bootstrap.errors import Problem, Refused
+from bootstrap.observation import RoleEffect
 from bootstrap.operations.run import Run
 from bootstrap.operations.stragglers import Stragglers
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.types import Plan
 
 State = Literal["available", "staged"]
+_FULL_DISK = "No space left on device"
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
 
 
@@ -20,16 +22,22 @@ def require(run: Run, state: State, hosts: Work) -> None:
 
 
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> None:
-    """Up to `most_lost` hosts that the others can do without are set aside if they lose their connection."""
+    """Up to `most_lost` hosts that the others can do without are set aside if they drop SSH or fill a disk."""
     needs = [its for its in plan.hosts.values() if its.needs_packages]
     work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
     effects = _check(run, "available", work, stragglers or run.ansible)
     expendable = stragglers.expendable.intersection(effects) if stragglers else ()
-    lost = [name for name in expendable if effects[name]["packages"].lost_connection]
+    lost = {name: step for name in expendable if (step := _remedy_for_host(effects[name]["packages"]))}
     for name in lost if len(lost) <= most_lost else ():
-        found = effects.pop(name)["packages"].error
-        plan.hosts[name].set_aside = Problem(found, "Run this again once it answers.", (name,))
+        plan.hosts[name].set_aside = Problem(effects.pop(name)["packages"].error, lost[name], (name,))
     _refuse_errors(effects)
+
+
+def _remedy_for_host(effect: RoleEffect) -> str | None:
+    """None unless the fault is the host's own, and so says nothing of the packages."""
+    if effect.lost_connection:
+        return "Run this again once it answers."
+    return "Free some space, and run this again." if _FULL_DISK in effect.error else None
 
 
 def _check(run: Run, state: State, hosts: Work, player: Ansible | Stragglers) -> Effects:

@@ -95,11 +95,15 @@ def test_hosts_that_hang_flood_fill_up_or_drop_ssh_are_named_and_hold_up_no_othe
     assert lab.sh("cp1", "kubeadm token list") == ""
 
 
-def test_they_join_once_they_are_mended(lab):
+def test_they_join_once_mended_beside_one_too_full_to_check_its_packages(lab):
     for host in ("w3", "w4", "w5", "w6"):
         lab.sh(host, f"rm {HOOK}")
     lab.sh("w4", "umount /opt")
 
-    lab.run("cluster")
+    lab.lab("up", "--workers", 7)
+    lab.sh("w7", "mount -t tmpfs -o size=1M full /var/lib/apt/lists")
 
-    assert len(lab.ready_nodes()) == 7
+    full = lab.run("cluster", expect=3)["hosts"]["w7"]
+
+    assert full["result"] == "set_aside" and "Free some space" in full["error"]
+    assert lab.ready_nodes() == {"cp1", *(f"w{n}" for n in range(1, 7))}
