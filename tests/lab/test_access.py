@@ -4,6 +4,8 @@ Logins go through a jump host to port 2222, as ~/.ssh/config says. The key is on
 vaulted.
 """
 
+import contextlib
+import json
 import os
 import re
 import shlex
@@ -15,6 +17,7 @@ import pytest
 import yaml
 
 from bootstrap.lab.layout import Lab as Layout
+from tests.lab.bmc import running_bmcs
 from tests.lab.driver import BOOTSTRAP, eventually, results
 
 pytestmark = pytest.mark.in_order
@@ -79,6 +82,26 @@ def make_installer(lab, harden):
     wipe = f'{outside} {BOOTSTRAP} lab wipe --dir {lab.dir} "$1"'
     again = f'{outside} {BOOTSTRAP} lab exec --dir {lab.dir} "$1" -- sh -ec {shlex.quote(harden)}'
     return script(lab.folder / "install", f"{wipe}\n{again}")
+
+
+@contextlib.contextmanager
+def relay_to_bmcs(lab):
+    """They listen on the workstation's loopback, and the command has the lab's."""
+    port = json.loads((lab.dir / "host_vars/w1/bmc.yml").read_text())["bmc_address"].rpartition(":")[2]
+    inside = ["nsenter", f"--net={Layout.at(lab.dir).namespace}"]
+    back = script(
+        lab.folder / "back", f"exec nsenter --net=/proc/{os.getpid()}/ns/net socat - TCP:127.0.0.1:{port}"
+    )
+    with subprocess.Popen(
+        [*inside, "socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"EXEC:{back}"]
+    ) as relay:
+        try:
+            eventually(
+                lambda: subprocess.check_output([*inside, "ss", "-Hltn", f"sport = :{port}"]), every=0.1
+            )
+            yield
+        finally:
+            relay.terminate()
 
 
 @pytest.fixture(scope="module")
@@ -174,6 +197,20 @@ def test_backup_and_restore(lab):
     run(lab, "restore", "cluster.backup", "--yes", "--roll-back")
 
     assert lab.get("configmap kept")["metadata"]["name"] == "kept"
+
+
+def test_power(lab):
+    boot_id = "cat /proc/sys/kernel/random/boot_id"
+    before = lab.sh("w1", boot_id)
+    with running_bmcs(lab) as bmcs, relay_to_bmcs(lab):
+        assert "drain" in run(lab, "power", "cycle", "--limit", "w1", "--yes", expect=2)["error"]
+        assert bmcs.actions == []
+
+        lab.kubectl("drain w1 --ignore-daemonsets")
+        run(lab, "power", "cycle", "--limit", "w1", "--yes")
+
+    assert lab.sh("w1", boot_id) != before
+    eventually(lambda: lab.sh("w1", "systemctl is-active ssh kubelet"))
 
 
 def test_remove_and_reset(lab):
