@@ -115,7 +115,9 @@ def _outage(log: str) -> Figures:
         return float(re.findall(rf"^ *([\d.]+) w1: {step}$", log, re.MULTILINE)[0])
 
     def tasks(names: str) -> float:
-        return sum(map(float, re.findall(rf"w1: \w+: (?:{names}).*\(([\d.]+) s\)$", log, re.MULTILINE)))
+        # Before this, the same tasks were rehearsed.
+        applied = log.partition("w1: apply\n")[2]
+        return sum(map(float, re.findall(rf"w1: \w+: (?:{names}).*\(([\d.]+) s\)$", applied, re.MULTILINE)))
 
     return {
         "out": at("done") - at("wait for jobs"),
