@@ -21,7 +21,7 @@ ID_COUNT = 65536
 
 
 class Allowance(NamedTuple):
-    """A runaway host meets these before the workstation runs out."""
+    """The most that one runaway host can take from the others."""
 
     tasks: int
     memory: str
