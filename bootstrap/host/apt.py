@@ -17,7 +17,10 @@ from . import apt_families, apt_sources, download, dpkg, files
 from .apt_sources import Source
 from .shell import HostError, attempt, last_lines, run
 
+FULL_DISK = "No space left on device"
 _HOUR = 3600
+_LISTS = "/var/lib/apt/lists"
+_ROOM_FOR_LISTS_MIB = 100
 _ARCHIVES = "/var/cache/apt/archives"
 _STAGED = Path("/var/cache/bootstrap/staged.json")
 _LAST_UPDATE = Path("/run/bootstrap/apt-update.json")
@@ -246,6 +249,9 @@ class Apt:
             if not code:
                 files.save_record(_LAST_UPDATE, {"sources": sorted(listed), "at": time.time()})
                 return
+            # apt answers a failed write by asking for another compression, and reports that one's 404.
+            if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
+                raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
             if pause is None or (
                 _SIGNATURE_FAILURE.search(err) and not apt_sources.refresh_keyrings(self.proxy)
             ):

@@ -5,6 +5,7 @@ from typing import Literal
 from bootstrap.adapters.ansible import Ansible, Work
 from bootstrap.adapters.ansible_events import Effects
 from bootstrap.errors import Problem, Refused
+from bootstrap.host.apt import FULL_DISK
 from bootstrap.observation import RoleEffect
 from bootstrap.operations.run import Run
 from bootstrap.operations.stragglers import Stragglers
@@ -12,7 +13,6 @@ from bootstrap.plan.preflight import grouped
 from bootstrap.plan.types import Plan
 
 State = Literal["available", "staged"]
-_FULL_DISK = "No space left on device"
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
 
 
@@ -37,7 +37,7 @@ def _remedy_for_host(effect: RoleEffect) -> str | None:
     """None unless the fault is the host's own, and so says nothing of the packages."""
     if effect.lost_connection:
         return "Run this again once it answers."
-    return "Free some space, and run this again." if _FULL_DISK in effect.error else None
+    return "Free some space, and run this again." if FULL_DISK in effect.error else None
 
 
 def _check(run: Run, state: State, hosts: Work, player: Ansible | Stragglers) -> Effects:
