@@ -199,18 +199,10 @@ def test_backup_and_restore(lab):
     assert lab.get("configmap kept")["metadata"]["name"] == "kept"
 
 
-def test_power(lab):
-    boot_id = "cat /proc/sys/kernel/random/boot_id"
-    before = lab.sh("w1", boot_id)
+def test_power_sees_that_a_node_is_in_service(lab):
     with running_bmcs(lab) as bmcs, relay_to_bmcs(lab):
-        assert "drain" in run(lab, "power", "cycle", "--limit", "w1", "--yes", expect=2)["error"]
-        assert bmcs.actions == []
-
-        lab.kubectl("drain w1 --ignore-daemonsets")
-        run(lab, "power", "cycle", "--limit", "w1", "--yes")
-
-    assert lab.sh("w1", boot_id) != before
-    eventually(lambda: lab.sh("w1", "systemctl is-active ssh kubelet"))
+        assert "It is in service" in run(lab, "power", "off", "--limit", "w1", "--yes", expect=2)["error"]
+    assert bmcs.actions == []
 
 
 def test_remove_and_reset(lab):
@@ -220,4 +212,10 @@ def test_remove_and_reset(lab):
     run(lab, "reset", "--yes")
 
     lab.sh("cp1", "test ! -e /etc/kubernetes/admin.conf")
+
+
+def test_power_cuts_an_idle_host(lab):
+    with running_bmcs(lab) as bmcs, relay_to_bmcs(lab):
+        run(lab, "power", "off", "--limit", "w1", "--yes")
+        assert not bmcs.is_on("w1")
     lab.assert_no_secret_was_shown("s3cret", "open sesame")
