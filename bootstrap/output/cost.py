@@ -14,6 +14,7 @@ from rich.text import Text
 from bootstrap.cost.figures import Figures
 from bootstrap.cost.period import iso
 from bootstrap.cost.report import Report
+from bootstrap.output.table import show_whole
 
 _GAPS_SHOWN = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -88,13 +89,13 @@ def show(console: Console, report: Report, groupings: Sequence[str]) -> None:
             Column(title, justify="right")
             for title in ("GPU-HOURS", "ALLOCATED", "USE", "SPEND", "IDLE SPEND")
         )
-        table = Table(Column(by.upper(), overflow="fold"), *numbers, box=None, pad_edge=False)
+        table = Table(by.upper(), *numbers, box=None, pad_edge=False)
         for name, row in report.by[by].items():
             table.add_row(*_cells(name, row))
         if by == groupings[-1]:
             table.add_row(*_cells("Total", report.total), style="bold")
         console.print()
-        console.print(table)
+        show_whole(console, table)
     if report.advice:
         console.print(Text("\n".join(["\nAdvice:", *(f"- {_printable(line)}" for line in report.advice)])))
     if lines := caveats(report):

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from bootstrap.operations.power import PowerOutcome
 from bootstrap.output import outcome as outcome_output
+from bootstrap.output.table import show_whole
 
 _STYLES = {"on": "green", "off": "red", "changing": "yellow", "unknown": "magenta"}
 
@@ -27,7 +28,7 @@ def show(console: Console, outcome: PowerOutcome) -> None:
         table.add_row(
             Text(name), Text(state, _STYLES[state]), *[", ".join(host.changes) or "-"] * has_changes
         )
-    console.print(table)
+    show_whole(console, table)
     for name, host in outcome.hosts.items():
         if host.error:
             console.print(Text(f"{name}: {host.error}"))

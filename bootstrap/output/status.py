@@ -5,6 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bootstrap.operations.status import GpuStatus, HostStatus, Status
+from bootstrap.output.table import show_whole
 
 
 def _gpus(gpus: GpuStatus) -> str:
@@ -37,7 +38,7 @@ def show(console: Console, status: Status) -> None:
     for row, host in zip(rows, status.hosts.values(), strict=True):
         colours = {"STATE": "green" if host.ready else "red"}
         table.add_row(*(Text(row[column] or "-", colours.get(column, "")) for column in columns))
-    console.print(table)
+    show_whole(console, table)
     if status.api and status.ca_fingerprint:
         console.print(f"\nAPI {status.api}, CA {status.ca_fingerprint[:12]}")
     if status.addons:

@@ -13,8 +13,8 @@ from tests.unit.builders import Site
 DEAD = HostOutcome(error="It is off.", set_aside=True)
 
 
-def shown(show, *args):
-    console = Console(file=io.StringIO(), width=200, color_system=None)
+def shown(show, *args, width=200):
+    console = Console(file=io.StringIO(), width=width, color_system=None)
     show(console, *args)
     return console.file.getvalue()
 
@@ -59,6 +59,13 @@ def test_status_shows_each_hosts_state():
     assert {"unreachable", "down"} <= rows["cp1"] and {"Ready", "voting", "2030-01-01"} <= rows["cp2"]
     assert {"not", "joined"} <= rows["w3"] and "edited" in rows["w1:"]
     assert fleet.exit_code == 3
+
+
+def test_a_narrow_terminal_loses_nothing_of_the_status():
+    site = Site().built()
+    hosts = {name: host_status(site.survey(), host) for name, host in site.hosts.items()}
+    fleet = Status(None, None, hosts, [])
+    assert "192.0.2.11" in shown(status.show, fleet, width=30) == shown(status.show, fleet)
 
 
 def test_progress_off_a_terminal_is_a_line_per_stage_on_stderr(capsys, monkeypatch):

@@ -1,0 +1,13 @@
+"""Tables whose cells are never cut short."""
+
+import sys
+
+from rich.console import Console
+from rich.segment import Segments
+from rich.table import Table
+
+
+def show_whole(console: Console, table: Table) -> None:
+    """A narrow terminal wraps the rows. Rich would shorten a driver's version to `580.1…`."""
+    unbounded = console.options.update(width=sys.maxsize)
+    console.print(Segments(console.render(table, unbounded)), crop=False)
