@@ -64,6 +64,12 @@ KERNEL_WIDE_CALLS = {
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
     *("sched_setscheduler", "mincore", "shmget", "fanotify_mark", "landlock_create_ruleset"),
 }
+# These hook into the scheduler of every core. Told that they do not exist, glibc does without.
+SCHEDULER_CALLS = {"membarrier", "rseq"}
+# From linux/futex.h. Not the locks that hand one task's priority to another.
+FUTEX_OPERATIONS = {"wait": 0, "wake": 1, "requeue": 4, "wake_op": 5, "wait_bitset": 9, "wake_bitset": 10}
+# From asm-generic/socket.h. The kernel would compile and run a filter, spin on a core, or pin pages.
+WITHHELD_SOCKET_OPTIONS = {"filter": 26, "busy_poll": 46, "reuseport_filter": 51, "zero_copy": 60}
 # fio, which runs on workers, cannot start without it. The segments stay within the host's IPC namespace.
 WORKER_CALLS = {"shmget"}
 # These would steer the workstation's disks, page cache and cores. They succeed and do nothing.
@@ -106,6 +112,28 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
     ]
 
 
+def _allowed_socket_options() -> list[list[dict[str, object]]]:
+    """A rule can compare an argument only once, so the options between the withheld ones are listed."""
+    withheld = WITHHELD_SOCKET_OPTIONS.values()
+    return [
+        [_argument(1, socket.SOL_SOCKET, "NE")],
+        [_argument(2, min(withheld), "LT")],
+        [_argument(2, max(withheld), "GT")],
+        *([_argument(2, option)] for option in range(min(withheld), max(withheld)) if option not in withheld),
+    ]
+
+
+def _allowed_arguments(host: Host) -> dict[str, list[list[dict[str, object]]]]:
+    """The calls that pass only with one of these lists of arguments."""
+    return {
+        "socket": _allowed_sockets(host),
+        "setsockopt": _allowed_socket_options(),
+        "madvise": [[_argument(2, advice)] for advice in MEMORY_ADVICE.values()],
+        "ioctl": [[_masked_argument(1, 0xFF00, family << 8)] for family in IOCTL_FAMILIES.values()],
+        "futex": [[_masked_argument(1, 0x7F, operation)] for operation in FUTEX_OPERATIONS.values()],
+    }
+
+
 def _seccomp_profile(host: Host) -> str:
     answers = [
         # With any other error than this, systemd hangs at the end of a reboot.
@@ -114,8 +142,9 @@ def _seccomp_profile(host: Host) -> str:
         (ZERO_COPY_CALLS, errno.EINVAL),
         ({"fallocate"}, errno.EOPNOTSUPP),
     ]
+    narrowed = _allowed_arguments(host)
     withheld = KEYRING_CALLS.union(
-        DETACHED_MOUNT_CALLS, {"socket", "socketcall", "madvise", "ioctl"}, *(calls for calls, _ in answers)
+        DETACHED_MOUNT_CALLS, SCHEDULER_CALLS, {"socketcall"}, narrowed, *(calls for calls, _ in answers)
     )
     profile = json.loads(SECCOMP_PROFILE.read_text())
     # With none named, only the native calls pass, and not the 32-bit ones.
@@ -123,22 +152,17 @@ def _seccomp_profile(host: Host) -> str:
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
     audit = [_argument(0, socket.AF_NETLINK), _argument(2, NETLINK_AUDIT)]
+    socket_filter = [_argument(1, socket.SOL_SOCKET), _argument(2, WITHHELD_SOCKET_OPTIONS["filter"])]
     profile["syscalls"] = [
         *(rule for rule in profile["syscalls"] if rule["names"]),
         *({"names": sorted(calls), "action": "SCMP_ACT_ERRNO", "errnoRet": code} for calls, code in answers),
-        *({"names": ["socket"], "action": "SCMP_ACT_ALLOW", "args": kind} for kind in _allowed_sockets(host)),
         *(
-            {"names": ["madvise"], "action": "SCMP_ACT_ALLOW", "args": [_argument(2, advice)]}
-            for advice in MEMORY_ADVICE.values()
+            {"names": [call], "action": "SCMP_ACT_ALLOW", "args": arguments}
+            for call, choices in narrowed.items()
+            for arguments in choices
         ),
-        *(
-            {
-                "names": ["ioctl"],
-                "action": "SCMP_ACT_ALLOW",
-                "args": [_masked_argument(1, 0xFF00, family << 8)],
-            }
-            for family in IOCTL_FAMILIES.values()
-        ),
+        # logind does not start unless its filter seems to be attached.
+        {"names": ["setsockopt"], "action": "SCMP_ACT_ERRNO", "errnoRet": 0, "args": socket_filter},
         # PAM takes this error for a kernel without auditing, and most others for a reason to refuse a login.
         {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EINVAL, "args": audit},
     ]
@@ -174,8 +198,8 @@ def podman_options(host: Host) -> list[str]:
     ]
 
 
-def _argument(index: int, value: int) -> dict[str, object]:
-    return {"index": index, "value": value, "op": "SCMP_CMP_EQ"}
+def _argument(index: int, value: int, comparison: str = "EQ") -> dict[str, object]:
+    return {"index": index, "value": value, "op": f"SCMP_CMP_{comparison}"}
 
 
 def _masked_argument(index: int, mask: int, value: int) -> dict[str, object]:

@@ -104,6 +104,15 @@ class TestRunningLab:
         opening = f"import socket; socket.socket({arguments})"
         assert error in lab.lab("exec", "w1", "--", "python3", "-c", opening, expect=1).stderr
 
+    def test_a_host_cannot_filter_a_socket_or_hook_into_the_scheduler(self, lab: Lab) -> None:
+        # The kernel would call an empty filter invalid.
+        filtering = "import socket; print(socket.socket().setsockopt(socket.SOL_SOCKET, 26, bytes(16)))"
+        assert lab.sh("w1", f"python3 -c '{filtering}'") == "None"
+        # membarrier's query, and FUTEX_TRYLOCK_PI on a free lock: the kernel would grant both.
+        for arguments in ("324, 0, 0, 0", "202, ctypes.byref(ctypes.c_int()), 8, 0, 0"):
+            calling = f"import ctypes; print(ctypes.CDLL(None).syscall({arguments}))"
+            assert lab.sh("w1", f"python3 -c '{calling}'") == "-1"
+
     def test_a_host_cannot_splice_or_reserve_disk_space(self, lab: Lab) -> None:
         splicing = "import os; os.splice(os.open('/etc/passwd', os.O_RDONLY), os.pipe()[1], 1)"
         assert "Invalid argument" in lab.lab("exec", "w1", "--", "python3", "-c", splicing, expect=1).stderr
