@@ -79,6 +79,19 @@ IGNORED_CALLS = {
 }
 # From asm-generic/mman-common.h. Not huge pages, merging, paging out or lazy freeing, which set the kernel to work.
 MEMORY_ADVICE = {"normal": 0, "random": 1, "sequential": 2, "dontneed": 4, "dontdump": 16, "wipeonfork": 18}
+# From asm-generic/mman.h. A mapping can ask for what `mlock` and `madvise` may not.
+WITHHELD_MAPPINGS = {"locked": 0x2000, "huge_pages": 0x40000}
+# From linux/prctl.h, to read and to set. Not page merging, core scheduling, timer slack or the processor's modes.
+PROCESS_CONTROLS = {
+    "death_signal": (1, 2),
+    "dumpable": (3, 4),
+    "name": (15, 16),
+    "seccomp": (21, 22),
+    "capabilities": (7, 8, 23, 24, 27, 28, 47),
+    "subreaper": (36, 37),
+    "no_new_privileges": (38, 39),
+    "deny_write_execute": (65, 66),
+}
 # The second byte of an ioctl's number. Not those of file systems and disks: a host's volumes are the workstation's.
 IOCTL_FAMILIES = {"terminal": 0x54, "socket": 0x89, "namespace": 0xB7}
 # These pass the shared page cache around by reference. Given this error, programs read and write instead.
@@ -129,6 +142,8 @@ def _allowed_arguments(host: Host) -> dict[str, list[list[dict[str, object]]]]:
         "socket": _allowed_sockets(host),
         "setsockopt": _allowed_socket_options(),
         "madvise": [[_argument(2, advice)] for advice in MEMORY_ADVICE.values()],
+        "mmap": [[_masked_argument(3, sum(WITHHELD_MAPPINGS.values()), 0)]],
+        "prctl": [[_argument(0, option)] for options in PROCESS_CONTROLS.values() for option in options],
         "ioctl": [[_masked_argument(1, 0xFF00, family << 8)] for family in IOCTL_FAMILIES.values()],
         "futex": [[_masked_argument(1, 0x7F, operation)] for operation in FUTEX_OPERATIONS.values()],
     }

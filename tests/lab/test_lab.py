@@ -1,5 +1,6 @@
 """`bootstrap lab`, driven through the command line on the smallest lab that shows each behaviour."""
 
+import errno
 import os
 import shutil
 import signal
@@ -123,6 +124,21 @@ class TestRunningLab:
         assert "not implemented" in lab.lab("exec", "w1", "--", "python3", "-c", advising, expect=1).stderr
         # The kernel would refuse a file that is not open.
         assert lab.sh("w1", "python3 -c 'import os; print(os.fsync(99))'") == "None"
+
+    @pytest.mark.parametrize("flag", [0x2000, 0x40000], ids=["locked", "huge_pages"])
+    def test_a_host_cannot_map_withheld_memory(self, lab: Lab, flag: int) -> None:
+        mapping = f"import mmap; mmap.mmap(-1, 4096, mmap.MAP_PRIVATE | {flag})"
+        assert "not implemented" in lab.lab("exec", "w1", "--", "python3", "-c", mapping, expect=1).stderr
+
+    @pytest.mark.parametrize(
+        "option", [30, 52, 62, 68], ids=["timer_slack", "speculation", "core_scheduling", "page_merging"]
+    )
+    def test_a_host_cannot_use_a_withheld_process_control(self, lab: Lab, option: int) -> None:
+        # Each only reads, and stands for the one that sets.
+        calling = f"CDLL(None, use_errno=True).prctl({option}, 0, 0, 0, 0); print(get_errno())"
+        assert (
+            int(lab.sh("w1", f"python3 -c 'from ctypes import CDLL, get_errno; {calling}'")) == errno.ENOSYS
+        )
 
     def test_a_host_cannot_command_the_file_system_or_change_its_priority(self, lab: Lab) -> None:
         # FS_IOC_GETFLAGS, which only reads, stands for its family.
