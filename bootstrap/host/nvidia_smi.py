@@ -25,6 +25,8 @@ _FIELDS = {
 }
 _UNKNOWN_FIELD, GPU_LOST, _TIMED_OUT = 2, 15, 124
 _NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
+# Drivers up to 570 at least put a label in these two CSV cells, as in "state  Completed, status Success".
+_CELL_LABELS = {"fabric.state": "state ", "fabric.status": "status "}
 FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 
 
@@ -82,7 +84,11 @@ def csv_rows(text: str) -> list[dict[str, str]]:
     """The first line names the fields. Complaints about lost GPUs may stand between the rows."""
     header, *rows = ([cell.strip() for cell in line.split(",")] for line in text.strip().splitlines())
     names = [name.partition(" [")[0] for name in header]
-    return [dict(zip(names, row)) for row in rows if len(row) == len(names)]
+    return [
+        {name: cell.removeprefix(_CELL_LABELS.get(name, "")).strip() for name, cell in zip(names, row)}
+        for row in rows
+        if len(row) == len(names)
+    ]
 
 
 def parse_csv(text: str) -> list[Gpu]:

@@ -7,8 +7,10 @@ from .driver import Gpu
 from .hardware import Hardware
 
 NONE = "[N/A]"
-CUDA = {580: "13.0", 595: "13.2", 620: "13.5"}
+CUDA = {570: "12.8", 580: "13.0", 595: "13.2", 620: "13.5"}
 FIRST_BRANCH_WITH_KMD = 610
+# The last that is known to label its fabric cells. 590 does not, and there is no recording of 575 or 580.
+LAST_BRANCH_WITH_LABELS = 570
 JOB_MIB = 1024
 ALIASES = {
     "gpu_name": "name",
@@ -31,6 +33,13 @@ SLOWDOWNS = (
 
 def unit(field: str) -> str:
     return next((unit for prefix, unit in UNITS.items() if field.startswith(prefix)), "")
+
+
+def cell(field: str, value: object) -> str:
+    """A value as --query-gpu prints it. The XML has no labels."""
+    label = {"fabric.state": "state  ", "fabric.status": "status "}.get(field, "")
+    is_labelled = value != NONE and driver.branch(driver.loaded_version()) <= LAST_BRANCH_WITH_LABELS
+    return f"{label}{value}" if is_labelled else str(value)
 
 
 def bus_id(gpu: Gpu) -> str:

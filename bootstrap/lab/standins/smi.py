@@ -129,7 +129,8 @@ def _query(hardware: Hardware, gpus: dict[int, Gpu], count: int, given: dict[str
         units = [
             "" if "nounits" in style or row[name] == readings.NONE else readings.unit(name) for name in names
         ]
-        print(", ".join(f"{row[name]} {unit}".strip() for name, unit in zip(names, units, strict=True)))
+        cells = [readings.cell(name, row[name]) for name in names]
+        print(", ".join(f"{cell} {unit}".strip() for cell, unit in zip(cells, units, strict=True)))
 
 
 def _app(gpu: dict[str, object], pid: int) -> dict[str, object]:

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from bootstrap.host import gpu_hardware, nvidia_smi, nvswitch, shell, xid
-from tests.unit.gpu.hardware import recording
+from bootstrap.host import gpu_hardware, gpu_state, nvidia_smi, nvswitch, shell, xid
+from tests.unit.gpu.hardware import board, recording, state
 
 ROW = "{0}, GPU-{0}, NVIDIA L4, 00000000:1{0}:00.0, 23034, Enabled, [N/A], [N/A], N/A, N/A\n"
 
@@ -77,6 +77,27 @@ def test_xml_is_read(capture, count, memory, fabric):
     assert [(g["index"], g["memory_mb"], g["fabric_state"]) for g in gpus] == [
         (index, memory, fabric) for index in range(count)
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "unready"),
+    [
+        ("Completed, Success", ""),
+        ("state  Completed, status Success", ""),
+        ("state  N/A, status N/A", ""),
+        ("state  In Progress, status N/A", "In Progress"),
+        ("state  Completed, status Insufficient Resources", "Completed, Insufficient Resources"),
+    ],
+)
+def test_the_fabric_is_judged_with_or_without_the_labels_of_older_drivers(monkeypatch, cells, unready):
+    answer = shell.Output(0, ROW.format(0).replace("N/A, N/A", cells), "")
+    monkeypatch.setattr(nvidia_smi, "attempt", lambda argv, _: answer)
+    gpus, _ = nvidia_smi.query(["0000:10:00.0"], 5)
+
+    faults = gpu_state.fabric_faults(state(board(), "550.163.01") | {"gpus": gpus})
+
+    assert len(gpus) == 1
+    assert faults == ([f"The NVLink fabric is not ready on GPU 0: {unready}."] if unready else [])
 
 
 def test_mig_devices_and_nvlinks_are_read():

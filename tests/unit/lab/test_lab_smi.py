@@ -61,6 +61,14 @@ def test_listings_and_jobs_follow_the_recording(server, recording):
     assert job.endswith(", 42, train, 1024 MiB")
 
 
+def test_570_labels_the_fabric_in_csv_alone(server, monkeypatch):
+    server.boot(8).install("570.172.08").load()
+    monkeypatch.setattr(driver, "fabric_manager_runs", lambda: True)
+    said = server.smi("-i 0 --query-gpu=fabric.state,fabric.status --format=csv,noheader")[1]
+    assert said == "state  Completed, status Success\n"
+    assert ElementTree.fromstring(server.smi("-q -x")[1]).findtext("gpu/fabric/state") == "Completed"
+
+
 def test_620_names_its_version_differently(server):
     said = server.boot(1).install("620.70.06").load().smi("--version")[1]
     assert "DRIVER version      : Deprecated" in said

@@ -292,3 +292,11 @@ def test_a_kernel_log_is_not_lost_to_the_load_checks(with_nccl):
     text = recording("nccl-allreduce-a100.log") * with_nccl + recording("dmesg-xid-119.log")
     found = {each.check: each.status for each in report(saved("nccl-hang.txt", text)).verdicts}
     assert (found["gpu.xid"], found.get("load.nccl")) == ("fail", "pass" if with_nccl else None)
+
+
+def test_a_fabric_that_an_older_driver_labels_is_healthy():
+    header = "index, name, pci.bus_id, fabric.state, fabric.status\n"
+    row = "0, NVIDIA H100 80GB HBM3, 00000000:18:00.0, state  Completed, status Success\n"
+    evidence = saved("gpus.csv", header + row)
+    assert flaws(evidence) == []
+    assert verdict("gpu.fabric", evidence).found == "every GPU has joined the NVLink fabric"
