@@ -80,9 +80,8 @@ def control_plane(facts: Facts) -> list[Verdict]:
         return []
     api = [passed(f"its API server and {state['endpoint']} are ready")]
     if not state["api_ready"]:
-        api.append(
-            fail("API server", "it is not ready", "Ready", "See `crictl ps -a` and its log on this host.")
-        )
+        step = "On this host, read /var/log/containers/kube-apiserver-*.log and `journalctl -u kubelet`."
+        api.append(fail("API server", "it is not ready", "Ready", step))
     elif not state["endpoint_ready"]:
         step = "Check the load balancer, or keepalived and HAProxy."
         api.append(fail("API endpoint", f"{state['endpoint']} does not answer this host", "an answer", step))

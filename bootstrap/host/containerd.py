@@ -5,7 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from . import files
 from .shell import HostError, attempt, last_lines, run
+
+
+def version_of(binary: str) -> str:
+    """Empty if the program is missing."""
+    found = re.search(r" v?(\d+\.\d+\.\d+)", attempt([binary, "--version"]).out)
+    return found[1] if found else ""
+
+
+def has_deprecated_keys() -> bool:
+    """Whether bootstrap wrote the present configuration with the keys that containerd 2 deprecates."""
+    config = files.read("/etc/containerd/config.toml")
+    return "# Managed by bootstrap" in config and "\nenable_cdi = " in config and "\nbin_dir = " in config
 
 
 def parse_dump(dump: str) -> dict[str, str]:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import io
-import re
 import tarfile
 from pathlib import Path
 
-from . import download, files
-from .shell import HostError, attempt
+from . import containerd, download, files
+from .shell import HostError
 
 BINARIES = Path("/usr/local/bin")
 
 
 def installed_version() -> str:
-    found = re.search(r" v?(\d+\.\d+\.\d+)", attempt([str(BINARIES / "containerd"), "--version"]).out)
-    return found[1] if found and (BINARIES / "containerd-shim-runc-v2").exists() else ""
+    is_whole = (BINARIES / "containerd-shim-runc-v2").exists()
+    return containerd.version_of(str(BINARIES / "containerd")) if is_whole else ""
 
 
 def install(url: str, sha256: str, proxy: download.Proxy) -> None:
@@ -25,7 +24,8 @@ def install(url: str, sha256: str, proxy: download.Proxy) -> None:
     found = hashlib.sha256(archive).hexdigest()
     if found != expected:
         raise HostError(
-            f"{download.without_login(url)} has the checksum {found}, not {expected}. Check the mirror."
+            f"{download.without_login(url)} has the checksum {found}, not {expected}. "
+            "Check the mirror. For an archive of your own making, set containerd_archive_sha256."
         )
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         programs = {Path(entry.name).name: entry for entry in tar if entry.isfile()}

@@ -6,13 +6,17 @@ import contextlib
 import json
 import re
 import socket
-from typing import TypedDict
+from typing import Any, TypedDict
 
-from . import processes, units
+from . import processes, resolver, units
 from .files import read
 from .shell import attempt, run, wait_until
 
 _LISTENING = "0A"
+# The interfaces of the bridge, Calico and Cilium.
+POD_LINKS = re.compile(r"cni0$|vxlan\.calico$|cali[0-9a-f]{11}$|cilium_|lxc([0-9a-f]{12}|_health)$")
+# `kernel` routes only repeat the addresses. 80 and bird are Calico's, and 111 is the bridge's.
+_OTHER_PROTOCOLS = ("kernel", "80", "bird", "111")
 
 
 class Address(TypedDict):
@@ -22,10 +26,18 @@ class Address(TypedDict):
     mtu: int
 
 
+class Route(TypedDict):
+    destination: str
+    # Where it leads, such as "via 192.0.2.1 dev eth0".
+    path: str
+
+
 class Network(TypedDict):
     addresses: list[Address]
     default_address: str
+    # Those that the kubelet will give to pods.
     nameservers: list[str]
+    routes: list[Route]
 
 
 def describe() -> Network:
@@ -43,13 +55,29 @@ def describe() -> Network:
     routes = json.loads(run(["ip", "-json", "-4", "route", "show", "default"]))
     route = routes[0] if routes else {}
     on_route = [entry["address"] for entry in addresses if entry["interface"] == route.get("dev")]
-    # With systemd-resolved, kubeadm gives the kubelet the file that lists the real servers.
-    resolvers = read("/etc/resolv.conf") + "\n" + read("/run/systemd/resolve/resolv.conf")
     return {
         "addresses": addresses,
         "default_address": route.get("prefsrc") or next(iter(on_route), ""),
-        "nameservers": re.findall(r"^\s*nameserver\s+(\S+)", resolvers, re.MULTILINE),
+        "routes": site_routes(json.loads(run(["ip", "-json", "-4", "route", "show", "table", "all"]))),
+        "nameservers": resolver.nameservers(resolver.file_for_pods()),
     }
+
+
+def site_routes(listing: list[dict[str, Any]]) -> list[Route]:
+    """The routes to particular networks that the site has set, without those of a pod network."""
+    routes: list[Route] = []
+    for route in listing:
+        if (
+            route["dst"] == "default"
+            or route.get("protocol") in _OTHER_PROTOCOLS
+            or POD_LINKS.match(route.get("dev", ""))
+            or route.get("type") == "throw"
+        ):
+            continue
+        labels = {"type": "", "gateway": "via ", "dev": "dev ", "table": "table "}
+        path = " ".join(f"{label}{route[key]}" for key, label in labels.items() if key in route)
+        routes.append({"destination": route["dst"], "path": path or "several next hops"})
+    return routes
 
 
 def listeners() -> dict[str, str]:

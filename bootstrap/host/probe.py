@@ -9,6 +9,7 @@ from typing import TypedDict
 from . import (
     apt_sources,
     cluster_view,
+    containerd_packages,
     download,
     dpkg,
     files,
@@ -22,6 +23,7 @@ from . import (
     processes,
     rdma_ports,
     receipts,
+    resolver,
 )
 from .shell import HostError, attempt
 
@@ -55,6 +57,7 @@ class Probe(TypedDict):
     receipts: dict[str, receipts.CheckedReceipt]
     fitness: Fitness | None
     installers: list[str]
+    containerd_packages: dict[str, str]
     # None on a host without GPUs.
     gpu: gpu_state.GpuState | None
     gpu_processes: list[str]
@@ -129,15 +132,18 @@ def probe(request: Request) -> Probe:
     gpu = gpu_state.describe()
     facts = {**gpu_state.driver_facts(gpu), **gpu_state.mig_facts(gpu)} if gpu else {}
     facts["the running kernel"] = system["kernel"]
+    facts.update(resolver.facts())
+    packages = dpkg.installed()
     return {
         "machine": system,
         "network": links,
         "membership": member,
-        "receipts": receipts.check(dpkg.installed(), missing_objects, facts),
+        "receipts": receipts.check(packages, missing_objects, facts),
         "fitness": None
         if member["joined"] or not request["urls"]
         else _fitness(request, system, links["addresses"]),
         "installers": installers(),
+        "containerd_packages": containerd_packages.among(packages),
         "gpu": gpu,
         "gpu_processes": gpu_state.users(),
         "gpu_pods": gpu_pods.running(),

@@ -8,7 +8,8 @@ from bootstrap.errors import Problem, Refused
 from bootstrap.inventory.settings import catalog
 
 # Upstream's archive of containerd is the one source with the same version on every distribution.
-_VERSIONS = {"kubernetes_version": "1.36.4", "containerd_version": "2.3.4"}
+# The containerd role must have this version's checksums.
+_VERSIONS = {"kubernetes_version": "1.36.7", "containerd_version": "2.3.7"}
 
 
 def init(directory: Path) -> Path:

@@ -3,6 +3,8 @@
 import ipaddress
 from collections.abc import Iterator
 
+from bootstrap.host import containerd_packages, dpkg, resolver
+from bootstrap.host.network import POD_LINKS
 from bootstrap.host.probe import Fitness, Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog
@@ -11,7 +13,6 @@ from bootstrap.plan.survey import Survey, subnet_of
 
 # What was found, and the next step.
 Finding = tuple[str, str]
-_POD_LINKS = ("cni0", "vxlan.calico", "cilium_host")
 _NETWORK_PORTS = {"calico": ", TCP 5473, UDP 4789", "cilium": ", TCP 4240, UDP 8472"}
 
 
@@ -49,10 +50,31 @@ def _machine(host: Host, probe: Probe) -> Iterator[Finding]:
             )
 
 
+def _containerd_version(host: Host, probe: Probe, roles: RoleCatalog) -> str:
+    offered = roles["containerd"].data["_containerd_in_distribution"]
+    return dpkg.upstream(host.settings["containerd_version"] or offered.get(probe["machine"]["codename"], ""))
+
+
+def version_warnings(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[Finding]:
+    """Only for a host that is about to get this pair of versions. A member that runs it has shown that it works."""
+    kubernetes, node = host.settings["kubernetes_version"], survey.node(host)
+    if not survey.is_member(host):
+        kubernetes = survey.running_version
+    elif not node or support.numbers(node["version"])[:2] == support.numbers(kubernetes)[:2]:
+        return
+    containerd = _containerd_version(host, survey.probe(host), roles)
+    if containerd and (better := support.better_containerd(kubernetes, containerd)):
+        yield (
+            f"containerd {containerd} is older than its makers recommend for Kubernetes {kubernetes}.",
+            f"Set containerd_version to {better} or later, with containerd_source=archive.",
+        )
+
+
 def versions(host: Host, probe: Probe, kubernetes: str, roles: RoleCatalog) -> Iterator[Finding]:
     settings, machine = host.settings, probe["machine"]
-    offered = roles["containerd"].data["_containerd_in_distribution"]
-    if containerd := settings["containerd_version"] or offered.get(machine["codename"]):
+    if conflict := containerd_packages.conflict(settings["containerd_source"], probe["containerd_packages"]):
+        yield conflict
+    if containerd := _containerd_version(host, probe, roles):
         least = (
             (2, 0) if support.numbers(kubernetes) >= support.NEEDS_CONTAINERD_2 else support.OLDEST_CONTAINERD
         )
@@ -79,7 +101,7 @@ def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
     addresses = [
         a
         for a in network["addresses"]
-        if a["interface"] not in _POD_LINKS and a["address"] != settings["api_vip"]
+        if not POD_LINKS.match(a["interface"]) and a["address"] != settings["api_vip"]
     ]
     if not survey.interface(host):
         has = ", ".join(a["address"] for a in addresses) or "none"
@@ -96,9 +118,7 @@ def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
                     f"Choose another {name}.",
                 )
     servers = network["nameservers"]
-    if all(server.startswith("127.") or server == "::1" for server in servers) and not settings[
-        "kubelet_config"
-    ].get("resolvConf"):
+    if all(map(resolver.is_loopback, servers)) and not settings["kubelet_config"].get("resolvConf"):
         yield (
             f"Its resolver has only {', '.join(servers) or 'the default, loopback'}, which pods cannot reach.",
             "Name a real server in /etc/resolv.conf, or another file in kubelet_config's resolvConf.",

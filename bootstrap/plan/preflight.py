@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from bootstrap.errors import Problem
 from bootstrap.observation import RoleCatalog
-from bootstrap.plan import cluster_checks, fabric, fleet_checks, gpu
-from bootstrap.plan.host_checks import check_newcomer
+from bootstrap.plan import cluster_checks, fabric, fleet_checks, gpu, route_checks
+from bootstrap.plan.host_checks import check_newcomer, version_warnings
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import PlanOptions
 
@@ -25,12 +25,16 @@ def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple
         problems += [*cluster_checks.may_act(survey, options), *cluster_checks.matches_cluster(survey)]
     selected = [host for host in survey.answered if host.name in survey.inventory.selected]
     newcomers = {host.name for host in selected if not survey.is_member(host)}
+    warnings: list[Problem] = []
     for host in selected:
         findings = list(cluster_checks.matches_node(survey, host))
         if host.name in newcomers:
             findings += check_newcomer(survey, host, roles)
         findings += [*gpu.problems(survey, host, roles), *fabric.problems(survey, host)]
+        findings += route_checks.problems(survey, host)
         problems += [Problem(found, step, (host.name,)) for found, step in findings]
+        doubts = [*version_warnings(survey, host, roles), *route_checks.warnings(survey, host)]
+        warnings += [Problem(found, step, (host.name,)) for found, step in doubts]
     problems += [*fleet_checks.duplicates(survey), *fleet_checks.virtual_ip(survey)]
     problems += [
         problem
@@ -40,4 +44,5 @@ def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple
     # A member's wrong clock must not keep the run that could mend it from starting.
     skewed = list(fleet_checks.clock_skew(survey))
     problems += [problem for problem in skewed if problem.hosts[0] in newcomers]
-    return grouped(problems), [str(problem) for problem in skewed if problem.hosts[0] not in newcomers]
+    member_clocks = [problem for problem in skewed if problem.hosts[0] not in newcomers]
+    return grouped(problems), [str(warning) for warning in (*member_clocks, *grouped(warnings))]

@@ -12,6 +12,13 @@ MOST_CLOCK_SKEW = 10
 OLDEST_CONTAINERD = (1, 7)
 NEEDS_CONTAINERD_2 = (1, 38)
 NEEDS_CGROUP_V2 = (1, 35)
+# From containerd's RELEASES.md: by Kubernetes version, the first recommended release of each containerd series.
+RECOMMENDED_CONTAINERD: dict[tuple[int, ...], tuple[str, ...]] = {
+    (1, 33): ("1.7.24", "2.0.4", "2.1.0"),
+    (1, 34): ("1.7.28", "2.0.6", "2.1.3"),
+    (1, 35): ("1.7.28", "2.1.5", "2.2.0"),
+    (1, 36): ("2.2.0",),
+}
 
 WORKER_PORTS = (10248, 10250)
 CONTROL_PLANE_PORTS = (2379, 2380, 2381, 6443, 10257, 10259)
@@ -19,3 +26,14 @@ CONTROL_PLANE_PORTS = (2379, 2380, 2381, 6443, 10257, 10259)
 
 def numbers(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split(".") if part.isdecimal())
+
+
+def better_containerd(kubernetes: str, containerd: str) -> str | None:
+    """The nearest version that containerd recommends for this Kubernetes, or None if this one will do.
+
+    A Kubernetes that is newer than the table needs at least what the table's last one does.
+    """
+    for first in RECOMMENDED_CONTAINERD.get(min(numbers(kubernetes)[:2], max(RECOMMENDED_CONTAINERD)), ()):
+        if numbers(containerd)[:2] <= numbers(first)[:2]:
+            return first if numbers(containerd) < numbers(first) else None
+    return None

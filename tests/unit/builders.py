@@ -50,7 +50,7 @@ def bare_probe(host):
         },
         "network": {
             "addresses": [{"interface": "eth0", "address": address, "prefix": 24, "mtu": 1500}],
-            "default_address": address, "nameservers": ["192.0.2.1"],
+            "default_address": address, "nameservers": ["192.0.2.1"], "routes": [],
         },
         "membership": {
             "ca": "", "joined": False, "control_plane": False, "unfinished": "", "record": None,
@@ -62,7 +62,7 @@ def bare_probe(host):
             "firewall": "", "unreachable": {}, "vip_holder": "",
         },
         "receipts": {}, "installers": [], "gpu_processes": [], "lock": None, "last_run": "",
-        "cluster": None, "cluster_error": "", "gpu": None, "gpu_pods": [],
+        "cluster": None, "cluster_error": "", "gpu": None, "gpu_pods": [], "containerd_packages": {},
         "rdma": {
             "adapters": [], "ports": [], "ofed": False, "peermem": False, "memlock": None,
             "lifelines": {"interfaces": {}, "networks": {}},

@@ -3,7 +3,7 @@
   containerd_release:
     version: "{{ _containerd_version }}"
     url: "{{ _containerd_archive_url }}"
-    sha256: "{{ containerd_archive_sha256 }}"
+    sha256: "{{ _containerd_archive_sha256 }}"
     proxy: "{{ _proxy }}"
   register: containerd_release
 

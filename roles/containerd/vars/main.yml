@@ -5,6 +5,11 @@ _containerd_in_distribution:
   trixie: 1.7.24
   jammy: 2.2.1
   noble: 2.2.1
+_containerd_archive_checksums:
+  containerd-2.3.4-linux-amd64.tar.gz: 9d68969855fbf676cdb8ed758e420fb048d61f984f61de3e53eddfebe484d168
+  containerd-2.3.4-linux-arm64.tar.gz: a985fbb7e18fc0362d31a055338f5d7b0e087a3e27f14c70d1c5965399a29f95
+  containerd-2.3.7-linux-amd64.tar.gz: 09a1b669ac6d21e7e24c3c33a9805b48987ba5845e8d88f039c47013a0c0025c
+  containerd-2.3.7-linux-arm64.tar.gz: e08530c6c8a23c612606da5d2832aed9bed8fc7f8c1b41df0f148a701b931d69
 _pause_tags:
   "1.33": "3.10"
   "1.34": 3.10.1
@@ -17,11 +22,15 @@ _containerd_version: "{{ containerd_version or _containerd_in_distribution[boots
 _containerd_pause_image: "{{ image_repository }}/pause:{{ _pause_tags[_kubernetes_minor] }}"
 _containerd_archive_url: "{{ containerd_archive_repository }}/v{{ _containerd_version }}/{{ _containerd_archive }}"
 _containerd_archive: "containerd-{{ _containerd_version }}-linux-{{ bootstrap_platform.arch }}.tar.gz"
+_containerd_archive_sha256: "{{ containerd_archive_sha256 or _containerd_archive_checksums.get(_containerd_archive, '') }}"
 _containerd_binary: "/usr/{{ 'local/' if containerd_source == 'archive' else '' }}bin/containerd"
 _containerd_package_sets:
   distribution:
     packages:
       containerd: "{{ _containerd_version }}"
+    hint: >-
+      A distribution drops its containerd when it ships the next. Set containerd_version to one that it offers,
+      or set containerd_source=archive, which keeps every version.
   docker:
     sources:
       - name: docker
@@ -41,10 +50,14 @@ _containerd_config_files:
   drop-in.conf.j2: /etc/systemd/system/containerd.service.d/bootstrap.conf
   environment.j2: /etc/containerd/environment
 _containerd_hosts_dir: /etc/containerd/certs.d
-_containerd_cri:
+# containerd 2 has these values as its defaults, and deprecates the keys. A host that has the keys keeps them until
+# its version changes, since dropping them would restart containerd for nothing.
+_containerd_1_cri:
   enable_cdi: true
   cni:
     bin_dir: /opt/cni/bin
+_containerd_cri:
+  cni:
     conf_dir: /etc/cni/net.d
   containerd:
     default_runtime_name: runc

@@ -11,6 +11,11 @@
     - /etc/kubernetes/kubelet.conf.d
     - /etc/systemd/system/kubelet.service.d
 
+- name: Choose the resolver file for pods
+  kubelet_resolver:
+  register: kubernetes_packages_resolver
+  when: not _kubelet_resolver_is_set
+
 - name: Configure the kubelet
   ansible.builtin.template:
     src: "{{ item.key }}"
@@ -48,3 +53,4 @@
     files: >-
       {{ _kubelet_config_files.values() | list + kubernetes_packages_installed.source_files }}
     packages: "{{ kubernetes_packages_package_set.packages }}"
+    facts: "{{ kubernetes_packages_resolver.depends_on | default({}) }}"

@@ -14,4 +14,7 @@ _kubelet_policies:
   - "{{ {} if kubelet_cpu_manager_policy == 'none' or _kubelet_reserves_cpus else {'systemReserved': {'cpu': '1'}} }}"
   - "{{ {} if kubelet_topology_manager_policy == 'none' else {'topologyManagerPolicy': kubelet_topology_manager_policy} }}"
   - "{{ {} if kubelet_topology_manager_scope == 'container' else {'topologyManagerScope': kubelet_topology_manager_scope} }}"
-_kubelet_config: "{{ _kubelet_policies | combine(kubelet_config, recursive=true) }}"
+_kubelet_resolver_is_set: >-
+  {{ 'resolvConf' in kubelet_config or 'resolvConf' in kubeadm_patches.get('KubeletConfiguration', {}) }}
+_kubelet_config: >-
+  {{ _kubelet_policies | combine(kubernetes_packages_resolver.fields | default({}), kubelet_config, recursive=true) }}

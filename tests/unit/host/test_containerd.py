@@ -1,4 +1,5 @@
 import base64
+import re
 import tomllib
 
 import pytest
@@ -8,16 +9,18 @@ from ansible.template import Templar, trust_as_template
 
 from bootstrap.content_paths import ROLES
 from bootstrap.host import containerd, registries
+from bootstrap.operations.init import init
 
 PAUSE = "registry.k8s.io/pause:3.10.1"
 ODD_FOLDER = '/data/a "b" \\c'
 
 
-def rendered(version, options=None, data_dir="/var/lib/containerd", gpu=False):
+def rendered(version, options=None, data_dir="/var/lib/containerd", gpu=False, keeps_keys=False):
     role = ROLES / "containerd"
     variables = yaml.safe_load((role / "vars/main.yml").read_text()) | {
         "_containerd_version": version,
         "_containerd_pause_image": PAUSE,
+        "containerd_present": {"keeps_deprecated_keys": keeps_keys},
         "bootstrap_gpu": gpu,
         "containerd_data_dir": data_dir,
         "containerd_cri_options": options or {},
@@ -70,6 +73,38 @@ def test_an_added_runc_runtime_gets_systemd_cgroups_and_one_without_is_named():
     assert containerd.differences(without, PAUSE, "/var/lib/containerd") == [
         "runtime own does not use systemd cgroups"
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "keeps_keys", "has_keys"),
+    [("1.7.24", False, True), ("2.3.7", False, False), ("2.3.4", True, True)],
+)
+def test_containerd_2_gets_no_deprecated_keys_unless_it_runs_with_them(
+    monkeypatch, version, keeps_keys, has_keys
+):
+    config = rendered(version, keeps_keys=keeps_keys)
+    assert ("enable_cdi = true" in config, 'bin_dir = "/opt/cni/bin"' in config) == (has_keys, has_keys)
+    monkeypatch.setattr(containerd.files, "read", lambda path: config)
+    assert containerd.has_deprecated_keys() is has_keys
+
+
+def archive_checksum(version, arch, setting=""):
+    known = yaml.safe_load((ROLES / "containerd/vars/main.yml").read_text())
+    variables = {name: trust_as_template(v) if isinstance(v, str) else v for name, v in known.items()}
+    variables |= {
+        "containerd_version": version,
+        "containerd_archive_sha256": setting,
+        "bootstrap_platform": {"arch": arch},
+    }
+    return Templar(DataLoader(), variables).template(variables["_containerd_archive_sha256"])
+
+
+def test_the_version_that_init_writes_has_its_checksums_and_the_setting_overrides_them(tmp_path):
+    version = re.search(r"^containerd_version=(.*)", init(tmp_path).read_text(), re.MULTILINE)[1]
+    checksums = {archive_checksum(version, arch) for arch in ("amd64", "arm64")}
+    assert [len(bytes.fromhex(checksum)) for checksum in checksums] == [32, 32]
+    assert archive_checksum(version, "amd64", "a" * 64) == "a" * 64
+    assert archive_checksum("9.9.9", "amd64") == ""
 
 
 def test_mirrors_keep_their_order_login_and_ca(tmp_path):

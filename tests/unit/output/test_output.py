@@ -20,7 +20,8 @@ def shown(show, *args, width=200):
 
 
 def test_a_large_fleets_plan_is_as_short_as_a_small_ones():
-    small, large = (shown(outcome.show, as_outcome(Site(3, count).plan()), True) for count in (2, 100))
+    sites = (Site(3, count, containerd_version="2.3.7") for count in (2, 100))
+    small, large = (shown(outcome.show, as_outcome(site.plan()), True) for site in sites)
     assert small.count("\n") == large.count("\n")
     assert "and 92 more: to change" in large and large.endswith("Hosts: 103 to change.\n")
 

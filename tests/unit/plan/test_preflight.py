@@ -20,6 +20,13 @@ FAULTS = [
      "pod_subnet 10.244.0.0/16 overlaps 10.244.3.0/24 on ib0"),
     ("network", {"addresses": [ON_ETH0, {"interface": "ib0", "address": "10.100.0.1", "prefix": 16}]},
      "service_subnet 10.96.0.0/12 overlaps"),
+    ("network", {"routes": [{"destination": "10.244.7.0/24", "path": "via 192.0.2.1 dev eth0"}]},
+     "pod_subnet 10.244.0.0/16 overlaps its route to 10.244.7.0/24 (via 192.0.2.1 dev eth0)"),
+    ("network", {"routes": [{"destination": "10.128.0.0/9", "path": "dev tun0"}]}, "route to 10.128.0.0/9"),
+    ("network", {"routes": [{"destination": "10.96.0.10", "path": "blackhole"}]},
+     "service_subnet 10.96.0.0/12 overlaps its route to 10.96.0.10/32"),
+    ("containerd_packages", {"containerd.io": "1.7.28-1~ubuntu.24.04~noble"},
+     "set containerd_source=docker and containerd_version=1.7.28"),
     ("fitness", {"listeners": {"6443": "nginx"}}, "Port 6443 is in use by nginx"),
     ("fitness", {"listeners": {"8443": "java"}}, "Port 8443 is in use by java"),
     ("fitness", {"foreign_balancers": ["haproxy"]}, "runs haproxy with a configuration"),
@@ -58,6 +65,7 @@ def test_all_problems_are_reported_at_once():
         ("network", {"nameservers": []}, {"kubelet_config": {"resolvConf": "/etc/pods.conf"}}),
         ("machine", {"cgroup_version": 1}, {"kubelet_config": {"failCgroupV1": False}}),
         ("machine", {"codename": "bookworm"}, {"containerd_version": "2.2.1"}),
+        ("containerd_packages", {"containerd.io": "2.2.1-1"}, {"containerd_source": "docker"}),
         ("membership", {"cni_configs": ["10-calico.conflist"]}, {"cni": "none"}),
     ],
 )
@@ -71,6 +79,66 @@ def test_a_setting_lifts_the_refusal(part, fault, remedy):
 
 def test_kubernetes_1_38_needs_containerd_2():
     assert "needs containerd 2.0 or later, not 1.7.24" in Site(kubernetes_version="1.38.0").refusal()
+
+
+@pytest.mark.parametrize(
+    ("kubernetes", "containerd", "better"),
+    [
+        ("1.33.4", "1.7.24", None),
+        ("1.34.3", "", "1.7.28"),
+        ("1.34.3", "1.7.28-1~ubuntu.24.04~noble", None),
+        ("1.34.3", "2.1.9", None),
+        ("1.35.0", "2.0.9", "2.1.5"),
+        ("1.36.6", "1.7.34", "2.2.0"),
+        ("1.36.6", "2.3.7", None),
+        ("1.37.1", "2.1.9", "2.2.0"),
+    ],
+)
+def test_a_containerd_older_than_recommended_is_a_warning(kubernetes, containerd, better):
+    warnings = Site(kubernetes_version=kubernetes, containerd_version=containerd).plan().warnings
+    assert [f"containerd_version to {better} or later" in line for line in warnings] == (
+        [True] if better else []
+    )
+
+
+def test_members_are_warned_of_their_containerd_only_before_a_new_kubernetes_minor():
+    site = Site(containerd_version="1.7.24").built()
+    assert site.plan().warnings == []
+    site.set(kubernetes_version="1.35.0")
+    assert "older than its makers recommend for Kubernetes 1.35.0" in site.plan().warnings[0]
+
+
+def test_dockers_containerd_is_refused_where_it_would_remove_the_distributions():
+    site = Site(containerd_source="docker", containerd_version="2.2.1")
+    site.probes["w1"]["containerd_packages"] = {"runc": "1.1.15"}
+    assert "w1: It has the distribution's runc" in site.refusal()
+
+
+def route(site, host, *destinations):
+    site.probes[host]["network"]["routes"] = [{"destination": d, "path": "dev eth0"} for d in destinations]
+
+
+def test_routes_elsewhere_and_a_vpns_default_routes_pass():
+    site = Site()
+    route(site, "w1", "0.0.0.0/1", "128.0.0.0/1", "10.245.0.0/16")
+    assert site.plan().has_changes
+
+
+def test_a_running_cluster_grows_despite_a_wider_route_but_not_one_within_its_range():
+    site = Site(containerd_version="2.3.7").built()
+    site.add("w3")
+    for host in ("w1", "w3"):
+        route(site, host, "10.0.0.0/8")
+    assert site.plan().warnings == []
+    route(site, "w3", "10.244.0.0/16")
+    assert site.refusal().startswith("w3: pod_subnet 10.244.0.0/16 overlaps its route")
+
+
+@pytest.mark.parametrize(("cni", "warned"), [("bridge", ["w1"]), ("none", [])])
+def test_a_members_overlapping_route_is_at_most_a_warning(cni, warned):
+    site = Site(cni=cni).built()
+    route(site, "w1", "10.244.3.0/24")
+    assert [warning.partition(":")[0] for warning in site.plan().warnings] == warned
 
 
 def test_a_worker_needs_less_than_a_control_plane():
@@ -130,7 +198,7 @@ def test_clock_skew_refuses_a_newcomer_and_only_warns_of_a_member():
 
 
 def test_a_slow_answer_is_not_skew():
-    site = Site()
+    site = Site(containerd_version="2.3.7")
     site.clock_offsets = dict.fromkeys(site.hosts, (0, 1)) | {"w1": (-30, 30)}
     assert site.plan().warnings == []
 

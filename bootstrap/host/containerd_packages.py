@@ -1,0 +1,33 @@
+"""Docker's containerd.io conflicts with the distribution's containerd and runc, so a host can have only one kind."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from . import dpkg
+
+_DOCKERS = "containerd.io"
+_DISTRIBUTIONS = ("containerd", "runc")
+
+
+def among(installed: Mapping[str, dpkg.Package]) -> dict[str, str]:
+    """By name, the versions of the installed packages that matter here."""
+    return {name: installed[name].version for name in (_DOCKERS, *_DISTRIBUTIONS) if name in installed}
+
+
+def conflict(source: str, packages: Mapping[str, str]) -> tuple[str, str] | None:
+    """What stands in the source's way, and the next step. Removing it unasked would take Docker along."""
+    if source != "docker" and _DOCKERS in packages:
+        version = dpkg.upstream(packages[_DOCKERS])
+        return (
+            f"It has Docker's package {_DOCKERS} {version}, which conflicts with containerd_source={source}.",
+            f"To keep Docker, set containerd_source=docker and containerd_version={version} for this host. "
+            f"Or run `apt-get remove {_DOCKERS}` on it, which also removes Docker.",
+        )
+    if source == "docker" and (names := [name for name in _DISTRIBUTIONS if name in packages]):
+        return (
+            f"It has the distribution's {' and '.join(names)}, which containerd_source=docker would remove.",
+            "Set containerd_source=archive or distribution for this host. "
+            f"Or run `apt-get remove {' '.join(names)}` on it, which also removes docker.io.",
+        )
+    return None

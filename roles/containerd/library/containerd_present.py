@@ -1,0 +1,29 @@
+"""Looks at the containerd that the host has, and fails if the chosen source would have to remove it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.bootstrap_host import ansible_module, containerd, containerd_packages, dpkg, shell
+
+ARGUMENTS = {
+    "source": {"required": True},
+    "version": {"required": True},
+    "binary": {"required": True},
+}
+
+
+def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
+    if conflict := containerd_packages.conflict(
+        params["source"], containerd_packages.among(dpkg.installed())
+    ):
+        raise shell.HostError(" ".join(conflict))
+    keeps_keys = (
+        containerd.has_deprecated_keys() and containerd.version_of(params["binary"]) == params["version"]
+    )
+    return {"changed": False, "keeps_deprecated_keys": keeps_keys}
+
+
+if __name__ == "__main__":
+    ansible_module.respond(AnsibleModule(ARGUMENTS, supports_check_mode=True), work)
