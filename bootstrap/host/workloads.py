@@ -12,6 +12,7 @@ from .cluster_view import gpu_count
 # Labels that tie together the pods of one job, where several controllers make them.
 _JOB_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name", "ray.io/cluster")
 _MOST_SINGLE_QUERIES = 32
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 class Budget(TypedDict):
@@ -31,6 +32,8 @@ class Pod(TypedDict):
     daemon_set: bool
     # A drain leaves it: it belongs to the node.
     stays: bool
+    # It tolerates the cordon or names its node, so it can start on a cordoned node.
+    passes_cordon: bool
     gpus: int
     ready: bool
     terminating: bool
@@ -61,6 +64,20 @@ def _budget(budget: Mapping[str, Any]) -> Budget:
     }
 
 
+def _passes_cordon(pod: Mapping[str, Any]) -> bool:
+    tolerates = any(
+        toleration.get("key", "") in ("", _CORDON_TAINT)
+        and toleration.get("effect", "") in ("", "NoSchedule")
+        for toleration in pod["spec"].get("tolerations", ())
+    )
+    # The scheduler's binding leaves no manager of this field, so a manager is whoever made the pod.
+    names_node = any(
+        "f:nodeName" in manager.get("fieldsV1", {}).get("f:spec", {})
+        for manager in pod["metadata"].get("managedFields", ())
+    )
+    return tolerates or names_node
+
+
 def summarise(pod: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]) -> Pod:
     metadata, spec = pod["metadata"], pod["spec"]
     namespace, labels = metadata["namespace"], metadata.get("labels", {})
@@ -78,6 +95,7 @@ def summarise(pod: Mapping[str, Any], budgets: Sequence[Mapping[str, Any]]) -> P
         "daemon_set": owner.startswith("DaemonSet/"),
         "stays": owner.startswith("DaemonSet/")
         or "kubernetes.io/config.mirror" in metadata.get("annotations", {}),
+        "passes_cordon": _passes_cordon(pod),
         "gpus": sum(gpu_count(container.get("resources", {}).get("limits", {})) for container in containers),
         "ready": conditions.get("Ready") == "True",
         "terminating": "deletionTimestamp" in metadata,

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
@@ -20,12 +21,25 @@ _BEYOND_GRACE_SECONDS = 90
 _SERVICE_SECONDS = 30
 
 
+@dataclass
+class _Drain:
+    """One node's drain, from its first look at the pods to its verdict."""
+
+    # The UIDs of the pods at that first look.
+    first_seen: set[str]
+    _since: dict[str, float] = field(default_factory=dict)
+
+    def waited(self, what: str) -> float:
+        return time.monotonic() - self._since.setdefault(what, time.monotonic())
+
+
 class NodeSteps:
     def __init__(self, run: Run, api: ControlPlanes, policy: DrainPolicy) -> None:
         self._run = run
         self._api = api
         self._policy = policy
         self._since: dict[tuple[str, str], float] = {}
+        self._drains: dict[str, _Drain] = {}
 
     def waited(self, host: Host, what: str) -> float:
         """Seconds since this was first asked."""
@@ -60,25 +74,39 @@ class NodeSteps:
         return Failure(blocker) if blocker else None
 
     def drain(self, host: Host, occupants: Occupants) -> Result:
+        """The one drain of `upgrade`, `reimage` and `remove`. Call it again for as long as it is `Waiting`."""
+        drain = self._drains.setdefault(host.name, _Drain({pod["uid"] for pod in occupants.evicted}))
+        newcomers = occupants.newcomers(drain.first_seen)
         # A job may have arrived since the wait: a cordon does not stop one that names its node.
-        if blocker := occupants.job_blocker(self._policy):
-            return Failure(blocker)
+        blocker = occupants.job_blocker(self._policy)
+        result = Failure(blocker) if blocker else self._evict(drain, occupants.without(newcomers))
+        if not isinstance(result, Waiting):
+            del self._drains[host.name]
+        if result is None and newcomers:
+            note = f"The drain leaves {pod_names(newcomers)}, which started in spite of the cordon."
+            self._run.journal.write(host.name, note)
+        return result
+
+    def _evict(self, drain: _Drain, occupants: Occupants) -> Result:
         if not occupants.evicted:
             return None
-        spare_services = self.waited(host, "drain") < _SERVICE_SECONDS
+        spare_services = drain.waited("drain") < _SERVICE_SECONDS
         if refusals := self._api.call(workloads.evict, occupants.to_evict(), spare_services):
-            if self.waited(host, f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
+            if drain.waited(f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
                 return Failure(
                     f"It cannot evict {refusals[0].rstrip('.')}. Mend that, or raise --drain-timeout."
                 )
             return Waiting(f"It waits to evict {refusals[0].rstrip('.')}.")
         grace = max(pod["grace_seconds"] for pod in occupants.evicted)
-        if self.waited(host, f"end of {len(occupants.evicted)}") > grace + _BEYOND_GRACE_SECONDS:
+        if drain.waited(f"end of {len(occupants.evicted)}") > grace + _BEYOND_GRACE_SECONDS:
             return Failure(
                 f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process."
             )
-        if self.waited(host, "drain") > self._policy.timeout + 10 * (grace + _BEYOND_GRACE_SECONDS):
-            return Failure(f"{pod_names(occupants.evicted)} keeps coming back. It tolerates the cordon.")
+        if drain.waited("drain") > self._policy.timeout + 10 * (grace + _BEYOND_GRACE_SECONDS):
+            return Failure(
+                f"New pods keep starting on it, such as {pod_names(occupants.evicted)}. "
+                "Check whether something has uncordoned it."
+            )
         return Waiting(f"It waits for {pod_names(occupants.evicted)} to end.")
 
     def release_gpus(self, hosts: Sequence[Host]) -> dict[str, list[str]]:

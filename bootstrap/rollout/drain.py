@@ -1,6 +1,7 @@
 """What draining a node would do to what runs on it."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from bootstrap.errors import name_hosts
@@ -31,6 +32,19 @@ class Occupants:
             pod for pod in pods if pod["daemon_set"] and (pod["gpus"] or pod["uid"] in using_gpus)
         ]
         self.outsiders = [user["process"] for user in gpu_users if not user["pod"]]
+
+    def newcomers(self, first_seen: Collection[str]) -> list[Pod]:
+        """The pods that got past the cordon after the drain began, when it saw the UIDs in `first_seen`.
+
+        Evicting one would only bring the next. Its owner does not matter: each pod of a CronJob has another.
+        """
+        return [pod for pod in self.evicted if pod["passes_cordon"] and pod["uid"] not in first_seen]
+
+    def without(self, pods: Sequence[Pod]) -> "Occupants":
+        rest = copy.copy(self)
+        rest.evicted = [pod for pod in self.evicted if pod not in pods]
+        rest.jobs = [pod for pod in self.jobs if pod not in pods]
+        return rest
 
     @property
     def busy_with(self) -> str:
