@@ -12,7 +12,7 @@ rules.py        optional: any of these pure functions, each taking `Facts`
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -58,6 +58,10 @@ class Addon:
     timeout: int = 600
     # Values, as dotted paths, that `addon_values` may not set.
     fixed_values: Sequence[str] = ()
+    # Values, as dotted paths, whose change restarts no node's own pod. `cluster` need not hold those back.
+    harmless_values: Sequence[str] = ()
+    # By the chart's minor version, the oldest and the newest Kubernetes that its makers test it with.
+    tested_kubernetes: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
     # An expression like `when`: whether its OnDelete DaemonSets disturb a node, so that `upgrade` restarts them.
     restarts_in_drain: str = ""
     # It goes in before nodes can be Ready, and a change of it is for `upgrade`.

@@ -14,12 +14,9 @@ def host_mtu(facts: Facts) -> int:
     return min(known)
 
 
-def context(facts: Facts) -> dict[str, int]:
-    return {"host_mtu": host_mtu(facts)}
-
-
-def remember(facts: Facts) -> dict[str, int]:
-    return {"mtu": host_mtu(facts)}
+def takes_default(facts: Facts, name: str) -> bool:
+    """False for a network that was installed before that default existed: gaining it would restart its pods."""
+    return bool(facts.remembered.get(name, not facts.remembered))
 
 
 def problems(facts: Facts) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ VALUE | digest   16 hex digits that change when the value does
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -50,6 +50,19 @@ def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, An
         both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         result[key] = merged(base[key], value) if both else value
     return result
+
+
+def without(values: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
+    """Drops those dotted paths, and the mappings that held nothing else."""
+    kept = {}
+    for key, value in values.items():
+        below = [path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}.")]
+        if below and isinstance(value, Mapping):
+            if rest := without(value, below):
+                kept[key] = rest
+        elif key not in paths:
+            kept[key] = value
+    return kept
 
 
 def _as_json(value: Any) -> str:

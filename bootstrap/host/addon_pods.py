@@ -16,8 +16,10 @@ from .shell import HostError, last_lines
 Pod = Mapping[str, Any]
 # A Secret or a node may be on its way.
 _PATIENCE_SECONDS = 60
-# A registry may be busy. By then the kubelet has tried it twice.
-_PULL_SECONDS = 25
+# A registry may be busy. The kubelet backs off between tries, so the third comes after half a minute.
+_MOST_TRIES = 3
+# The kubelet's events that repeat a failed pull, and are no try of their own.
+_PULL_ECHOES = ("Error: ErrImagePull", "Error: ImagePullBackOff")
 _MOST_RESTARTS = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|access denied|unauthorized|InvalidImageName", re.I)
@@ -64,9 +66,23 @@ def _stuck_container(pod: Pod) -> dict[str, Any] | None:
     return None
 
 
-def _last_warning(metadata: Mapping[str, Any]) -> str:
+def _warnings(metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
     query = f"fieldSelector=type=Warning,involvedObject.uid={metadata['uid']}"
-    events = kube.expect("GET", f"/api/v1/namespaces/{metadata['namespace']}/events?{query}")["items"]
+    return list(kube.expect("GET", f"/api/v1/namespaces/{metadata['namespace']}/events?{query}")["items"])
+
+
+def _failed_tries(pod: Pod, container: str) -> int:
+    """The pod's age does not tell: its containers take turns, and one pull can last minutes."""
+    return sum(
+        event.get("count", 1)
+        for event in _warnings(pod["metadata"])
+        if event.get("reason") == "Failed" and event.get("message") not in _PULL_ECHOES
+        if event["involvedObject"].get("fieldPath", "").endswith(f"{{{container}}}")
+    )
+
+
+def _last_warning(metadata: Mapping[str, Any]) -> str:
+    events = _warnings(metadata)
     return str(max(events, key=lambda e: e.get("lastTimestamp") or "").get("message", "")) if events else ""
 
 
@@ -87,15 +103,11 @@ def lack(pod: Pod, waited: float, explain: bool = False) -> Lack:
         waiting = container["state"].get("waiting", {})
         reason, detail = waiting.get("reason", "CrashLoopBackOff"), waiting.get("message", "")
         if reason != "CrashLoopBackOff":
-            is_hopeless = "Image" in reason and (
-                min(age, waited) > _PULL_SECONDS or _NO_SUCH_IMAGE.search(f"{reason} {detail}")
+            is_pull = "Image" in reason
+            final = bool(is_pull and _NO_SUCH_IMAGE.search(f"{reason} {detail}")) or (
+                (is_pull or is_overdue) and _failed_tries(pod, container["name"]) >= _MOST_TRIES
             )
-            return {
-                "what": what,
-                "reason": reason,
-                "detail": detail,
-                "final": bool(is_overdue or is_hopeless),
-            }
+            return {"what": what, "reason": reason, "detail": detail, "final": final}
         ended = container["state"].get("terminated") or container.get("lastState", {}).get("terminated", {})
         final = container["restartCount"] >= _MOST_RESTARTS
         detail = f"{container['name']} exited with {ended.get('exitCode')} ({ended.get('reason')})."
@@ -115,6 +127,17 @@ def _is_lost(pod: Pod, workload: Workload, dead: set[str]) -> bool:
     return pod["spec"].get("nodeName") in dead and not (workload["kind"] == "Deployment" and _is_ready(pod))
 
 
+def _wanted(workload: Workload, live: int, lost: Sequence[tuple[Pod, bool]]) -> int:
+    """How many pods have to serve, now that some are on dead hosts."""
+    asked = addon_workloads.counts(workload)[1]
+    if workload["kind"] == "Deployment":
+        # Only a pod that is being deleted is replaced, and one that tolerates every taint never is.
+        kept = sum(is_new and "deletionTimestamp" not in pod["metadata"] for pod, is_new in lost)
+        return max(asked - kept, min(asked, 1))
+    # A DaemonSet may or may not count the nodes that do not report.
+    return max(asked - len(lost), live) if lost else asked
+
+
 def _lacks(
     name: str, workload: Workload, dead: set[str], only: Sequence[str], waited: float, explain: bool
 ) -> list[Lack]:
@@ -127,7 +150,7 @@ def _lacks(
     everywhere = addon_workloads.pods(workload)
     # A dead host blocks nothing.
     pods = [(pod, new) for pod, new in everywhere if not _is_lost(pod, workload, dead)]
-    lost = len(everywhere) - len(pods) if workload["kind"] != "Deployment" else 0
+    lost = [(pod, new) for pod, new in everywhere if _is_lost(pod, workload, dead)]
     if only:
         pods = [(pod, new) for pod, new in pods if pod["spec"].get("nodeName") in only]
     for pod, is_new in pods:
@@ -135,14 +158,23 @@ def _lacks(
         if not is_new and workload["kind"] != "Deployment" and _stuck_container(pod):
             kube.delete(_path(pod))
     current = [pod for pod, is_new in pods if is_new and "deletionTimestamp" not in pod["metadata"]]
-    if found := [lack(pod, waited, explain) for pod in current if not _is_ready(pod)][:3]:
+    if found := [lack(pod, waited, explain) for pod in [p for p in current if not _is_ready(p)][:3]]:
+        # A pod that is ending may still hold the host port or the room that its successor needs.
+        if any("deletionTimestamp" in pod["metadata"] for pod, _ in pods):
+            return [{**each, "final": each["final"] and each["reason"] != "Unschedulable"} for each in found]
         return found
-    may_lag = addon_workloads.is_on_delete(workload) or lost
+    wanted = len(pods) if only else _wanted(workload, len(pods), lost)
+    # A StatefulSet's update, and that of an add-on which this run has not changed, may wait for a dead host.
+    may_lag = addon_workloads.is_on_delete(workload) or (lost and (only or workload["kind"] == "StatefulSet"))
     serving = sum(_is_ready(pod) for pod, is_new in pods if is_new or may_lag)
-    # A DaemonSet does not count the nodes that do not report.
-    wanted = len(pods) if only else max(addon_workloads.counts(workload)[1] - lost, len(pods) * bool(lost))
     if serving >= wanted:
         return []
+    if lost and workload["kind"] == "DaemonSet" and sum(_is_ready(pod) for pod, _ in pods) >= wanted:
+        # Its controller counts each dead host against maxUnavailable, and may have stopped for them.
+        kube.delete(_path(next(pod for pod, is_new in pods if not is_new)))
+    if lost and not pods:
+        nodes = ", ".join(sorted({pod["spec"]["nodeName"] for pod, _ in lost}))
+        return short(f"0 of {wanted} pods ready", f"Its pods are on {nodes}, which is down or cordoned.")
     refusal = next((c["message"] for c in status.get("conditions", ()) if c["type"] == "ReplicaFailure"), "")
     if not everywhere and (explain or waited > _PATIENCE_SECONDS):
         refusal = refusal or _last_warning(workload["metadata"])

@@ -65,6 +65,16 @@ class AddonSteps:
         is_unchanged = its.record and not its.changes
         started = Started(its, its.record) if its.record and is_unchanged else self._installer.start(its)
         faults: dict[str, str] = {}
+        # By pod, why one of those nodes' own pods will not start.
+        failed_pods: dict[str, Lack] = {}
+
+        def hopeless(asked: Started, explain: bool) -> list[Lack]:
+            # Most pods have nowhere to run until a node has been verified.
+            return [
+                lack
+                for lack in (self._installer.readiness(asked, explain)["lacks"] if waiting else ())
+                if (lack["final"] or explain) and lack["reason"] != "Unschedulable"
+            ]
 
         def is_decided(explain: bool = False) -> bool:
             assert started
@@ -76,20 +86,23 @@ class AddonSteps:
                 awaits_network = is_early or (node and "NetworkReady=false" in node["reason"])
                 if (node and node["ready"]) or not awaits_network:
                     del waiting[node_name]
-            asked = replace(started, only=list(waiting)) if is_unchanged else started
-            for lack in self._installer.readiness(asked, explain)["lacks"] if waiting else ():
-                # Most pods have nowhere to run until a node has been verified.
-                if not (lack["final"] or explain) or lack["reason"] == "Unschedulable":
-                    continue
-                if not is_unchanged:
-                    self._installer.give_up(started, lack)
-                    return True
+            # Asked first, so that a node's own pod which fails between the two looks is not taken for shared.
+            anywhere = [] if is_unchanged else hopeless(started, explain)
+            # A node's own pod fails that node alone. What the nodes share, such as the operator, fails all.
+            for lack in hopeless(replace(started, only=list(waiting)), explain):
                 if (node_name := lack["what"].partition(" on ")[2]) in waiting:
                     faults[waiting.pop(node_name)] = describe(self._run, name, lack)
+                    failed_pods[lack["what"]] = lack
+            for lack in anywhere:
+                if lack["what"] not in failed_pods:
+                    self._installer.give_up(started, lack)
+                    return True
             return not waiting
 
         if started and not self._run.wait_until(is_decided, its.addon.timeout, 1):
             is_decided(explain=True)
+        if started and failed_pods and not is_unchanged and not self.pod_network_failed:
+            self._installer.give_up(started, next(iter(failed_pods.values())))
         if self.pod_network_failed:
             faults |= dict.fromkeys(
                 waiting.values(), f"It is not Ready, since the pod network {name} failed."

@@ -128,7 +128,7 @@ class Installer:
             self._deploy(its)
             record["revision"] = self._api.call(helm.revision, addon.name, addon.namespace)
         record["digest"], record["version"] = addon_plan.chart_digest(rendered), rendered.version
-        record["remember"] = dict(rendered.remember)
+        record["remember"] = addon_plan.to_remember(rendered)
         if its.chart:
             self._api.call(addon_records.save, addon.name, record)
         self._place(its, record)

@@ -7,15 +7,17 @@ from typing import Any
 from bootstrap.addons import sharing
 from bootstrap.addons.catalog import Addon, catalog
 from bootstrap.addons.facts import Facts
-from bootstrap.addons.render import Rendered, digest, is_wanted, render
+from bootstrap.addons.render import Rendered, digest, is_wanted, render, without
 from bootstrap.errors import name_hosts
 from bootstrap.host import addon_records
 from bootstrap.host.addon_records import Record
 from bootstrap.host.addon_view import Installed, Release
-from bootstrap.plan import addon_facts
+from bootstrap.plan import addon_facts, support
 from bootstrap.plan.survey import Survey, once_per_survey
 
 _WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
+# In a record's `remember`: the digest of the version and of all values but the harmless ones.
+_DISTURBING = "disturbing_digest"
 
 
 @dataclass
@@ -65,6 +67,16 @@ class AddonPlan:
 def chart_digest(rendered: Rendered) -> str:
     """Without the repository: another mirror has the same chart."""
     return digest([rendered.version, rendered.values]) if rendered.addon.chart else ""
+
+
+def _disturbing_digest(rendered: Rendered) -> str:
+    return digest([rendered.version, without(rendered.values, rendered.addon.harmless_values)])
+
+
+def to_remember(rendered: Rendered) -> dict[str, Any]:
+    if not rendered.addon.harmless_values:
+        return dict(rendered.remember)
+    return {**rendered.remember, _DISTURBING: _disturbing_digest(rendered)}
 
 
 def objects_of(rendered: Rendered) -> dict[str, dict[str, Any]]:
@@ -164,7 +176,8 @@ def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
     its.dropped = [name for name in placed if name not in objects]
     if addon.chart:
         its.chart = list(_chart_reasons(rendered, present, release))
-        its.held = bool(its.chart and release) and _would_disturb(survey, its)
+        if its.chart and release:
+            its.held = _would_disturb(survey, its) and not _is_harmless(its, release)
         its.awaits = mps_hosts(survey, addon) if its.chart and release and not its.held else []
         if (
             present
@@ -173,6 +186,30 @@ def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
         ):
             its.chart = [f"bring back {name_hosts(gone, 4)}"]
     return its
+
+
+def _is_harmless(its: AddonPlan, release: Release) -> bool:
+    """Whether the release differs from the inventory in nothing but its harmless values."""
+    assert its.rendered
+    if not its.record or (release["status"], release["revision"]) != ("deployed", its.record["revision"]):
+        return False
+    # A record without that digest is from a release of bootstrap that knew no harmless values.
+    return bool(
+        its.record["remember"].get(_DISTURBING, its.record["digest"]) == _disturbing_digest(its.rendered)
+    )
+
+
+def _untested(rendered: Rendered, kubernetes_version: str) -> list[str]:
+    minor = ".".join(rendered.version.lstrip("v").split(".")[:2])
+    if not (tested := rendered.addon.tested_kubernetes.get(minor)):
+        return []
+    oldest, newest = tested
+    if support.numbers(oldest) <= support.numbers(kubernetes_version)[:2] <= support.numbers(newest):
+        return []
+    return [
+        f"The makers of {rendered.addon.name} {rendered.version} test it with Kubernetes {oldest} to {newest}, "
+        f"and kubernetes_version is {kubernetes_version}. Change that, or the version in addon_versions."
+    ]
 
 
 def _would_disturb(survey: Survey, its: AddonPlan) -> bool:
@@ -212,6 +249,7 @@ def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[s
                 continue
             plans[name] = its
             warnings += addon.ask("warnings", its_facts) or ()
+            warnings += _untested(rendered, survey.settings["kubernetes_version"])
             placed = installed["record"]["objects"] if installed else {}
             warnings += left_alone(name, [key for key, each in placed.items() if not each["fields"]])
         elif is_installed(survey, addon):

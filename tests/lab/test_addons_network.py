@@ -8,7 +8,8 @@ import pytest
 
 from bootstrap.addons.catalog import catalog
 from bootstrap.lab.artifacts.helm import publish
-from tests.lab.driver import results
+from tests.lab.driver import eventually, results
+from tests.lab.workloads import deployment
 
 pytestmark = pytest.mark.in_order
 
@@ -46,7 +47,7 @@ def test_a_pod_network_that_cannot_start_is_named(lab):
     assert re.match(
         r"Pod calico-system/calico-node-\w+ on \w+: \w*ImagePull", done["addons"]["calico"]["error"]
     )
-    assert "since the pod network calico failed" in done["hosts"]["w1"]["error"]
+    assert re.search(r"calico-node-\w+ on w1: \w*ImagePull", done["hosts"]["w1"]["error"])
 
 
 def test_a_new_cluster_gets_calico_with_the_hosts_mtu(lab):
@@ -76,6 +77,29 @@ def test_a_change_of_calico_is_for_a_confirmed_upgrade_of_all_hosts(lab):
 
     lab.run("upgrade", "--yes")
     assert network_pods(lab) == {"cp1": NEXT, "w1": NEXT}
+
+
+def test_a_drain_moves_calicos_operator_and_ends_although_a_pod_keeps_coming_back(lab):
+    def pods(selector):
+        return [p for p in lab.get(f"pods -A -l {selector}")["items"] if p["status"]["phase"] == "Running"]
+
+    on_w1 = {"nodeSelector": {"kubernetes.io/hostname": "w1"}, "tolerations": [{"operator": "Exists"}]}
+    lab.create(deployment("clingy", 1, **on_w1))
+    [before] = eventually(lambda: pods("app=clingy"))
+    options = lab.setting("containerd_cri_options")
+    lab.set(containerd_cri_options=options.replace("{", "{'max_container_log_line_size': 32768, ", 1))
+
+    assert results(lab.run("upgrade", "--yes", "--limit", "w1"))["w1"] == "changed"
+
+    lab.set(containerd_cri_options=options)
+    [after] = eventually(lambda: pods("app=clingy"))
+    assert after["metadata"]["uid"] != before["metadata"]["uid"]
+    moved = [pod["spec"] for pod in pods("part=calico-control")]
+    assert [spec["nodeName"] for spec in moved] == ["cp1", "cp1"]
+    for spec in moved:
+        # Kubernetes adds this limit only to a pod that would not stay on a dead node for ever.
+        limits = {each.get("key"): each.get("tolerationSeconds") for each in spec["tolerations"]}
+        assert limits["node.kubernetes.io/unreachable"] == 300
 
 
 def test_after_a_reset_the_hosts_take_cilium(lab):

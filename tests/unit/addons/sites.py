@@ -43,7 +43,7 @@ def installed(site):
         record = {
             "scope": addon_plan.scope_of(its.rendered), "version": its.rendered.version, "revision": 1,
             "digest": addon_plan.chart_digest(its.rendered), "objects": objects, "workloads": [],
-            "remember": its.rendered.remember, "ready": True, "has_worked": True,
+            "remember": addon_plan.to_remember(its.rendered), "ready": True, "has_worked": True,
         }  # fmt: skip
         view["installed"][name] = {
             "record": record,

@@ -7,6 +7,12 @@ repository: https://docs.tigera.io/calico/charts
 version: v3.32.1
 # Its operator rejects OnDelete for calico-node, so a change restarts the nodes' pods one after another.
 pod_network: true
+harmless_values:
+  - tolerations
+  - installation.controlPlaneReplicas
+  - installation.controlPlaneTolerations
+  - installation.typhaDeployment
+tested_kubernetes: {"3.32": ["1.34", "1.36"]}
 operands: [calico-system]
 expects: [DaemonSet calico-system/calico-node]
 foreign_images: [calico/node, calico-node]

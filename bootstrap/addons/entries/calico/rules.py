@@ -1,3 +1,35 @@
-from bootstrap.addons.pod_network import context, problems, remember, warnings
+from typing import Any
+
+from bootstrap.addons.facts import Facts
+from bootstrap.addons.pod_network import host_mtu, problems, takes_default, warnings
 
 __all__ = ["context", "problems", "remember", "warnings"]
+
+# No node is Ready, and so none is verified, until the operator and Typha have run.
+_STARTING_TAINTS = (
+    "bootstrap/unverified",
+    "node.kubernetes.io/network-unavailable",
+    "node.kubernetes.io/not-ready",
+)
+
+
+def _starting_tolerations(facts: Facts) -> list[dict[str, str]]:
+    keys = list(_STARTING_TAINTS)
+    if len(facts.hosts) == 1:
+        # Typha has no other node to go to, and calico-node cannot start without it after a reboot.
+        keys.append("node.kubernetes.io/unschedulable")
+    # Without NoExecute, Kubernetes moves the pods off a node that stays NotReady for five minutes.
+    starting = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
+    return [*facts.tolerations_anywhere, *starting]
+
+
+def context(facts: Facts) -> dict[str, Any]:
+    return {
+        "host_mtu": host_mtu(facts),
+        "api_server": takes_default(facts, "api_server"),
+        "starting_tolerations": _starting_tolerations(facts),
+    }
+
+
+def remember(facts: Facts) -> dict[str, Any]:
+    return {"mtu": host_mtu(facts), "api_server": takes_default(facts, "api_server")}

@@ -6,6 +6,7 @@ repository: https://helm.cilium.io
 version: 1.20.0
 pod_network: true
 restarts_in_drain: "true"
+harmless_values: [operator.replicas, operator.tolerations]
 fixed_values: [updateStrategy, envoy.updateStrategy, rollOutCiliumPods]
 foreign_images: [cilium/cilium]
 timeout: 900

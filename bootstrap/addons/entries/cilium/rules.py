@@ -1,3 +1,23 @@
-from bootstrap.addons.pod_network import context, problems, remember, warnings
+from typing import Any
+
+from bootstrap.addons.facts import Facts
+from bootstrap.addons.pod_network import host_mtu, problems, takes_default, warnings
 
 __all__ = ["context", "problems", "remember", "warnings"]
+
+
+def context(facts: Facts) -> dict[str, Any]:
+    override = facts.settings["addon_values"].get("cilium") or {}
+    # Cilium then serves host ports itself, and chaining would turn off its faster routing.
+    replaces_kube_proxy = str(override.get("kubeProxyReplacement")).lower() == "true"
+    # The values name that of the role themselves.
+    known = [*facts.tolerations, {"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]
+    return {
+        "control_plane_tolerations": [each for each in facts.tolerations_anywhere if each not in known],
+        "host_mtu": host_mtu(facts),
+        "chains_portmap": takes_default(facts, "host_ports") and not replaces_kube_proxy,
+    }
+
+
+def remember(facts: Facts) -> dict[str, Any]:
+    return {"mtu": host_mtu(facts), "host_ports": takes_default(facts, "host_ports")}

@@ -10,6 +10,36 @@ apiVersion: v1
 kind: Namespace
 metadata: {name: calico-system}
 ---
+{{- /* As upstream's do, the operator and Typha tolerate every taint unless the values say otherwise. */}}
+{{- $all := list (dict "operator" "Exists" "effect" "NoSchedule") (dict "operator" "Exists" "effect" "NoExecute") }}
+{{- $shared := .Values.installation.controlPlaneTolerations | default $all }}
+{{- $typha := dig "typhaDeployment" "spec" "template" "spec" "tolerations" $shared .Values.installation }}
+{{- range $name, $tolerations := dict "tigera-operator" (.Values.tolerations | default $all) "calico-typha" $typha }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ eq $name "calico-typha" | ternary "calico-system" $.Release.Namespace }}
+spec:
+  selector:
+    matchLabels: {app: {{ $name }}}
+  template:
+    metadata:
+      labels: {app: {{ $name }}, part: calico-control}
+    spec:
+      hostNetwork: true
+      terminationGracePeriodSeconds: 1
+      tolerations: {{ toJson $tolerations }}
+      # In a busy cluster, the scheduler prefers the worker that is being drained, which is the emptiest.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              preference:
+                matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}]
+      containers: [{name: main, image: "registry.k8s.io/busybox:lab", command: [sleep, "86400"]}]
+---
+{{- end }}
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
