@@ -37,6 +37,10 @@ class Host:
     settings: Mapping[str, Any] = field(repr=False)
     pools: tuple[str, ...] = ()
 
+    @property
+    def timeout_factor(self) -> int:
+        return int(self.settings["timeout_factor"])
+
 
 @dataclass(frozen=True)
 class Inventory:
@@ -70,6 +74,10 @@ class Inventory:
     def settings(self) -> Mapping[str, Any]:
         """For cluster-wide settings, which are checked to be equal on every host."""
         return self.control_planes[0].settings
+
+    @property
+    def timeout_factor(self) -> int:
+        return self.control_planes[0].timeout_factor
 
 
 @dataclass(frozen=True)

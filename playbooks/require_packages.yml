@@ -3,6 +3,8 @@
   hosts: all
   gather_facts: false
   become: true
+  environment:
+    BOOTSTRAP_TIMEOUT_FACTOR: "{{ timeout_factor | default(1) }}"
   roles:
     - common
   tasks:

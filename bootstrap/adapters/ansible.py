@@ -55,7 +55,7 @@ def _strategy() -> dict[str, str]:
     }
 
 
-def _environment(folder: Path) -> dict[str, str]:
+def _environment(folder: Path, timeout_factor: int) -> dict[str, str]:
     # The operator's ansible.cfg has shaped the inventory already; here it could only break the plays.
     config = folder / "ansible.cfg"
     config.write_text("[defaults]\ninternal_poll_interval = 0.01\n")
@@ -76,7 +76,7 @@ def _environment(folder: Path) -> dict[str, str]:
         "ANSIBLE_PIPELINING": "True",
         "ANSIBLE_DEPRECATION_WARNINGS": "False",
         "ANSIBLE_NOCOLOR": "True",
-        "ANSIBLE_TASK_TIMEOUT": str(_TASK_SECONDS),
+        "ANSIBLE_TASK_TIMEOUT": str(_TASK_SECONDS * timeout_factor),
         "ANSIBLE_VERBOSITY": "0",
         **_strategy(),
     }
@@ -119,7 +119,8 @@ class Ansible:
             "ansible_ssh_private_key_file": connection.private_key,
             "ansible_ssh_executable": connection.ssh_executable,
             "ansible_ssh_args": shlex.join(self._fleet.ssh.options(host)),
-            "ansible_ssh_timeout": connection.timeout + 30,
+            "ansible_ssh_timeout": (connection.timeout + 30) * host.timeout_factor,
+            "timeout_factor": host.timeout_factor,
             "ansible_become": self._fleet.uses_sudo.get(host.name, True),
             "ansible_become_password": connection.sudo_password,
             "ansible_python_interpreter": connection.python,
@@ -182,7 +183,7 @@ class Ansible:
                         ["--inventory", str(folder / "hosts"), *(["--check"] if check_mode else [])]
                     ),
                     forks=forks,
-                    envvars=foreign | _environment(folder),
+                    envvars=foreign | _environment(folder, hosts[0][0].timeout_factor),
                     settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
                     suppress_env_files=True,
                     quiet=True,

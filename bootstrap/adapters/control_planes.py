@@ -28,7 +28,7 @@ class ControlPlanes:
         self._busy = threading.Lock()
 
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.patience * self._hosts[0].timeout_factor
         refusals = 0
         with self._busy:
             while True:

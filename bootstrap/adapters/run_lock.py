@@ -46,6 +46,7 @@ class RunLock:
     ) -> None:
         self._fleet = fleet
         self._hosts = sorted(hosts, key=lambda host: host.name)
+        self._factor = max((host.timeout_factor for host in hosts), default=1)
         self._needed = needed
         self._on_lost = on_lost
         self._owner = secrets.token_hex(8)
@@ -102,7 +103,7 @@ class RunLock:
             yield
         finally:
             for name in filter(self._valid_until.get, names):
-                self._valid_until[name] = time.monotonic() + LIFETIME - MARGIN
+                self._valid_until[name] = time.monotonic() + (LIFETIME - MARGIN) * self._factor
             self._excused -= names
 
     def _in_background(self, work: Callable[..., None], *args: Host) -> None:
@@ -113,8 +114,10 @@ class RunLock:
         if host.name not in self._sessions or not self._sessions[host.name].is_open:
             self._sessions[host.name] = self._fleet.connect(host)
         asked = time.monotonic()
-        holder = self._sessions[host.name].call(LIFETIME, lock.take, self._owner, self._description, LIFETIME)
-        self._valid_until[host.name] = 0 if holder else asked + LIFETIME - MARGIN
+        holder = self._sessions[host.name].call(
+            LIFETIME, lock.take, self._owner, self._description, LIFETIME * self._factor
+        )
+        self._valid_until[host.name] = 0 if holder else asked + (LIFETIME - MARGIN) * self._factor
         return holder
 
     def _renew(self, host: Host) -> None:

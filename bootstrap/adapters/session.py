@@ -110,7 +110,8 @@ class Session:
     def call(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         request = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
         with self._busy:
-            self._unsent += json.dumps({**request, "args": args, "kwargs": kwargs}).encode() + b"\n"
+            call = {**request, "args": args, "kwargs": kwargs, "timeout_factor": self.host.timeout_factor}
+            self._unsent += json.dumps(call).encode() + b"\n"
             answer: dict[str, Any] = decode_answer(self._exchange(ANSWER, timeout))
         if "error" in answer:
             raise HostFailed(Problem(answer["error"], hosts=(self.host.name,)))
@@ -128,6 +129,7 @@ class Session:
 
     def _exchange(self, marker: str, timeout: float) -> str:
         """Sends what is unsent, and returns the rest of the next line that starts with the marker."""
+        timeout *= self.host.timeout_factor
         deadline = time.monotonic() + timeout
         received = 0
         if self._stdout.closed:

@@ -53,14 +53,15 @@ class Ssh:
             "ControlPath": self._socket(host),
             "ControlPersist": 60,
             "ServerAliveInterval": 5,
-            "ServerAliveCountMax": 6,
+            "ServerAliveCountMax": 6 * host.timeout_factor,
             "LogLevel": "ERROR",
             "RequestTTY": "no",
             "RemoteCommand": "none",
             "ClearAllForwardings": "yes",
         }
         given = [part for name, value in ours.items() for part in ("-o", f"{name}={value}")]
-        return [*given, *self._arguments(host.connection), "-o", f"ConnectTimeout={host.connection.timeout}"]
+        timeout = host.connection.timeout * host.timeout_factor
+        return [*given, *self._arguments(host.connection), "-o", f"ConnectTimeout={timeout}"]
 
     def command(self, host: Host, *flags: str) -> list[str]:
         connection = host.connection

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
 import sys
 
-from .shell import HostError
+from .shell import TIMEOUT_FACTOR, HostError
 
 ANSWER = "bootstrap-answer "
 
@@ -14,6 +15,7 @@ ANSWER = "bootstrap-answer "
 def serve() -> None:
     for line in sys.stdin:
         call = json.loads(line)
+        os.environ[TIMEOUT_FACTOR] = str(call["timeout_factor"])
         try:
             function = getattr(importlib.import_module(f".{call['module']}", __package__), call["function"])
             answer = {"result": function(*call["args"], **call["kwargs"])}

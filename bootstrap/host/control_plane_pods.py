@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import ssl
@@ -12,7 +11,7 @@ from typing import Any
 
 from . import etcd, files, kube, kubeadm, membership, processes
 from .credentials import ENCRYPTION_FILE
-from .shell import HostError, attempt, last_lines, run, wait_until
+from .shell import HostError, attempt, last_lines, run, scaled, wait_until
 
 # By pod, its process's name as the kernel cuts it short.
 _PROCESSES = {
@@ -55,7 +54,9 @@ def _wait_for_restart(old: set[int]) -> None:
             for log in Path("/var/log/pods").glob(f"kube-system_{pod}-*/*/*.log")
         ]
         said = last_lines(files.read(max(logs, key=lambda log: log.stat().st_mtime)), 3) if logs else ""
-        raise HostError(f"The control plane's pods were not healthy after {_RESTART_SECONDS} s.{said}")
+        raise HostError(
+            f"The control plane's pods were not healthy after {scaled(_RESTART_SECONDS):.0f} s.{said}"
+        )
 
 
 def _manifests() -> dict[str, str]:
@@ -93,7 +94,7 @@ def _put_back() -> None:
 def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
     """Puts the old manifests back if the new ones do not work: with no API, nothing else could."""
     config = files.STATE / "kubeadm.json"
-    files.write(config, "\n---\n".join(map(json.dumps, documents)))
+    files.write(config, kubeadm.configuration(documents))
     keys = kube.api_server_flag("encryption-provider-config")
     if keys and Path(keys) != kube.PKI / ENCRYPTION_FILE:
         files.write(kube.PKI / ENCRYPTION_FILE, Path(keys).read_bytes())
@@ -156,8 +157,13 @@ def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
         config = kube.expect("GET", "/api/v1/namespaces/kube-system/configmaps/kubeadm-config")["data"]
         if f"kubernetesVersion: v{version}" not in config["ClusterConfiguration"].splitlines():
             action = ["apply", f"v{version}", "--yes"]
-    ignored = [f"--ignore-preflight-errors={check}" for check in ignored_checks]
-    code, out, err = attempt(["kubeadm", "upgrade", *action, *ignored], 1800)
+    flags = [f"--ignore-preflight-errors={check}" for check in ignored_checks]
+    if kubeadm.longer_timeouts():
+        document = {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "UpgradeConfiguration"}
+        path = files.STATE / "kubeadm.json"
+        files.write(path, kubeadm.configuration([document]))
+        flags.append(f"--config={path}")
+    code, out, err = attempt(["kubeadm", "upgrade", *action, *flags], 1800)
     if code:
         raise HostError(f"kubeadm upgrade {action[0]} failed:{kubeadm.complaint(err)}")
     # There is no going back to the last version's manifests.

@@ -72,7 +72,7 @@ def lock_holder() -> str | None:
 
 
 def wait_for_locks(timeout: int) -> None:
-    if not wait_until(lambda: not lock_holder(), timeout):
+    if not wait_until(lambda: not lock_holder(), timeout, exact=True):
         raise HostError(
             f"After {timeout} s, {lock_holder()}. Let it finish, or raise dpkg_lock_timeout, and run this again."
         )

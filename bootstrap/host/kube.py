@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files
-from .shell import HostError
+from .shell import HostError, scaled
 
 KUBERNETES = Path("/etc/kubernetes")
 PKI = KUBERNETES / "pki"
@@ -48,7 +48,7 @@ def exchange(
 ) -> tuple[int, Any]:
     """The status and the answer, decoded if it is JSON."""
     try:
-        connection = http.client.HTTPSConnection(address, context=context, timeout=timeout)
+        connection = http.client.HTTPSConnection(address, context=context, timeout=scaled(timeout))
         headers = {"Content-Type": content_type, "Accept": accept}
         connection.request(method, path, None if body is None else json.dumps(body), headers)
         response = connection.getresponse()

@@ -12,10 +12,36 @@ from typing import Any
 
 from . import files, kube, membership, processes, restoration, teardown, units
 from .credentials import ENCRYPTION_FILE, Credentials
-from .shell import HostError, attempt, last_lines, wait_until
+from .shell import HostError, attempt, last_lines, scaled, wait_until
 
 Documents = Sequence[Mapping[str, Any]]
 _TOKEN = re.compile(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b")
+# kubeadm's defaults, in seconds.
+_TIMEOUTS = {
+    "controlPlaneComponentHealthCheck": 240,
+    "discovery": 300,
+    "etcdAPICall": 120,
+    "kubeletHealthCheck": 240,
+    "kubernetesAPICall": 60,
+    "tlsBootstrap": 300,
+    "upgradeManifests": 300,
+}
+_KINDS_WITH_TIMEOUTS = ("InitConfiguration", "JoinConfiguration", "UpgradeConfiguration")
+
+
+def longer_timeouts() -> dict[str, str]:
+    """Empty unless the site is slow, so that kubeadm's own defaults hold."""
+    return {name: f"{scaled(usual):.0f}s" for name, usual in _TIMEOUTS.items() if scaled(usual) > usual}
+
+
+def configuration(documents: Documents) -> str:
+    """The text for `--config`. A timeout that the documents state stays as it is."""
+    texts = []
+    for document in map(dict, documents):
+        if document["kind"] in _KINDS_WITH_TIMEOUTS and longer_timeouts():
+            document["timeouts"] = {**longer_timeouts(), **(document.get("timeouts") or {})}
+        texts.append(json.dumps(document))
+    return "\n---\n".join(texts)
 
 
 def is_member() -> bool:
@@ -78,7 +104,7 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
 
 def _finish(arguments: list[str], documents: Documents) -> str:
     """Returns kubeadm's account of its phases, for the log."""
-    config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
+    config = files.memory_file(configuration(documents).encode())
     script = """marker=$1 member=$2 gave_up=$3; shift 3
         kubeadm "$@" || { touch "$gave_up"; exit 1; }
         sync -f /etc/kubernetes && mv "$marker" "$member" && sync "$member"

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from . import files, kube, processes
-from .shell import attempt
+from .shell import attempt, scaled
 
 # Written before kubeadm starts, and renamed to MEMBER by the same shell when it succeeds.
 UNFINISHED = files.STATE / "unfinished.json"
@@ -103,7 +103,9 @@ def unfinished() -> dict[str, Any] | None:
     marker, ca = files.load_record(UNFINISHED), kube.PKI / "ca.crt"
     if not marker or not ca.exists():
         return marker
-    ended = GAVE_UP.stat().st_mtime if GAVE_UP.exists() else UNFINISHED.stat().st_mtime + KUBEADM_SECONDS
+    ended = (
+        GAVE_UP.stat().st_mtime if GAVE_UP.exists() else UNFINISHED.stat().st_mtime + scaled(KUBEADM_SECONDS)
+    )
     return marker if ca.stat().st_mtime <= ended else None
 
 

@@ -11,6 +11,8 @@ from typing import IO, NamedTuple
 
 # Of a program that prints more, only the end is read: the whole could exhaust the host's memory.
 MOST_OUTPUT = 32 << 20
+# The controller passes the setting timeout_factor in this variable, to sessions and to Ansible's modules.
+TIMEOUT_FACTOR = "BOOTSTRAP_TIMEOUT_FACTOR"
 
 
 class HostError(Exception):
@@ -23,6 +25,11 @@ class Output(NamedTuple):
     err: str
 
 
+def scaled(seconds: float) -> float:
+    """A built-in time limit, as long as this site needs it."""
+    return seconds * int(os.environ.get(TIMEOUT_FACTOR, "1"))
+
+
 def last_lines(text: str, count: int = 8) -> str:
     lines = [line.rstrip()[:400] for line in text.rstrip()[-100_000:].splitlines() if line.strip()]
     return "".join(f"\n    {line}" for line in lines[-count:])
@@ -33,11 +40,14 @@ def attempt(
     timeout: float = 30,
     env: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
+    exact: bool = False,
 ) -> Output:
     """Runs a program to its end, even if the SSH session dies: dpkg and kubeadm must not be cut short.
 
     As in a shell, the code is 127 for a missing program and 124 for one that ran out of time.
+    The timeout is `scaled` unless it is `exact`, as one that the operator chose is.
     """
+    timeout = timeout if exact else scaled(timeout)
     # kubeadm would copy proxy variables into the control plane's pods.
     inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -75,8 +85,11 @@ def run(argv: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None 
     return out
 
 
-def wait_until(condition: Callable[[], object], timeout: float, every: float = 0.5) -> bool:
-    deadline = time.monotonic() + timeout
+def wait_until(
+    condition: Callable[[], object], timeout: float, every: float = 0.5, exact: bool = False
+) -> bool:
+    """The timeout is `scaled` unless it is `exact`."""
+    deadline = time.monotonic() + (timeout if exact else scaled(timeout))
     while not condition():
         if time.monotonic() > deadline:
             return False

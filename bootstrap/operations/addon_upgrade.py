@@ -80,7 +80,7 @@ class AddonUpgrade:
             return True
         for name in self._restarts_everywhere:
             self._run.phase("Waiting until no GPU job runs")
-            self._run.wait_until(lambda: not self._jobs(), policy.wait_for_jobs, 5)
+            self._run.wait_until(lambda: not self._jobs(), policy.wait_for_jobs, 5, exact=True)
             self._refuse_jobs(name)
         self._run.phase(f"Changing {', '.join(self.due)}")
         outcome.addons |= {name: HostOutcome() for name in self.due}

@@ -113,6 +113,5 @@ def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:
         lambda: any(run.fleet.each(members, lambda h: run.fleet.call(h, 60, kube.is_ready))), _API_SECONDS, 2
     ):
         step = "Read the pods' logs in /var/log/pods there. If etcd's quorum is lost for good, it takes a `restore`."
-        raise Failed(
-            *grouped(plan.api_down), Problem(f"No API server became ready within {_API_SECONDS} s.", step)
-        )
+        found = f"No API server became ready within {_API_SECONDS * run.inventory.timeout_factor} s."
+        raise Failed(*grouped(plan.api_down), Problem(found, step))

@@ -132,7 +132,7 @@ class RolloutWorld(ABC):
         """Briefly at first. A wait for jobs can take days, and should not load the API."""
         seconds = min(_LONGEST_PAUSE, 0.5 + (time.monotonic() - self._last_step) / 20)
         was_interrupted = self.is_interrupted()
-        self._run.wait_until(lambda: self.is_interrupted() != was_interrupted, seconds, 0.25)
+        self._run.wait_until(lambda: self.is_interrupted() != was_interrupted, seconds, 0.25, exact=True)
 
     def record(self, name: str, state: NodeState) -> None:
         self._run.check_running()

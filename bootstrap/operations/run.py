@@ -110,8 +110,11 @@ class Run:
             found = "This run could not renew its lock on most control planes, so it stopped."
             raise Failed(Problem(found, "Check that they answer, and run it again."))
 
-    def wait_until(self, condition: Callable[[], object], timeout: float, every: float = 0.5) -> bool:
-        deadline = time.monotonic() + timeout
+    def wait_until(
+        self, condition: Callable[[], object], timeout: float, every: float = 0.5, *, exact: bool = False
+    ) -> bool:
+        """timeout_factor multiplies the timeout unless it is `exact`, as one that the operator chose is."""
+        deadline = time.monotonic() + timeout * (1 if exact else self.inventory.timeout_factor)
         while not condition():
             self.check_running()
             if time.monotonic() > deadline:

@@ -104,7 +104,10 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
             f"Waiting for {name_hosts([host.name for host in away])}, which an earlier run was changing"
         )
         run.fleet.each(
-            away, lambda host: run.wait_until(lambda: answers(host), host.settings["reboot_timeout"], 3)
+            away,
+            lambda host: run.wait_until(
+                lambda: answers(host), host.settings["reboot_timeout"], 3, exact=True
+            ),
         )
     return bool(away)
 

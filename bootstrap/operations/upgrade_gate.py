@@ -59,7 +59,7 @@ class Gate:
         # While the cluster catches up, the host is not probed over and over; once it has, once more.
         probe = self._healthy.get((host.name, step))
         faults = self._cluster_faults(candidate, record, probe) if probe else []
-        patience = max(timeout, _CLUSTER_SECONDS)
+        patience = max(timeout, _CLUSTER_SECONDS * host.timeout_factor)
         if not faults:
             probe, faults = self._look(candidate, record)
             if probe and not faults:

@@ -36,7 +36,7 @@ def test_the_operators_own_ansible_settings_do_not_reach_a_play(tmp_path, monkey
 
     with contextlib.closing(Journal("cluster", [])) as journal:
         ansible = Ansible(SimpleNamespace(forks=1, folder=tmp_path), journal, lambda *step: None, stop)
-        work = [(SimpleNamespace(name="w1"), {"bootstrap_roles": ["a"]})]
+        work = [(SimpleNamespace(name="w1", timeout_factor=1), {"bootstrap_roles": ["a"]})]
         effects = ansible.play(str(tmp_path / "play.yml"), work)
     give_up.cancel()
 

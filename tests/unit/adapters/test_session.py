@@ -38,14 +38,15 @@ def connect(tmp_path, monkeypatch):
     monkeypatch.setenv("WANTED", PASSWORD)
     monkeypatch.delenv("SUDO_USER", raising=False)
 
-    def open_session(login="", uid=1000, python=sys.executable, **given):
+    def open_session(login="", uid=1000, python=sys.executable, timeout_factor=1, **given):
         ssh = '[ "$1" != -G ] || exec echo "stricthostkeychecking ${STRICT:-ask}"\n'
         ssh += f'echo "$@" >"$0.argv"\nfor command; do :; done\n{login}\nexec sh -c "exec $command"'
         for name, script in {"stand-in-ssh": ssh, "sudo": STAND_IN_SUDO, "id": f"echo {uid}"}.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
             (tmp_path / name).chmod(0o755)
         connection = Connection("w1.test", ssh_executable=f"{tmp_path}/stand-in-ssh", python=python, **given)
-        session = Session(Ssh(tmp_path), dataclasses.replace(make_host("w1"), connection=connection))
+        host = make_host("w1", timeout_factor=timeout_factor)
+        session = Session(Ssh(tmp_path), dataclasses.replace(host, connection=connection))
         return sessions.enter_context(contextlib.closing(session))
 
     with contextlib.ExitStack() as sessions:
@@ -128,3 +129,12 @@ def test_an_error_on_the_host_is_a_sentence_and_the_session_goes_on(connect):
     with pytest.raises(HostFailed, match=r"^w1: files\.read failed: TypeError[^\n]*$"):
         session.call(10, files.read, None)
     assert session.call(10, probe.clock) > 0
+
+
+def test_a_slow_sites_timeout_factor_reaches_ssh_and_the_host(connect, tmp_path):
+    session = connect(timeout_factor=10)
+
+    assert session.call(10, shell.scaled, 30) == 300
+    assert {"ConnectTimeout=100", "ServerAliveCountMax=60"} <= set(
+        (tmp_path / "stand-in-ssh.argv").read_text().split()
+    )
