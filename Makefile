@@ -18,7 +18,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 # Or each of the tests' many commands would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test setup check check-ansible check-python molecule journey test-tools test-full test-slow bench collection demo lock
+.PHONY: test setup setup-vm check check-ansible check-python molecule journey test-tools test-full test-slow bench collection demo lock
 MAKEFLAGS += --no-print-directory
 
 test: setup
@@ -28,6 +28,9 @@ test: setup
 
 setup: $(READY)
 	scripts/setup
+
+setup-vm: setup
+	scripts/setup-vm
 
 $(READY): pyproject.toml $(LOCK)
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
@@ -72,8 +75,7 @@ test-full: test-tools
 	$(IF_LAB) "The lab tests" $(WITH_TOOLS) \
 	  .venv/bin/pytest tests/lab --ignore tests/lab/test_journey.py $(if $(K),-k "$(K)")
 
-test-slow: setup
-	scripts/setup-slow
+test-slow: setup-vm
 	.venv/bin/pytest tests/slow $(if $(K),-k "$(K)")
 
 bench: setup

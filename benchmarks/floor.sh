@@ -20,6 +20,8 @@ version=$(setting kubernetes_version)
 vip=$(setting api_vip)
 gateway=${vip%.*}.1
 repository=$(setting kubernetes_apt_repository)/core:/stable:/v${version%.*}/deb/
+containerd=$(setting containerd_version)
+archive=$(setting containerd_archive_repository)/v$containerd/containerd-$containerd-linux-amd64.tar.gz
 etcd_tag=$(setting kubeadm_patches | grep -o "imageTag': '[^']*" | cut -d"'" -f3)
 
 disconnect() {
@@ -101,7 +103,10 @@ echo 1 >/proc/sys/net/ipv4/ip_forward
 echo 'deb [signed-by=/etc/apt/keyrings/kubernetes.asc] $repository /' >/etc/apt/sources.list.d/kubernetes.list
 apt-get update -qq
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends -o Dpkg::Options::=--force-confold \
-  ca-certificates iptables openssl containerd kubeadm kubectl kubelet kubernetes-cni $balancers </dev/null
+  ca-certificates iptables openssl runc kubeadm kubectl kubelet kubernetes-cni $balancers </dev/null
+/usr/lib/apt/apt-helper download-file $archive /tmp/containerd.tar.gz
+tar -C /usr/local -xf /tmp/containerd.tar.gz
+systemd-run --unit containerd -p Type=notify -p Delegate=yes -p KillMode=process /usr/local/bin/containerd
 EOF
 }
 

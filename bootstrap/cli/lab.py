@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(help="Run a cluster of containers on this host, to try and rehearse.", no_args_is_help=True)
+app = typer.Typer(
+    help="Run a cluster of containers or VMs on this host, to try and rehearse.", no_args_is_help=True
+)
 
 Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory, which holds its inventory.")]
 HostName = Annotated[str, typer.Argument(metavar="HOST", help="A lab host, such as cp1 or w2.")]
@@ -38,6 +40,16 @@ def up(
         bool,
         typer.Option("--no-pods", help="Give new hosts too few privileges for a cluster: to test roles."),
     ] = False,
+    system: Annotated[
+        str | None,
+        typer.Option(
+            "--os", metavar="NAME", help="The new hosts' system: debian13 (the default) or debian12."
+        ),
+    ] = None,
+    vm: Annotated[
+        bool,
+        typer.Option("--vm", help="Make the hosts virtual machines, with real kernels, disks and reboots."),
+    ] = False,
 ) -> None:
     """Start bare hosts and write their inventory. Run it again to grow or mend the lab.
 
@@ -48,7 +60,8 @@ def up(
 
     lab = layout.Lab.at(directory)
     hardware = equipment.order(gpus, gpu_model, fabric)
-    lifecycle.up(lab, control_plane, workers, hardware, _progress, pods=not no_pods)
+    order = lifecycle.Order(control_plane, workers, hardware, system, pods=not no_pods, vms=vm)
+    lifecycle.up(lab, order, _progress)
     command = f"{'plan' if no_pods else 'cluster'} {shlex.quote(str(directory / lab.inventory.name))}"
     _progress(f"The lab is up. Next: bootstrap {command}")
 
@@ -83,7 +96,13 @@ def exec_(
 
 
 @app.command()
-def stop(directory: Directory, host: HostName) -> None:
+def stop(
+    directory: Directory,
+    host: HostName,
+    cut_power: Annotated[
+        bool, typer.Option("--cut-power", help="Stop it at once, as a power failure would.")
+    ] = False,
+) -> None:
     """Power a host off.
 
     \b
@@ -91,7 +110,7 @@ def stop(directory: Directory, host: HostName) -> None:
     """
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.stop(layout.Lab.at(directory), host)
+    lifecycle.stop(layout.Lab.at(directory), host, cut_power)
 
 
 @app.command()

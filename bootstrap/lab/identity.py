@@ -36,6 +36,7 @@ def write_seed(host: Host, owner: int) -> None:
         "hosts": f"127.0.0.1 localhost\n{host.address} {host.name}\n{lab.gateway} {MIRROR_NAME}",
         "resolv.conf": f"nameserver {lab.gateway}",
         "authorized_keys": (lab.state / f"{lab.key.name}.pub").read_text().strip(),
+        "known_hosts": f"{host.address} {(host.seed / f'{HOST_KEY}.pub').read_text().strip()}",
     }
     for name, text in files.items():
         (host.seed / name).write_text(text + "\n")
@@ -64,5 +65,7 @@ Host *
   UserKnownHostsFile "{lab.known_hosts}"
   GlobalKnownHostsFile /dev/null
   StrictHostKeyChecking accept-new
+  # The default post-quantum exchange takes seconds on an emulated host.
+  KexAlgorithms curve25519-sha256
 """,
     )

@@ -3,47 +3,57 @@
 import re
 import shlex
 import sys
+from dataclasses import dataclass
 from itertools import takewhile
 
 from bootstrap.lab import equipment
+from bootstrap.lab.artifacts.containerd import Release
 from bootstrap.lab.artifacts.nvidia_packages import CUDA, TOOLKIT
-from bootstrap.lab.artifacts.versions import CONTAINERD, ETCD_TAG, KUBERNETES, NVIDIA_DRIVERS
+from bootstrap.lab.artifacts.versions import ETCD_TAG, KUBERNETES, NVIDIA_DRIVERS
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
+_ETCD_PATCH = {"ClusterConfiguration": {"etcd": {"local": {"imageTag": ETCD_TAG}}}}
+# Settings, under the reason for them.
+Settings = dict[str, dict[str, object]]
 
-def _settings(lab: Lab, fingerprint: str, helm_sha256: str) -> dict[str, dict[str, object]]:
-    """Settings, under the reason for them."""
+
+@dataclass(frozen=True)
+class Offer:
+    """What the gateway serves that differs from one build of the lab to the next."""
+
+    kubernetes_key_fingerprint: str
+    helm_sha256: str
+    containerd: list[Release]
+
+
+def _settings(lab: Lab, offer: Offer) -> Settings:
+    newest, *others = offer.containerd
+    older = "; ".join(f"{release.version} has the checksum {release.sha256}" for release in others)
     return {
         "SSH enters the lab's network namespace, and checks the lab's own known_hosts.": {
             "ansible_user": USER,
             "ansible_ssh_private_key_file": str(lab.key),
             "ansible_ssh_common_args": f"-F {shlex.quote(str(lab.ssh_config))}",
         },
-        f"The lab serves Kubernetes {' and '.join(KUBERNETES)}, and Debian's containerd.": {
-            "kubernetes_version": KUBERNETES[0],
-            "containerd_version": CONTAINERD,
+        f"The lab serves Kubernetes {' and '.join(KUBERNETES)}.": {"kubernetes_version": KUBERNETES[0]},
+        f"It serves Debian's builds of containerd as release archives. {older}.": {
+            "containerd_version": newest.version,
+            "containerd_source": "archive",
+            "containerd_archive_repository": f"http://{lab.gateway}/containerd",
+            "containerd_archive_sha256": newest.sha256,
         },
         "A free address on the hosts' subnet.": {"api_vip": lab.api_vip},
-        "Lab hosts boot in seconds, so one that has not is given up on early.": {
-            "reboot_timeout": 90,
-            "upgrade_gate_timeout": 30,
-        },
         "The lab's own installer reinstalls a host.": {
             "reimage_method": "command",
             "reimage_command": [
                 *(sys.executable, "-m", "bootstrap", "lab", "wipe"),
                 *("--dir", str(lab.directory), "{{ inventory_hostname }}"),
             ],
-            "reimage_timeout": 120,
         },
         "The one pod network that needs no images.": {"cni": "bridge"},
-        "The clock and the kernel-wide sysctls belong to the workstation.": {
-            "time_sync": False,
-            "host_sysctls": {},
-        },
         "The lab has no route out; its gateway serves packages and images.": {
             "kubernetes_apt_repository": f"http://{lab.gateway}/kubernetes",
-            "kubernetes_apt_key_fingerprints": [fingerprint],
+            "kubernetes_apt_key_fingerprints": [offer.kubernetes_key_fingerprint],
             "registry_mirrors": [
                 {"registry": registry, "url": f"http://{lab.gateway}:{REGISTRY_PORT}"}
                 for registry in ("registry.k8s.io", "nvcr.io")
@@ -54,8 +64,29 @@ def _settings(lab: Lab, fingerprint: str, helm_sha256: str) -> dict[str, dict[st
         },
         "It also serves a build of Helm, and one chart: a stand-in for NVIDIA's device plugin.": {
             "helm_repository": f"http://{lab.gateway}/helm",
-            "helm_sha256": helm_sha256,
+            "helm_sha256": offer.helm_sha256,
             "addon_chart_mirror": f"http://{lab.gateway}/charts",
+        },
+        **(_vm_settings() if lab.has_vms else _container_settings()),
+    }
+
+
+def _vm_settings() -> Settings:
+    return {
+        "The tag tells kubeadm which flags Debian's etcd knows.": {"kubeadm_patches": _ETCD_PATCH},
+    }
+
+
+def _container_settings() -> Settings:
+    return {
+        "Containers boot in seconds, so one that has not is given up on early.": {
+            "reboot_timeout": 90,
+            "upgrade_gate_timeout": 30,
+            "reimage_timeout": 120,
+        },
+        "The clock and the kernel-wide sysctls belong to the workstation.": {
+            "time_sync": False,
+            "host_sysctls": {},
         },
         "In a user namespace, containerd can neither lower an OOM score nor load an AppArmor profile.": {
             "containerd_cri_options": {"restrict_oom_score_adj": True, "disable_apparmor": True},
@@ -69,7 +100,7 @@ def _settings(lab: Lab, fingerprint: str, helm_sha256: str) -> dict[str, dict[st
         },
         "The tag tells kubeadm which flags Debian's etcd knows. kube-proxy must leave conntrack alone.": {
             "kubeadm_patches": {
-                "ClusterConfiguration": {"etcd": {"local": {"imageTag": ETCD_TAG}}},
+                **_ETCD_PATCH,
                 "KubeProxyConfiguration": {
                     "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"}
                 },
@@ -87,12 +118,12 @@ def _literal(value: object) -> str:
     return value if isinstance(value, str) and re.fullmatch(r"[\w./:-]+", value) else repr(value)
 
 
-def without_hosts(lab: Lab, fingerprint: str, helm_sha256: str) -> str:
+def without_hosts(lab: Lab, offer: Offer) -> str:
     lines = ["# Written by `bootstrap lab up`, which keeps your edits. `bootstrap lab down` deletes it.", ""]
     for kind in KINDS:
         lines += [f"[{kind.group}]", ""]
     lines.append("[all:vars]")
-    for reason, settings in _settings(lab, fingerprint, helm_sha256).items():
+    for reason, settings in _settings(lab, offer).items():
         lines += [f"# {reason}", *(f"{name}={_literal(value)}" for name, value in settings.items()), ""]
     return "\n".join(lines)
 

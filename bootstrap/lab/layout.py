@@ -11,6 +11,7 @@ from bootstrap.errors import Problem, Refused
 # Kept apart from the user's directory, so that `down` still works once that is deleted.
 STATE = Path("/var/lib/bootstrap-lab")
 ADDRESSES = IPv4Network("10.77.0.0/16")
+DEFAULT_SUITE = "trixie"
 USER = "lab"
 MIRROR_NAME = "mirror.lab"
 REGISTRY_PORT = 5000
@@ -70,6 +71,14 @@ class Lab:
     def files(self) -> tuple[Path, ...]:
         """All that the lab puts in the user's directory."""
         return self.inventory, self.ssh_config, self.known_hosts, self.key
+
+    @property
+    def has_vms(self) -> bool:
+        """Whether its hosts are virtual machines and not containers."""
+        return (self.state / "vms").exists()
+
+    def use_vms(self) -> None:
+        (self.state / "vms").touch()
 
     @property
     def subnet(self) -> IPv4Network:
@@ -134,6 +143,15 @@ class Host:
 
     def forbid_pods(self) -> None:
         (self.state / "no-pods").touch()
+
+    @property
+    def suite(self) -> str:
+        """The Debian release that it was made with, and gets again from a wipe."""
+        file = self.state / "suite"
+        return file.read_text() if file.exists() else DEFAULT_SUITE
+
+    def use_suite(self, suite: str) -> None:
+        (self.state / "suite").write_text(suite)
 
     @property
     def seed(self) -> Path:

@@ -5,77 +5,106 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from bootstrap.errors import Problem, Refused, name_hosts
-from bootstrap.lab import equipment, identity, inventory, machine, network, podman, requirements, services
+from bootstrap.lab import (
+    container,
+    equipment,
+    identity,
+    inventory,
+    network,
+    podman,
+    qemu,
+    requirements,
+    services,
+)
 from bootstrap.lab.artifacts import Artifacts, prepare
 from bootstrap.lab.artifacts.cache import Progress
+from bootstrap.lab.artifacts.versions import DEBIAN, SYSTEMS
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Kind, Lab
+from bootstrap.lab.machine import Machines, machines_for
 from bootstrap.lab.standins.hardware import Hardware
 from bootstrap.lab.system import locked, write_atomically
 
 DEFAULT_COUNTS = {CONTROL_PLANE: 3, WORKERS: 2}
 
 
-def up(
-    lab: Lab,
-    control_plane: int | None,
-    workers: int | None,
-    hardware: Hardware,
-    progress: Progress,
-    *,
-    pods: bool = True,
-) -> None:
-    """Creates, grows or mends the lab. A host that was switched off on purpose stays off.
+@dataclass(frozen=True)
+class Order:
+    """What `lab up` is asked for. Apart from the counts, it describes only the hosts that are new."""
 
-    The hardware goes into the workers that are new, and `pods` holds for the hosts that are new.
-    """
-    _require()
+    control_plane: int | None
+    workers: int | None
+    # For the workers.
+    hardware: Hardware
+    system: str | None
+    pods: bool
+    vms: bool
+
+
+def up(lab: Lab, order: Order, progress: Progress) -> None:
+    """Creates, grows or mends the lab. A host that was switched off on purpose stays off."""
+    vms = order.vms or lab.has_vms
+    _require(vms)
     lab.refuse_unquotable_directory()
-    wanted = _wanted(lab, CONTROL_PLANE, control_plane) + _wanted(lab, WORKERS, workers)
+    wanted = _wanted(lab, CONTROL_PLANE, order.control_plane) + _wanted(lab, WORKERS, order.workers)
     _refuse_to_overwrite(lab)
-    _refuse_unusable(hardware, wanted)
-    artifacts = prepare(progress)
-    image = podman.ensure_image(artifacts.host_image)
+    _refuse_mismatch(lab, order)
+    _refuse_unusable(order.hardware, wanted)
+    suite = _suite(order.system, wanted)
+    suites = {host.suite if host.state.exists() else suite for host in wanted}
+    machines = machines_for(vms)
+    with ThreadPoolExecutor() as pool:
+        building = {name: pool.submit(machines.image, name, progress) for name in suites}
+        artifacts = prepare(progress)
+    images = {name: image.result() for name, image in building.items()}
 
     _make_directories(lab)
     with locked(lab.state):
+        if vms:
+            lab.use_vms()
         network.reserve_subnet(lab)
         for host in wanted:
             if not host.state.exists():
-                equipment.fit(host, hardware if host.kind == WORKERS else Hardware())
-                if not pods:
+                equipment.fit(host, order.hardware if host.kind == WORKERS else Hardware())
+                host.use_suite(suite)
+                if not order.pods:
                     host.forbid_pods()
         identity.write_login_key(lab)
         identity.write_ssh_config(lab)
         _start_network(lab, artifacts)
+        if vms:
+            speed = (
+                "KVM" if qemu.has_kvm() else "emulation, since this machine has no usable KVM: expect minutes"
+            )
+            progress(f"Booting {name_hosts([host.name for host in wanted])} with {speed}.")
 
         def bring_up(host: Host) -> None:
             with locked(host.state):
-                if podman.inspect(host.container) is None:
-                    machine.install(host, image)
-                elif machine.was_switched_off(host):
+                if not machines.is_installed(host):
+                    machines.install(host, images[host.suite])
+                elif machines.was_switched_off(host):
                     progress(f"{host.name} stays off until `bootstrap lab start`")
                     return
-                machine.power_on(host)
-            machine.wait_for_ssh(host)
+                machines.power_on(host)
+            machines.wait_for_ssh(host)
 
         _for_each(lab.hosts(), bring_up)
         services.wait(lab)
-        _announce(lab, artifacts.fingerprints, artifacts.helm_sha256)
+        _announce(lab, artifacts)
     _say_what_is_simulated(lab, progress)
 
 
 def down(lab: Lab) -> None:
     if not lab.state.exists() and not lab.namespace.exists():
         return
-    _require()
+    machines = _require(lab.has_vms)
     lab.state.mkdir(parents=True, exist_ok=True)
     with locked(lab.state):
         # In this order: no namespace is deleted while anything still runs in it.
-        _for_each(lab.hosts(), _erase)
-        if strays := podman.containers(lab):
-            podman.podman("rm", "--force", "--volumes", *strays)
+        _for_each_locked(lab.hosts(), machines.erase)
+        machines.erase_strays(lab)
         services.stop(lab)
         network.delete(lab)
         # ssh-keygen -R leaves the last of these.
@@ -87,57 +116,64 @@ def down(lab: Lab) -> None:
         shutil.rmtree(lab.state)
 
 
-def stop(lab: Lab, name: str) -> None:
-    with _host(lab, name) as host:
-        machine.power_off(host)
+def stop(lab: Lab, name: str, cut_power: bool) -> None:
+    with _host(lab, name) as (host, machines):
+        if cut_power:
+            machines.cut_power(host)
+        else:
+            machines.power_off(host)
 
 
 def start(lab: Lab, name: str) -> None:
-    with _host(lab, name) as host:
+    with _host(lab, name) as (host, machines):
         _require_network(lab)
-        machine.power_on(host)
-    machine.wait_for_ssh(host)
+        machines.power_on(host)
+    machines.wait_for_ssh(host)
 
 
 def wipe(lab: Lab, name: str, progress: Progress) -> None:
     """Like a real reinstall, this leaves the old host key in known_hosts."""
-    with _host(lab, name) as host:
+    with _host(lab, name) as (host, machines):
         _require_network(lab)
-        image = podman.ensure_image(prepare(progress).host_image)
-        machine.erase(host)
-        machine.install(host, image)
-        machine.power_on(host)
-    machine.wait_for_ssh(host)
+        image = machines.image(host.suite, progress)
+        machines.erase(host)
+        machines.install(host, image)
+        machines.power_on(host)
+    machines.wait_for_ssh(host)
 
 
 def fault(lab: Lab, name: str, planted: str, now: bool = False) -> None:
-    with _host(lab, name) as host:
-        revives = planted == equipment.NO_FAULT and machine.is_stuck(host)
+    if lab.has_vms:
+        found = "Faults are planted in simulated hardware, and a virtual machine has none."
+        raise Refused(Problem(found, "Use `bootstrap lab stop --cut-power`, or a lab of containers."))
+    with _host(lab, name) as (host, _):
+        revives = planted == equipment.NO_FAULT and container.is_stuck(host)
         equipment.plant(host, planted)
         if revives:
             _require_network(lab)
-            machine.power_on(host)
-        elif equipment.hardware(host) != Hardware() and machine.is_running(host):
+            container.power_on(host)
+        elif equipment.hardware(host) != Hardware() and container.is_running(host):
             action = "strike" if now and planted != equipment.NO_FAULT else "faults"
             podman.podman("exec", host.container, "/usr/lib/lab/kernel", action)
     if revives:
-        machine.wait_for_ssh(host)
+        container.wait_for_ssh(host)
 
 
 def exec_command(lab: Lab, name: str, command: Sequence[str]) -> list[str]:
     """The command line that runs `command` on the host as root."""
-    _require()
+    machines = _require(lab.has_vms)
     host = lab.host(name)
-    if not machine.is_running(host):
+    if not machines.is_running(host):
         raise Refused(Problem("It is powered off.", "Run `bootstrap lab start`.", (name,)))
-    return [*podman.COMMAND, "exec", "--interactive", host.container, *command]
+    return machines.exec_command(host, command)
 
 
-def _require() -> None:
-    if reason := requirements.missing():
+def _require(vms: bool) -> Machines:
+    if reason := requirements.missing(vms):
         raise Refused(reason)
     # The hosts' root is another user here, and has to read what the lab writes for it.
     os.umask(0o022)
+    return machines_for(vms)
 
 
 def _require_network(lab: Lab) -> None:
@@ -146,11 +182,11 @@ def _require_network(lab: Lab) -> None:
 
 
 @contextmanager
-def _host(lab: Lab, name: str) -> Iterator[Host]:
-    _require()
+def _host(lab: Lab, name: str) -> Iterator[tuple[Host, Machines]]:
+    machines = _require(lab.has_vms)
     host = lab.host(name)
     with locked(host.state):
-        yield host
+        yield host, machines
 
 
 def _wanted(lab: Lab, kind: Kind, count: int | None) -> list[Host]:
@@ -164,6 +200,31 @@ def _wanted(lab: Lab, kind: Kind, count: int | None) -> list[Host]:
         found = f"The lab has {present} hosts in [{kind.group}] and cannot shrink to {count}."
         raise Refused(Problem(found, "Run `bootstrap lab down` first."))
     return [Host(lab, kind, number) for number in range(1, count + 1)]
+
+
+def _refuse_mismatch(lab: Lab, order: Order) -> None:
+    if order.vms and lab.hosts() and not lab.has_vms:
+        found = "This lab's hosts are containers, and a lab has only one kind."
+        raise Refused(Problem(found, "Run `bootstrap lab down` first, or choose another --dir."))
+    simulated = order.hardware != Hardware()
+    if (order.vms or lab.has_vms) and (simulated or not order.pods):
+        found = "--gpus, --fabric and --no-pods are for containers, and this lab has virtual machines."
+        raise Refused(Problem(found, "Leave those options out, or make a lab without --vm."))
+    if simulated and SYSTEMS.get(order.system or "", DEBIAN) != DEBIAN:
+        found = f"The lab simulates GPUs and fabrics only on Debian 13, not on {order.system}."
+        raise Refused(Problem(found, "Add those workers with a second `lab up`, without --os."))
+
+
+def _suite(system: str | None, wanted: list[Host]) -> str:
+    """The Debian release for new hosts."""
+    if system is None:
+        return DEBIAN
+    if system not in SYSTEMS:
+        raise Refused(Problem(f"The lab has no --os {system}.", f"Choose from {', '.join(SYSTEMS)}."))
+    if all(host.state.exists() and host.suite != SYSTEMS[system] for host in wanted):
+        found = f"No host would run {system}: the system is fixed when a host is made."
+        raise Refused(Problem(found, "Add a host with --workers or --control-plane."))
+    return SYSTEMS[system]
 
 
 def _refuse_unusable(hardware: Hardware, wanted: list[Host]) -> None:
@@ -208,25 +269,13 @@ def _make_directories(lab: Lab) -> None:
 def _start_network(lab: Lab, artifacts: Artifacts) -> None:
     if not network.exists(lab):
         # Whatever still runs is plugged into a bridge that nothing can reach any more.
-        _for_each(lab.hosts(), _unplug)
+        _for_each_locked(lab.hosts(), machines_for(lab.has_vms).unplug)
         services.stop(lab)
         network.create(lab)
     services.start(lab, artifacts)
 
 
-def _unplug(host: Host) -> None:
-    with locked(host.state):
-        if machine.monitor(host).alive():
-            machine.power_off(host)
-            machine.forget_shutdown(host)
-
-
-def _erase(host: Host) -> None:
-    with locked(host.state):
-        machine.erase(host)
-
-
-def _announce(lab: Lab, fingerprints: dict[str, str], helm_sha256: str) -> None:
+def _announce(lab: Lab, artifacts: Artifacts) -> None:
     """Enters each host in known_hosts and the inventory once; from then on those lines are the user's."""
     hosts = lab.hosts()
     new = [host for host in hosts if not (host.state / "announced").exists()]
@@ -234,18 +283,28 @@ def _announce(lab: Lab, fingerprints: dict[str, str], helm_sha256: str) -> None:
         identity.trust(host)
     exists = lab.inventory.exists()
     if new or not exists:
-        text = (
-            lab.inventory.read_text()
-            if exists
-            else inventory.without_hosts(lab, fingerprints["kubernetes"], helm_sha256)
-        )
+        text = lab.inventory.read_text() if exists else inventory.without_hosts(lab, _offer(artifacts))
         for host in new if exists else hosts:
             text = inventory.with_host(text, host)
             if equipment.hardware(host).gpus:
-                text = inventory.with_gpu_settings(text, lab, fingerprints)
+                text = inventory.with_gpu_settings(text, lab, artifacts.fingerprints)
         write_atomically(lab.inventory, text)
     for host in new:
         (host.state / "announced").touch()
+
+
+def _offer(artifacts: Artifacts) -> inventory.Offer:
+    return inventory.Offer(
+        artifacts.fingerprints["kubernetes"], artifacts.helm_sha256, artifacts.containerd_releases
+    )
+
+
+def _for_each_locked(hosts: list[Host], action: Callable[[Host], None]) -> None:
+    def with_lock(host: Host) -> None:
+        with locked(host.state):
+            action(host)
+
+    _for_each(hosts, with_lock)
 
 
 def _for_each(hosts: list[Host], action: Callable[[Host], None]) -> None:

@@ -1,141 +1,49 @@
-"""One lab host: installing it, and its power. Callers hold the lock on `host.state`."""
+"""What a lab needs of its hosts, whether they are containers or virtual machines."""
 
-import os
-import socket
-import sys
+from collections.abc import Sequence
+from typing import Protocol
 
-from bootstrap.errors import Failed, Problem
-from bootstrap.lab import confinement, equipment, identity, network
-from bootstrap.lab.layout import Host
-from bootstrap.lab.podman import inspect, label, podman
-from bootstrap.lab.processes import Process
-from bootstrap.lab.standins.faults import NO_BOOT
-from bootstrap.lab.system import remove_tree, tail, wait_until
-
-BOOT_SECONDS = 120
-SHUTDOWN_SECONDS = 15
+from bootstrap.lab import container, vm
+from bootstrap.lab.artifacts.cache import Progress
+from bootstrap.lab.layout import Host, Lab
 
 
-def supervisor(host: Host) -> Process:
-    return Process(host.state / "supervisor.pid")
+class Machines(Protocol):
+    """Callers that change a host hold the lock on `host.state`."""
+
+    def image(self, suite: str, progress: Progress) -> str:
+        """Prepares that Debian release, and names it for `install`."""
+
+    def is_installed(self, host: Host) -> bool: ...
+
+    def install(self, host: Host, image: str) -> None: ...
+
+    def erase(self, host: Host) -> None: ...
+
+    def erase_strays(self, lab: Lab) -> None:
+        """Removes the machines whose state a crash has lost."""
+
+    def is_running(self, host: Host) -> bool: ...
+
+    def was_switched_off(self, host: Host) -> bool:
+        """As opposed to lost in a crash."""
+
+    def power_on(self, host: Host) -> None: ...
+
+    def power_off(self, host: Host) -> None: ...
+
+    def cut_power(self, host: Host) -> None: ...
+
+    def unplug(self, host: Host) -> None:
+        """Stops a running host in such a way that `lab up` boots it again."""
+
+    def wait_for_ssh(self, host: Host) -> None: ...
+
+    def exec_command(self, host: Host, command: Sequence[str]) -> list[str]:
+        """The command line that runs `command` on the host as root."""
 
 
-def monitor(host: Host) -> Process:
-    """Podman's conmon, which ends once the container has ended and been cleaned up."""
-    return Process(host.state / "monitor.pid")
-
-
-def install(host: Host, image: str) -> None:
-    identity.write_seed(host, confinement.ROOT_ID)
-    forget_shutdown(host)
-    podman(
-        "create",
-        f"--name={host.container}",
-        f"--hostname={host.name}",
-        f"--label={label(host.lab)}",
-        *confinement.podman_options(host),
-        "--pull=never",
-        "--tty",
-        "--log-driver=k8s-file",
-        "--no-hosts",
-        "--http-proxy=false",
-        "--systemd=false",
-        "--stop-signal=SIGRTMIN+3",
-        "--tmpfs=/run:exec,mode=755",
-        # Podman's own is mounted on the workstation, and stays mounted after a failed boot.
-        "--tmpfs=/dev/shm:mode=1777",
-        # The root is an overlay, which cannot hold the upper layers of containerd's own.
-        "--volume=/var/lib/containerd",
-        "--volume=/var/lib/kubelet",
-        "--volume=/srv",
-        f"--volume={host.seed}:/var/lib/lab/seed:ro",
-        f"--volume={host.power}:/var/lib/lab/power",
-        image,
-        "/usr/lib/lab/init",
-    )
-
-
-def erase(host: Host) -> None:
-    power_off(host)
-    podman("rm", "--force", "--ignore", "--volumes", host.container)
-
-
-def is_running(host: Host) -> bool:
-    container = inspect(host.container)
-    return container is not None and container.status == "running"
-
-
-def was_switched_off(host: Host) -> bool:
-    """As opposed to lost in a crash."""
-    return (host.state / "off").exists() or os.path.lexists(host.power / "off") or is_stuck(host)
-
-
-def is_stuck(host: Host) -> bool:
-    """Whether a fault stopped it halfway through a reboot."""
-    return wants_reboot(host) and NO_BOOT in equipment.faults(host)
-
-
-def wants_reboot(host: Host) -> bool:
-    return os.path.lexists(host.power / "reboot")
-
-
-def forget_shutdown(host: Host) -> None:
-    (host.state / "off").unlink(missing_ok=True)
-    remove_tree(host.power)
-    host.power.mkdir(mode=0o700)
-    os.chown(host.power, confinement.ROOT_ID, confinement.ROOT_ID)
-
-
-def boot(host: Host) -> None:
-    # Undoes a boot that was interrupted. The last boot's own clean-up must not come after our `init`.
-    podman("container", "cleanup", host.container, check=False)
-    monitor(host).wait(SHUTDOWN_SECONDS)
-    forget_shutdown(host)
-
-    # `init` makes the namespaces and cgroups, and holds process 1 back until `start`.
-    podman("init", host.container)
-    container = inspect(host.container)
-    if container is None or not container.pid:
-        raise Failed(Problem("Its container vanished while booting.", hosts=(host.name,)))
-    monitor(host).adopt(container.monitor_pid)
-    confinement.delegate_cgroups(host, container.pid, container.id)
-    confinement.ration_kernel_objects(host, container.pid)
-    if host.runs_pods:
-        confinement.allow_privileged_pods(container.pid)
-    network.plug_in(host, container.pid)
-    podman("start", host.container)
-
-
-def power_on(host: Host) -> None:
-    if not is_running(host):
-        supervisor(host).end()
-        boot(host)
-    if not supervisor(host).alive():
-        supervisor(host).spawn(
-            sys.executable, "-m", "bootstrap.lab.supervisor", host.lab.directory, host.name
-        )
-
-
-def power_off(host: Host) -> None:
-    supervisor(host).end()
-    (host.state / "off").touch()
-    podman("stop", "--ignore", f"--time={SHUTDOWN_SECONDS}", host.container, check=is_running(host))
-    monitor(host).wait(SHUTDOWN_SECONDS)
-
-
-def wait_for_ssh(host: Host) -> None:
-    def answers() -> bool:
-        try:
-            with socket.create_connection((host.address, 22), timeout=2) as connection:
-                return connection.recv(4) == b"SSH-"
-        except OSError:
-            return False
-
-    def settled() -> bool:
-        return answers() or not supervisor(host).alive()
-
-    if not network.inside(host.lab.namespace, lambda: wait_until(settled, BOOT_SECONDS) and answers()):
-        console = tail(podman("logs", "--tail=8", host.container, check=False))
-        raise Failed(Problem(f"sshd did not answer. The console ends with:\n{console}", hosts=(host.name,)))
-    # sshd turns users away until the boot is over. A unit that hangs is not the lab's failure.
-    podman("exec", host.container, "timeout", "30", "systemctl", "is-system-running", "--wait", check=False)
+def machines_for(vms: bool) -> Machines:
+    if vms:
+        return vm
+    return container

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
@@ -11,7 +12,7 @@ from typing import TypeVar
 from bootstrap.errors import Problem, Refused
 from bootstrap.lab import equipment
 from bootstrap.lab.layout import ADDRESSES, Host, Lab
-from bootstrap.lab.system import locked, run, write_atomically
+from bootstrap.lab.system import locked, run, wait_until, write_atomically
 
 T = TypeVar("T")
 CLONE_NEWNET = 0x40000000
@@ -84,7 +85,7 @@ def _plug_in_fabric(host: Host, pid: int) -> None:
     unplug, plug = [], []
     for number, port in enumerate(equipment.hardware(host).ports):
         cable = f"{host.name}-{number}"
-        mac = f"02:{number + 1:02x}{_mac(host.address)[5:]}"
+        mac = _fabric_mac(host, number)
         mtu = 2044 if port.link_layer == "InfiniBand" else 1500
         peer = f"peer name {port.interface} address {mac} mtu {mtu} netns {pid}"
         unplug.append(f"link delete {cable}\n")
@@ -95,6 +96,36 @@ def _plug_in_fabric(host: Host, pid: int) -> None:
     if plug:
         run("ip", "-n", host.lab.name, "-force", "-batch", "-", stdin="".join(unplug), check=False)
         _ip(host.lab.namespace, *plug)
+
+
+def plug_in_guest(host: Host, fabric_ports: int) -> dict[str, str]:
+    """Makes a tap device for each of a virtual machine's interfaces. Returns their MAC addresses by tap."""
+    fabric = {f"{host.name}-{number}": _fabric_mac(host, number) for number in range(fabric_ports)}
+    macs = {host.name: _mac(host.address), **fabric}
+    unplug = "".join(f"link delete {tap}\n" for tap in macs)
+    run("ip", "-n", host.lab.name, "-force", "-batch", "-", stdin=unplug, check=False)
+    _ip(
+        host.lab.namespace,
+        *(f"tuntap add dev {tap} mode tap" for tap in macs),
+        f"link set dev {host.name} master br0 up",
+        *(f"link set dev {tap} mtu {FABRIC_MTU} master fabric up" for tap in fabric),
+    )
+    return macs
+
+
+def wait_for_sshd(host: Host, is_alive: Callable[[], bool], seconds: float) -> bool:
+    """Whether sshd answered before the time was up or the host died."""
+
+    def answers() -> bool:
+        try:
+            with socket.create_connection((host.address, 22), timeout=10) as connection:
+                return connection.recv(4) == b"SSH-"
+        except OSError:
+            return False
+
+    return inside(
+        host.lab.namespace, lambda: wait_until(lambda: answers() or not is_alive(), seconds) and is_alive()
+    )
 
 
 def inside(namespace: Path, action: Callable[[], T]) -> T:
@@ -112,6 +143,10 @@ def inside(namespace: Path, action: Callable[[], T]) -> T:
 
 def _ip(namespace: Path, *commands: str) -> None:
     run("nsenter", f"--net={namespace}", "ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+
+def _fabric_mac(host: Host, port: int) -> str:
+    return f"02:{port + 1:02x}{_mac(host.address)[5:]}"
 
 
 def _mac(address: str) -> str:

@@ -5,35 +5,35 @@ import platform
 import shutil
 from pathlib import Path
 
+from bootstrap.lab import qemu
+
 PROGRAMS = (
-    "podman",
-    "runc",
-    "mmdebstrap",
-    "dpkg-deb",
-    "gpg",
-    "gpgconf",
-    "ip",
-    "nsenter",
-    "unshare",
-    "setpriv",
-    "socat",
-    "ssh",
-    "ssh-keygen",
+    *("mmdebstrap", "dpkg-deb", "gpg", "gpgconf"),
+    *("ip", "nsenter", "setpriv", "socat", "ssh", "ssh-keygen"),
 )
+CONTAINER_PROGRAMS = ("podman", "runc", "unshare")
+VM_PROGRAMS = (qemu.PROGRAM, "mke2fs", "debugfs")
 SECCOMP_PROFILE = Path("/usr/share/containers/seccomp.json")
+TUN = Path("/dev/net/tun")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
-def missing() -> str | None:
-    """One line on why this host cannot run the lab, or None if it can."""
+def missing(vms: bool = False) -> str | None:
+    """One line on why this host cannot run a lab of containers or of virtual machines, or None if it can."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return f"The lab needs Linux on x86-64; this is {platform.system()} on {platform.machine()}."
-    absent = [program for program in PROGRAMS if not shutil.which(program)]
-    absent += [str(path) for path in (SECCOMP_PROFILE, DEBIAN_KEYRING) if not path.exists()]
+    programs = (*PROGRAMS, *(VM_PROGRAMS if vms else CONTAINER_PROGRAMS))
+    absent = [program for program in programs if not shutil.which(program)]
+    absent += [str(path) for path in (TUN if vms else SECCOMP_PROFILE, DEBIAN_KEYRING) if not path.exists()]
     if absent:
-        return f"The lab needs {', '.join(absent)}: run `make setup`, or install what docs/lab.md lists."
+        setup = "make setup-vm" if vms else "make setup"
+        return f"The lab needs {', '.join(absent)}: run `{setup}`, or install what docs/lab.md lists."
     if os.geteuid() != 0:
-        return "The lab needs root to create its namespaces and containers: run it with sudo."
+        return "The lab needs root to create its network and its hosts: run it with sudo."
+    return None if vms else _missing_for_containers()
+
+
+def _missing_for_containers() -> str | None:
     limit = Path("/proc/sys/user/max_user_namespaces")
     if not limit.exists() or int(limit.read_text()) == 0:
         return "The lab needs user namespaces, which are off here (sysctl user.max_user_namespaces)."

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from bootstrap.lab import equipment, machine
+from bootstrap.lab import container, equipment
 from bootstrap.lab.layout import Host, Lab
 from bootstrap.lab.standins.faults import NO_BOOT
 from bootstrap.lab.system import locked
@@ -11,11 +11,11 @@ from bootstrap.lab.system import locked
 
 def supervise(host: Host) -> None:
     while True:
-        machine.monitor(host).wait(None)
+        container.monitor(host).wait(None)
         with locked(host.state):
-            if not machine.wants_reboot(host) or NO_BOOT in equipment.faults(host):
+            if not container.wants_reboot(host) or NO_BOOT in equipment.faults(host):
                 return
-            machine.boot(host)
+            container.boot(host)
 
 
 if __name__ == "__main__":

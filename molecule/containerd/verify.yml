@@ -7,6 +7,8 @@
       ansible.builtin.shell: |
         set -ex
         test "$(apt-mark showhold)" = containerd
+        containerd --version >/run/version
+        grep ' v\?1[.]7[.]' /run/version
         ctr plugins list id==cri >/run/plugins
         grep -w ok /run/plugins
         grep disabled_plugins /etc/containerd/config.toml.*~
@@ -16,23 +18,11 @@
       ansible.builtin.command: ctr images pull --hosts-dir /etc/containerd/certs.d registry.k8s.io/busybox:lab
       changed_when: true
 
-- name: Verify the archive source
+- name: Verify the change to the 2.x archive
   hosts: all
   vars:
-    containerd_source: archive
-    containerd_archive_repository: http://127.0.0.1:8000
+    containerd_archive_sha256: ""
   tasks:
-    - name: Serve a stand-in for upstream's release, made of the distribution's programs
-      ansible.builtin.shell: |
-        set -e
-        mkdir -p /srv/releases/v{{ containerd_version }}
-        cd /srv/releases/v{{ containerd_version }}
-        archive=containerd-{{ containerd_version }}-linux-amd64.tar.gz
-        tar -I 'gzip -1' -cf $archive -C /usr bin/containerd bin/containerd-shim-runc-v2 bin/ctr
-        sha256sum $archive >$archive.sha256sum
-        systemd-run python3 -m http.server --bind 127.0.0.1 --directory /srv/releases 8000
-      changed_when: true
-
     - name: A wrong checksum is refused
       ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
       vars:
@@ -52,5 +42,9 @@
         name: containerd
 
     - name: The archive's program is the one that runs
-      ansible.builtin.command: pgrep --full --exact /usr/local/bin/containerd
+      ansible.builtin.shell: |
+        set -ex
+        pgrep --full --exact /usr/local/bin/containerd
+        ctr version >/run/version
+        test "$(grep -c 'Version: *v\?2[.]' /run/version)" = 2
       changed_when: false

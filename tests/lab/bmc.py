@@ -21,7 +21,7 @@ from sushy_tools.emulator import main as emulator
 from sushy_tools.emulator.resources.systems import fakedriver
 from werkzeug.serving import make_server
 
-from bootstrap.lab import layout, machine
+from bootstrap.lab import container, layout
 
 USER = "operator"
 PASSWORD_VARIABLE = "LAB_BMC_PASSWORD"
@@ -51,7 +51,7 @@ class Bmcs:
 
     def is_on(self, name):
         is_booting = name in self._boots and not self._boots[name].done()
-        return is_booting or name in self._stuck or machine.is_running(self.hosts[name])
+        return is_booting or name in self._stuck or container.is_running(self.hosts[name])
 
     def switch_off(self, name):
         with self._switching[name]:

@@ -51,7 +51,7 @@ def assert_gpu_workers_are_fit(lab, w1_driver="580.178.04"):
         assert lab.sh(worker, "systemctl is-active nvidia-fabricmanager") == "active"
         assert lab.sh(worker, "systemctl show containerd -p LimitMEMLOCK") == "LimitMEMLOCK=infinity"
         plugins = tomllib.loads(lab.sh(worker, "containerd config dump"))["plugins"]
-        runtimes = plugins["io.containerd.grpc.v1.cri"]["containerd"]["runtimes"]
+        runtimes = plugins["io.containerd.cri.v1.runtime"]["containerd"]["runtimes"]
         cgroups = {name: runtime["options"]["SystemdCgroup"] for name, runtime in runtimes.items()}
         assert cgroups == {"runc": True, "nvidia": True}
     assert eventually(lambda: lab.kubectl("exec greedy -- echo runs")) == "runs"

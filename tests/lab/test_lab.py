@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.lab import layout, machine
+from bootstrap.lab import container, layout
 from bootstrap.lab.processes import Process
 from tests.lab.driver import Lab, eventually, running_lab
 
@@ -199,7 +199,7 @@ class TestRunningLab:
 
     def test_a_host_that_powers_off_stays_off(self, lab: Lab) -> None:
         ssh(lab, "w1", "sudo systemctl poweroff")
-        eventually(lambda: not machine.supervisor(inner(lab).host("w1")).alive())
+        eventually(lambda: not container.supervisor(inner(lab).host("w1")).alive())
         lab.lab("up")
         assert "powered off" in lab.lab("exec", "w1", "--", "true", expect=2).stderr
         lab.lab("start", "w1")

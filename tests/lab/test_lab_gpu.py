@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from bootstrap.lab import layout, machine
+from bootstrap.lab import container, layout
 from tests.lab.driver import eventually
 
 LAB_OPTIONS = ("--control-plane", 1, "--workers", 1, "--gpus", 8, "--fabric", "roce", "--no-pods")
@@ -126,7 +126,7 @@ def test_no_boot_forces_a_reboot_and_does_not_come_back(server):
         in server.fails(f"systemctl stop {DAEMONS}; rmmod nvidia_drm nvidia_modeset nvidia_uvm nvidia")[1]
     )
     server.do("exec", "w1", "--", "systemctl", "reboot", expect=None)
-    eventually(lambda: not machine.supervisor(server.layout.host("w1")).alive(), timeout=60)
+    eventually(lambda: not container.supervisor(server.layout.host("w1")).alive(), timeout=60)
     assert "w1 stays off" in server.do("up").stderr
     server.do("fault", "w1", "none")
     assert len(server.query("uuid")) == 8

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from bootstrap.lab.artifacts import (
     apt,
+    containerd,
     debian,
     helm,
-    host_image,
     kubernetes_packages,
     nvidia_packages,
     registry,
@@ -18,7 +18,6 @@ from bootstrap.lab.artifacts.cache import Progress
 
 @dataclass(frozen=True)
 class Artifacts:
-    host_image: Path
     debian_archives: dict[str, str]
     # By the first part of their URL's path.
     repositories: dict[str, Path]
@@ -31,25 +30,28 @@ class Artifacts:
         return helm.checksum(self.downloads["helm"])
 
     @property
+    def containerd_releases(self) -> list[containerd.Release]:
+        return containerd.releases(self.downloads["containerd"])
+
+    @property
     def fingerprints(self) -> dict[str, str]:
         return {name: apt.fingerprint(root) for name, root in self.repositories.items()}
 
 
 def prepare(progress: Progress) -> Artifacts:
     with ThreadPoolExecutor() as pool:
-        image = pool.submit(host_image.build, progress)
+        runtimes = pool.submit(containerd.build, progress)
         packages = pool.submit(kubernetes_packages.build, progress)
         nvidia = pool.submit(nvidia_packages.build, progress)
         images = pool.submit(registry.build, progress)
         program = pool.submit(helm.archive, progress)
         charts = pool.submit(helm.charts, progress)
     return Artifacts(
-        host_image=image.result(),
-        debian_archives=debian.archives(debian.host_system(progress)),
+        debian_archives=debian.archives(progress),
         repositories={
             "kubernetes": packages.result(),
             **{name: nvidia.result() / name for name in (nvidia_packages.CUDA, nvidia_packages.TOOLKIT)},
         },
         registry=images.result(),
-        downloads={"helm": program.result(), "charts": charts.result()},
+        downloads={"helm": program.result(), "charts": charts.result(), "containerd": runtimes.result()},
     )

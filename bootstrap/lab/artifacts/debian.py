@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from bootstrap.lab.artifacts.cache import Progress, cached
+from bootstrap.lab.artifacts.cache import FILES, Progress, cached
 from bootstrap.lab.artifacts.versions import DEBIAN
+from bootstrap.lab.layout import MIRROR_NAME
 from bootstrap.lab.system import run
 
 HOST_PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,python3,sudo,iproute2,procps,ca-certificates"
@@ -15,27 +16,53 @@ MMDEBSTRAP = (
     *("setpriv", f"--bounding-set=-all,{_CAPABILITIES}"),
     *("mmdebstrap", "--mode=root", '--aptopt=Acquire::Retries "3"'),
 )
+SHARED_FILES = (FILES / "shared", Path(__file__))
+# What mmdebstrap leaves in a system that must not reach a host.
+LEFT_OUT = (
+    "etc/apt/apt.conf.d/99mmdebstrap",
+    "etc/apt/sources.list",
+    "etc/dpkg/dpkg.cfg.d/99mmdebstrap",
+    # Each host gets its own.
+    "etc/hostname",
+    "etc/hosts",
+    "etc/machine-id",
+    "etc/resolv.conf",
+    "etc/ssh/ssh_host_*",
+    "var/lib/dbus/machine-id",
+)
+# They would take the dpkg lock at a random moment.
+MASKED_TIMERS = ("apt-daily.timer", "apt-daily-upgrade.timer")
+
+# The URL and suite of each apt source.
+Sources = list[tuple[str, str]]
 
 
-def host_system(progress: Progress) -> Path:
-    """A directory with root.tar and the sources.list that it was built from."""
-    options = [
+def host_options(*more_packages: str) -> list[str]:
+    """mmdebstrap's options for a bare host with the lab's login."""
+    return [
         "--variant=apt",
-        f"--include={HOST_PACKAGES}",
+        f"--include={','.join([HOST_PACKAGES, *more_packages])}",
         "--dpkgopt=force-unsafe-io",
         # With the indexes in place, a host's first `apt-get update` has little to do.
         "--skip=cleanup/apt/lists",
         '--customize-hook=chroot "$1" useradd --create-home --shell /bin/bash --password "*" lab',
+    ]
+
+
+def host_system(suite: str, progress: Progress) -> Path:
+    """A directory with a container's root.tar and the sources.list that it was built from."""
+    options = [
+        *host_options(),
         # Installing kmod must not replace the stand-in.
         '--customize-hook=chroot "$1" dpkg-divert --local --no-rename --add /usr/sbin/modprobe',
         "--customize-hook=download /etc/apt/sources.list sources.list",
-        DEBIAN,
+        suite,
     ]
 
     def fill(directory: Path) -> None:
         run(*MMDEBSTRAP, *options, "root.tar", cwd=directory)
 
-    return cached("debian", options, fill, "Debian for the hosts", progress)
+    return cached("debian", options, fill, f"Debian {suite} for the hosts", progress)
 
 
 def tools(progress: Progress) -> Path:
@@ -48,15 +75,61 @@ def tools(progress: Progress) -> Path:
     return cached("tools", options, fill, "etcd, iptables and the registry", progress) / "root"
 
 
-def sources(system: Path) -> list[tuple[str, str]]:
-    """The URL and suite of each apt source."""
-    pattern = r"^deb (?:\[.*?\] )?(\S+?)/? (\S+)"
-    return re.findall(pattern, (system / "sources.list").read_text(), re.MULTILINE)
+def unpacked(package: str, suite: str, progress: Progress) -> Path:
+    """A tree with that package of that suite, and the libraries to run it."""
+    options = [
+        *("--variant=extract", f"--include=base-files,{package}", suite),
+        # A mirror may lag behind a suite whose index expires within a week.
+        '--aptopt=Acquire::Check-Valid-Until "false"',
+    ]
+
+    def fill(directory: Path) -> None:
+        run(*MMDEBSTRAP, *options, "root", cwd=directory)
+
+    return cached(f"{package}-{suite}", options, fill, f"{package} from Debian {suite}", progress) / "root"
 
 
-def archive_name(url: str) -> str:
+def sources(sources_list: Path) -> Sources:
+    return re.findall(r"^deb (?:\[.*?\] )?(\S+?)/? (\S+)", sources_list.read_text(), re.MULTILINE)
+
+
+def archives(progress: Progress) -> dict[str, str]:
+    """By its name on the lab's mirror, the URL of each archive."""
+    return {_archive_name(url): url for url, _ in sources(tools(progress) / "etc/apt/sources.list")}
+
+
+def index_renames(used: Sources) -> dict[str, str]:
+    """apt names each index after the URL that it came from. A host has to find them under the mirror's."""
+
+    def prefix(url: str) -> str:
+        return f"var/lib/apt/lists/{url.partition('://')[2].replace('/', '_')}_"
+
+    return {prefix(url): prefix(_mirrored(url)) for url, _ in used}
+
+
+def lab_files(folder: Path, used: Sources, suite: str) -> dict[str, tuple[bytes, int]]:
+    """By path, the content and mode of the files in `folder`, and of those that every lab host gets."""
+    sshd = "HostKey /etc/ssh/ssh_host_ed25519_key\n"
+    # Every client arrives from the gateway's address, so a penalty for one would lock out all.
+    # Debian 12's sshd has no penalties, and refuses the keyword.
+    if suite != "bookworm":
+        sshd += "PerSourcePenalties no\n"
+    apt = "".join(f"deb {_mirrored(url)} {name} main\n" for url, name in used)
+    files = {
+        "etc/apt/sources.list": (apt.encode(), 0o644),
+        "etc/ssh/sshd_config.d/lab.conf": (sshd.encode(), 0o644),
+    }
+    for tree in (FILES / "shared", folder):
+        for file in sorted(filter(Path.is_file, tree.rglob("*"))):
+            # Modes come from here, as an installed wheel need not keep them.
+            path, content = str(file.relative_to(tree)), file.read_bytes()
+            files[path] = content, 0o440 if "sudoers" in path else 0o755 if content[:2] == b"#!" else 0o644
+    return files
+
+
+def _archive_name(url: str) -> str:
     return url.rpartition("/")[2]
 
 
-def archives(system: Path) -> dict[str, str]:
-    return {archive_name(url): url for url, _ in sources(system)}
+def _mirrored(url: str) -> str:
+    return f"http://{MIRROR_NAME}/{_archive_name(url)}"

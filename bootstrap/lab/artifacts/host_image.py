@@ -22,51 +22,34 @@ DIVERSIONS = "var/lib/dpkg/diversions"
 LEFT_OUT = (
     *DIVERTED,
     "dev/*",
-    "etc/apt/apt.conf.d/99mmdebstrap",
-    "etc/apt/sources.list",
-    "etc/dpkg/dpkg.cfg.d/99mmdebstrap",
-    # Each host gets its own at first boot.
-    "etc/hostname",
-    "etc/machine-id",
-    "etc/resolv.conf",
-    "etc/ssh/ssh_host_*",
-    "var/lib/dbus/machine-id",
+    *debian.LEFT_OUT,
     "usr/share/doc/*",
     "usr/share/info/*",
     "usr/share/locale/*",
     "usr/share/man/*/*",
 )
-# The first has nobody to serve; the timers would take the dpkg lock at a random moment.
-MASKED_UNITS = ("console-getty.service", "apt-daily.timer", "apt-daily-upgrade.timer")
+# The console has nobody to serve.
+MASKED_UNITS = ("console-getty.service", *debian.MASKED_TIMERS)
 
 
-def build(progress: Progress) -> Path:
-    system = debian.host_system(progress)
+def build(suite: str, progress: Progress) -> Path:
+    system = debian.host_system(suite, progress)
 
     def fill(directory: Path) -> None:
         layout = oci.Layout(directory)
         with layout.layer() as layer:
             _copy_system(system, layer)
-            _add_lab(system, layer)
+            _add_lab(system, suite, layer)
             _add_stand_ins(layer)
         layout.publish([layer.blob])
 
     recipe: list[str | Path] = [system.name, MIRROR_NAME, FILES / "host", Path(__file__), Path(oci.__file__)]
-    recipe += [Path(launcher.__file__), *sorted(launcher.SOURCE.glob("*.py"))]
-    return cached("host", recipe, fill, "the host image", progress)
-
-
-def _mirrored(url: str) -> str:
-    return f"http://{MIRROR_NAME}/{debian.archive_name(url)}"
-
-
-def _list_prefix(url: str) -> str:
-    """apt names each index after the URL that it came from."""
-    return f"var/lib/apt/lists/{url.partition('://')[2].replace('/', '_')}_"
+    recipe += [*debian.SHARED_FILES, Path(launcher.__file__), *sorted(launcher.SOURCE.glob("*.py"))]
+    return cached("host", recipe, fill, f"the host image of Debian {suite}", progress)
 
 
 def _copy_system(system: Path, layer: oci.Layer) -> None:
-    renames = {_list_prefix(url): _list_prefix(_mirrored(url)) for url in debian.archives(system).values()}
+    renames = debian.index_renames(debian.sources(system / "sources.list"))
     with tarfile.open(system / "root.tar") as source:
         for entry in source:
             path = entry.name.removeprefix("./")
@@ -83,7 +66,9 @@ def _copy_system(system: Path, layer: oci.Layer) -> None:
 
 
 def _with_diversions(present: str) -> str:
-    new = [path for path in DIVERTED if f"/{path}" not in present.split()]
+    # Debian 12's packages still name their programs by the paths outside /usr.
+    paths = [*DIVERTED, *(path.removeprefix("usr/") for path in DIVERTED)]
+    new = [path for path in paths if f"/{path}" not in present.split()]
     return present + "".join(f"/{path}\n/{path}.distrib\n:\n" for path in new)
 
 
@@ -95,14 +80,9 @@ def _add_stand_ins(layer: oci.Layer) -> None:
     layer.link("usr/lib/systemd/system/sysinit.target.wants/lab-hardware.service", "../lab-hardware.service")
 
 
-def _add_lab(system: Path, layer: oci.Layer) -> None:
-    sources = "".join(f"deb {_mirrored(url)} {suite} main\n" for url, suite in debian.sources(system))
-    layer.file("etc/apt/sources.list", sources.encode())
+def _add_lab(system: Path, suite: str, layer: oci.Layer) -> None:
     for unit in MASKED_UNITS:
         layer.link(f"etc/systemd/system/{unit}", "/dev/null")
-    for file in sorted((FILES / "host").rglob("*")):
-        if file.is_file():
-            # Modes come from here, as an installed wheel need not keep them.
-            path, content = str(file.relative_to(FILES / "host")), file.read_bytes()
-            mode = 0o440 if "sudoers" in path else 0o755 if content.startswith(b"#!") else 0o644
-            layer.file(path, content, mode)
+    sources = debian.sources(system / "sources.list")
+    for path, (content, mode) in debian.lab_files(FILES / "host", sources, suite).items():
+        layer.file(path, content, mode)

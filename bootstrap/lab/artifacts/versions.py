@@ -1,6 +1,12 @@
 """The versions that the lab serves."""
 
-DEBIAN = "trixie"
+from bootstrap.lab.layout import DEFAULT_SUITE
+
+DEBIAN = DEFAULT_SUITE
+# By the name that `lab up --os` takes.
+SYSTEMS = {"debian13": DEBIAN, "debian12": "bookworm"}
+# Debian's testing suite has containerd 2.x, and Debian 13 has 1.7.
+CONTAINERD_SUITES = ("forky", DEBIAN)
 # Of Kubernetes and the driver, the first is the one in a new lab's inventory.
 KUBERNETES = ("1.34.3", "1.33.4")
 NVIDIA_DRIVERS = ("580.178.04", "595.91.07", "620.70.06")
@@ -9,6 +15,5 @@ HELM = "4.2.0"
 DEVICE_PLUGIN = "0.20.0"
 CNI_PLUGINS = "1.3.0"
 COREDNS = "1.8.4"
-# These two are whatever that Debian release ships.
-CONTAINERD = "1.7.24"
+# Whatever Debian 13 ships.
 ETCD_TAG = "3.5.16-0"

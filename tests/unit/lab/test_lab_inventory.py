@@ -7,7 +7,10 @@ from ansible.parsing.dataloader import DataLoader
 
 from bootstrap.errors import Refused
 from bootstrap.lab import equipment, inventory, layout, network
+from bootstrap.lab.artifacts.containerd import Release
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Lab
+
+OFFER = inventory.Offer("1" * 40, "a" * 64, [Release("2.1.9", "b" * 64), Release("1.7.24", "c" * 64)])
 
 
 def reserved(directory: Path) -> Lab:
@@ -25,9 +28,7 @@ def lab(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Lab:
 
 def test_ansible_reads_the_settings_back(lab: Lab) -> None:
     lab.directory.mkdir()
-    lab.inventory.write_text(
-        inventory.with_host(inventory.without_hosts(lab, "1" * 40, "a" * 64), Host(lab, WORKERS, 1))
-    )
+    lab.inventory.write_text(inventory.with_host(inventory.without_hosts(lab, OFFER), Host(lab, WORKERS, 1)))
     groups = InventoryManager(DataLoader(), [str(lab.inventory)]).groups
     settings = groups["all"].vars
     assert [host.name for host in groups["workers"].hosts] == ["w1"]
@@ -70,7 +71,7 @@ def test_a_lab_grows_gpu_workers_and_keeps_an_edited_version(lab: Lab) -> None:
     host, keys = Host(lab, WORKERS, 1), {"cuda": "A" * 40, "libnvidia-container": "B" * 40}
     equipment.fit(host, equipment.order(2, None, "infiniband"))
     text = inventory.with_gpu_settings(
-        inventory.with_host(inventory.without_hosts(lab, "1", "a"), host), lab, keys
+        inventory.with_host(inventory.without_hosts(lab, OFFER), host), lab, keys
     )
     edited = text.replace("nvidia_driver_version=580.178.04", "nvidia_driver_version=595.91.07")
     assert inventory.with_gpu_settings(edited, lab, keys) == edited

@@ -1,0 +1,36 @@
+"""QEMU's command line."""
+
+import functools
+import os
+import re
+from pathlib import Path
+
+PROGRAM = "qemu-system-x86_64"
+
+
+@functools.cache
+def has_kvm() -> bool:
+    """Some cloud machines have /dev/kvm without the processor's support, and hang an ordinary guest."""
+    supported = re.search(r"^flags\s*:.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return bool(supported) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def machine(cpus: int, memory_mib: int) -> list[str]:
+    # Vector instructions are slower to emulate than the plain ones that qemu64 is limited to.
+    emulation = ["-accel", "tcg,tb-size=1024"]
+    # QEMU goes on to the next accelerator when one cannot start, as when VirtualBox holds the processor.
+    processor = ["-accel", "kvm", *emulation, "-cpu", "max"] if has_kvm() else [*emulation, "-cpu", "qemu64"]
+    return [
+        *(PROGRAM, "-nodefaults", "-display", "none", *processor, "-smp", str(cpus), "-m", str(memory_mib)),
+        *("-sandbox", "on,spawn=deny,elevateprivileges=deny", "-device", "virtio-rng-pci"),
+    ]
+
+
+def disk(file: Path) -> list[str]:
+    """The guest's fsync reaches the workstation's disk. A comma in a path is written twice."""
+    return ["-drive", f"file={str(file).replace(',', ',,')},format=raw,if=virtio,cache=writeback"]
+
+
+def interface(tap: str, mac: str) -> list[str]:
+    backend = f"tap,id={tap},ifname={tap},script=no,downscript=no"
+    return ["-netdev", backend, "-device", f"virtio-net-pci,netdev={tap},mac={mac},romfile="]

@@ -1,0 +1,136 @@
+"""A lab host as a QEMU guest: its own kernel, real disks and real reboots."""
+
+import os
+import shlex
+import socket
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from bootstrap.errors import Failed, Problem
+from bootstrap.lab import identity, network, qemu
+from bootstrap.lab.artifacts import vm_disk
+from bootstrap.lab.artifacts.cache import Progress
+from bootstrap.lab.layout import CONTROL_PLANE, USER, Host, Lab
+from bootstrap.lab.processes import Process
+from bootstrap.lab.system import run, tail
+
+BOOT_SECONDS = 900
+SHUTDOWN_SECONDS = 120
+SWAP_BYTES = 64 << 20
+# eth1 and eth2, which a host can use for soft-RoCE.
+SPARE_INTERFACES = 2
+
+
+def _emulator(host: Host) -> Process:
+    return Process(host.state / "qemu.pid")
+
+
+def _disk(host: Host) -> Path:
+    return host.state / "disk.img"
+
+
+def _power_mark(host: Host) -> Path:
+    """QEMU deletes this file when its guest powers off. After a crash the file is still there."""
+    return host.state / "powered"
+
+
+def image(suite: str, progress: Progress) -> str:
+    return str(vm_disk.build(suite, progress))
+
+
+def is_installed(host: Host) -> bool:
+    return _disk(host).exists()
+
+
+def install(host: Host, image: str) -> None:
+    identity.write_seed(host, 0)
+    (host.seed / "eth0.network").write_text(
+        f"[Match]\nName=eth0\n\n[Network]\nAddress={host.address}/{host.lab.subnet.prefixlen}\n"
+        f"Gateway={host.lab.gateway}\nLinkLocalAddressing=no\n"
+    )
+    host_key = identity.HOST_KEY
+    targets = [
+        *(f"/etc/{name}" for name in ("hostname", "hosts", "resolv.conf", "machine-id")),
+        *(f"/etc/ssh/{host_key}", f"/etc/ssh/{host_key}.pub", f"/home/{USER}/.ssh/authorized_keys"),
+        "/etc/systemd/network/eth0.network",
+    ]
+    draft = _disk(host).with_suffix(".new")
+    run("cp", "--reflink=auto", image, draft)
+    vm_disk.write_files(draft, {target: host.seed / Path(target).name for target in targets})
+    with (host.state / "swap.img").open("wb") as swap:
+        swap.truncate(SWAP_BYTES)
+    _power_mark(host).touch()
+    draft.rename(_disk(host))
+
+
+def erase(host: Host) -> None:
+    cut_power(host)
+    _disk(host).unlink(missing_ok=True)
+
+
+def erase_strays(lab: Lab) -> None:
+    """A guest is known only by its host's state, so there are none."""
+
+
+def is_running(host: Host) -> bool:
+    return _emulator(host).alive()
+
+
+def was_switched_off(host: Host) -> bool:
+    return not is_running(host) and not _power_mark(host).exists()
+
+
+def power_on(host: Host) -> None:
+    if is_running(host):
+        return
+    cables = network.plug_in_guest(host, SPARE_INTERFACES)
+    _emulator(host).spawn(
+        *("nsenter", f"--net={host.lab.namespace}"),
+        # kubeadm refuses a control plane with fewer than 2 CPUs or 1700 MB.
+        *qemu.machine(cpus=2, memory_mib=2560 if host.kind == CONTROL_PLANE else 1536),
+        *("-uuid", str(uuid.UUID((host.seed / "product_uuid").read_text().strip()))),
+        *("-pidfile", _power_mark(host), "-serial", f"file:{host.state / 'console.log'}"),
+        *("-monitor", f"unix:{host.state / 'monitor'},server=on,wait=off"),
+        *qemu.disk(_disk(host)),
+        *qemu.disk(host.state / "swap.img"),
+        *(word for tap, mac in cables.items() for word in qemu.interface(tap, mac)),
+    )
+
+
+def power_off(host: Host) -> None:
+    with socket.socket(socket.AF_UNIX) as monitor, suppress(FileNotFoundError, ConnectionError):
+        monitor.connect(os.fspath(host.state / "monitor"))
+        monitor.sendall(b"system_powerdown\n")
+        _emulator(host).wait(SHUTDOWN_SECONDS)
+    cut_power(host)
+
+
+def cut_power(host: Host) -> None:
+    """What the guest has not written to its disk is lost."""
+    _emulator(host).end()
+    _power_mark(host).unlink(missing_ok=True)
+
+
+def unplug(host: Host) -> None:
+    if is_running(host):
+        power_off(host)
+        _power_mark(host).touch()
+
+
+def wait_for_ssh(host: Host) -> None:
+    if not network.wait_for_sshd(host, _emulator(host).alive, BOOT_SECONDS):
+        logs = (host.state / "console.log", _emulator(host).log)
+        console = tail("".join(log.read_text(errors="replace") for log in logs if log.exists()))
+        raise Failed(Problem(f"sshd did not answer. The console ends with:\n{console}", hosts=(host.name,)))
+    # A unit that hangs is not the lab's failure.
+    run(*exec_command(host, ["timeout", "120", "systemctl", "is-system-running", "--wait"]), check=False)
+
+
+def exec_command(host: Host, command: Sequence[str]) -> list[str]:
+    """Through SSH, with the host key that the lab installed: the user's known_hosts keeps old ones."""
+    return [
+        *("ssh", "-F", str(host.lab.ssh_config), "-o", f"UserKnownHostsFile={host.seed / 'known_hosts'}"),
+        *("-o", "BatchMode=yes", host.address, shlex.join(["sudo", "--set-home", "--", *command])),
+    ]
