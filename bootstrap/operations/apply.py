@@ -29,7 +29,7 @@ class Application:
     def __init__(self, run: Run, survey: Survey, plan: Plan, stragglers: Stragglers | None = None) -> None:
         """Without `stragglers`, every host is waited for."""
         self.run = run
-        self._player = stragglers or run.ansible
+        self._stragglers = stragglers
         self._behind = stragglers.names if stragglers else set()
         self.survey = survey
         self.plan = plan
@@ -124,10 +124,12 @@ class Application:
 
     def _side_by_side(self, everyone: list[HostPlan]) -> None:
         """The others prepare while the first control plane starts, and join as soon as it serves."""
+        workers = [its for its in everyone if not its.host.control_plane]
         with ThreadPoolExecutor() as pool:
             lanes = [
                 pool.submit(self._control_planes, [its for its in everyone if its.host.control_plane]),
-                pool.submit(self._workers, [its for its in everyone if not its.host.control_plane]),
+                pool.submit(self._workers, [its for its in workers if its.enters_by]),
+                pool.submit(self._workers, [its for its in workers if not its.enters_by]),
                 *([pool.submit(self._found, self.founder)] if self.founder else []),
             ]
             try:
@@ -199,6 +201,8 @@ class Application:
         self._clear_stale(joining)
         self._join(joining)
         self._converge([its for its in hosts if not its.enters_by], _from_joining)
+        if self._stragglers and any(its.admit or its.roles for its in self._going(hosts)):
+            self._stragglers.note_ready_worker()
 
     def _converge(
         self, hosts: list[HostPlan], include: Callable[[str], bool], extra: Mapping[str, Any] = {}
@@ -217,7 +221,13 @@ class Application:
             for its in self._going(hosts)
             if (roles := list(filter(include, its.roles)))
         ]
-        for name, effects in self._player.play("converge.yml", work).items():
+        joins = "bootstrap_credentials" in extra
+        # etcd admits one member at a time, so a control plane's join is never left behind.
+        if self._stragglers and not (joins and hosts[0].host.control_plane):
+            finished = self._stragglers.play("converge.yml", work, joins)
+        else:
+            finished = self.run.ansible.play("converge.yml", work)
+        for name, effects in finished.items():
             self.outcome.hosts[name].record(effects)
             self.run.progress.idle(name)
 

@@ -78,3 +78,14 @@ def test_a_play_that_crashes_is_not_waited_for():
     run.play = lambda *arguments, **options: open("/no/such/playbook")  # noqa: SIM115, PTH123
     with pytest.raises(FileNotFoundError), open_stragglers(run) as stragglers:
         stragglers.play("play", work("w1"))
+
+
+def test_a_host_that_has_caught_up_does_not_wait_for_a_later_play():
+    run = StandInRun(slow=["w2", "w3"])
+    with open_stragglers(run, ["w1", "w2", "w3"]) as stragglers:
+        stragglers.play("play", work("w1", "w2"))
+        run.release["w2"].set()
+
+        assert stragglers.play("play", work("w3")) == {}
+        assert list(stragglers.catch_up()) == ["w2"]
+        run.release["w3"].set()
