@@ -21,6 +21,8 @@ from bootstrap.adapters.fleet import Fleet
 from bootstrap.adapters.journal import Journal
 from bootstrap.content_paths import PLAYBOOKS, ROLES
 from bootstrap.model import Host
+from bootstrap.observation import RoleEffect
+from bootstrap.waits import waiting
 
 # Each host, and its variables.
 Work = Sequence[tuple[Host, Mapping[str, Any]]]
@@ -101,11 +103,17 @@ def _served_once(path: Path, content: str) -> Iterator[None]:
 
 class Ansible:
     def __init__(
-        self, fleet: Fleet, journal: Journal, on_step: Callable[[str, str, str], None], stop: threading.Event
+        self,
+        fleet: Fleet,
+        journal: Journal,
+        on_step: Callable[[str, str, str], None],
+        stop: threading.Event,
+        on_idle: Callable[[str], None] = lambda name: None,
     ) -> None:
         self._fleet = fleet
         self._journal = journal
         self._on_step = on_step
+        self._on_idle = on_idle
         self._stop = stop
 
     def _connection(self, host: Host) -> dict[str, Any]:
@@ -152,6 +160,23 @@ class Ansible:
                 self._stop.set()
                 raise
 
+    @contextlib.contextmanager
+    def _reading(self, roles: Mapping[str, Sequence[str]], on_done: OnDone) -> Iterator[EventReader]:
+        """Each host's task is also noted as a wait, since a play in the background outlasts its phase."""
+        with contextlib.ExitStack() as stack:
+            waits = {name: stack.enter_context(waiting("its first task", [name])) for name in roles}
+
+            def begin_task(name: str, role: str, task: str) -> None:
+                waits[name].what = f"{role}: {task}"
+                self._on_step(name, role, task)
+
+            def finish(name: str, effects: Mapping[str, RoleEffect]) -> None:
+                waits[name].end()
+                self._on_idle(name)
+                on_done(name, effects)
+
+            yield EventReader(roles, self._journal, begin_task, finish)
+
     def _play(self, playbook: str, hosts: Work, forks: int, check_mode: bool, on_done: OnDone) -> Effects:
         # Slow to import, and a run with nothing to do never gets here.
         from ansible_runner.interface import init_runner
@@ -159,13 +184,10 @@ class Ansible:
         foreign = {name: "" for name in os.environ if name.startswith("ANSIBLE_") and name not in _INHERITED}
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
-        reader = EventReader(
-            {name: v["bootstrap_roles"] for name, v in inventory.items()},
-            self._journal,
-            self._on_step,
-            on_done,
-        )
-        with tempfile.TemporaryDirectory(dir=self._fleet.folder) as scratch:
+        with (
+            self._reading({name: v["bootstrap_roles"] for name, v in inventory.items()}, on_done) as reader,
+            tempfile.TemporaryDirectory(dir=self._fleet.folder) as scratch,
+        ):
             folder = Path(scratch)
 
             def on_event(event: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.errors import Failed
 from bootstrap.host import kube
 from bootstrap.model import Host
+from bootstrap.waits import waiting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,7 +31,7 @@ class ControlPlanes:
     def call(self, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         deadline = time.monotonic() + self.patience * self._hosts[0].timeout_factor
         refusals = 0
-        with self._busy:
+        with self._busy, waiting("the Kubernetes API to answer", [host.name for host in self._hosts]):
             while True:
                 try:
                     if not self._session or not self._session.is_open:

@@ -13,6 +13,7 @@ from bootstrap.adapters.ssh import Ssh
 from bootstrap.host import probe
 from bootstrap.model import Host
 from bootstrap.observation import Absence, Observation, Silence
+from bootstrap.waits import waiting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,9 +41,13 @@ class Fleet:
             return session.call(timeout, function, *args, **kwargs)
 
     def each(self, hosts: Iterable[Host], work: Callable[[Host], R]) -> list[R]:
+        def work_on(host: Host) -> R:
+            with waiting("", [host.name]):
+                return work(host)
+
         pool = ThreadPoolExecutor(self.forks)
         try:
-            return list(pool.map(work, hosts))
+            return list(pool.map(work_on, hosts))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

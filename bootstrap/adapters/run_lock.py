@@ -14,6 +14,7 @@ from bootstrap.adapters.session import Session
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import lock
 from bootstrap.model import Host
+from bootstrap.waits import waiting
 
 LIFETIME = 20.0
 RENEW_EVERY = 2.0
@@ -28,8 +29,12 @@ def held_by_another(host: str, holder: lock.LockState) -> Refused:
 
 def wait_for_expiry(fleet: Fleet, host: Host) -> None:
     """Returns when the host's lock is gone or has expired; refuses if it is renewed."""
-    # A host that stops answering is named by the next probe.
-    with contextlib.suppress(Failed), contextlib.closing(fleet.connect(host)) as session:
+    with (
+        # A host that stops answering is named by the next probe.
+        contextlib.suppress(Failed),
+        waiting("another run's lock to expire or be renewed", [host.name]),
+        contextlib.closing(fleet.connect(host)) as session,
+    ):
         first = holder = session.call(LIFETIME, lock.read)
         while first and holder and holder["seconds_left"] > 0:
             if holder["renewed_at"] != first["renewed_at"]:

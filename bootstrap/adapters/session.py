@@ -21,6 +21,7 @@ from bootstrap.errors import Failed, Problem
 from bootstrap.host.agent import ANSWER
 from bootstrap.model import Host
 from bootstrap.observation import Absence, Silence
+from bootstrap.waits import waiting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -100,7 +101,8 @@ class Session:
         self._unsent = b""
         self._prompts = 0
         self._busy = threading.Lock()
-        self.uses_sudo = bool(self._exchange(_READY, host.connection.timeout + 30))
+        with waiting("an SSH login", [host.name]):
+            self.uses_sudo = bool(self._exchange(_READY, host.connection.timeout + 30))
         self._unsent = _bundle()
 
     @property
@@ -109,7 +111,8 @@ class Session:
 
     def call(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         request = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
-        with self._busy:
+        subject = " ".join(dict.fromkeys(request.values())).replace("_", " ")
+        with self._busy, waiting(f"its answer ({subject})", [self.host.name]):
             call = {**request, "args": args, "kwargs": kwargs, "timeout_factor": self.host.timeout_factor}
             self._unsent += json.dumps(call).encode() + b"\n"
             answer: dict[str, Any] = decode_answer(self._exchange(ANSWER, timeout))

@@ -150,7 +150,8 @@ def kubeconfig(
             with operation.tunnelled_kubeconfig(run) as (config, transport):
                 operation.save(output, render(config), config)
                 run.phase(f"{output} works until you press Ctrl-C")
-                transport.join()
+                with terminal.progress.paused():
+                    transport.join()
             raise Failed("The tunnel's SSH connection was lost. Run this again.")
         config = operation.kubeconfig(run)
     if output:

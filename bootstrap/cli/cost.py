@@ -12,6 +12,7 @@ import typer
 from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, ansible_flags
 from bootstrap.cli.rollout_flags import seconds
 from bootstrap.errors import Refused
+from bootstrap.waits import waiting
 
 _MOST_DAYS = 400
 
@@ -88,9 +89,15 @@ def cost(
     # The answers are millions of small lists with no cycles, and collecting at the usual pace takes seconds.
     gc.set_threshold(1_000_000)
     if prometheus is not None:
-        report = operation.cost(terminal.inventory, at_url(prometheus), span)
+        source = at_url(prometheus)
+        with terminal.progress.showing(), waiting(f"answers from {source.name}"):
+            report = operation.cost(terminal.inventory, source, span)
     else:
-        with terminal.run() as run, operation.cluster_prometheus(run) as source:
+        with (
+            terminal.run() as run,
+            operation.cluster_prometheus(run) as source,
+            waiting(f"answers from {source.name}"),
+        ):
             report = operation.cost(run.inventory, source, span)
     if as_json:
         print(json.dumps(output.as_json(report, groupings), indent=2))

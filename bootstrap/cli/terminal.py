@@ -37,10 +37,11 @@ class Terminal:
         verbose = self.flags.verbosity > 0
         try:
             with (
-                open_run(self.command, self.inventory, self.flags.forks, self.progress, verbose) as run,
                 self.progress.showing(),
+                open_run(self.command, self.inventory, self.flags.forks, self.progress, verbose) as run,
             ):
                 self.log = run.journal.path
+                self.progress.scrub = run.journal.scrub
                 yield run
         except KeyboardInterrupt:
             self.progress.say("Interrupted. The same command goes on from here.")

@@ -110,7 +110,11 @@ def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:
     run.phase("Waiting for the API")
     members = [host for host in survey.members if host.control_plane]
     if not run.wait_until(
-        lambda: any(run.fleet.each(members, lambda h: run.fleet.call(h, 60, kube.is_ready))), _API_SECONDS, 2
+        lambda: any(run.fleet.each(members, lambda h: run.fleet.call(h, 60, kube.is_ready))),
+        _API_SECONDS,
+        2,
+        what="an API server to be ready",
+        hosts=[host.name for host in members],
     ):
         step = "Read the pods' logs in /var/log/pods there. If etcd's quorum is lost for good, it takes a `restore`."
         found = f"No API server became ready within {_API_SECONDS * run.inventory.timeout_factor} s."

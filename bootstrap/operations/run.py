@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -19,6 +19,7 @@ from bootstrap.observation import RoleEffect, Silence
 from bootstrap.plan import cluster_checks
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
+from bootstrap.waits import waiting
 
 _INSTALLER_SECONDS = 1200
 
@@ -97,7 +98,7 @@ class Run:
         self.progress = progress
         # Set by Ctrl-C or by losing the lock.
         self.stop = threading.Event()
-        self.ansible = Ansible(fleet, journal, progress.step, self.stop)
+        self.ansible = Ansible(fleet, journal, progress.step, self.stop, progress.idle)
         self._keys_tried: set[str] = set()
 
     def phase(self, title: str) -> None:
@@ -111,15 +112,26 @@ class Run:
             raise Failed(Problem(found, "Check that they answer, and run it again."))
 
     def wait_until(
-        self, condition: Callable[[], object], timeout: float, every: float = 0.5, *, exact: bool = False
+        self,
+        condition: Callable[[], object],
+        timeout: float,
+        every: float = 0.5,
+        *,
+        what: str = "",
+        hosts: Collection[str] = (),
+        exact: bool = False,
     ) -> bool:
-        """timeout_factor multiplies the timeout unless it is `exact`, as one that the operator chose is."""
+        """`what` and `hosts` are what the operator is told meanwhile, as in `waits.Wait`.
+
+        timeout_factor multiplies the timeout unless it is `exact`, as one that the operator chose is.
+        """
         deadline = time.monotonic() + timeout * (1 if exact else self.inventory.timeout_factor)
-        while not condition():
-            self.check_running()
-            if time.monotonic() > deadline:
-                return False
-            self.stop.wait(every)
+        with waiting(what, hosts):
+            while not condition():
+                self.check_running()
+                if time.monotonic() > deadline:
+                    return False
+                self.stop.wait(every)
         return True
 
     def look(self, preflight: bool = False) -> Survey:
@@ -184,7 +196,12 @@ class Run:
 
     def _wait_for_installers(self, host: Host) -> None:
         with contextlib.closing(self.fleet.connect(host)) as session:
-            if not self.wait_until(lambda: not session.call(60, probe.installers), _INSTALLER_SECONDS):
+            if not self.wait_until(
+                lambda: not session.call(60, probe.installers),
+                _INSTALLER_SECONDS,
+                what="kubeadm or dpkg to end",
+                hosts=[host.name],
+            ):
                 found = f"{', '.join(session.call(60, probe.installers))} has not ended."
                 raise Refused(Problem(found, "Let it finish or end it, and run this again.", (host.name,)))
 

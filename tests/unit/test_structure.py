@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 HOST = ROOT / "bootstrap/host"
 ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
-BASE = {"bmc_address", "content_paths", "errors", "host", "model", "observation"}
+BASE = {"bmc_address", "content_paths", "errors", "host", "model", "observation", "waits"}
 PURE = {"addons", "checks", "cost", "installer", "plan", "rollout"}
 MAY_IMPORT = {
     "__main__": {"cli"},

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from types import SimpleNamespace
 
+from bootstrap import waits
 from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.journal import Journal
 from bootstrap.observation import RoleEffect
@@ -41,3 +42,20 @@ def test_the_operators_own_ansible_settings_do_not_reach_a_play(tmp_path, monkey
     give_up.cancel()
 
     assert effects == {"w1": {"a": RoleEffect(("Work",))}}
+
+
+def test_each_task_is_a_wait_of_its_host_until_the_host_is_done(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    monkeypatch.setattr(Ansible, "_connection", lambda self, host: {"ansible_host": "127.0.0.1"})
+    (tmp_path / "play.yml").write_text(PLAY)
+    seen = []
+
+    def look(*_):
+        seen.append([(wait.what, wait.hosts) for wait in waits.current()])
+
+    with contextlib.closing(Journal("cluster", [])) as journal:
+        ansible = Ansible(SimpleNamespace(forks=1, folder=tmp_path), journal, look, threading.Event())
+        work = [(SimpleNamespace(name="w1", timeout_factor=1), {"bootstrap_roles": ["a"]})]
+        ansible.play(str(tmp_path / "play.yml"), work, on_done=look)
+
+    assert seen == [[("packages: Work", ["w1"])], []]
