@@ -90,6 +90,7 @@ demo: setup
 	.venv/bin/bootstrap status demo/inventory.ini
 	@echo
 	@echo "The GPUs and the fabric above are simulated: nothing can compute on them."
+	@echo "To use kubectl:  .venv/bin/bootstrap lab exec --dir demo cp1 -- kubectl get nodes"
 	@echo "To take it down: .venv/bin/bootstrap lab down --dir demo"
 
 # Moves every pin to the newest version that pyproject.toml allows.

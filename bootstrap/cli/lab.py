@@ -1,15 +1,19 @@
 """`bootstrap lab`. The lab itself is imported inside the commands, to keep `--help` fast."""
 
+import contextlib
 import os
 import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-app = typer.Typer(
-    help="Run a cluster of containers or VMs on this host, to try and rehearse.", no_args_is_help=True
-)
+from bootstrap.waits import waiting
+
+app = typer.Typer(help="Run a cluster of containers or VMs here, to try and rehearse.", no_args_is_help=True)
 
 Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory, which holds its inventory.")]
 HostName = Annotated[str, typer.Argument(metavar="HOST", help="A lab host, such as cp1 or w2.")]
@@ -17,6 +21,25 @@ HostName = Annotated[str, typer.Argument(metavar="HOST", help="A lab host, such 
 
 def _progress(message: str) -> None:
     typer.echo(message, err=True)
+
+
+@contextlib.contextmanager
+def _reporting(what: str, *hosts: str) -> Iterator[Callable[[str], None]]:
+    """Yields the way to print a message while the wait is shown."""
+    from bootstrap.output.progress import LiveProgress
+
+    progress = LiveProgress()
+    with progress.showing(), waiting(what, hosts):
+        yield progress.say
+
+
+def _program() -> list[str]:
+    """How the user can start this program again. A virtual environment is often not on PATH."""
+    started = Path(sys.argv[0])
+    if started.name == "__main__.py":
+        return [sys.executable, "-m", "bootstrap"]
+    on_path = shutil.which(started.name)
+    return [started.name if on_path and started.samefile(on_path) else sys.argv[0]]
 
 
 @app.command()
@@ -61,9 +84,10 @@ def up(
     lab = layout.Lab.at(directory)
     hardware = equipment.order(gpus, gpu_model, fabric)
     order = lifecycle.Order(control_plane, workers, hardware, system, pods=not no_pods, vms=vm)
-    lifecycle.up(lab, order, _progress)
-    command = f"{'plan' if no_pods else 'cluster'} {shlex.quote(str(directory / lab.inventory.name))}"
-    _progress(f"The lab is up. Next: bootstrap {command}")
+    with _reporting("the lab's images to be ready and its hosts to boot") as say:
+        lifecycle.up(lab, order, say)
+    command = [*_program(), "plan" if no_pods else "cluster", str(directory / lab.inventory.name)]
+    _progress(f"The lab is up. Next: {shlex.join(command)}")
 
 
 @app.command()
@@ -75,7 +99,8 @@ def down(directory: Directory) -> None:
     """
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.down(layout.Lab.at(directory))
+    with _reporting("the lab's hosts to be removed"):
+        lifecycle.down(layout.Lab.at(directory))
 
 
 @app.command("exec")
@@ -110,7 +135,8 @@ def stop(
     """
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.stop(layout.Lab.at(directory), host, cut_power)
+    with _reporting("it to power off", host):
+        lifecycle.stop(layout.Lab.at(directory), host, cut_power)
 
 
 @app.command()
@@ -122,7 +148,8 @@ def start(directory: Directory, host: HostName) -> None:
     """
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.start(layout.Lab.at(directory), host)
+    with _reporting("it to boot and answer on SSH", host):
+        lifecycle.start(layout.Lab.at(directory), host)
 
 
 @app.command()
@@ -134,7 +161,8 @@ def wipe(directory: Directory, host: HostName) -> None:
     """
     from bootstrap.lab import layout, lifecycle
 
-    lifecycle.wipe(layout.Lab.at(directory), host, _progress)
+    with _reporting("its fresh OS to boot", host) as say:
+        lifecycle.wipe(layout.Lab.at(directory), host, say)
 
 
 @app.command()
