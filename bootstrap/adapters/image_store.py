@@ -13,6 +13,7 @@ import requests
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.download import without_login
+from bootstrap.waits import waiting
 
 _LARGEST = 16 << 30
 
@@ -80,7 +81,11 @@ def _compare(source: str, found: str, wanted: str) -> None:
 def _download(url: str, path: Path) -> str:
     digest = hashlib.sha256()
     try:
-        with requests.get(url, stream=True, timeout=30) as response, path.open("wb") as file:
+        with (
+            waiting(f"the download of {without_login(url)}"),
+            requests.get(url, stream=True, timeout=30) as response,
+            path.open("wb") as file,
+        ):
             response.raise_for_status()
             for chunk in response.iter_content(1 << 20):
                 digest.update(chunk)

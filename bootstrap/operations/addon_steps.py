@@ -99,7 +99,9 @@ class AddonSteps:
                     return True
             return not waiting
 
-        if started and not self._run.wait_until(is_decided, its.addon.timeout, 1):
+        if started and not self._run.wait_until(
+            is_decided, its.addon.timeout, 1, what=f"{name} to start", hosts=waiting.values()
+        ):
             is_decided(explain=True)
         if started and failed_pods and not is_unchanged and not self.pod_network_failed:
             self._installer.give_up(started, next(iter(failed_pods.values())))

@@ -80,7 +80,9 @@ class AddonUpgrade:
             return True
         for name in self._restarts_everywhere:
             self._run.phase("Waiting until no GPU job runs")
-            self._run.wait_until(lambda: not self._jobs(), policy.wait_for_jobs, 5, exact=True)
+            self._run.wait_until(
+                lambda: not self._jobs(), policy.wait_for_jobs, 5, what="GPU jobs to end", exact=True
+            )
             self._refuse_jobs(name)
         self._run.phase(f"Changing {', '.join(self.due)}")
         outcome.addons |= {name: HostOutcome() for name in self.due}
@@ -165,5 +167,7 @@ class AddonWorld(UpgradeWorld):
             lacks[:] = self._api.call(addon_pods.renew, scope, host.node_name, time.monotonic() - began)
             return not lacks or any(lack["final"] for lack in lacks)
 
-        self._run.wait_until(is_decided, timeout, 1)
+        self._run.wait_until(
+            is_decided, timeout, 1, what="an add-on's new pods to be ready", hosts=[host.name]
+        )
         return max(lacks, key=lambda lack: lack["final"], default=None)

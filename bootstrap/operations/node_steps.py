@@ -130,5 +130,10 @@ class NodeSteps:
             return not any(pod["uid"] in going for pods in present.values() for pod in pods)
 
         if going:
-            self._run.wait_until(are_gone, max(going.values()) + _BEYOND_GRACE_SECONDS)
+            self._run.wait_until(
+                are_gone,
+                max(going.values()) + _BEYOND_GRACE_SECONDS,
+                what="the DaemonSet pods that use GPUs to end",
+                hosts=released,
+            )
         return {name: [pod["job"] for pod in pods] for name, pods in released.items()}

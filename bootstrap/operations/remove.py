@@ -65,7 +65,9 @@ def _beating(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
             latest = api.call(heartbeats.latest)
             return {name for name in unsure if latest.get(name) != first.get(name)}
 
-        run.wait_until(lambda: heard() == unsure, _HEARTBEAT_SECONDS, 1)
+        run.wait_until(
+            lambda: heard() == unsure, _HEARTBEAT_SECONDS, 1, what="a kubelet's heartbeat", hosts=unsure
+        )
         return heard()
 
 
@@ -219,7 +221,9 @@ class _Remover:
         address = self._survey.api_address
         if any(self.outcome.hosts[host.name].error for host, _ in work):
             self.outcome.error = "A load balancer keeps its old entries. Mend it, and run this again."
-        elif not self._run.wait_until(lambda: self._api.call(kube.is_ready, address), 45):
+        elif not self._run.wait_until(
+            lambda: self._api.call(kube.is_ready, address), 45, what=f"the API to answer at {address}"
+        ):
             self.outcome.error = f"The API does not answer at {address}. Check the load balancer."
         return not self.outcome.error
 

@@ -171,7 +171,7 @@ class RolloutWorld(ABC):
             down[:] = self._missing_from_etcd(name, self._api.call(etcd.members))
             return not down
 
-        if self._run.wait_until(is_healthy, 15):
+        if self._run.wait_until(is_healthy, 15, what="etcd to be healthy", hosts=down):
             return ""
         return f"etcd on {', '.join(down)} is not healthy, and a restart could lose quorum. Mend that first."
 

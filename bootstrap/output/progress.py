@@ -40,7 +40,7 @@ class LiveProgress:
         self.scrub: Callable[[str], str] = str
         self._clock = clock
         self._started = self._reported = self._said = clock()
-        self._title = ""
+        self._title = "Working"
         self._steps: dict[str, _Row] = {}
         self._steps_since_report = 0
         self._first_seen: dict[tuple[waits.Wait, str], float] = {}
@@ -132,7 +132,7 @@ class LiveProgress:
             self._say_with_time(line)
 
     def _rows(self, least_age: float) -> list[_Row]:
-        """The longest wait first. A host has one row: its step, or else its innermost wait."""
+        """The longest wait first. A host has one row: its step, and its innermost wait if that says more."""
         now = self._clock()
         with self._changing:
             keys = [(wait, wait.what) for wait in waits.current()]
@@ -142,8 +142,12 @@ class LiveProgress:
                 for (wait, what), since in self._first_seen.items()
                 for host in tuple(wait.hosts) or ("",)
             ]
-            rows += self._steps.values()
-        return sorted({row.host or row.what: row for row in rows if now - row.since >= least_age}.values())
+            steps = [step for step in self._steps.values() if now - step.since >= least_age]
+        shown = {row.host or row.what: row for row in rows if now - row.since >= least_age}
+        for step in steps:
+            inner = shown[step.host].what if step.host in shown else self._title
+            shown[step.host] = step if step.detail or inner == self._title else step._replace(detail=inner)
+        return sorted(shown.values())
 
     def _report(self, rows: list[_Row], now: float) -> Iterator[str]:
         alike: dict[tuple[str, str], list[_Row]] = {}

@@ -10,6 +10,7 @@ from typing import TypeVar
 from bootstrap.bmc_address import BmcAddress
 from bootstrap.errors import Failed, Problem
 from bootstrap.model import Host
+from bootstrap.waits import waiting
 
 R = TypeVar("R")
 
@@ -74,6 +75,10 @@ class Target:
         return kind(Problem(f"The BMC at {self.address} {found}", next_step, (self.host.name,)))
 
     def wait_until(self, condition: Callable[[], object]) -> bool:
+        with waiting(f"the BMC at {self.address} to carry out a request", [self.host.name]):
+            return self._poll(condition)
+
+    def _poll(self, condition: Callable[[], object]) -> bool:
         deadline, pause = time.monotonic() + self.timeout, 0.1
         while True:
             try:
@@ -95,5 +100,6 @@ class Target:
             except Busy:
                 if time.monotonic() >= deadline:
                     raise
-            time.sleep(pause)
+            with waiting(f"the BMC at {self.address}, which is busy", [self.host.name]):
+                time.sleep(pause)
             pause = min(pause * 2, 5)

@@ -9,6 +9,7 @@ from typing import Any
 from bootstrap.checks.load.record import TIMED_OUT, Record
 from bootstrap.operations.load.bench import CannotRun
 from bootstrap.operations.load.lease import LABEL, Lease, expect, listed
+from bootstrap.waits import waiting
 
 Object = dict[str, Any]
 
@@ -102,14 +103,17 @@ class Batch:
                 return True
             return time.monotonic() - began > (seconds if pod and pod["spec"].get("nodeName") else placing)
 
-        while self.names:
-            self._look()
-            settled = [self.pods.get(key) for key in self.names if is_settled(key)]
-            is_doomed = any(not pod or pod["status"].get("phase") != "Succeeded" for pod in settled)
-            if len(settled) == len(self.names) or (together and is_doomed):
-                return
-            if self.lease.halt.wait(0.5 + len(self.names) / 100):
-                raise CannotRun("The run could no longer renew its Job")
+        with waiting("the check's pods") as wait:
+            while self.names:
+                self._look()
+                settled = [self.pods.get(key) for key in self.names if is_settled(key)]
+                is_doomed = any(not pod or pod["status"].get("phase") != "Succeeded" for pod in settled)
+                if len(settled) == len(self.names) or (together and is_doomed):
+                    return
+                running = [pod for key, pod in self.pods.items() if not is_settled(key)]
+                wait.hosts = {pod["spec"].get("nodeName", "") for pod in running}
+                if self.lease.halt.wait(0.5 + len(self.names) / 100):
+                    raise CannotRun("The run could no longer renew its Job")
 
     def outcome(self, key: str, record: Record) -> Record:
         if key in self._refused:

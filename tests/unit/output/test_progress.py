@@ -52,6 +52,14 @@ def test_a_hung_task_is_named_while_other_hosts_make_progress(display, capsys):
     assert longest_silence(capsys, r"Still waiting on w1 .*: node_join: Join the cluster", 0, 60) <= 15
 
 
+def test_a_step_says_what_it_is_blocked_in(display, capsys):
+    display.step("w1", "power cycle")
+    with waiting("the BMC", ["w1"]):
+        display.pass_time(10)
+
+    assert capsys.readouterr().err.endswith("Still waiting on w1 (10 s): power cycle: the BMC\n")
+
+
 def test_a_wait_that_nothing_describes_is_named_by_its_phase(display, capsys):
     display.phase("Saving etcd")
     display.pass_time(60)
