@@ -8,7 +8,7 @@ from typing import Any
 import sushy
 from sushy import exceptions
 
-from bootstrap.adapters.bmc import dell
+from bootstrap.adapters.bmc import ami, dell
 from bootstrap.adapters.bmc.base import Bmc, BootDevice, Method, Power
 from bootstrap.adapters.bmc.redfish_connection import Connection, Rejected
 from bootstrap.adapters.bmc.target import Target
@@ -49,11 +49,18 @@ class Redfish(Bmc):
         by_id = {path.rstrip("/").rpartition("/")[2]: path for path in paths}
         named = self._target.settings["bmc_system"]
         chosen = [path for name, path in by_id.items() if not named or name.lower() == named.lower()]
+        if len(chosen) > 1 and not named:
+            chosen = [path for path in chosen if self._may_be_a_host(path)]
         if len(chosen) != 1:
             listed = self._target.quote(name_hosts(list(by_id))) or "none"
             found = f"has no system {named}" if named else "does not have exactly one system"
             raise self._target.failure(f"{found}; it has {listed}.", "Set bmc_system to the host's.")
         return self._root.get_system(chosen[0])
+
+    def _may_be_a_host(self, path: str) -> bool:
+        """NVIDIA's GPU baseboard is listed as a system too, but has neither a BIOS nor a power switch."""
+        system = self._connection.http.get(path).json()
+        return "Bios" in system or "#ComputerSystem.Reset" in (system.get("Actions") or {})
 
     def identity(self) -> Identity:
         system = self._system
@@ -86,9 +93,35 @@ class Redfish(Bmc):
         if method == "pxe":
             self._boot_source("network")
             return
-        self._drive()
+        if not self._remote_media_switch():
+            self._drive()
         if not self._idrac:
             self._boot_source("cd")
+
+    def _remote_media_switch(self) -> str:
+        """Empty unless the BMC has no drives for want of it."""
+
+        def find() -> str:
+            with contextlib.suppress(exceptions.MissingAttributeError):
+                return next(filter(None, map(ami.remote_media_switch, self._system.managers)), "")
+            return ""
+
+        return "" if self._drives else self._do("list its managers", find)
+
+    def _enable_drives(self) -> None:
+        def has_drives() -> bool:
+            # sushy keeps the managers and their drives until the system is read again.
+            self._system = self._do("read its system", partial(self._root.get_system, self._system.path))
+            self.__dict__.pop("_drives", None)
+            return bool(self._drives)
+
+        if switch := self._remote_media_switch():
+            ami.enable_remote_media(self._connection, switch)
+            if not self._target.wait_until(has_drives):
+                step = "Give it a CD instance in its remote media settings, or reinstall by pxe."
+                raise self._target.failure(
+                    "lists no virtual CD drive after remote media was turned on.", step
+                )
 
     @cached_property
     def _idrac(self) -> Any:
@@ -188,6 +221,7 @@ class Redfish(Bmc):
 
     def insert_media(self, url: str) -> None:
         self._target.keep_secret(url)
+        self._enable_drives()
         slot = self._drive()
         self.eject_media()
         # An iDRAC reports the drive empty before it is, and until then fails in ways that vary by firmware.

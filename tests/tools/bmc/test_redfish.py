@@ -17,6 +17,13 @@ def variant(base=Standard, **attributes):
     return type("Variant", (base,), attributes)
 
 
+class TwoHosts(Standard):
+    systems = (f"{ROOT}/Systems/Node2", SYSTEM)
+
+    def read(self, path):
+        return super().read(SYSTEM if path in self.systems else path)
+
+
 def refusing(*reply, **more):
     def refuse(*_):
         raise Refusal(*reply, **more)
@@ -114,11 +121,7 @@ def test_the_boot_mode_is_set_when_asked_for(serve):
         (variant(targets=("Pxe", "Hdd")), boot_image, "cannot boot from Cd or UsbCd; it offers Pxe, Hdd"),
         (variant(targets=("Cd",)), lambda bmc: bmc.boot_from_network(), "cannot boot from Pxe"),
         (variant(resets=("ForceOff", "Nmi")), boot_image, "neither On nor ForceOn"),
-        (
-            variant(systems=(SYSTEM, f"{ROOT}/Systems/HGX_Baseboard_0")),
-            boot_image,
-            "it has 1, HGX_Baseboard_0",
-        ),
+        (TwoHosts, boot_image, "it has Node2, 1"),
     ],
 )
 def test_what_cannot_work_is_found_before_any_change(serve, kind, action, said):
@@ -128,7 +131,7 @@ def test_what_cannot_work_is_found_before_any_change(serve, kind, action, said):
 
 
 def test_one_of_several_systems_is_chosen_by_id(serve):
-    machine = serve(variant(systems=(f"{ROOT}/Systems/HGX_Baseboard_0", SYSTEM)))
+    machine = serve(TwoHosts)
     with bmc_at(machine.address, bmc_system="1") as bmc:
         assert bmc.power() == "on"
     assert "has no system 2" in failure(machine.address, bmc_system="2")
@@ -142,6 +145,10 @@ def test_one_of_several_systems_is_chosen_by_id(serve):
         (variant(insert=lambda *_: (500, b"<html>")), "HTTP 500"),
         (variant(insert=lambda *_: None), "did not attach it"),
         (variant(reset=lambda *_: None), "reports the power as on, 1 s after it was told off"),
+        (
+            variant(vendors.Dgx, looks_until_drives=10**6),
+            "no virtual CD drive after remote media was turned on",
+        ),
         (variant(reset=refusing(403)), "Give operator the right"),
         (variant(set_boot=refusing(503)), "stayed busy"),
         (variant(vendors.Idrac9, job_result=("Exception", "Critical", "Import failed.")), "Import failed"),

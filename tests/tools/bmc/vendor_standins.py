@@ -9,6 +9,7 @@ from tests.tools.bmc.redfish_standin import (
     TARGET,
     Refusal,
     Standard,
+    collection,
     link,
 )
 
@@ -170,8 +171,34 @@ class Ami(Standard):
 
 
 class Dgx(Ami):
+    """Its GPU baseboard is a second system, and it lists drives only a while after remote media is turned on."""
+
     manufacturer = "NVIDIA"
     resets = ("ForceOn", "ForceOff")
+    systems = (f"{ROOT}/Systems/HGX_Baseboard_0", SYSTEM)
+    media_owner = MANAGER
+    remote_media = "Disabled"
+    looks_until_drives = 2
+
+    def manager(self):
+        return super().manager() | {
+            "Actions": {"Oem": {"#AMIVirtualMedia.EnableRMedia": {"target": f"{MANAGER}/EnableRMedia"}}},
+            "Oem": {"Ami": {"VirtualMedia": {"RMediaStatus": self.remote_media}}},
+        }
+
+    def read(self, path):
+        if path == self.systems[0]:
+            return {"Id": "HGX_Baseboard_0", "Manufacturer": self.manufacturer, "PowerState": self.power}
+        if path == f"{MANAGER}/VirtualMedia" and self.looks_until_drives:
+            self.looks_until_drives -= self.remote_media == "Enabled"
+            return collection([])
+        return super().read(path)
+
+    def post(self, path, body):
+        if path.endswith("EnableRMedia") and body == {"RMediaState": "Enable"}:
+            self.remote_media = "Enabled"
+            return None
+        return super().post(path, body)
 
     def insert(self, name, body):
         if body.get("TransferProtocolType") != "HTTP":
