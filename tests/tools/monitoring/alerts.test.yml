@@ -262,6 +262,10 @@ tests:
         values: 0x5 500x30
       - series: DCGM_FI_DEV_PCIE_REPLAY_COUNTER{node="w2", gpu="0"}
         values: 9000+1x35
+      - series: DCGM_EXP_XID_ERRORS_COUNT{node="b200", gpu="0", xid="145"}
+        values: _x6 1x4 stale
+      - series: DCGM_EXP_XID_ERRORS_COUNT{node="b200", gpu="1", xid="31"}
+        values: _x6 1x4 stale
     alert_rule_test:
       - {alertname: GpuLinkErrors, eval_time: 5m, exp_alerts: []}
       - alertname: GpuLinkErrors
@@ -279,4 +283,7 @@ tests:
           - exp_labels: {node: w1, gpu: "3", severity: warning}
             exp_annotations:
               summary: GPU 3 of w1 has NVLink or PCIe errors.
+          - exp_labels: {node: b200, gpu: "0", severity: warning}
+            exp_annotations:
+              summary: GPU 0 of b200 has NVLink or PCIe errors.
       - {alertname: GpuLinkErrors, eval_time: 30m, exp_alerts: []}

@@ -10,6 +10,7 @@ import yaml
 
 from bootstrap.adapters.prometheus import at_url
 from bootstrap.cost.series import SELECTORS
+from bootstrap.host import xid
 from tests.tools.cost import month, server
 from tests.unit.addons.sites import gpu_site, rendered
 
@@ -39,7 +40,22 @@ def test_the_exporter_is_asked_for_every_metric_that_is_read(installed):
     *readers, counters = installed
     rows = [line.split(",") for line in counters.splitlines() if not line.startswith("#")]
     assert {len(row) for row in rows} == {3}
+    # Asked for together, these and the ECC totals are reported to come back empty on Blackwell (NVIDIA/DCGM#265).
+    assert "DCGM_FI_DEV_NVLINK_COUNT_" not in counters
     assert set(re.findall(r"DCGM_\w+", json.dumps([readers, SELECTORS]))) <= {row[0] for row in rows}
+
+
+def test_an_xid_is_critical_unless_the_health_checks_call_it_harmless(installed, tmp_path):
+    rules = [rule for group in installed[0]["groups"] for rule in group["rules"]]
+    [query] = [rule["expr"] for rule in rules if rule["alert"] == "GpuXidError"]
+    codes = set(range(1, 200))
+    series = [({"node": "w1", "gpu": 0, "xid": code}, [(month.START, 1)]) for code in codes]
+    data = server.load(tmp_path, [("DCGM_EXP_XID_ERRORS_COUNT", *each) for each in series])
+
+    with server.serving(data) as url:
+        firing = {int(each["metric"]["xid"]) for each in at_url(url).query(query, month.START * 1000)}
+
+    assert codes - firing == {code for harmless in xid._HARMLESS.values() for code in harmless}
 
 
 def _series():
