@@ -36,7 +36,11 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
 def as_outcome(plan: Plan) -> Outcome:
     hosts = {
         name: HostOutcome(
-            its.changes, its.pending, its.set_aside.detail if its.set_aside else None, bool(its.set_aside)
+            its.changes,
+            its.pending,
+            its.set_aside.detail if its.set_aside else None,
+            bool(its.set_aside),
+            address=its.variables["ip"] if its.enters_by else "",
         )
         for name, its in plan.hosts.items()
     }

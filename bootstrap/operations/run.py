@@ -42,6 +42,8 @@ class HostOutcome:
     set_aside: bool = False
     # What rolling the change out does to the node and its work.
     disturbs: list[str] = field(default_factory=list)
+    # The address that a new node gets in the cluster, which need not be the one that SSH uses.
+    address: str = ""
 
     @property
     def result(self) -> Literal["set_aside", "failed", "changed", "pending", "unchanged"]:

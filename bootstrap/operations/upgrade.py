@@ -106,7 +106,12 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
         run.fleet.each(
             away,
             lambda host: run.wait_until(
-                lambda: answers(host), host.settings["reboot_timeout"], 3, exact=True
+                lambda: answers(host),
+                host.settings["reboot_timeout"],
+                3,
+                what="it to answer on SSH",
+                hosts=[host.name],
+                exact=True,
             ),
         )
     return bool(away)

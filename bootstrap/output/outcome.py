@@ -28,6 +28,7 @@ def _by_name(results: Mapping[str, HostOutcome]) -> dict[str, Any]:
             "pending": host.pending,
             "disturbs": host.disturbs,
             "error": host.error,
+            **({"address": host.address} if host.address else {}),
         }
         for name, host in results.items()
     }
@@ -56,6 +57,11 @@ def _lines(host: HostOutcome, planned: bool) -> tuple[str, ...]:
 
 
 def show(console: Console, outcome: Outcome, planned: bool) -> None:
+    # First and on one line, so that a fleet's addresses do not push its changes off the screen.
+    if planned and (
+        new := [f"{name} at {host.address}" for name, host in outcome.hosts.items() if host.address]
+    ):
+        console.print(Text(f"New nodes: {', '.join(new)}."), soft_wrap=True)
     alike: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for name, host in outcome.hosts.items():
         alike.setdefault((host.result, _lines(host, planned)), []).append(name)

@@ -11,6 +11,7 @@ from bootstrap.host.receipts import CheckedReceipt
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
 from bootstrap.plan import addon_plan, fabric, gpu
+from bootstrap.plan.role_summaries import summary
 from bootstrap.plan.survey import Survey, subnet_of
 from bootstrap.plan.types import HostPlan
 
@@ -83,6 +84,9 @@ ROLES = {
 # Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
 _ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
 _REFRESH = "refresh its receipt"
+# Never shown: the plan says what the role will do instead.
+_NEVER_RAN = "never ran"
+_IN_PLACE = "record what is already in place"
 
 
 def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]) -> dict[str, Any]:
@@ -127,7 +131,7 @@ def stamp(source: RoleSource, variables: Mapping[str, Any]) -> dict[str, Any]:
 
 def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> list[str]:
     if not receipt:
-        return ["first run"]
+        return [_NEVER_RAN]
     if receipt["digest"] == wanted["digest"]:
         return list(receipt["drift"])
     changed = []
@@ -139,6 +143,11 @@ def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) ->
             hidden = "#" in old[:1] + new[:1]
             changed.append(f"{label} changed" if hidden else f"{label} {old or 'unset'} to {new or 'unset'}")
     return [*changed, *receipt["drift"]] or [_REFRESH]
+
+
+def _first_work(role: str, plan: HostPlan, survey: Survey) -> str:
+    has_joined = role in ("control_plane", "node_join") and survey.is_member(plan.host)
+    return _IN_PLACE if has_joined else summary(role, plan.variables)
 
 
 def place_roles(
@@ -162,11 +171,11 @@ def place_roles(
             continue
         awaited = [other for other in role.builds_on if other in plan.held_back]
         if not (risky and survey.in_service(host)) or (role.needs_cluster and not survey.is_member(host)):
-            plan.roles[name] = reasons
+            plan.roles[name] = reasons if receipt else [_first_work(name, plan, survey)]
         elif not (effect := rehearsed.get(name)):
             plan.to_rehearse.append(name)
         elif effect.disturbs or effect.error or (awaited and (effect.changes or reasons != [_REFRESH])):
-            causes = [reason for reason in reasons if reason not in (_REFRESH, "first run")]
+            causes = [reason for reason in reasons if reason not in (_REFRESH, _NEVER_RAN)]
             plan.held_back[name] = [
                 *causes,
                 *effect.disturbs,
@@ -175,6 +184,8 @@ def place_roles(
                 * bool(effect.error and not effect.disturbs),
             ]
             plan.start_units += [unit for unit in stopped if unit not in plan.start_units]
+        elif not receipt:
+            plan.roles[name] = list(effect.changes) or [_IN_PLACE]
         else:
             plan.roles[name] = list(effect.changes) if effect.changes and reasons == [_REFRESH] else reasons
     plan.needs_packages = [

@@ -3,6 +3,7 @@ import io
 import pytest
 from rich.console import Console
 
+from bootstrap.model import Connection
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import HostOutcome, Outcome
 from bootstrap.operations.status import Status, host_status
@@ -24,6 +25,19 @@ def test_a_large_fleets_plan_is_as_short_as_a_small_ones():
     small, large = (shown(outcome.show, as_outcome(site.plan()), True) for site in sites)
     assert small.count("\n") == large.count("\n")
     assert "and 92 more: to change" in large and large.endswith("Hosts: 103 to change.\n")
+
+
+def test_a_plan_shows_the_address_of_each_new_node_and_of_no_other():
+    site = Site(1, 1).built()
+    site.add("w2")
+    site.add("w3")
+    # SSH goes by a name, so only the probe knows the address.
+    site.replace("w3", connection=Connection("w3.example.test"))
+    planned = as_outcome(site.plan())
+
+    assert shown(outcome.show, planned, True).startswith("New nodes: w2 at 192.0.2.13, w3 at 192.0.2.14.\n")
+    addresses = {name: host.get("address") for name, host in outcome.as_json(planned)["hosts"].items()}
+    assert addresses == {"cp1": None, "w1": None, "w2": "192.0.2.13", "w3": "192.0.2.14"}
 
 
 def test_failures_come_last_and_their_text_stays_text():
