@@ -13,7 +13,7 @@ from typing import Any
 
 from . import kube
 from .addon_records import OWNER, Placed, key
-from .shell import HostError
+from .shell import HostError, scaled
 
 # They hold data, or others' objects.
 _KEPT_KINDS = ("Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition")
@@ -90,7 +90,7 @@ def apply(name: str, manifests: Sequence[tuple[dict[str, Any], str, bool]]) -> d
     """Each comes with its digest, and whether it is known to be ours."""
     served: dict[str, Any] = {}
     placed: dict[str, Placed] = {}
-    deadline = time.monotonic() + _API_SECONDS
+    deadline = time.monotonic() + scaled(_API_SECONDS)
     for manifest, digest, is_ours in manifests:
         kind, metadata = manifest["kind"], manifest["metadata"]
         path, fields = _place(name, manifest, is_ours, served, deadline)

@@ -17,7 +17,7 @@ from . import addon_pods, addon_view, download, files, kube, kustomized_chart
 from .addon_pods import Lack
 from .addon_records import OWNER
 from .helm_archive import PROGRAM
-from .shell import HostError, last_lines
+from .shell import HostError, last_lines, scaled
 
 WORK = Path("/run/bootstrap/helm")
 _PULL_SECONDS = 120
@@ -65,6 +65,7 @@ class _Helm:
                 pass_fds=[self._lock.fileno()],
                 start_new_session=True,
             )
+        timeout = scaled(timeout)
         deadline = time.monotonic() + timeout
         while not _ends(process, 2):
             if time.monotonic() > deadline or gives_up():
@@ -189,7 +190,7 @@ def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
                 ),
                 *("--values=values.json", "--reset-values", "--history-max=5"),
                 "--server-side=false" if release["client_side"] else "--force-conflicts",
-                f"--timeout={release['timeout']}s",
+                f"--timeout={scaled(release['timeout']):.0f}s",
                 timeout=release["timeout"] + 60,
                 gives_up=hook_fails,
             )
@@ -210,4 +211,10 @@ def roll_back(name: str, namespace: str, to_revision: int) -> None:
 def uninstall(name: str, namespace: str, timeout: int) -> None:
     with _alone() as helm:
         if _release(name, namespace):
-            helm("uninstall", name, f"--namespace={namespace}", f"--timeout={timeout}s", timeout=timeout + 60)
+            helm(
+                "uninstall",
+                name,
+                f"--namespace={namespace}",
+                f"--timeout={scaled(timeout):.0f}s",
+                timeout=timeout + 60,
+            )

@@ -79,7 +79,9 @@ class AddonSteps:
         def is_decided(explain: bool = False) -> bool:
             assert started
             nodes = self._api.call(cluster_view.nodes)
-            is_early = time.monotonic() - started.since < _REGISTER_SECONDS
+            is_early = (
+                time.monotonic() - started.since < _REGISTER_SECONDS * self._run.inventory.timeout_factor
+            )
             for node_name in list(waiting):
                 node = nodes.get(node_name)
                 # What else keeps a node down is found when it is verified.
@@ -166,7 +168,8 @@ class AddonSteps:
                 "what": f"Node {host.node_name}",
                 "reason": f"it advertises {node['gpus']} GPUs" + (f", not {wanted}" if wanted else ""),
                 "detail": f"Read the log of its plugin's pod, in the namespace {its.addon.namespace}.",
-                "final": wanted is not None and waited > _ADVERTISE_SECONDS,
+                "final": wanted is not None
+                and waited > _ADVERTISE_SECONDS * self._run.inventory.timeout_factor,
             }
             # A node that has some, and that this run has not touched, more likely has a GPU that is unwell.
             if lack["final"] and node["gpus"] and host not in self._changed:

@@ -187,7 +187,7 @@ class Installer:
     def _awaits_operator(self, started: Started) -> bool:
         return (
             bool(started.generations)
-            and time.monotonic() - started.since < _OPERATOR_SECONDS
+            and time.monotonic() - started.since < _OPERATOR_SECONDS * self._run.inventory.timeout_factor
             and self._api.call(addon_workloads.generations, started.record["scope"]) == started.generations
         )
 
@@ -199,6 +199,7 @@ class Installer:
         nodes = len(self._run.inventory.hosts)
         # Its nodes' pods are replaced one at a time.
         timeout = its.addon.timeout + (60 * nodes if its.addon.pod_network and started.generations else 0)
+        timeout *= self._run.inventory.timeout_factor
         is_late = time.monotonic() - started.since > timeout
         found = self.readiness(started, explain=is_late)
         lacks = found["lacks"] or (self.gpu_lacks(its) if its.addon.advertises_gpus else [])

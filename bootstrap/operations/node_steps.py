@@ -79,7 +79,11 @@ class NodeSteps:
         newcomers = occupants.newcomers(drain.first_seen)
         # A job may have arrived since the wait: a cordon does not stop one that names its node.
         blocker = occupants.job_blocker(self._policy)
-        result = Failure(blocker) if blocker else self._evict(drain, occupants.without(newcomers))
+        result = (
+            Failure(blocker)
+            if blocker
+            else self._evict(drain, occupants.without(newcomers), host.timeout_factor)
+        )
         if not isinstance(result, Waiting):
             del self._drains[host.name]
         if result is None and newcomers:
@@ -87,7 +91,7 @@ class NodeSteps:
             self._run.journal.write(host.name, note)
         return result
 
-    def _evict(self, drain: _Drain, occupants: Occupants) -> Result:
+    def _evict(self, drain: _Drain, occupants: Occupants, timeout_factor: int) -> Result:
         if not occupants.evicted:
             return None
         spare_services = drain.waited("drain") < _SERVICE_SECONDS
@@ -98,11 +102,12 @@ class NodeSteps:
                 )
             return Waiting(f"It waits to evict {refusals[0].rstrip('.')}.")
         grace = max(pod["grace_seconds"] for pod in occupants.evicted)
-        if drain.waited(f"end of {len(occupants.evicted)}") > grace + _BEYOND_GRACE_SECONDS:
+        time_to_end = grace + _BEYOND_GRACE_SECONDS * timeout_factor
+        if drain.waited(f"end of {len(occupants.evicted)}") > time_to_end:
             return Failure(
                 f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process."
             )
-        if drain.waited("drain") > self._policy.timeout + 10 * (grace + _BEYOND_GRACE_SECONDS):
+        if drain.waited("drain") > self._policy.timeout + 10 * time_to_end:
             return Failure(
                 f"New pods keep starting on it, such as {pod_names(occupants.evicted)}. "
                 "Check whether something has uncordoned it."

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.host import dpkg, kubeadm, shell
+from bootstrap.host import dpkg, helm, kubeadm, shell
 from bootstrap.operations.run import Run
 from tests.unit.builders import Site
 
@@ -33,6 +33,13 @@ def true_after(tries):
 def test_a_program_on_a_slow_host_gets_longer(slow_host):
     assert "within 1 s" in shell.attempt(["sleep", "60"], 0.1).err
     assert "within 0 s" in shell.attempt(["sleep", "60"], 0.1, exact=True).err
+
+
+def test_so_does_helm(slow_host, tmp_path, monkeypatch):
+    monkeypatch.setattr(helm, "WORK", tmp_path)
+    monkeypatch.setattr(helm.kube, "local_api", lambda: "127.0.0.1:1")
+    with (tmp_path / "lock").open("w") as lock, pytest.raises(shell.HostError, match="within 1 s"):
+        helm._Helm(lock).run(["sleep", "60"], 0.1)
 
 
 def test_so_does_a_wait_there(slow_host, clock):
