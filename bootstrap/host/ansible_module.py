@@ -66,6 +66,7 @@ if TYPE_CHECKING:
         standing,
         swap,
         teardown,
+        unit_proxy,
         units,
         xid,
     )

@@ -69,6 +69,8 @@ def untaint_after(namespace: str, job: str, taint: str, nodes: Sequence[str]) ->
         f"{kubectl} taint nodes {shlex.join(nodes)} {shlex.quote(taint)}-"
     )
     options = [f"--unit={job}", f"--property=RuntimeDirectory={job}", "--collect", "--quiet"]
+    # kubectl would otherwise use a proxy from systemd's own environment.
+    options.append("--setenv=NO_PROXY=*")
     run(["systemd-run", *options, "sh", "-c", script])
 
 

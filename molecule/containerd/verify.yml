@@ -18,6 +18,58 @@
       ansible.builtin.command: ctr images pull --hosts-dir /etc/containerd/certs.d registry.k8s.io/busybox:lab
       changed_when: true
 
+- name: Verify a proxy from the site's own drop-in
+  hosts: all
+  vars:
+    containerd_source: distribution
+    containerd_version: ""
+  tasks:
+    - name: Start containerd with that proxy and none of the cluster's exceptions
+      ansible.builtin.shell: |
+        set -e
+        cd /etc/systemd/system/containerd.service.d
+        printf '[Service]\nEnvironment=HTTPS_PROXY=http://127.0.0.1:3128 NO_PROXY=site.test\n' >http-proxy.conf
+        rm zz-bootstrap-no-proxy.conf
+        systemctl daemon-reload
+        systemctl restart containerd
+      changed_when: true
+
+    - name: Run the role again
+      ansible.builtin.include_role:
+        name: containerd
+
+    - name: It runs with the proxy, and with both the site's exceptions and the cluster's
+      ansible.builtin.shell: |
+        set -ex
+        environment=/proc/$(systemctl show --property=MainPID --value containerd)/environ
+        grep -zx HTTPS_PROXY=http://127.0.0.1:3128 $environment
+        grep -zx 'NO_PROXY=.*,10.96.0.0/12,.*,site.test' $environment
+        rm /etc/systemd/system/containerd.service.d/http-proxy.conf
+      changed_when: false
+
+- name: Verify the refusal of Docker's containerd
+  hosts: all
+  tasks:
+    - name: Install an empty stand-in for Docker's package
+      ansible.builtin.shell: |
+        set -e
+        mkdir -p /run/docker-stand-in/DEBIAN
+        printf '%s\n' 'Package: containerd.io' 'Version: 2.2.1-1~debian.13~trixie' 'Architecture: all' \
+          >/run/docker-stand-in/DEBIAN/control
+        dpkg-deb --build /run/docker-stand-in
+        dpkg --install /run/docker-stand-in.deb
+      changed_when: true
+
+    - name: Another source is refused, with the way out
+      ansible.builtin.include_tasks: ../harness/tasks/refusal.yml
+      vars:
+        refused_role: containerd
+        refusal: set containerd_source=docker and containerd_version=2.2.1
+
+    - name: Remove the stand-in
+      ansible.builtin.command: dpkg --purge containerd.io
+      changed_when: true
+
 - name: Verify the change to the 2.x archive
   hosts: all
   vars:

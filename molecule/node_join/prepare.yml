@@ -8,3 +8,12 @@
   vars:
     bootstrap_init: true
   roles: [control_plane]
+
+- name: Give the worker's services a proxy that bootstrap was not told of
+  hosts: workers
+  gather_facts: false
+  tasks:
+    # Nothing listens there, so the join works only if the kubelet goes past it.
+    - name: Set it in systemd's environment
+      ansible.builtin.command: systemctl set-environment HTTPS_PROXY=http://127.0.0.1:3128 no_proxy=site.test
+      changed_when: true

@@ -51,7 +51,9 @@ argument_specs:
       no_proxy:
         type: list
         elements: str
-        description: More names and ranges to reach directly. The cluster's own are added for you.
+        description: >-
+          More names and ranges to reach directly. The cluster's own are added for you, also where the proxy comes
+          from the host.
       dpkg_lock_timeout:
         type: int
         description: Seconds to wait for another program to release the package manager.

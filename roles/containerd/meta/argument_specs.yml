@@ -24,7 +24,9 @@ argument_specs:
         description: Upstream's release downloads or a mirror of them.
       containerd_archive_sha256:
         type: str
-        description: The archive's checksum. Empty trusts the one published beside the archive.
+        description: >-
+          The archive's checksum. Empty uses the one built in for 2.3.4 and 2.3.7, and for other versions trusts
+          the one published beside the archive.
       containerd_cri_options:
         type: dict
         description: Keys to merge into the CRI runtime section of containerd's configuration.

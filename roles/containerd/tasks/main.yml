@@ -22,6 +22,13 @@
   diff: false
   register: containerd_config
 
+# CNI plugins inherit containerd's environment, and Calico's calls the API.
+- name: Keep containerd's cluster traffic off any proxy
+  unit_no_proxy:
+    name: containerd.service
+    no_proxy: "{{ _proxy.no_proxy }}"
+  register: containerd_no_proxy
+
 - name: Set up the registries
   registry_hosts:
     folder: "{{ _containerd_hosts_dir }}"
@@ -44,8 +51,9 @@
     name: containerd.service
     config: "{{ _containerd_config_files.values() | list + [_containerd_binary] }}"
     config_changed: >-
-      {{ ansible_check_mode and (containerd_config is changed or containerd_installed.installs is truthy
-                                 or containerd_release | default({}) is changed) }}
+      {{ containerd_no_proxy.needs_restart
+         or (ansible_check_mode and (containerd_config is changed or containerd_installed.installs is truthy
+                                     or containerd_release | default({}) is changed)) }}
 
 - name: Verify containerd's effective configuration
   containerd_verify:
@@ -59,7 +67,7 @@
     role: containerd
     stamps: "{{ bootstrap_receipts }}"
     files: >-
-      {{ _containerd_config_files.values() | list + [_containerd_binary]
+      {{ _containerd_config_files.values() | list + [_containerd_binary, containerd_no_proxy.path]
          + containerd_registries.paths + containerd_installed.source_files }}
     packages: "{{ containerd_package_set.packages }}"
     units: [containerd.service]

@@ -25,6 +25,12 @@
   loop: "{{ _kubelet_config_files | dict2items }}"
   register: kubernetes_packages_config
 
+- name: Keep the kubelet's cluster traffic off any proxy
+  unit_no_proxy:
+    name: kubelet.service
+    no_proxy: "{{ _proxy.no_proxy }}"
+  register: kubernetes_packages_no_proxy
+
 - name: Install kubeadm, kubectl and the kubelet
   apt_packages:
     sets: ["{{ kubernetes_packages_package_set }}"]
@@ -43,7 +49,8 @@
   unit_state:
     name: kubelet.service
     config: "{{ _kubelet_config_files.values() | list + ['/usr/bin/kubelet'] }}"
-    config_changed: "{{ ansible_check_mode and kubernetes_packages_config is changed }}"
+    config_changed: >-
+      {{ kubernetes_packages_no_proxy.needs_restart or (ansible_check_mode and kubernetes_packages_config is changed) }}
     start: false
 
 - name: Leave a receipt
@@ -51,6 +58,7 @@
     role: kubernetes_packages
     stamps: "{{ bootstrap_receipts }}"
     files: >-
-      {{ _kubelet_config_files.values() | list + kubernetes_packages_installed.source_files }}
+      {{ _kubelet_config_files.values() | list + [kubernetes_packages_no_proxy.path]
+         + kubernetes_packages_installed.source_files }}
     packages: "{{ kubernetes_packages_package_set.packages }}"
     facts: "{{ kubernetes_packages_resolver.depends_on | default({}) }}"
