@@ -20,6 +20,8 @@ class Budget(TypedDict):
     allows: bool
     # Not even with every replica healthy.
     never_allows: bool
+    # An operator owns it, and changes it as it goes: Rook forbids evictions only while Ceph recovers.
+    managed: bool
 
 
 class Pod(TypedDict):
@@ -61,6 +63,7 @@ def _budget(budget: Mapping[str, Any]) -> Budget:
         "name": budget["metadata"]["name"],
         "allows": allows,
         "never_allows": not allows and status.get("desiredHealthy", 0) >= status.get("expectedPods", 0) > 0,
+        "managed": any(ref.get("controller") for ref in budget["metadata"].get("ownerReferences", ())),
     }
 
 

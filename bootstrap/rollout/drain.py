@@ -68,9 +68,10 @@ class Occupants:
         """What no waiting would clear. Nothing is evicted from such a node."""
         present = [pod for pod in self.evicted if not pod["terminating"]]
         for pod in present:
-            if len(pod["budgets"]) > 1:
+            lasting = [budget for budget in pod["budgets"] if not budget["managed"]]
+            if len(lasting) > 1:
                 return f"{pod_names([pod])} is under several disruption budgets, which the API refuses. Keep one."
-            for budget in pod["budgets"]:
+            for budget in lasting:
                 if budget["never_allows"] and pod["ready"]:
                     return (
                         f"The disruption budget {pod['namespace']}/{budget['name']} never lets "

@@ -117,6 +117,16 @@ def test_the_preview_names_what_a_budget_does(budgets, ready, said):
     assert said in present.preview(DrainPolicy(force=True))[-1]
 
 
+def test_an_operators_budget_is_waited_for():
+    """While Ceph recovers from one node's drain, Rook covers the other nodes' disks with such budgets."""
+    budgets = [budget(0, 1, 1, "osd-host-w2"), budget(0, 2, 3, "osd")]
+    for each in budgets:
+        each["metadata"]["ownerReferences"] = [{"kind": "CephCluster", "controller": True}]
+    present = Occupants([pod("osd", budgets=budgets)], [])
+    assert present.lasting_blocker(PLAIN) == ""
+    assert present.preview(PLAIN)[-1].startswith("must wait for the disruption budget")
+
+
 def test_the_preview_says_what_becomes_of_jobs():
     present = Occupants([job()], [])
     assert present.preview(PLAIN)[0].startswith("would be set aside")
