@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from . import addon_workloads, cluster_view, kube
+from . import addon_dead_nodes, addon_workloads, cluster_view, kube
 from .addon_records import Scope
 from .addon_workloads import Workload
 from .shell import HostError, last_lines
@@ -127,23 +127,14 @@ def _is_lost(pod: Pod, workload: Workload, dead: set[str]) -> bool:
     return pod["spec"].get("nodeName") in dead and not (workload["kind"] == "Deployment" and _is_ready(pod))
 
 
-def _wanted(workload: Workload, live: int, lost: Sequence[tuple[Pod, bool]]) -> int:
-    """How many pods have to serve, now that some are on dead hosts."""
-    asked = addon_workloads.counts(workload)[1]
-    if workload["kind"] == "Deployment":
-        # Only a pod that is being deleted is replaced, and one that tolerates every taint never is.
-        kept = sum(is_new and "deletionTimestamp" not in pod["metadata"] for pod, is_new in lost)
-        return max(asked - kept, min(asked, 1))
-    # A DaemonSet may or may not count the nodes that do not report.
-    return max(asked - len(lost), live) if lost else asked
-
-
 def _lacks(
     name: str, workload: Workload, dead: set[str], only: Sequence[str], waited: float, explain: bool
 ) -> list[Lack]:
     def short(reason: str, detail: str = "", final: bool = False) -> list[Lack]:
         return [{"what": name, "reason": reason, "detail": detail, "final": final}]
 
+    if addon_dead_nodes.is_pinned_to(workload, dead):
+        return []
     status = workload.get("status", {})
     if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
         return short("not yet acted on")
@@ -163,7 +154,7 @@ def _lacks(
         if any("deletionTimestamp" in pod["metadata"] for pod, _ in pods):
             return [{**each, "final": each["final"] and each["reason"] != "Unschedulable"} for each in found]
         return found
-    wanted = len(pods) if only else _wanted(workload, len(pods), lost)
+    wanted = len(pods) if only else addon_dead_nodes.wanted(workload, len(pods), lost)
     # A StatefulSet's update, and that of an add-on which this run has not changed, may wait for a dead host.
     may_lag = addon_workloads.is_on_delete(workload) or (lost and (only or workload["kind"] == "StatefulSet"))
     serving = sum(_is_ready(pod) for pod, is_new in pods if is_new or may_lag)
@@ -173,6 +164,7 @@ def _lacks(
         # Its controller counts each dead host against maxUnavailable, and may have stopped for them.
         kube.delete(_path(next(pod for pod, is_new in pods if not is_new)))
     if lost and not pods:
+        addon_dead_nodes.resume_recreate(workload, lost)
         nodes = ", ".join(sorted({pod["spec"]["nodeName"] for pod, _ in lost}))
         return short(f"0 of {wanted} pods ready", f"Its pods are on {nodes}, which is down or cordoned.")
     refusal = next((c["message"] for c in status.get("conditions", ()) if c["type"] == "ReplicaFailure"), "")

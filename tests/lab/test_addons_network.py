@@ -115,7 +115,10 @@ def test_a_change_of_cilium_reaches_each_node_in_its_drain(lab):
     lab.set(cni=None, addon_versions=f"cilium={NEXT}")
     assert results(lab.run("cluster")) == {"cp1": "pending", "w1": "pending"}
 
+    # The operator's update has to do without w1.
+    lab.kubectl("drain w1 --ignore-daemonsets --pod-selector=app=cilium-operator")
     lab.run("upgrade", "--yes", "--limit", "w1")
+    lab.kubectl("uncordon w1")
     assert network_pods(lab) == {"cp1": old, "w1": NEXT}
     assert results(lab.run("cluster")) == {"cp1": "pending", "w1": "unchanged"}
 

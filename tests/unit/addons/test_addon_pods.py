@@ -62,10 +62,11 @@ def test_an_old_pods_first_pull_errors_are_not_final(monkeypatch, tries, contain
     assert not addon_pods.lack(pod(waiting=("ErrImagePull", "502 Bad Gateway")), 600)["final"]
 
 
-def lacks(monkeypatch, kind, pods, wanted):
+def lacks(monkeypatch, kind, pods, wanted, **spec):
     monkeypatch.setattr(addon_workloads, "pods", lambda _: pods)
     status = {"observedGeneration": 2, "desiredNumberScheduled": wanted}
-    workload = {"kind": kind, "metadata": {"generation": 2}, "spec": {"replicas": wanted}, "status": status}
+    metadata = {"namespace": "ns", "generation": 2}
+    workload = {"kind": kind, "metadata": metadata, "spec": {"replicas": wanted, **spec}, "status": status}
     return addon_pods._lacks(f"{kind} ns/d", workload, {"dead"}, (), 90, False)
 
 
@@ -80,6 +81,34 @@ def test_a_deployment_does_not_wait_for_a_replica_that_stays_on_a_dead_node(monk
 def test_a_deployment_whose_only_pod_is_on_a_dead_node_is_not_ready(monkeypatch):
     [lack] = lacks(monkeypatch, "Deployment", [(pod("dead"), True)], 1)
     assert "on dead, which is down" in lack["detail"] and not lack["final"]
+
+
+@pytest.mark.parametrize(("node", "is_awaited"), [("dead", False), ("w1", True)])
+def test_a_deployment_that_only_a_dead_node_can_run_is_not_waited_for(monkeypatch, node, is_awaited):
+    template = {"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}
+    pending = pod(None, unschedulable="0/3 nodes are available")
+    assert bool(lacks(monkeypatch, "Deployment", [(pending, True)], 1, template=template)) == is_awaited
+
+
+@pytest.mark.parametrize(
+    ("strategy", "ends", "others", "resumes"),
+    [
+        ("Recreate", "2020-01-01T00:05:00Z", [], True),
+        ("Recreate", "2999-01-01T00:00:00Z", [], False),
+        ("Recreate", None, [], False),
+        ("Recreate", "2020-01-01T00:05:00Z", [(pod("w1", True), True)], False),
+        ("RollingUpdate", "2020-01-01T00:05:00Z", [], False),
+    ],
+)
+def test_a_recreate_goes_on_once_only_a_dead_nodes_pod_holds_it(monkeypatch, strategy, ends, others, resumes):
+    deleted, lost = [], pod("dead")
+    monkeypatch.setattr(kube, "delete", deleted.append)
+    lost["metadata"]["ownerReferences"] = [{"name": "d-1", "controller": True}]
+    lost["metadata"] |= {"deletionTimestamp": ends} if ends else {}
+
+    lacks(monkeypatch, "Deployment", [(lost, True), *others], 1, strategy={"type": strategy})
+
+    assert deleted == (["/apis/apps/v1/namespaces/ns/replicasets/d-1"] if resumes else [])
 
 
 def test_an_update_that_a_dead_node_holds_up_goes_on_one_pod_at_a_time(monkeypatch):

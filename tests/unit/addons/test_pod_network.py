@@ -46,6 +46,11 @@ def test_a_single_node_keeps_typha_through_its_drain():
     assert rendered("calico", site).values["installation"]["controlPlaneReplicas"] == 1
 
 
+@pytest.mark.parametrize(("workers", "replicas"), [(0, 1), (1, 1), (2, 2), (9, 2)])
+def test_ciliums_operator_leaves_a_node_to_spare(workers, replicas):
+    assert rendered("cilium", Site(1, workers, cni="cilium")).values["operator"]["replicas"] == replicas
+
+
 def test_a_new_cluster_gets_calicos_api_server_and_host_ports_under_cilium():
     assert rendered("calico", Site(cni="calico")).values["apiServer"] == {"enabled": True}
     assert rendered("cilium", Site(cni="cilium")).values["cni"] == {"chainingMode": "portmap"}

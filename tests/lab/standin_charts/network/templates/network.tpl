@@ -40,6 +40,28 @@ spec:
       containers: [{name: main, image: "registry.k8s.io/busybox:lab", command: [sleep, "86400"]}]
 ---
 {{- end }}
+{{- else }}
+{{- /* As upstream's does, Cilium's operator takes a host port, so each replica needs a node of its own. */}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: cilium-operator}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: {{ eq (int .Values.operator.replicas) 1 | ternary "100%" "50%" }}}
+  selector:
+    matchLabels: {app: cilium-operator}
+  template:
+    metadata:
+      labels: {app: cilium-operator}
+      annotations: {version: {{ quote .Chart.Version }}}
+    spec:
+      hostNetwork: true
+      terminationGracePeriodSeconds: 1
+      tolerations: {{ toJson .Values.operator.tolerations }}
+      containers:
+        - {name: main, image: "registry.k8s.io/busybox:lab", command: [sleep, "86400"], ports: [{containerPort: 9963}]}
+---
 {{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
