@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
 
-from . import apt_families, apt_sources, download, dpkg, files
+from . import apt_families, apt_sources, download, dpkg, files, kernel_boot
 from .apt_sources import Source
 from .shell import HostError, attempt, last_lines, run
 
@@ -35,6 +35,10 @@ class PackageSet(TypedDict, total=False):
     family: apt_families.Family
     # Members of the family that must go.
     absent: list[str]
+    # Programs that releases package differently. By path, the packages that may hold it, best first.
+    programs: dict[str, list[str]]
+    # Whether DKMS builds modules from these packages.
+    dkms: bool
     # Shown when the sources lack a package.
     hint: str
 
@@ -69,8 +73,12 @@ class Apt:
         return [name for name in others if any(fnmatchcase(name, pin["rivals"]) for pin in self.pins)]
 
     @property
+    def _lacking_programs(self) -> list[str]:
+        return [path for each in self.sets for path in each.get("programs", ()) if not Path(path).exists()]
+
+    @property
     def _is_due(self) -> bool:
-        return bool(self.missing or self.unwanted or self._rival_pins)
+        return bool(self.missing or self.unwanted or self._rival_pins or self._lacking_programs)
 
     @property
     def replaced(self) -> list[str]:
@@ -109,13 +117,16 @@ class Apt:
             touched += apt_families.leftovers(self.present, self.families)
             self._install("--download-only", request)
             old = {name: self.present[name].version for name in touched if keep_old and name in self.present}
-            if old:
+            if set(old.values()) - {apt_families.OWN_PIN}:
                 purpose = ", which a rollback would need. Add a source that has it, or pass --no-rollback"
-                self._download([f"{name}={version}" for name, version in old.items()], _ARCHIVES, purpose)
+                fetched = [f"{n}={version}" for n, version in old.items() if version != apt_families.OWN_PIN]
+                self._download(fetched, _ARCHIVES, purpose)
         files.save_record(_STAGED, {"new": self.missing, "old": old})
 
     @property
     def _is_staged(self) -> bool:
+        if self._lacking_programs and not self.missing:
+            return False
         staged = files.load_record(_STAGED) or {"new": {}, "old": {}}
         return all(
             staged["new"].get(name) == version
@@ -130,7 +141,7 @@ class Apt:
             if archives or self._rival_pins:
                 preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
                 self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
-            yield [*self._exact_versions(), *_removals([*self.unwanted, *self._rival_pins])]
+            yield self._request([*self.unwanted, *self._rival_pins])
 
     def _download(self, packages: list[str], folder: str, purpose: str = "") -> None:
         command = ["env", "--chdir", folder, "apt-get", "download", *self.options, *packages]
@@ -148,10 +159,15 @@ class Apt:
                     # What this cannot configure, the install below mends or reports.
                     attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
                 self._swap_pins()
-                self._change([*self._exact_versions(), *_removals(self.unwanted)])
+                self._change(self._request(self.unwanted))
                 self._settle_leftovers()
             if self.missing:
                 raise HostError(f"apt reported success, but did not install {', '.join(self.missing)}.")
+            if lacking := self._lacking_programs:
+                raise HostError(
+                    f"The packages are installed, but {' and '.join(lacking)} did not come with them. "
+                    "Install or reinstall the package that holds it, and run this again."
+                )
             self._hold()
 
     @contextlib.contextmanager
@@ -165,7 +181,11 @@ class Apt:
                     shutil.copy(path, scratch)
             elif names:
                 self._exact_versions()  # Of a version that is not on offer, this says which are.
-                self._download(names, scratch)
+                unoffered = self._unoffered_pins()
+                for pin in (pin for pin in self.pins if pin["package"] in unoffered):
+                    apt_families.build_pin(pin, self.families, Path(scratch))
+                if offered := [name for name in names if name not in unoffered]:
+                    self._download(offered, scratch)
             yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
 
     def _swap_pins(self) -> None:
@@ -262,13 +282,49 @@ class Apt:
             + last_lines(err, 4)
         )
 
-    def _offered(self, names: list[str]) -> dict[str, list[str]]:
-        offered: dict[str, list[str]] = {name: [] for name in names}
+    def _offered(self, names: list[str]) -> dict[str, dict[str, set[str]]]:
+        """By package, its versions from the newest down, each with the repositories that have it."""
+        offered: dict[str, dict[str, set[str]]] = {name: {} for name in names}
         for line in run(["apt-cache", *self.options, "madison", *names], 300).splitlines() if names else ():
             name, version, origin = (part.strip() for part in line.split("|"))
             if name in offered and origin.endswith("Packages"):
-                offered[name].append(version)
+                offered[name].setdefault(version, set()).add(origin)
         return offered
+
+    def _unoffered_pins(self) -> list[str]:
+        offered = self._offered([pin["package"] for pin in self.pins if pin["package"] in self.missing])
+        return [name for name, versions in offered.items() if not versions]
+
+    def _request(self, removed: list[str]) -> list[str]:
+        """What to ask of apt: the wanted packages, and whatever else it takes to end with working ones."""
+        unoffered = self._unoffered_pins()
+        request = [word for word in self._exact_versions() if word not in unoffered]
+        request += [*_removals(removed), *self._compilers()]
+        for holders in self._program_holders():
+            # A package that has taken a program over conflicts with the one that held it.
+            request += next(([holder] for holder in holders if self._resolves([*request, holder])), [])
+        return request
+
+    def _compilers(self) -> list[str]:
+        """A kernel from elsewhere may name one that no source has. DKMS then tries the default compiler."""
+        if not any(each.get("dkms") for each in self.sets):
+            return []
+        lacking = [name for name in kernel_boot.compilers(os.uname().release) if name not in self.present]
+        return [name for name, versions in self._offered(lacking).items() if versions]
+
+    def _program_holders(self) -> Iterator[list[str]]:
+        """For each program that is lacking or about to change, the packages that may hold it."""
+        for each in (each for each in self.sets if each.get("programs")):
+            first, version = next(iter(each["packages"].items()))
+            for path, names in each["programs"].items():
+                if first in self.missing or path in self._lacking_programs:
+                    yield apt_families.released_with(first, version, names, self._offered([first, *names]))
+
+    def _resolves(self, request: list[str]) -> bool:
+        # Named, so that apt cannot make room by removing them.
+        kept = [f"{name}={self.present[name].version}" for name in self.wanted if name not in self.missing]
+        command = self._command("--simulate", ["--fix-broken", *kept, *request])
+        return not attempt(command, _HOUR, self._environment).code
 
     def _exact_versions(self) -> list[str]:
         offered = self._offered([name for name, version in self.missing.items() if version])
@@ -301,14 +357,17 @@ class Apt:
         if packages:
             self._install("--fix-broken", packages)
 
-    def _install(self, mode: str, packages: list[str]) -> str:
+    def _command(self, mode: str, packages: list[str]) -> list[str]:
         command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends"]
         # A family's held members move with it. `_simulate` proves that nothing else is harmed.
         command += ["--ignore-hold" if self.families else "--no-remove"]
         command += ["--allow-downgrades", "--allow-change-held-packages", *self.options]
         command += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
+        return [*command, *packages]
+
+    def _install(self, mode: str, packages: list[str]) -> str:
         dpkg.wait_for_locks(self.lock_timeout)
-        code, out, err = attempt([*command, *packages], _HOUR, self._environment)
+        code, out, err = attempt(self._command(mode, packages), _HOUR, self._environment)
         if code:
             # The indexes may be what is wrong, so the next try refreshes them.
             for record in (_LAST_UPDATE, _STAGED):

@@ -9,14 +9,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
 
-from . import dpkg
+from . import dpkg, files
 from .shell import HostError, run
 
 _PREFERENCES = Path("/etc/apt/preferences.d")
+# The version of a pinning package that was built on the host, and that no mirror has.
+OWN_PIN = "0~bootstrap"
 
 
 class Pin(TypedDict):
     # It brings apt preferences, so it is installed first, by itself. Empty to have none.
+    # Where no source has it, one of that name is built on the host.
     package: str
     # A pattern for the packages that it replaces.
     rivals: str
@@ -50,6 +53,43 @@ def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -
         and re.fullmatch(family["version_form"], version := dpkg.upstream(package.version))
         and version != family["version"]
     }
+
+
+def released_with(
+    first: str, version: str, names: Sequence[str], offered: Mapping[str, Mapping[str, set[str]]]
+) -> list[str]:
+    """As NAME=VERSION, those of these packages that the repository of `first` has in the same release.
+
+    Ubuntu and NVIDIA build one release under the same names, but divide its files differently.
+    """
+    home = next((origins for each, origins in offered[first].items() if dpkg.satisfies(each, version)), set())
+    return [
+        f"{name}={each}"
+        for name in names
+        for each, origins in offered[name].items()
+        if dpkg.satisfies(each, version) and origins & home
+    ]
+
+
+def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
+    """Unpinned, apt would take the newest release of each dependency. As a package, it is swapped like any pin."""
+    name = pin["package"]
+    control = (
+        f"Package: {name}\nVersion: {OWN_PIN}\nArchitecture: all\nMaintainer: bootstrap\n"
+        "Description: apt preferences, written by bootstrap for a release that has no pinning package\n"
+    )
+    preferences = "\n".join(
+        f"Package: {' '.join(family['names'])}\nPin: version {family['version']}-*\nPin-Priority: 1000\n"
+        for family in families
+    )
+    tree = folder / "tree"
+    files.write(tree / "DEBIAN/control", control, 0o644)
+    files.write(tree / _PREFERENCES.relative_to("/") / f"{name}.pref", preferences, 0o644)
+    # Whatever the umask, since dpkg-deb refuses other modes.
+    for directory in tree.glob("**/"):
+        directory.chmod(0o755)
+    run(["dpkg-deb", "--root-owner-group", "--build", str(tree), str(folder / f"{name}.deb")])
+    shutil.rmtree(tree)
 
 
 def trial_preferences(scratch: Path, archives: Sequence[str], rivals: Sequence[str]) -> Path:

@@ -1,4 +1,4 @@
-"""Choosing the kernel for the next boot."""
+"""Choosing the kernel for the next boot, and building its modules."""
 
 from __future__ import annotations
 
@@ -21,6 +21,24 @@ def menu_entry(menu: str, release: str) -> str:
         )
     submenu = re.search(r"'(gnulinux-advanced-[^']+)'", menu)
     return f"{submenu[1]}>{entry[1]}" if submenu else entry[1]
+
+
+def _order(release: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", release)]
+
+
+def compilers(running: str, root: Path = Path("/")) -> list[str]:
+    """Such as gcc-12: the compilers of the running kernel and of any newer one that is installed.
+
+    A module is built with its kernel's flags, which an older gcc rejects.
+    """
+    majors = {
+        int(found[1]) // 10000
+        for config in root.glob("boot/config-*")
+        if _order(config.name.removeprefix("config-")) >= _order(running)
+        and (found := re.search(r"^CONFIG_GCC_VERSION=(\d{5,})$", files.read(config), re.MULTILINE))
+    }
+    return [f"gcc-{major}" for major in sorted(majors)]
 
 
 def build_modules(release: str) -> None:

@@ -17,6 +17,7 @@ from .shell import HostError
 
 Rules = Mapping[str, Any]
 Settings = Mapping[str, Any]
+_TRIPLETS = {"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu"}
 
 
 class Impossible(HostError):
@@ -188,9 +189,21 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
         "packages": {**packages, pin: ""} if pin else packages,
         "pin": {"package": pin, "rivals": f"{rules['pin_prefix']}*"},
         "family": _family(rules, version),
+        "programs": {
+            path.format(triplet=_TRIPLETS.get(system.arch)): [
+                name.format(branch=_branch(settings)) for name in names
+            ]
+            for path, names in rule.get("programs", {}).items()
+        },
+        "dkms": not rule["signed"],
         "hint": rule.get("hint", ""),
     }
     return {"flavour": flavour, "package_set": package_set}
+
+
+def switch_modules(hardware: Hardware) -> list[str]:
+    """The kernel modules through which NVLSM reaches the switches, wherever it runs."""
+    return ["ib_umad"] if hardware["switch_bridges"] else []
 
 
 def fabric_manager(rules: Rules, system: System, settings: Settings) -> FabricManager:
@@ -214,8 +227,7 @@ def fabric_manager(rules: Rules, system: System, settings: Settings) -> FabricMa
         package_set["sources"] = _sources(rules, system, settings)
         package_set["family"] = _family(rules, version)
         package_set["absent"] = absent
-    modules = ["ib_umad"] if needed["NVLSM"] else []
-    return {"package_set": package_set, "modules": modules, "runs": needed["Fabric Manager"]}
+    return {"package_set": package_set, "modules": switch_modules(hardware), "runs": needed["Fabric Manager"]}
 
 
 def toolkit(rules: Rules, system: System, settings: Settings) -> PackageSet:

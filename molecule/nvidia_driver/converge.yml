@@ -1,4 +1,4 @@
 ---
 - name: Converge
-  hosts: workers
+  hosts: w1
   roles: [nvidia_driver]

@@ -1,6 +1,6 @@
 ---
 - name: Verify that a driver which does not load can be taken back
-  hosts: workers
+  hosts: w1
   tasks:
     - name: Make 595 fail to load
       ansible.builtin.command:
@@ -30,7 +30,7 @@
       changed_when: false
 
 - name: Verify a reboot
-  hosts: workers
+  hosts: w1
   vars:
     nvidia_driver_version: 620.70.06
   tasks:
@@ -49,3 +49,30 @@
     - name: It was rebooted into 620
       ansible.builtin.shell: test ! -e /run/before-the-reboot && grep -x 620.70.06 /sys/module/nvidia/version
       changed_when: false
+
+- name: Verify Ubuntu's packages, whichever of them hold the programs
+  hosts: w2
+  tasks:
+    - name: Pose as Ubuntu 22.04 on a kernel that gcc-12 built
+      ansible.builtin.shell: |
+        set -e
+        rm /etc/os-release
+        printf 'ID=ubuntu\nVERSION_ID="22.04"\nVERSION_CODENAME=jammy\n' >/etc/os-release
+        mkdir -p /boot
+        printf '%s\n' 'CONFIG_CC_VERSION_TEXT="x86_64-linux-gnu-gcc-12 (Ubuntu 12.3.0-1ubuntu1~22.04) 12.3.0"' \
+          CONFIG_GCC_VERSION=120300 >"/boot/config-$(uname -r)"
+      changed_when: true
+
+    # The programs have packages of their own in 580, and come with the library in 595.
+    - name: Move between the two forms
+      ansible.builtin.include_tasks: tasks/move.yml
+      loop: [580.178.04, 595.91.07, 580.178.04]
+      loop_control:
+        loop_var: nvidia_driver_version
+
+    - name: Lose nvidia-smi
+      ansible.builtin.command: dpkg --remove nvidia-utils-580
+      changed_when: true
+
+    - name: The role brings it back
+      ansible.builtin.include_tasks: tasks/move.yml

@@ -1,8 +1,10 @@
-"""Stand-ins for NVIDIA's Debian packages, under their names and in repositories laid out like NVIDIA's."""
+"""Stand-ins for NVIDIA's packages, under their names and in repositories laid out like NVIDIA's."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from bootstrap.lab.artifacts import apt, launcher
@@ -14,10 +16,15 @@ from bootstrap.lab.standins.modules import OPEN_LICENSE
 CUDA, TOOLKIT = "cuda", "libnvidia-container"
 # Each repository's path, and where its key is.
 CUDA_PATH, CUDA_KEY = "debian13/x86_64", "debian13/x86_64/8793F200.pub"
+UBUNTU_PATH, UBUNTU_KEY = "ubuntu2204/x86_64", "ubuntu2204/x86_64/3bf863cc.pub"
 TOOLKIT_PATH, TOOLKIT_KEY = "stable/deb/amd64", "gpgkey"
 # From this branch on there are no proprietary modules, and Fabric Manager and IMEX have their own versions.
 UNBUNDLED_BRANCH = 620
 UNBUNDLED_VERSION = "2.0.0.rel106"
+# A release from before NVIDIA's pinning packages, when the fabric's packages had the branch in their names.
+UNPINNED_DRIVER = "570.172.08"
+# From this branch on, Ubuntu's packages have no branch in their names.
+UNSUFFIXED_BRANCH = 590
 DCGM_VERSION = "4.4.2"
 SH = "#!/bin/sh\nset -e\n"
 RELOAD = "[ ! -d /run/systemd/system ] || systemctl daemon-reload\n"
@@ -27,12 +34,15 @@ def build(progress: Progress) -> Path:
     kernel = os.uname().release
 
     def fill(root: Path) -> None:
-        for name, path, key, packages in (
-            (CUDA, CUDA_PATH, CUDA_KEY, cuda_packages(kernel)),
-            (TOOLKIT, TOOLKIT_PATH, TOOLKIT_KEY, toolkit_packages()),
-        ):
+        cuda = {CUDA_PATH: debian_packages(kernel), UBUNTU_PATH: ubuntu_packages(kernel)}
+        for name, repositories in ((CUDA, cuda), (TOOLKIT, {TOOLKIT_PATH: toolkit_packages()})):
             (root / name).mkdir()
-            apt.publish(root / name, {path: packages})
+            apt.publish(root / name, repositories)
+        for name, path, key in (
+            (CUDA, CUDA_PATH, CUDA_KEY),
+            (CUDA, UBUNTU_PATH, UBUNTU_KEY),
+            (TOOLKIT, TOOLKIT_PATH, TOOLKIT_KEY),
+        ):
             shutil.copy(root / name / path / "Release.key", root / name / key)
 
     code = [FILES / "nvidia", Path(__file__), Path(apt.__file__), Path(launcher.__file__)]
@@ -40,13 +50,24 @@ def build(progress: Progress) -> Path:
     return cached("nvidia", recipe, fill, "the stand-ins for NVIDIA's packages", progress)
 
 
-def cuda_packages(kernel: str) -> list[apt.Package]:
+def debian_packages(kernel: str) -> list[apt.Package]:
     nvlsm = {"/opt/nvidia/nvlsm/sbin/nvlsm": f"{SH}exec sleep infinity\n"}
     packages = [*_build_tools(kernel), _package("nvlsm", "2025.12.211", nvlsm, Depends="libibumad3")]
     for version in NVIDIA_DRIVERS:
         release = [*_driver(version), *_fabric(version)]
         packages += [*release, *_pins(version, release)]
-    return [*packages, *_dcgm()]
+    return [*packages, *_driver(UNPINNED_DRIVER), *_suffixed_fabric(UNPINNED_DRIVER), *_dcgm()]
+
+
+def ubuntu_packages(kernel: str) -> list[apt.Package]:
+    """The driver alone, for a lab host that is made to call itself Ubuntu. The epoch hides Debian's gcc-12."""
+    compiler = _package("gcc-12", "1:12.3.0", {"/usr/bin/x86_64-linux-gnu-gcc-12": SH})
+    packages = [*_build_tools(kernel), compiler]
+    for version in NVIDIA_DRIVERS:
+        is_suffixed = branch(version) < UNSUFFIXED_BRANCH
+        release = list(_ubuntu_split(version) if is_suffixed else _ubuntu_merged(version))
+        packages += [*release, *_pins(version, release)]
+    return packages
 
 
 def _package(
@@ -106,15 +127,7 @@ def _driver(version: str) -> Iterator[apt.Package]:
     yield _package("firmware-nvidia-gsp", version)
     yield _package("nvidia-modprobe", version, {"/usr/bin/nvidia-modprobe": f"{SH}exec modprobe nvidia\n"})
     yield _package("nvidia-kernel-support", version, Depends=f"nvidia-modprobe (>= {branch(version)})")
-    account = "id nvidia-persistenced >/dev/null 2>&1 || useradd --system nvidia-persistenced"
-    yield _package(
-        "nvidia-persistenced",
-        version,
-        {"/usr/bin/nvidia-persistenced": launcher.script("daemons", "persistenced", version)}
-        | _units("nvidia-persistenced.service"),
-        _unit_scripts("nvidia-persistenced", f"{account}; systemctl enable nvidia-persistenced"),
-        Depends=_same(version, "libnvidia-cfg1"),
-    )
+    yield _persistenced("nvidia-persistenced", version, Depends=_same(version, "libnvidia-cfg1"))
     yield _package(
         "nvidia-driver-cuda",
         version,
@@ -122,12 +135,59 @@ def _driver(version: str) -> Iterator[apt.Package]:
         Depends=_same(version, "libcuda1", "libnvidia-ml1", "nvidia-persistenced"),
         Provides="nvidia-smi",
     )
-    yield _modules("nvidia-kernel-open-dkms", version, OPEN_LICENSE, rival="nvidia-kernel-dkms")
+    needs = f"dkms, {_same(version, 'firmware-nvidia-gsp', 'nvidia-kernel-support')}"
+    yield _modules(
+        "nvidia-kernel-open-dkms", version, OPEN_LICENSE, Depends=needs, Conflicts="nvidia-kernel-dkms"
+    )
     if branch(version) < UNBUNDLED_BRANCH:
-        yield _modules("nvidia-kernel-dkms", version, "NVIDIA", rival="nvidia-kernel-open-dkms")
+        yield _modules(
+            "nvidia-kernel-dkms", version, "NVIDIA", Depends=needs, Conflicts="nvidia-kernel-open-dkms"
+        )
 
 
-def _modules(name: str, version: str, licence: str, rival: str) -> apt.Package:
+def _sole(role: str) -> dict[str, str]:
+    """The relations by which only one package at a time has this role."""
+    return dict.fromkeys(("Provides", "Conflicts", "Replaces"), role)
+
+
+def _ubuntu_split(version: str) -> Iterator[apt.Package]:
+    """Each program has a package of its own, on which neither the library nor the modules depend."""
+    suffix = branch(version)
+    smi = {"/usr/bin/nvidia-smi": launcher.script("smi", "main")}
+    yield _library(f"libnvidia-compute-{suffix}", "libnvidia-ml", version, **_sole("libnvidia-ml1-any"))
+    yield _library(f"libnvidia-cfg1-{suffix}", "libnvidia-cfg", version, **_sole("libnvidia-cfg1-any"))
+    yield _package(f"nvidia-utils-{suffix}", version, smi, None, **_sole("nvidia-smi"))
+    yield _persistenced(f"nvidia-compute-utils-{suffix}", version, **_sole("nvidia-persistenced"))
+    yield _modules(
+        f"nvidia-dkms-{suffix}-open", version, OPEN_LICENSE, Depends="dkms", **_sole("nvidia-dkms-kernel")
+    )
+
+
+def _ubuntu_merged(version: str) -> Iterator[apt.Package]:
+    """The library's package holds nvidia-smi and brings the daemon, so nvidia-utils cannot be installed with it."""
+    smi = {"/usr/bin/nvidia-smi": launcher.script("smi", "main")}
+    relations = {**_sole("libnvidia-ml1-any, nvidia-smi"), "Depends": _same(version, "nvidia-persistenced")}
+    compute = _library("libnvidia-compute", "libnvidia-ml", version, **relations)
+    yield replace(compute, files={**compute.files, **smi})
+    yield _package("nvidia-utils", version, smi, None, **_sole("nvidia-smi"))
+    yield _library("libnvidia-cfg1", "libnvidia-cfg", version, **_sole("libnvidia-cfg1-any"))
+    yield _persistenced("nvidia-persistenced", version, Depends=_same(version, "libnvidia-cfg1"))
+    yield _modules("nvidia-dkms-open", version, OPEN_LICENSE, Depends="dkms", **_sole("nvidia-dkms-kernel"))
+
+
+def _persistenced(name: str, version: str, **relations: str) -> apt.Package:
+    account = "id nvidia-persistenced >/dev/null 2>&1 || useradd --system nvidia-persistenced"
+    return _package(
+        name,
+        version,
+        {"/usr/bin/nvidia-persistenced": launcher.script("daemons", "persistenced", version)}
+        | _units("nvidia-persistenced.service"),
+        _unit_scripts("nvidia-persistenced", f"{account}; systemctl enable nvidia-persistenced"),
+        **relations,
+    )
+
+
+def _modules(name: str, version: str, licence: str, **relations: str) -> apt.Package:
     # As with the real package, the install succeeds without headers, and builds nothing.
     build = 'for headers in /lib/modules/*/build; do\n  [ ! -e "$headers" ] || dkms autoinstall -k '
     build += '"$(basename "${headers%/build}")"\ndone\n'
@@ -136,9 +196,17 @@ def _modules(name: str, version: str, licence: str, rival: str) -> apt.Package:
         version,
         {f"/usr/src/nvidia-{version}/dkms.conf": f'PACKAGE_VERSION="{version}"\nLICENSE="{licence}"\n'},
         {"postinst": SH + build, "prerm": f"{SH}dkms remove nvidia/{version} --all\n"},
-        Depends=f"dkms, {_same(version, 'firmware-nvidia-gsp', 'nvidia-kernel-support')}",
-        Conflicts=rival,
+        **relations,
     )
+
+
+def _suffixed_fabric(version: str) -> Iterator[apt.Package]:
+    name, suffix = "nvidia-fabricmanager", branch(version)
+    files = {"/usr/bin/nv-fabricmanager": launcher.script("daemons", "fabric_manager", version)}
+    yield _package(
+        f"{name}-{suffix}", version, files | _units(f"{name}.service"), _unit_scripts(name), **_sole(name)
+    )
+    yield _library(f"libnvidia-nscq-{suffix}", "libnvidia-nscq", version, **_sole("libnvidia-nscq"))
 
 
 def _fabric(version: str) -> Iterator[apt.Package]:
@@ -163,11 +231,12 @@ def _fabric(version: str) -> Iterator[apt.Package]:
 
 def _pins(version: str, release: list[apt.Package]) -> Iterator[apt.Package]:
     names = " ".join(package.name for package in release if package.version == f"{version}-1")
-    alone = dict.fromkeys(("Provides", "Conflicts", "Replaces"), "nvidia-driver-pinning")
     for pinned, pattern in ((version, f"{version}-*"), (str(branch(version)), f"{branch(version)}*")):
         pin = f"Package: {names}\nPin: version {pattern}\nPin-Priority: 1000\n"
         files = {"/etc/apt/preferences.d/nvidia-driver-pin": pin}
-        yield _package(f"nvidia-driver-pinning-{pinned}", pinned, files, None, **alone)
+        yield _package(
+            f"nvidia-driver-pinning-{pinned}", pinned, files, None, **_sole("nvidia-driver-pinning")
+        )
 
 
 def _dcgm() -> Iterator[apt.Package]:
@@ -199,6 +268,10 @@ def _toolkit(version: str) -> Iterator[apt.Package]:
     if tuple(map(int, version.split("."))) >= (1, 18):
         units = "nvidia-cdi-refresh.path", "nvidia-cdi-refresh.service"
         files |= _units(*units)
+        if tuple(map(int, version.split("."))) < (1, 20, 1):
+            # Only from then on does the unit make the device nodes.
+            path = "/usr/lib/systemd/system/nvidia-cdi-refresh.service"
+            files[path] = re.sub(r".*create-device-nodes.*\n", "", files[path])
         # The refresh fails, and the install goes on, if no driver is loaded.
         scripts = _unit_scripts(" ".join(units), f"systemctl enable --now {' '.join(units)} || true")
     # The real package also writes this file instead of owning it.

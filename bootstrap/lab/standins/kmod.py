@@ -1,5 +1,7 @@
 """Stand-ins for modprobe, rmmod, modinfo, lsmod and dkms."""
 
+import re
+
 from . import modules
 from .system import Failure, at, kernel_lock, options, read, unknown, write
 
@@ -78,7 +80,7 @@ def lsmod(_: list[str]) -> None:
 
 
 def dkms(words: list[str]) -> None:
-    """Knows NVIDIA's module alone, and builds it only for a kernel whose headers are installed."""
+    """Knows NVIDIA's module alone, and builds it only with the kernel's headers and compiler."""
     given, rest = options(words, {"-k": "kernel", "-m": "module", "-v": "version"})
     action = next((word for word in rest if not word.startswith("-")), "")
     releases = sorted(path.name for path in at("/lib/modules").glob("*"))
@@ -100,6 +102,10 @@ def dkms(words: list[str]) -> None:
 def _build(release: str) -> None:
     if not at(f"/lib/modules/{release}/build").exists():
         raise Failure(f"Error! Your kernel headers for kernel {release} cannot be found.", 21)
+    # The real one falls back to the default compiler, which then rejects the kernel's flags.
+    named = re.search(r'^CONFIG_CC_VERSION_TEXT="(\S+) ', read(at(f"/boot/config-{release}")), re.MULTILINE)
+    if named and not at(f"/usr/bin/{named[1]}").exists():
+        raise Failure(f"Error! Bad return status for module build on kernel: {release} (x86_64)", 10)
     for source in at("/usr/src").glob("nvidia-*/dkms.conf"):
         settings = dict(line.replace('"', "").split("=", 1) for line in read(source).splitlines())
         for name, needs in modules.NVIDIA.items():

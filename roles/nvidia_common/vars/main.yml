@@ -68,20 +68,31 @@ _nvidia_rules:
     version_form: '[4-9]\d\d\.\d+(\.\d+)?'
 
   # In each table the first rule that fits applies. `exact` packages get the driver's version and are held.
+  # NVIDIA moves its programs between packages, so `programs` lists the packages that may hold each. The first
+  # that the release has, and that fits with the `exact` ones, is installed too.
   driver_packages:
     - source: nvidia
       os: debian
       signed: false
       exact: [nvidia-driver-cuda, "nvidia-kernel{open}-dkms"]
+      programs: &unsuffixed_programs
+        /usr/bin/nvidia-smi: [nvidia-utils, nvidia-smi]
+        /usr/bin/nvidia-persistenced: [nvidia-persistenced, nvidia-compute-utils]
     - source: nvidia
       os: ubuntu
       from_branch: 590
       signed: false
       exact: [libnvidia-compute, "nvidia-dkms{open}"]
+      programs: *unsuffixed_programs
     - source: nvidia
       os: ubuntu
       signed: false
       exact: ["libnvidia-compute-{branch}", "nvidia-dkms-{branch}{open}"]
+      programs:
+        /usr/bin/nvidia-smi: ["nvidia-utils-{branch}"]
+        /usr/bin/nvidia-persistenced: [nvidia-persistenced, "nvidia-compute-utils-{branch}"]
+        # The daemon loads this library at run time, and not every build depends on it.
+        /usr/lib/{triplet}/libnvidia-cfg.so.1: ["libnvidia-cfg1-{branch}"]
     - source: distribution
       os: debian
       signed: false
@@ -98,11 +109,12 @@ _nvidia_rules:
       exact: ["nvidia-headless-no-dkms-{branch}-server{open}", "nvidia-utils-{branch}-server"]
       any: ["linux-modules-nvidia-{branch}-server{open}-{kernel}"]
   fabric_packages:
+    # With NSCQ, the library through which DCGM sees the switches.
     Fabric Manager:
       # From 620 the daemon has a version of its own, and only its library follows the driver.
       - source: nvidia
         from_branch: 620
-        exact: [libnvidia-fmdrv1]
+        exact: [libnvidia-fmdrv1, libnvidia-nscq]
         any: [nvidia-fabricmanager-direct]
         absent: [nvidia-fabricmanager]
       - source: nvidia
@@ -110,9 +122,9 @@ _nvidia_rules:
         exact: [nvidia-fabricmanager, libnvidia-nscq]
         absent: [nvidia-fabricmanager-direct, libnvidia-fmdrv1]
       - source: nvidia
-        exact: ["nvidia-fabricmanager-{branch}"]
+        exact: ["nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"]
         absent: [nvidia-fabricmanager-direct, libnvidia-fmdrv1]
-      - {source: distribution, os: ubuntu, exact: ["nvidia-fabricmanager-{branch}"]}
+      - {source: distribution, os: ubuntu, exact: ["nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"]}
     NVLSM:
       - {source: nvidia, from_branch: 580, exact: [libnvsdm], any: [nvlsm, infiniband-diags]}
       - {source: nvidia, exact: ["libnvsdm-{branch}"], any: [nvlsm, infiniband-diags]}

@@ -35,6 +35,7 @@
     stamps: "{{ bootstrap_receipts }}"
     files: >-
       {{ _nvidia_driver_files.values() | list + nvidia_driver_installed.source_files
+         + nvidia_driver_package_set.programs | list
          if _nvidia_driver_is_ours else [] }}
     packages: "{{ nvidia_driver_package_set.packages }}"
     units: "{{ ['nvidia-persistenced.service'] if _nvidia_driver_is_ours else [] }}"

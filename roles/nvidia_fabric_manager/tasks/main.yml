@@ -26,7 +26,8 @@
   unit_state:
     name: nvidia-fabricmanager.service
     config: [/usr/bin/nv-fabricmanager]
-    config_changed: "{{ nvidia_fabric_manager_installed.installs is truthy }}"
+    # Fabric Manager does not load NSCQ, so adding that library is no reason to restart it under running jobs.
+    config_changed: "{{ nvidia_fabric_manager_installed.installs | reject('match', 'libnvidia-nscq') | list is truthy }}"
   when: _nvidia_fabric.runs
 
 - name: Wait for the fabric

@@ -1,4 +1,6 @@
 ---
+# A kernel names its compiler only once it is installed, and by then its headers have started DKMS. Debian's headers
+# depend on their compiler, and of Ubuntu's kernels only the HWE ones of 22.04 need another than the default.
 - name: Choose the kernel's and the stated packages
   ansible.builtin.set_fact:
     os_packages_package_set:
@@ -6,4 +8,6 @@
         {{ ({'linux-image-' ~ os_kernel: '', 'linux-headers-' ~ os_kernel: ''} if os_kernel else {})
            | combine({'linux-modules-extra-' ~ os_kernel: ''}
                      if bootstrap_platform.os == 'ubuntu' and os_kernel is match('[56][.].*-generic') else {})
+           | combine({'gcc-12': ''}
+                     if bootstrap_platform.codename == 'jammy' and os_kernel is match('5[.]19[.]|6[.]') else {})
            | combine(dict(os_packages | list | zip(os_packages.values() | map('string')))) }}

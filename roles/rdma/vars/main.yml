@@ -19,6 +19,7 @@ _rdma_doca:
       fingerprints: "{{ doca_key_fingerprints }}"
   packages:
     doca-ofed: "{{ doca_version }}"
+  dkms: true
 
 # Device plugins need the umad, uverbs and rdma_cm nodes on RoCE too.
 _rdma_modules: "{{ (['mlx5_ib'] if rdma_found.nvidia_adapter else []) + ['ib_uverbs', 'ib_umad', 'rdma_ucm'] }}"

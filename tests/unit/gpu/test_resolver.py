@@ -1,14 +1,16 @@
+import shutil
+
 import pytest
 
-from bootstrap.host import apt_families, dpkg, gpu_hardware, mig_layout, nvidia_stack
+from bootstrap.host import apt_families, dpkg, gpu_hardware, kernel_boot, mig_layout, nvidia_stack
 from bootstrap.host.nvidia_stack import Impossible, System
-from bootstrap.host.shell import HostError
+from bootstrap.host.shell import HostError, run
 from tests.unit.builders import make_host
 from tests.unit.gpu.hardware import RULES, board
 
 VERSIONS = {550: "550.163.01", 580: "580.178.04", 595: "595.91.07", 620: "620.70.06"}
 FM = "nvidia-fabricmanager libnvidia-nscq"
-FM_620 = "libnvidia-fmdrv1 nvidia-fabricmanager-direct"
+FM_620 = "libnvidia-fmdrv1 libnvidia-nscq nvidia-fabricmanager-direct"
 DEBIAN_OPEN = "nvidia-driver-cuda nvidia-kernel-open-dkms"
 UBUNTU_OPEN = "libnvidia-compute nvidia-dkms-open"
 
@@ -42,7 +44,9 @@ def resolve(model, os, branch, source="nvidia", kernel="6.8.0-50-generic", trait
         ("l4", "debian 13", 550, "distribution", "nvidia-open-kernel-dkms libcuda1 nvidia-smi nvidia-persistenced", ""),
         ("v100", "ubuntu 24.04", 580, "distribution", "nvidia-headless-580-server nvidia-utils-580-server", ""),
         ("h100", "ubuntu 24.04", 595, "distribution", "nvidia-headless-595-server-open nvidia-utils-595-server",
-         "nvidia-fabricmanager-595"),
+         "nvidia-fabricmanager-595 libnvidia-nscq-595"),
+        ("h100", "ubuntu 22.04", 550, "nvidia", "libnvidia-compute-550 nvidia-dkms-550-open",
+         "nvidia-fabricmanager-550 libnvidia-nscq-550"),
         ("h100", "debian 13", 595, "preinstalled", "", ""),
     ],
 )  # fmt: skip
@@ -54,9 +58,13 @@ def test_packages(model, os, branch, source, driver, fabric):
     assert set((driver_set["packages"] | fabric_set["packages"]).values()) <= {VERSIONS[branch], ""}
 
 
-def test_from_620_only_fabric_managers_library_has_the_drivers_version():
+def test_from_620_only_the_fabrics_libraries_have_the_drivers_version():
     fabric = resolve("h100", "debian 13", 620)[1]
-    assert fabric["packages"] == {"libnvidia-fmdrv1": "620.70.06", "nvidia-fabricmanager-direct": ""}
+    assert fabric["packages"] == {
+        "libnvidia-fmdrv1": "620.70.06",
+        "libnvidia-nscq": "620.70.06",
+        "nvidia-fabricmanager-direct": "",
+    }
 
 
 def test_repositories_are_laid_out_as_nvidias():
@@ -172,3 +180,43 @@ def test_a_kernel_that_is_installed_but_not_booted_gets_headers_too(tmp_path):
         "linux-headers-6.8.0-100-generic"
         in nvidia_stack.driver(RULES, system, settings)["package_set"]["packages"]
     )
+
+
+def test_programs_come_only_from_the_release_and_repository_of_the_library():
+    names = resolve("h100", "ubuntu 24.04", 580)[0]["programs"]["/usr/bin/nvidia-smi"]
+    ubuntus = {"580.178.04-0ubuntu0.24.04.1": {"ubuntu"}}
+    nvidias = {"580.196.07-1ubuntu1": {"nvidia"}, "580.178.04-1ubuntu1": {"nvidia"}}
+
+    def holders(utils):
+        offered = {"libnvidia-compute-580": nvidias | ubuntus, "nvidia-utils-580": utils}
+        return apt_families.released_with("libnvidia-compute-580", "580.178.04", names, offered)
+
+    assert holders(nvidias | ubuntus) == ["nvidia-utils-580=580.178.04-1ubuntu1"]
+    assert holders(ubuntus) == []
+
+
+@pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="dpkg-deb is not installed")
+def test_a_release_without_a_pinning_package_gets_one_built(tmp_path):
+    wanted = resolve("h100", "ubuntu 22.04", 550)[0]
+    apt_families.build_pin(wanted["pin"], [wanted["family"]], tmp_path)
+    [archive] = tmp_path.iterdir()
+
+    run(["dpkg-deb", "--extract", str(archive), str(tmp_path)])
+
+    assert run(["dpkg-deb", "--field", str(archive), "Package"]).strip() in wanted["packages"]
+    # apt takes what follows the last dot for an extension, and ignores any but this one.
+    [preferences] = tmp_path.glob("etc/apt/preferences.d/*.pref")
+    assert "\nPin: version 550.163.01-*\nPin-Priority: 1000\n" in preferences.read_text()
+
+
+def test_dkms_gets_the_compilers_of_the_running_kernel_and_of_newer_ones(tmp_path):
+    (tmp_path / "boot").mkdir()
+    for release, gcc in {
+        "5.4.0-200": 90400,
+        "5.15.0-112": 110400,
+        "6.8.0-50": 120300,
+        "6.9.0-clang": 0,
+    }.items():
+        (tmp_path / f"boot/config-{release}").write_text(f"CONFIG_CC_IS_GCC=y\nCONFIG_GCC_VERSION={gcc}\n")
+    assert kernel_boot.compilers("5.15.0-112", tmp_path) == ["gcc-11", "gcc-12"]
+    assert kernel_boot.compilers("6.8.0-50", tmp_path) == ["gcc-12"]
