@@ -36,6 +36,18 @@ def has_runtime(host: Host, probe: Probe) -> bool:
 
 
 def variables(host: Host, probe: Probe) -> dict[str, Any]:
+    return {**_operators_modules(host, probe), **_operators_runtime(host, probe)}
+
+
+def _operators_modules(host: Host, probe: Probe) -> dict[str, Any]:
+    """The GPU Operator's driver container does not load these. It waits for ever until the host has."""
+    if not (host.settings["gpu_operator_drivers"] and probe["gpu"]) or host.settings["gpus_ignored"]:
+        return {}
+    modules = [*host.settings["host_kernel_modules"], *nvidia_stack.switch_modules(probe["gpu"]["hardware"])]
+    return {"host_kernel_modules": list(dict.fromkeys(modules))}
+
+
+def _operators_runtime(host: Host, probe: Probe) -> dict[str, Any]:
     """On the hosts' own toolkit, the GPU Operator needs nvidia as the default runtime."""
     if host.settings["gpu_plugin"] != "operator" or not has_runtime(host, probe):
         return {}

@@ -131,3 +131,13 @@ def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):
     checked = receipts.check({}, set(), gpu_state.driver_facts(now) | gpu_state.mig_facts(now))
     assert checked["nvidia_driver"]["drift"] == [f"the installed NVIDIA module is {NEW}, not {OLD}"]
     assert checked["nvidia_mig"]["drift"] == ["MIG on the GPU at 0000:10:00.0 is 7g.80gb, not off"]
+
+
+def test_a_b200_board_gets_ib_umad_for_the_operators_driver():
+    operator = {"gpu_plugin": "operator", "gpu_operator_drivers": True, "containerd_version": "2.3.4"}
+    site = gpu_site(host_kernel_modules=["nfs"], **operator)
+    site.probes["w1"]["gpu"] = state(board("b200"))
+    plans = site.plan().hosts
+    assert "host_prepare" in plans["w1"].roles and not gpu_roles(plans["w1"].roles)
+    assert plans["w1"].variables["host_kernel_modules"] == ["nfs", "ib_umad"]
+    assert plans["w2"].variables["host_kernel_modules"] == ["nfs"]
