@@ -9,14 +9,24 @@ from . import nvidia_module, units
 from .shell import HostError, attempt, run
 
 _FIRST_RUNC_WITHOUT_LINKS = (1, 1, 7)
+# CUDA needs it, and the runtime leaves it out of a container without complaint if the host lacks it.
+_UVM = Path("/dev/nvidia-uvm")
 
 
 def lists_gpus() -> bool:
     return "nvidia.com/gpu=" in attempt(["nvidia-ctk", "cdi", "list"], 120).out
 
 
+def is_complete() -> bool:
+    return _UVM.exists() and lists_gpus()
+
+
 def refresh() -> None:
     nvidia_module.refresh_cdi()
+    if not _UVM.exists():
+        raise HostError(
+            f"{_UVM} is missing, so CUDA would fail in pods:{units.journal(nvidia_module.CDI_REFRESH)}"
+        )
     if not lists_gpus():
         raise HostError(f"`nvidia-ctk cdi list` shows no GPU:{units.journal(nvidia_module.CDI_REFRESH)}")
 

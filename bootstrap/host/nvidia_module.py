@@ -119,6 +119,9 @@ def resume(daemons: Sequence[str] = _DAEMONS) -> None:
 
 def refresh_cdi() -> None:
     """The CDI specification names library versions and MIG devices."""
-    if units.show(CDI_REFRESH)[CDI_REFRESH]["LoadState"] == "loaded":
+    unit = units.show(CDI_REFRESH)[CDI_REFRESH]
+    if unit["LoadState"] == "loaded":
+        if unit["NeedDaemonReload"] == "yes":
+            run(["systemctl", "daemon-reload"], 120)
         attempt(["systemctl", "reset-failed", CDI_REFRESH])
         units.control("restart", CDI_REFRESH)

@@ -17,3 +17,25 @@
         grep 'version 1.20.1' /run/toolkit
         grep -x nvidia.com/gpu=0 /run/toolkit
       changed_when: false
+
+    - name: Lose the device that CUDA needs
+      ansible.builtin.file:
+        path: /dev/nvidia-uvm
+        state: absent
+
+    - name: Move to a toolkit whose own unit does not make it
+      ansible.builtin.include_role:
+        name: nvidia_toolkit
+      vars:
+        nvidia_toolkit_version: 1.19.1
+
+    - name: CDI has the device, and the unit that runs at boot makes it again
+      ansible.builtin.shell: |
+        set -ex
+        grep /dev/nvidia-uvm /var/run/cdi/nvidia.yaml
+        rm /dev/nvidia-uvm
+        systemctl is-enabled nvidia-cdi-refresh.service
+        systemctl reset-failed nvidia-cdi-refresh.service
+        systemctl restart nvidia-cdi-refresh.service
+        test -e /dev/nvidia-uvm
+      changed_when: true

@@ -30,6 +30,7 @@ INBOX = {
     "rdma_ucm": ("rdma_cm", "ib_uverbs", "ib_core"),
 }
 NEEDS: dict[str, tuple[str, ...]] = {**NVIDIA, **INBOX}
+# Loading the module does not make these. A program has to: see toolkit.py.
 DEVICE_OWNERS = {"nvidia-uvm": "nvidia_uvm", "nvidia-uvm-tools": "nvidia_uvm"}
 OPEN_LICENSE = "Dual MIT/GPL"
 
@@ -131,7 +132,6 @@ def unload(name: str) -> None:
 def _devices(name: str) -> list[Path]:
     numbers = range(len(fitted().adapters))
     names = {
-        "nvidia_uvm": list(DEVICE_OWNERS),
         "ib_uverbs": [f"infiniband/uverbs{number}" for number in numbers],
         "ib_umad": [f"infiniband/{kind}{number}" for kind in ("umad", "issm") for number in numbers],
         "rdma_ucm": ["infiniband/rdma_cm"],

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from . import driver, mig
+from . import driver, mig, modules
 from .system import Failure, at, options, read, unknown, write
 
 CONFIG = "/etc/nvidia-container-runtime/config.toml"
@@ -42,6 +42,11 @@ def ctk(version: str, words: list[str]) -> None:
             write(at(given["output"]).parent, {at(given["output"]).name: _specification()})
         else:
             print(_specification())
+    elif rest == ["system", "create-device-nodes", "--control-devices"]:
+        if "nvidia_uvm" not in modules.loaded():
+            raise Failure("failed to create NVIDIA control device nodes: failed to determine major")
+        for device in modules.DEVICE_OWNERS:
+            at(f"/dev/{device}").touch()
     elif rest == ["cdi", "list"]:
         specifications = [*at("/etc/cdi").glob("*.yaml"), *at("/var/run/cdi").glob("*.yaml")]
         names = sorted({name for file in specifications for name in re.findall('- name: "(.*)"', read(file))})

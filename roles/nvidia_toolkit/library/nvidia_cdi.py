@@ -1,4 +1,4 @@
-"""Makes sure that CDI lists the GPUs."""
+"""Makes sure that CDI lists the GPUs, and that the devices which CUDA needs exist."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ ARGUMENTS = {"toolkit_changed": {"type": "bool", "default": False}}
 
 
 def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
-    is_stale, lacks_links = params["toolkit_changed"] or not cdi.lists_gpus(), cdi.lacks_device_links()
+    is_stale, lacks_links = params["toolkit_changed"] or not cdi.is_complete(), cdi.lacks_device_links()
     if lacks_links and not check_mode:
         cdi.link_devices()
     if is_stale and not check_mode:

@@ -33,5 +33,5 @@
   receipt:
     role: nvidia_toolkit
     stamps: "{{ bootstrap_receipts }}"
-    files: "{{ _nvidia_toolkit_files.values() | list + nvidia_toolkit_installed.source_files }}"
+    files: "{{ _nvidia_toolkit_files.values() | list + nvidia_toolkit_installed.source_files + ['/dev/nvidia-uvm'] }}"
     packages: "{{ nvidia_toolkit_package_set.packages }}"
