@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         addon_workloads,
         apt,
         apt_families,
+        apt_keys,
         apt_sources,
         cdi,
         cluster_view,

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
 
-from . import apt_families, apt_sources, download, dpkg, files, kernel_boot
+from . import apt_families, apt_keys, apt_sources, download, dpkg, files, kernel_boot
 from .apt_sources import Source
 from .shell import HostError, attempt, last_lines, run
 
@@ -229,7 +229,7 @@ class Apt:
     def _trial_sources(self) -> Iterator[dict[str, bytes]]:
         """Refreshes the indexes with the new sources in a scratch copy, so a bad one never reaches /etc."""
         keyrings = {
-            source["name"]: apt_sources.fetch_keyring(source, self.proxy)
+            source["name"]: apt_keys.fetch(source, self.proxy)
             for source in self.sources
             if not apt_sources.site_entry(source)
         }
@@ -272,15 +272,20 @@ class Apt:
             # apt answers a failed write by asking for another compression, and reports that one's 404.
             if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
                 raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
-            if pause is None or (
-                _SIGNATURE_FAILURE.search(err) and not apt_sources.refresh_keyrings(self.proxy)
-            ):
+            if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._mend_keys(root)):
                 break
             time.sleep(pause)
+        if expiry := apt_keys.explain_expiry(err, root):
+            raise HostError(f"apt cannot refresh its indexes. {expiry}{last_lines(err, 4)}")
         raise HostError(
             f"apt cannot refresh its indexes.{_files_named_in(err)} Mend that source, and run this again."
             + last_lines(err, 4)
         )
+
+    def _mend_keys(self, root: Path) -> bool:
+        """True if another refresh may now succeed."""
+        renewed = apt_keys.refresh(self.proxy)
+        return apt_keys.leave_out_expired(self.sources, root) or renewed
 
     def _offered(self, names: list[str]) -> dict[str, dict[str, set[str]]]:
         """By package, its versions from the newest down, each with the repositories that have it."""

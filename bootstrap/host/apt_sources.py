@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from . import download, dpkg, files, openpgp
+from . import download, dpkg, files
 from .shell import HostError
 
 APT = Path("/etc/apt")
@@ -87,27 +87,6 @@ def is_current(source: Source) -> bool:
         return not source_file(name).exists()
     wanted = render(source, keyring_file(name))
     return files.read(source_file(name)) == wanted and keyring_file(name).exists()
-
-
-def fetch_keyring(source: Source, proxy: download.Proxy) -> bytes:
-    origin = download.without_login(source["key_url"])
-    return openpgp.pinned_keyring(download.fetch(source["key_url"], proxy), source["fingerprints"], origin)
-
-
-def refresh_keyrings(proxy: download.Proxy) -> bool:
-    """Fetches the pinned keys of our installed sources again, as publishers extend them. True if any changed."""
-    changed = False
-    for file in APT.glob("sources.list.d/bootstrap-*.sources"):
-        for fields in dpkg.stanzas(files.read(file)):
-            url, *fingerprints = fields["x-key"].split()
-            keyring = openpgp.pinned_keyring(
-                download.fetch(url, proxy), fingerprints, download.without_login(url)
-            )
-            path = Path(fields["signed-by"])
-            if not path.exists() or path.read_bytes() != keyring:
-                files.write(path, keyring, 0o644)
-                changed = True
-    return changed
 
 
 def place(sources: Sequence[Source], keyrings: dict[str, bytes], root: Path) -> None:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import math
 import re
 from collections.abc import Collection, Iterator
 
 from .shell import HostError
 
-_PRIMARY_KEY = 6
+_SIGNATURE, _PRIMARY_KEY = 2, 6
+# The signature types that can state a primary key's lifetime, and the subpackets that matter in them.
+_CERTIFICATIONS = (0x10, 0x11, 0x12, 0x13, 0x1F)
+_SIGNED_AT, _LIFETIME, _ISSUER_ID, _ISSUER_FINGERPRINT = 2, 9, 16, 33
 _ARMOR = re.compile(
     rb"-----BEGIN PGP PUBLIC KEY BLOCK-----.*?\n\s*\n(.*?)\n(?:=\S{4}\s*)?-----END", re.DOTALL
 )
@@ -47,6 +51,50 @@ def keys(key_file: bytes) -> dict[str, bytes]:
         if current:
             found[current] = found.get(current, b"") + packet
     return found
+
+
+def _subpackets(signature: bytes) -> dict[int, bytes]:
+    """By type, those of a version 4 signature (RFC 9580, section 5.2.3). A hashed one wins over an unhashed one."""
+    found: dict[int, bytes] = {}
+    rest = signature[4:]
+    for _ in ("hashed", "unhashed"):
+        end = 2 + int.from_bytes(rest[:2], "big")
+        area, rest = rest[2:end], rest[end:]
+        while area:
+            if area[0] < 192:
+                start, size = 1, area[0]
+            elif area[0] < 255:
+                start, size = 2, ((area[0] - 192) << 8) + area[1] + 192
+            else:
+                start, size = 5, int.from_bytes(area[1:5], "big")
+            found.setdefault(area[start] & 0x7F, area[start + 1 : start + size])
+            area = area[start + size :]
+    return found
+
+
+def _expiry_of(fingerprint: str, key: bytes) -> float:
+    (_, primary, _), *packets = _packets(key)
+    key_id = bytes.fromhex(fingerprint[-16:])
+    own = []
+    for tag, body, _ in packets:
+        if tag == _SIGNATURE and body[0] == 4 and body[1] in _CERTIFICATIONS:
+            fields = _subpackets(body)
+            if fields.get(_ISSUER_FINGERPRINT, fields.get(_ISSUER_ID, b"")).endswith(key_id):
+                own.append(fields)
+    latest = max(own, key=lambda fields: fields.get(_SIGNED_AT, b""), default={})
+    lifetime = int.from_bytes(latest.get(_LIFETIME, b""), "big")
+    return int.from_bytes(primary[1:5], "big") + lifetime if lifetime else math.inf
+
+
+def expiry(key_file: bytes) -> float:
+    """When the last of the file's primary keys expires, in seconds since 1970. Infinity for never, or if unreadable.
+
+    No signature is verified here. The answer only chooses among copies and explains errors, and apt has the last word.
+    """
+    try:
+        return max((_expiry_of(*item) for item in keys(key_file).items()), default=math.inf)
+    except (ValueError, IndexError):
+        return math.inf
 
 
 def pinned_keyring(key_file: bytes, fingerprints: Collection[str], origin: str) -> bytes:
