@@ -19,10 +19,8 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         params["source"], containerd_packages.among(dpkg.installed())
     ):
         raise shell.HostError(" ".join(conflict))
-    keeps_keys = (
-        containerd.has_deprecated_keys() and containerd.version_of(params["binary"]) == params["version"]
-    )
-    return {"changed": False, "keeps_deprecated_keys": keeps_keys}
+    stays = containerd.version_of(params["binary"]) == dpkg.upstream(params["version"])
+    return {"changed": False, "keeps_deprecated_keys": stays and containerd.has_deprecated_keys()}
 
 
 if __name__ == "__main__":

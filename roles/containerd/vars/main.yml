@@ -50,12 +50,16 @@ _containerd_config_files:
   drop-in.conf.j2: /etc/systemd/system/containerd.service.d/bootstrap.conf
   environment.j2: /etc/containerd/environment
 _containerd_hosts_dir: /etc/containerd/certs.d
-# containerd 2 has these values as its defaults, and deprecates the keys. A host that has the keys keeps them until
-# its version changes, since dropping them would restart containerd for nothing.
-_containerd_1_cri:
+# containerd 2.1 and 2.2 deprecate these keys. A host that has them keeps them until its version changes, since
+# dropping them would restart containerd for nothing.
+_containerd_old_keys:
   enable_cdi: true
   cni:
     bin_dir: /opt/cni/bin
+# Left unset, Debian's build would prefer the plugins in /usr/lib/cni.
+_containerd_new_keys:
+  cni:
+    bin_dirs: [/opt/cni/bin]
 _containerd_cri:
   cni:
     conf_dir: /etc/cni/net.d

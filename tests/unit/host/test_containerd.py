@@ -77,15 +77,21 @@ def test_an_added_runc_runtime_gets_systemd_cgroups_and_one_without_is_named():
 
 @pytest.mark.parametrize(
     ("version", "keeps_keys", "has_keys"),
-    [("1.7.24", False, True), ("2.3.7", False, False), ("2.3.4", True, True)],
+    [("1.7.24", False, True), ("2.0.6", False, True), ("2.3.7", False, False), ("2.3.4", True, True)],
 )
 def test_containerd_2_gets_no_deprecated_keys_unless_it_runs_with_them(
     monkeypatch, version, keeps_keys, has_keys
 ):
     config = rendered(version, keeps_keys=keeps_keys)
     assert ("enable_cdi = true" in config, 'bin_dir = "/opt/cni/bin"' in config) == (has_keys, has_keys)
+    assert ('bin_dirs = ["/opt/cni/bin"]' in config) is not has_keys
     monkeypatch.setattr(containerd.files, "read", lambda path: config)
     assert containerd.has_deprecated_keys() is has_keys
+
+
+def test_the_sites_own_bin_dir_is_not_joined_by_bin_dirs():
+    config = rendered("2.3.7", {"cni": {"bin_dir": "/srv/cni"}})
+    assert 'bin_dir = "/srv/cni"' in config and "bin_dirs" not in config
 
 
 def archive_checksum(version, arch, setting=""):
