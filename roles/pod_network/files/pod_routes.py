@@ -8,6 +8,7 @@ Usage: bootstrap-pod-routes NODE API_ADDRESS POD_SUBNET
 from __future__ import annotations
 
 import http.client
+import ipaddress
 import json
 import ssl
 import subprocess
@@ -19,6 +20,7 @@ from typing import Any
 
 CNI_CONFIG = Path("/etc/cni/net.d/10-bootstrap-bridge.conflist")
 CERTIFICATE = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+BRIDGE = "cni0"
 ROUTE_PROTOCOL = "111"
 CHAIN = "BOOTSTRAP-PODS"
 WATCH_SECONDS = 30
@@ -48,11 +50,21 @@ def keep_rules(pod_subnet: str) -> None:
             )
 
 
+def drop_old_gateway(pods: str) -> None:
+    """A node that registers again may get another range, and its old one may go to another node."""
+    held = [entry for link in ip("address") if link["ifname"] == BRIDGE for entry in link["addr_info"]]
+    for address in (f"{entry['local']}/{entry['prefixlen']}" for entry in held):
+        if ipaddress.ip_interface(address).network != ipaddress.ip_network(pods):
+            subprocess.run(["ip", "address", "delete", address, "dev", BRIDGE])
+
+
 def keep_cni_config(pods: str, address: str) -> None:
     mtu = next(link["mtu"] for link in ip("address") if any(a["local"] == address for a in link["addr_info"]))
     # Leases are kept in /run, since no pod outlives a reboot.
     ipam = {"type": "host-local", "ranges": [[{"subnet": pods}]], "dataDir": "/run/cni/leases"}
     bridge = {"type": "bridge", "isDefaultGateway": True, "hairpinMode": True, "mtu": mtu, "ipam": ipam}
+    # Otherwise the plugin starts no pod while the bridge has an address from an earlier range.
+    bridge["forceAddress"] = True
     host_ports = {"type": "portmap", "capabilities": {"portMappings": True}}
     config = json.dumps({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge, host_ports]}, indent=2)
     if not CNI_CONFIG.exists() or CNI_CONFIG.read_text() != config:
@@ -124,6 +136,8 @@ def main(own_name: str, api_address: str, pod_subnet: str) -> None:
         try:
             for nodes in follow(api_address):
                 keep_rules(pod_subnet)
+                if own_name in nodes:
+                    drop_old_gateway(nodes[own_name][0])
                 keep_routes(dict(place for name, place in nodes.items() if name != own_name))
                 # Last, because this is what makes the node Ready.
                 if own_name in nodes:
