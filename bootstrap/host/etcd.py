@@ -6,6 +6,7 @@ import base64
 import hashlib
 import http.client
 import json
+import re
 import ssl
 import time
 from collections.abc import Iterator
@@ -57,9 +58,28 @@ def _is_healthy(address: str) -> bool:
     return True
 
 
+def _address(member: dict[str, Any]) -> str:
+    return str(urlsplit(member["peerURLs"][0]).hostname or "")
+
+
+def voters() -> list[str]:
+    """Their addresses, or none if this member does not run.
+
+    They come from the peer port, since a member that starts without a quorum serves no clients.
+    """
+    peer = re.search(r"--listen-peer-urls=https://([^\s,\"']+)", files.read(kube.MANIFESTS / "etcd.yaml"))
+    if not peer:
+        return []
+    try:
+        status, listed = kube.exchange(peer[1], _context(), "GET", "/members", None, "application/json", 3)
+    except HostError:
+        return []
+    return [_address(member) for member in listed if not member.get("isLearner")] if status == 200 else []
+
+
 def members() -> list[Member]:
     listed = _call("127.0.0.1", "POST", "/v3/cluster/member/list", {})["members"]
-    addresses = [urlsplit(member["peerURLs"][0]).hostname or "" for member in listed]
+    addresses = list(map(_address, listed))
     with ThreadPoolExecutor() as pool:
         health = list(pool.map(_is_healthy, addresses))
     return [

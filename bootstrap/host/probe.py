@@ -12,6 +12,7 @@ from . import (
     containerd_packages,
     download,
     dpkg,
+    etcd,
     files,
     gpu_pods,
     gpu_state,
@@ -67,6 +68,8 @@ class Probe(TypedDict):
     last_run: str
     cluster: cluster_view.ClusterView | None
     cluster_error: str
+    # Only from a control plane whose API is not ready: the addresses of its etcd's voting members.
+    etcd_voters: list[str]
 
 
 def clock() -> float:
@@ -152,4 +155,5 @@ def probe(request: Request) -> Probe:
         "last_run": lock.last_owner(),
         "cluster": view,
         "cluster_error": error,
+        "etcd_voters": etcd.voters() if error else [],
     }

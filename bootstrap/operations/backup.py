@@ -11,6 +11,7 @@ from bootstrap.adapters import backup_file
 from bootstrap.errors import Problem, Refused
 from bootstrap.host import backup_source, etcd
 from bootstrap.operations.run import Run
+from bootstrap.plan import cluster_checks
 
 _CHUNK_SECONDS = 300
 
@@ -42,9 +43,7 @@ def backup(run: Run, output: Path | None, password: bytes | None, overwrite: boo
     survey = run.look_at_control_planes()
     silent = [absence.problem for absence in survey.observation.absent.values()]
     if not survey.view:
-        raise Refused(
-            *silent, Problem("No control plane's API is ready.", "`bootstrap cluster` builds or mends it.")
-        )
+        raise Refused(*cluster_checks.without_api(survey))
     host = next((host for host in survey.serving if host.name in run.inventory.selected), None)
     if not host:
         raise Refused(Problem("--limit leaves no control plane whose API is ready.", "Widen it."))

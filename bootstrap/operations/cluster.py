@@ -11,6 +11,7 @@ from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import as_outcome, plan_for, refuse_blockers
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.operations.stragglers import Stragglers, open_stragglers
+from bootstrap.plan import quorum
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.survey import Survey
@@ -108,6 +109,8 @@ def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, o
 
 def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:
     run.phase("Waiting for the API")
+    if doubt := quorum.in_doubt(survey):
+        run.progress.say(str(doubt))
     members = [host for host in survey.members if host.control_plane]
     if not run.wait_until(
         lambda: any(run.fleet.each(members, lambda h: run.fleet.call(h, 60, kube.is_ready))),

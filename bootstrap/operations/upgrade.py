@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed, Problem, Refused, name_hosts
+from bootstrap.errors import Failed, Refused, name_hosts
 from bootstrap.host import etcd, probe, rollout_records
 from bootstrap.model import Host
 from bootstrap.operations import packages, upgrade_load, upgrade_preview
@@ -14,7 +14,7 @@ from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
 from bootstrap.operations.run import HostOutcome, Outcome, Run
-from bootstrap.plan import version_skew
+from bootstrap.plan import cluster_checks, version_skew
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.rollout_rules import command_of
@@ -65,10 +65,7 @@ def _look(run: Run, options: UpgradeOptions) -> Survey:
     if _wait_for_reboots(run, survey):
         survey = run.look_when_free(False)
     if not survey.view:
-        silent = [absence.problem for absence in survey.observation.absent.values()]
-        raise Refused(
-            *silent, Problem("No control plane's API is ready.", "`bootstrap cluster` builds or mends it.")
-        )
+        raise Refused(*cluster_checks.without_api(survey))
     # Hosts that have not joined are for `cluster`.
     selected = {name for name in run.inventory.selected if survey.node(run.inventory.hosts[name])}
     selected -= {host.name for host in survey.answered if not survey.is_member(host)}

@@ -8,6 +8,7 @@ from bootstrap.host.cluster_view import ClusterView
 from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import Silence
+from bootstrap.plan import quorum
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import PlanOptions
@@ -107,6 +108,8 @@ def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
                 "None of the control planes that answer belongs to the workers' cluster.",
                 "Bring the others back.",
             )
+    elif lost := quorum.lost(survey):
+        yield lost
     elif not survey.is_ours and not options.adopt:
         found = "These form a kubeadm cluster that bootstrap did not build."
         yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
@@ -114,6 +117,8 @@ def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
 
 def without_api(survey: Survey) -> list[Problem]:
     """The refusal of a command that needs the API, when no control plane serves it."""
+    if lost := quorum.lost(survey):
+        return [lost]
     absent = survey.observation.absent
     silent = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
     step = "`bootstrap cluster` builds or mends it. If etcd's quorum is lost for good, it takes a `restore`."

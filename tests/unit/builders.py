@@ -62,7 +62,7 @@ def bare_probe(host):
             "firewall": "", "unreachable": {}, "vip_holder": "",
         },
         "receipts": {}, "installers": [], "gpu_processes": [], "lock": None, "last_run": "",
-        "cluster": None, "cluster_error": "", "gpu": None, "gpu_pods": [], "containerd_packages": {},
+        "cluster": None, "cluster_error": "", "etcd_voters": [], "gpu": None, "gpu_pods": [], "containerd_packages": {},
         "rdma": {
             "adapters": [], "ports": [], "ofed": False, "peermem": False, "memlock": None,
             "lifelines": {"interfaces": {}, "networks": {}},
@@ -121,6 +121,7 @@ class Site:
             "configuration": json.dumps(configuration),
             "leftover_tokens": 0,
             "rollout": {},
+            "pod_faults": {},
             "addons": {"installed": {}, "releases": {}, "other_daemon_sets": {}, "has_bridge": False},
             "has_nvidia_runtime_class": True,
         }
@@ -168,6 +169,7 @@ class Site:
     def stop_api(self):
         for probe in self.probes.values():
             if probe["cluster"]:
+                probe["etcd_voters"] = [member["address"] for member in self.view["etcd"] if member["voting"]]
                 probe.update(cluster=None, cluster_error="its API server is not ready (etcd)")
 
     def survey(self, limit=None):
