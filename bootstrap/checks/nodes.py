@@ -7,6 +7,7 @@ from bootstrap.checks.facts import Facts
 from bootstrap.checks.findings import CannotRun, Findings, count, fail, passed, skip, verdicts, warn
 from bootstrap.checks.verdict import Verdict
 from bootstrap.host.cluster_evidence import ClusterFacts, Exporter, Node
+from bootstrap.host.pod_faults import ADVICE
 from bootstrap.plan.gpu import PRESENT_LABEL
 
 _PLUGIN = "Check that the device plugin has a pod on this node, and read its log."
@@ -55,15 +56,19 @@ class Nodes:
             missing = fail("node", f"the cluster has no node {name}", "one", "Run `bootstrap cluster`.")
             yield from verdicts(host, "cluster.node", [missing])
             return
-        yield from verdicts(host, "cluster.node", self._state(node))
+        yield from verdicts(host, "cluster.node", self._state(name, node))
         yield from verdicts(host, "cluster.gpus", self._gpus(node, facts))
         yield from verdicts(host, "cluster.labels", self._labels(node, facts))
         yield from verdicts(host, "cluster.dcgm_exporter", self._exporter(name, node, facts))
         yield from verdicts(host, "cluster.prometheus", self._prometheus(name))
 
-    def _state(self, node: Node) -> Findings:
+    def _state(self, name: str, node: Node) -> Findings:
         if not node["ready"]:
             yield fail("node", f"it is not Ready: {node['reason']}", "Ready", "Read its kubelet's journal.")
+        elif fault := self._cluster.get("pod_faults", {}).get(name):
+            yield fail(
+                "pods", fault[:1].lower() + fault[1:].rstrip("."), "pods that start and reach DNS", ADVICE
+            )
         elif node["cordoned"]:
             yield warn("node", "it is cordoned", "it to take work", "Uncordon it when its repair is done.")
         yield passed("Ready")

@@ -34,8 +34,10 @@ def _fits(value: object, shape: Any) -> bool:
     if shape is float:
         return isinstance(value, int | float) and abs(value) < 1e11
     if is_typeddict(shape):
-        fields = _hints(shape).items()
-        return isinstance(value, dict) and all(name in value and _fits(value[name], s) for name, s in fields)
+        return isinstance(value, dict) and all(
+            _fits(value[name], inner) if name in value else name in shape.__optional_keys__
+            for name, inner in _hints(shape).items()
+        )
     origin, inner = get_origin(shape), get_args(shape)
     if origin is UnionType:
         return any(_fits(value, each) for each in inner)

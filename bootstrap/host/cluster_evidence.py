@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import ipaddress
 import re
-import socket
-import struct
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 from urllib.parse import quote
 
-from . import cluster_view, etcd, files, kube
+from . import cluster_view, dns_query, etcd, files, kube, pod_faults
 from .shell import HostError
 
 # A path's status and answer. It raises HostError if there is none.
@@ -57,7 +55,14 @@ class Exporter(Pod):
     error: str
 
 
-class ClusterFacts(TypedDict):
+class LaterFacts(TypedDict, total=False):
+    """Evidence that an earlier release collected lacks these."""
+
+    # By node, why it cannot run pods.
+    pod_faults: dict[str, str]
+
+
+class ClusterFacts(LaterFacts):
     format: int
     time: float
     version: str
@@ -195,7 +200,10 @@ def gather(get: Get) -> ClusterFacts:
     for part in ("nodes", "etcd", "dns", "exporters", "prometheus"):
         try:
             if part == "nodes":
-                facts["nodes"] = {n["metadata"]["name"]: _node(n) for n in _items(get, "/api/v1/nodes?")}
+                nodes = {node["metadata"]["name"]: node for node in _items(get, "/api/v1/nodes?")}
+                facts["nodes"] = {name: _node(node) for name, node in nodes.items()}
+                annotations = {name: node["metadata"].get("annotations", {}) for name, node in nodes.items()}
+                facts["pod_faults"] = pod_faults.find(lambda path: _items(get, f"{path}&"), annotations)
             elif part == "etcd":
                 facts["etcd_pods"] = list(map(_pod, _pods(get, _ETCD)))
             elif part == "dns":
@@ -211,24 +219,7 @@ def gather(get: Get) -> ClusterFacts:
 
 def dns_fault(server: str, address: str, port: int = 53) -> str:
     """Asks for the name of a service's address, which needs no knowledge of the cluster's domain."""
-    name = ipaddress.ip_address(address).reverse_pointer
-    labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
-    question = struct.pack("!6H", 1, 0x0100, 1, 0, 0, 0) + labels + struct.pack("!B2H", 0, 12, 1)
-    fault = ""
-    for _ in range(3):
-        try:
-            with socket.socket(
-                socket.AF_INET6 if ":" in server else socket.AF_INET, socket.SOCK_DGRAM
-            ) as udp:
-                udp.settimeout(1.5)
-                udp.connect((server, port))
-                udp.send(question)
-                _, flags, _, answers = struct.unpack_from("!4H", udp.recv(4096))
-        except (OSError, struct.error) as error:
-            fault = f"{server} does not answer: {error}"
-        else:
-            return "" if answers and not flags & 0xF else f"{server} does not know the API's own service"
-    return fault
+    return dns_query.fault(server, ipaddress.ip_address(address).reverse_pointer, dns_query.POINTER, port)
 
 
 def gather_here() -> ClusterFacts:

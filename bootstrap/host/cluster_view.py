@@ -6,7 +6,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import addon_view, etcd, kube, rollout_records
+from . import addon_view, etcd, kube, pod_faults, rollout_records
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
@@ -40,6 +40,8 @@ class ClusterView(TypedDict):
     # By node, where it stands in a rollout.
     rollout: dict[str, dict[str, Any]]
     addons: addon_view.AddonView
+    # By node, why it cannot run pods.
+    pod_faults: dict[str, str]
 
 
 def taint_text(taint: dict[str, str]) -> str:
@@ -102,8 +104,11 @@ def our_tokens() -> list[str]:
 
 
 def view() -> ClusterView:
+    found = nodes()
+    annotations = {name: node["annotations"] for name, node in found.items()}
     return {
-        "nodes": nodes(),
+        "nodes": found,
+        "pod_faults": pod_faults.find(lambda path: kube.expect("GET", path)["items"], annotations),
         "etcd": etcd.members(),
         "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"][
             "ClusterConfiguration"

@@ -1,21 +1,74 @@
-"""CoreDNS, which kubeadm leaves on whichever node was Ready first."""
+"""Where CoreDNS runs."""
 
 from __future__ import annotations
 
-from . import kube
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from . import cluster_view, kube
 from .cluster_view import SYSTEM
 
+_UNVERIFIED = "bootstrap/unverified"
 
-def is_available() -> bool:
-    """True also for a cluster that was set up without CoreDNS."""
-    status, deployment = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/deployments/coredns")
-    return status == 404 or (status == 200 and bool(deployment["status"].get("readyReplicas")))
+
+def _pods() -> list[Any]:
+    listed = kube.expect("GET", f"{SYSTEM}/pods?labelSelector=k8s-app=kube-dns")["items"]
+    return [pod for pod in listed if "deletionTimestamp" not in pod["metadata"]]
+
+
+def _is_ready(pod: Mapping[str, Any]) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", ()))
+
+
+def _tolerates(toleration: Mapping[str, str], taint: Mapping[str, str]) -> bool:
+    return (
+        toleration.get("key", "") in ("", taint["key"])
+        and toleration.get("effect", "") in ("", taint["effect"])
+        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
+    )
+
+
+def _may_run(pod: Mapping[str, Any], node: Mapping[str, Any]) -> bool:
+    spec = pod["spec"]
+    return spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items() and all(
+        taint["key"] == _UNVERIFIED
+        or taint["effect"] == "PreferNoSchedule"
+        or any(_tolerates(toleration, taint) for toleration in spec.get("tolerations", ()))
+        for taint in node["spec"].get("taints", ())
+    )
+
+
+def provide(candidates: Sequence[str]) -> Literal["ready", "starting", "absent"]:
+    """Gets a pod of CoreDNS started if none is ready. `candidates` are nodes that have just started a pod.
+
+    A node takes work only once it has reached DNS, so on a new cluster the scheduler has nowhere to put
+    CoreDNS. Its waiting pods are then bound to the candidates.
+    """
+    pods = _pods()
+    if any(map(_is_ready, pods)):
+        return "ready"
+    if not pods:
+        # The site may serve the Service with pods of its own, so only a query can tell.
+        return "ready" if kube.find(f"{SYSTEM}/services/kube-dns") else "absent"
+    nodes = {node["metadata"]["name"]: node for node in kube.expect("GET", "/api/v1/nodes")["items"]}
+    taken = {pod["spec"].get("nodeName") for pod in pods}
+    free = [name for name in candidates if name in nodes and name not in taken]
+    for pod in pods:
+        name, place = pod["metadata"]["name"], pod["spec"].get("nodeName")
+        if place in nodes and not cluster_view.summarise(nodes[place])["reporting"]:
+            # Kubernetes would wait five minutes before it replaced the pod of a dead node.
+            kube.delete(f"{SYSTEM}/pods/{name}")
+        elif not place and (fitting := [node for node in free if _may_run(pod, nodes[node])]):
+            free.remove(fitting[0])
+            binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": fitting[0]}}
+            # It is refused if the scheduler was quicker.
+            kube.request("POST", f"{SYSTEM}/pods/{name}/binding", binding)
+    return "starting"
 
 
 def spread() -> None:
     """If all its pods share a node, replaces one; their anti-affinity then takes it to another."""
-    listed = kube.expect("GET", f"{SYSTEM}/pods?labelSelector=k8s-app=kube-dns")["items"]
-    pods = [pod for pod in listed if "deletionTimestamp" not in pod["metadata"]]
+    pods = _pods()
     if len(pods) > 1 and len({pod["spec"].get("nodeName") for pod in pods}) == 1:
         statuses = {pod["metadata"]["name"]: pod["status"].get("containerStatuses", []) for pod in pods}
         least_ready = min(statuses, key=lambda name: sum(status["ready"] for status in statuses[name]))

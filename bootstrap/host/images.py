@@ -11,6 +11,17 @@ from . import files, membership
 from .shell import HostError, attempt, last_lines
 
 
+def configuration(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As much of kubeadm's ClusterConfiguration as decides the images."""
+    return {
+        "apiVersion": "kubeadm.k8s.io/v1beta4",
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": f"v{settings['kubernetes_version']}",
+        "imageRepository": settings["image_repository"],
+        **settings["kubeadm_patches"].get("ClusterConfiguration", {}),
+    }
+
+
 def pull(documents: Sequence[Mapping[str, Any]]) -> list[str]:
     """Pulls those that kubeadm's configuration calls for, and returns their names."""
     config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())

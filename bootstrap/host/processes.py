@@ -41,6 +41,10 @@ def pod_uids() -> set[str]:
     return {pod_uid(int(pid)) for pid in _ids()} - {""}
 
 
+def of_pod(uid: str) -> list[int]:
+    return [pid for pid in map(int, _ids()) if pod_uid(pid) == uid]
+
+
 def running(*names: str) -> list[str]:
     return [describe(pid) for pid in ids(*names)]
 

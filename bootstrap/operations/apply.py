@@ -11,7 +11,7 @@ from bootstrap.errors import Failed, Problem
 from bootstrap.host import cluster_view, credentials, etcd, images, kube, membership, node_edits, units
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
-from bootstrap.operations import verify
+from bootstrap.operations import pod_check, verify
 from bootstrap.operations.addon_steps import AddonSteps
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import Outcome, Run
@@ -166,14 +166,7 @@ class Application:
 
     def _pull_images(self, its: HostPlan) -> None:
         """While the host awaits its turn. kubeadm waits for this, pulls what is missing, and reports what fails."""
-        settings = its.variables
-        configuration = {
-            "apiVersion": "kubeadm.k8s.io/v1beta4",
-            "kind": "ClusterConfiguration",
-            "kubernetesVersion": f"v{settings['kubernetes_version']}",
-            "imageRepository": settings["image_repository"],
-            **settings["kubeadm_patches"].get("ClusterConfiguration", {}),
-        }
+        configuration = images.configuration(its.variables)
         with contextlib.suppress(Failed):
             self.run.fleet.call(its.host, membership.KUBEADM_SECONDS, images.pull, [configuration])
 
@@ -286,9 +279,11 @@ class Application:
         for its in self._going(hosts):
             if its.host.name in faults:
                 self._fail(its.host, faults[its.host.name])
-            elif its.node_edit or its.admit:
+            elif its.node_edit:
                 with self._on(its.host):
                     self._mark(its)
+        # After the marks, so that CoreDNS is not put on a node whose taints are meant to keep it away.
+        self._check_pods([its for its in self._going(hosts) if its.checks_pods and not its.shortfalls])
         return {name: probe for name, probe in fresh.items() if not isinstance(probe, Problem)}
 
     def _judge_hardware(self, its: HostPlan, probe: Probe | Problem) -> None:
@@ -312,11 +307,23 @@ class Application:
                 self._done(its.host, "create RuntimeClass nvidia")
 
     def _mark(self, its: HostPlan) -> None:
-        edit = its.node_edit.copy()
-        edit["remove_taints"] = [*edit.get("remove_taints", ()), *([UNVERIFIED] if its.admit else [])]
-        self.api.call(node_edits.edit, its.host.node_name, edit)
-        for change in [*its.node_changes, *(["verify the node and let it take work"] if its.admit else [])]:
+        self.api.call(node_edits.edit, its.host.node_name, its.node_edit)
+        for change in its.node_changes:
             self._done(its.host, change)
+
+    def _check_pods(self, plans: list[HostPlan]) -> None:
+        has_new = any(its.admit or its.enters_by for its in plans)
+        seconds = pod_check.NEW_NODE_SECONDS if has_new else pod_check.RUNNING_NODE_SECONDS
+        faults = pod_check.check(self.run, self.api, [its.host for its in plans], seconds, self._accept)
+        for name, fault in faults.items():
+            self._fail(self.plan.hosts[name].host, fault)
+
+    def _accept(self, host: Host) -> None:
+        its = self.plan.hosts[host.name]
+        with self._on(host):
+            if its.admit:
+                self.api.call(node_edits.edit, host.node_name, {"remove_taints": [UNVERIFIED]})
+            self._done(host, its.verification)
 
 
 def _from_joining(role: str) -> bool:

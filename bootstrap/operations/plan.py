@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
+from bootstrap.host import pod_faults
 from bootstrap.observation import RoleEffect
 from bootstrap.operations import upgrade_preview
 from bootstrap.operations.run import HostOutcome, Outcome, Run
@@ -65,5 +66,10 @@ def plan(run: Run, options: PlanOptions) -> Outcome:
         if survey.settings["cni"] != "none"
         and (node := survey.node(run.inventory.hosts[name]))
         and not node["ready"]
+    ]
+    outcome.warnings += [
+        f"{name}: {fault} {pod_faults.ADVICE}"
+        for name in outcome.hosts
+        if (fault := survey.pod_fault(run.inventory.hosts[name]))
     ]
     return outcome

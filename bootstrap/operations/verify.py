@@ -91,10 +91,6 @@ def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | Non
     """What is wrong with a new or grown cluster as a whole."""
     if not run.wait_until(lambda: api.call(kube.is_ready, survey.api_address), _UNTOUCHED_SECONDS):
         return f"The API does not answer at {survey.api_address}. Check the load balancer."
-    if survey.settings["cni"] == "none":
-        return None
-    if not run.wait_until(lambda: api.call(dns.is_available), _CHANGED_SECONDS):
-        return "CoreDNS has no ready pod. See why with `kubectl -n kube-system describe pod -l k8s-app=kube-dns`."
-    if len(survey.inventory.hosts) > 1:
+    if survey.settings["cni"] != "none" and len(survey.inventory.hosts) > 1:
         api.call(dns.spread)
     return None

@@ -20,6 +20,7 @@ from bootstrap.plan import (
     gpu_health,
     hardware,
     node_marks,
+    quorum,
     role_work,
     rollout_rules,
 )
@@ -62,6 +63,8 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
             for h in survey.answered
             if h.control_plane and survey.probe(h)["membership"]["unfinished"] == "join"
         ]
+        if doubt := quorum.in_doubt(survey):
+            plan.api_down.append(doubt)
     founder = None if survey.members else _founder(survey)
     for host in survey.inventory.hosts.values():
         if host.name not in survey.inventory.selected:
@@ -162,6 +165,7 @@ def _tend(its: HostPlan, survey: Survey) -> None:
     its.register = node is None and not its.set_aside
     # A kubelet registers with the taint that it joined with.
     its.admit = its.register or (node is not None and UNVERIFIED in node["taints"])
+    its.checks_pods = its.admit or bool(survey.pod_fault(host))
     its.unready = node is None or not rollout_rules.is_ready(host, node)
     wanted = host.settings["kubernetes_version"]
     if survey.running_version != wanted:
@@ -178,7 +182,7 @@ def _tend(its: HostPlan, survey: Survey) -> None:
 def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
     host = its.host
     its.enters_by = "init" if host is founder else "join"
-    its.admit = True
+    its.admit = its.checks_pods = True
     its.erases_attempt = bool(survey.probe(host)["membership"]["unfinished"])
     if host.control_plane and survey.view and _control_plane_lags(its, survey):
         # It is built from the cluster's stored configuration, so its receipt must not claim the inventory's.

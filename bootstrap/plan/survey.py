@@ -122,6 +122,11 @@ class Survey:
     def node(self, host: Host) -> Node | None:
         return self.view["nodes"].get(host.node_name) if self.view else None
 
+    def pod_fault(self, host: Host) -> str:
+        """Why its node cannot run pods although it is Ready, or nothing."""
+        node = self.node(host)
+        return self.view["pod_faults"].get(host.node_name, "") if self.view and node and node["ready"] else ""
+
     def rollout_record(self, host: Host) -> Mapping[str, Any]:
         return self.view["rollout"].get(host.node_name, {}) if self.view else {}
 

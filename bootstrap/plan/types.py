@@ -69,6 +69,8 @@ class HostPlan:
     register: bool = False
     # The node takes no work yet, and will once it has been seen to be healthy.
     admit: bool = False
+    # A pod has to start on it and reach DNS: it is not verified yet, or has failed to run pods since.
+    checks_pods: bool = False
     unready: bool = False
     node_edit: NodeEdit = field(default_factory=NodeEdit)
     node_changes: list[str] = field(default_factory=list)
@@ -91,9 +93,15 @@ class HostPlan:
             "restart the kubelet to register its deleted Node" if self.register else "",
             *self.node_changes,
             "create RuntimeClass nvidia" if self.adds_runtime_class else "",
-            "verify the node and let it take work" if self.admit else "",
+            self.verification,
         ]
         return list(filter(None, steps))
+
+    @property
+    def verification(self) -> str:
+        if self.admit:
+            return "verify the node and let it take work"
+        return "test that a pod starts on it and reaches DNS" if self.checks_pods else ""
 
     @property
     def pending(self) -> list[str]:

@@ -14,6 +14,7 @@ def _conditions(ready):
 class StandinApi:
     def __init__(self):
         self.nodes, self.pods, self.failing, self.scraped = {}, {}, [], []
+        self.events = []
         # By a part of the path, the status to answer with.
         self.refusals = {}
         self.add_pod("kube-system/dns", "k8s-app=kube-dns")
@@ -66,7 +67,11 @@ class StandinApi:
             series = [{"metric": {"UUID": f"GPU-{node}-{n}"}} for node in self.scraped for n in range(8)]
             return 200, {"data": {"result": series}}
         pods = [pod for pod in self.pods.values() if pod["selector"] == query.get("labelSelector")]
-        items = {"/api/v1/nodes": list(self.nodes.values()), "/api/v1/pods": pods}[url.path]
+        if node := query.get("fieldSelector", "").partition("spec.nodeName=")[2]:
+            pods = [pod for pod in self.pods.values() if pod["spec"]["nodeName"] == node]
+        items = {"nodes": list(self.nodes.values()), "pods": pods, "events": self.events}[
+            url.path.removeprefix("/api/v1/")
+        ]
         # A server may end a page early.
         start = int(query.get("continue", 0))
         return 200, {

@@ -1,4 +1,4 @@
-{{- /* Stands in for Calico's chart and for Cilium's. Its pods give each node a bridge, and no routes to the others. */}}
+{{- /* Stands in for Calico's chart and for Cilium's. Its pods give each node a bridge, and routes to the others. */}}
 {{- $calico := eq .Chart.Name "tigera-operator" }}
 {{- $mtu := $calico | ternary (dig "installation" "calicoNetwork" "mtu" 0 .Values.AsMap) .Values.MTU }}
 {{- if $calico }}
@@ -83,11 +83,15 @@ spec:
       containers:
         - name: agent
           image: registry.k8s.io/busybox:{{ .Values.tag | default "lab" }}
+          securityContext: {capabilities: {add: [NET_ADMIN]}}
           env: [{name: ADDRESS, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}]
           command:
             - sh
             - -ec
             - |
+              for host in $(seq 2 254); do
+                [ $host = ${ADDRESS##*.} ] || ip route replace 10.244.$host.0/24 via ${ADDRESS%.*}.$host
+              done
               cat >/net.d/10-{{ .Release.Name }}.conf <<END
               {"cniVersion": "1.0.0", "name": "standin", "type": "bridge", "isDefaultGateway": true, "ipMasq": true,
                "mtu": {{ $mtu }}, "ipam": {"type": "host-local", "subnet": "10.244.${ADDRESS##*.}.0/24"}}
