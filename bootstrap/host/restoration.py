@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import etcd, files, images, kube, membership, teardown
+from . import etcd, etcd_image, files, kube, membership, teardown
 from .cluster_view import SYSTEM
 from .credentials import ENCRYPTION_FILE
-from .shell import HostError, attempt, last_lines, run
+from .shell import HostError, last_lines, run
 
 _SNAPSHOT = membership.STAGED_BACKUP / "snapshot.db"
 # Written last, so that it vouches for the snapshot.
@@ -97,41 +97,33 @@ def revision_bump(revision: int, now: float) -> int:
     return max(int(now) * _REVISIONS_PER_SECOND - revision, _REVISIONS_PER_SECOND)
 
 
-def _pull_etcd(documents: Sequence[Mapping[str, Any]]) -> str:
-    pulled = [name for name in images.pull(documents) if name.rpartition("/")[2].startswith("etcd:")]
-    if not pulled:
-        raise HostError("kubeadm names no image of etcd. An external etcd cannot be restored from here.")
-    return pulled[-1]
-
-
 def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
+    if not (program := etcd_image.restorer(image)):
+        raise HostError(f"{etcd_image.cannot_restore(image)} {etcd_image.ADVICE}")
     folder = Path(node["etcd_data_dir"])
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # etcdutl wants an empty folder, and this one may be a disk's root.
+    # The program wants an empty folder, and this one may be a disk's root.
     draft = folder / teardown.ETCD_DRAFT
     files.remove_tree(draft)
     peer = f"https://{node['address']}:2380"
-    name = f"restore-{secrets.token_hex(8)}"
-    container = [
-        *("ctr", "--namespace", "k8s.io", "run", "--rm"),
-        f"--mount=type=bind,src={membership.STAGED_BACKUP},dst=/backup,options=rbind:ro",
-        f"--mount=type=bind,src={folder},dst=/data,options=rbind:rw",
-        *(image, name),
+    mounts = [
+        f"type=bind,src={membership.STAGED_BACKUP},dst=/backup,options=rbind:ro",
+        f"type=bind,src={folder},dst=/data,options=rbind:rw",
     ]
-    etcdutl = [
-        *("etcdutl", "snapshot", "restore", f"/backup/{_SNAPSHOT.name}", f"--data-dir=/data/{draft.name}"),
+    command = [
+        *(program, "snapshot", "restore", f"/backup/{_SNAPSHOT.name}", f"--data-dir=/data/{draft.name}"),
         f"--name={node['name']}",
         f"--initial-cluster={node['name']}={peer}",
         f"--initial-advertise-peer-urls={peer}",
         # A new token gives a new cluster id, so an old member that comes back is not listened to.
-        f"--initial-cluster-token={name}",
+        f"--initial-cluster-token=restore-{secrets.token_hex(8)}",
         # Watches then fail as too old, and their clients list everything anew.
         f"--bump-revision={revision_bump(revision, time.time())}",
         "--mark-compacted",
     ]
-    code, out, err = attempt([*container, *etcdutl], 900)
+    code, out, err = etcd_image.run(image, command, 900, mounts)
     if code:
-        raise HostError(f"etcdutl, from {image}, could not restore the snapshot:{last_lines(out + err, 3)}")
+        raise HostError(f"{program}, from {image}, could not restore the snapshot:{last_lines(out + err, 3)}")
     (draft / "member").rename(folder / "member")
     shutil.rmtree(draft)
 
@@ -141,7 +133,7 @@ def seed(node: Mapping[str, str], documents: Sequence[Mapping[str, Any]]) -> lis
     contents, record = files.load_record(_CONTENTS), files.load_record(membership.RESTORING)
     if not contents or not record:
         raise HostError("A restore was begun on this host. Finish it with `bootstrap restore`.")
-    _restore_etcd(node, _pull_etcd(documents), contents["revision"])
+    _restore_etcd(node, etcd_image.pull(documents), contents["revision"])
     for path, content in contents["keys"].items():
         files.write(kube.PKI / path, content, 0o644 if path.endswith(".crt") else 0o600)
     unstage()

@@ -8,9 +8,18 @@ from bootstrap.adapters import role_sources
 from bootstrap.adapters.backup_file import BackupFile
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Problem, Refused
-from bootstrap.host import cluster_view, etcd, heartbeats, restoration, teardown
+from bootstrap.host import (
+    cluster_view,
+    etcd,
+    etcd_image,
+    heartbeats,
+    images,
+    membership,
+    restoration,
+    teardown,
+)
 from bootstrap.model import Host
-from bootstrap.operations import packages, verify
+from bootstrap.operations import packages, pod_check, verify
 from bootstrap.operations.apply import Application
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.run import HostOutcome, Outcome, Run
@@ -41,6 +50,7 @@ def restore(
         needs = [its for its in plan.rebuilt if its.needs_packages]
         work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
         packages.require(run, "available", work)
+        _require_restorer(run, survey, plan)
         with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
             if plan.rebuilt:
                 _upload(run, plan.seed, file)
@@ -74,6 +84,25 @@ def _shown(survey: Survey, plan: RestorePlan, file: BackupFile) -> Outcome:
         restores = f"restore etcd and the keys as of {file.backup['taken']}"
         host.changes.append(restores if its.host == plan.seed else "join the restored cluster")
     return shown
+
+
+def _require_restorer(run: Run, survey: Survey, plan: RestorePlan) -> None:
+    """Tries the etcd image on a control plane that is about to be stopped."""
+    host = next(filter(survey.is_member, plan.cleared), None)
+    if not host:
+        return
+    run.phase(f"Checking on {host.name} that the etcd image can restore a snapshot")
+    variables = next(its.variables for its in plan.rebuilt if its.host.name == host.name)
+    try:
+        objection = run.fleet.call(
+            host, membership.KUBEADM_SECONDS, etcd_image.objection, [images.configuration(variables)]
+        )
+    except Failed as error:
+        # Its containerd may be part of the disaster, and the restore mends that.
+        run.journal.write(host.name, f"the etcd image could not be tried: {error.problems[0].found}")
+        return
+    if objection:
+        raise Refused(Problem(objection, etcd_image.ADVICE))
 
 
 def _upload(run: Run, seed: Host, file: BackupFile) -> None:
@@ -153,6 +182,9 @@ def _regrow(run: Run, before: Survey, seed: Host, outcome: Outcome) -> None:
         survey = _join(run, outcome)
         workers = [h for h in before.members if not h.control_plane and not outcome.hosts[h.name].error]
         _wait_for_workers(run, api, workers, old_beats, outcome)
+        # Those that registered anew have just been verified.
+        known = [h for h in workers if h.name not in survey.inventory.selected]
+        _check_pods(run, api, [h for h in known if not outcome.hosts[h.name].error], outcome)
     if not any(outcome.hosts[host.name].result == "failed" for host in survey.control_planes):
         run.fleet.call(seed, 60, teardown.forget_restore)
 
@@ -201,3 +233,11 @@ def _wait_for_workers(
             fault, "Read `journalctl -u kubelet` there; `bootstrap cluster` starts a stopped one."
         )
         outcome.hosts[name].error, outcome.hosts[name].set_aside = problem.detail, True
+
+
+def _check_pods(run: Run, api: ControlPlanes, workers: list[Host], outcome: Outcome) -> None:
+    """The backup may give a worker another pod range than the one that it has been using."""
+    if workers:
+        run.phase("Checking that the workers can run pods")
+    for name, fault in pod_check.check(run, api, workers, pod_check.RUNNING_NODE_SECONDS).items():
+        outcome.hosts[name].error, outcome.hosts[name].set_aside = run.journal.scrub(fault), True

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.host import etcd_image
 from bootstrap.host.backup_source import Backup
 from bootstrap.host.credentials import ENCRYPTION_FILE
 from bootstrap.host.probe import Probe
@@ -21,6 +22,9 @@ GHOST_ADVICE = (
     "It still holds the old etcd and may claim the virtual IP: keep it off until it has been reinstalled. "
     "If it is gone for good, take it out of the inventory, and its Node out with `bootstrap remove`."
 )
+# The image with neither etcdutl nor `etcdctl snapshot restore`, and the versions of Kubernetes that choose it.
+_UNFIT_ETCD_TAG = "3.6.4-0"
+_WITH_UNFIT_ETCD = ("1.34.0", "1.34.1")
 
 
 @dataclass
@@ -36,7 +40,7 @@ class RestorePlan:
 
 def make_restore_plan(survey: Survey, sources: RoleCatalog, backup: Backup, roll_back: bool) -> RestorePlan:
     seed = _serving_seed(survey, backup)
-    problems = [*_host_problems(survey, backup)]
+    problems = [*_host_problems(survey, backup), *(() if seed else _image_problems(survey, backup))]
     problems += cluster_checks.matches_configuration(
         survey, backup["configuration"], backup["address"], "The backup's cluster ran"
     )
@@ -84,6 +88,15 @@ def _host_problems(survey: Survey, backup: Backup) -> Iterator[Problem]:
     for gone in absent.values():
         if gone.kind is Silence.UNUSABLE or (gone.kind is Silence.DOWN and none_answers):
             yield gone.problem
+
+
+def _image_problems(survey: Survey, backup: Backup) -> Iterator[Problem]:
+    """What is known without running the image, which a wiped host cannot do yet."""
+    patch = survey.settings["kubeadm_patches"].get("ClusterConfiguration", {})
+    local = (patch.get("etcd") or {}).get("local") or {}
+    usual = _UNFIT_ETCD_TAG if backup["kubernetes_version"] in _WITH_UNFIT_ETCD else ""
+    if (local.get("imageTag") or usual) == _UNFIT_ETCD_TAG and not local.get("imageRepository"):
+        yield Problem(etcd_image.cannot_restore(f"etcd:{_UNFIT_ETCD_TAG}"), etcd_image.ADVICE)
 
 
 def _warnings(survey: Survey, backup: Backup) -> Iterator[str]:

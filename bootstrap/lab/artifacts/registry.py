@@ -66,7 +66,8 @@ def _publish_images(
         Env=[oci.PATH, "NVIDIA_VISIBLE_DEVICES=all"],
     )
 
-    etcd = _program_layer(store, *(tools / "usr/bin" / name for name in ("etcd", "etcdctl", "etcdutl")))
+    # Kubernetes' images of etcd 3.5 have no etcdutl.
+    etcd = _program_layer(store, *(tools / "usr/bin" / name for name in ("etcd", "etcdctl")))
     store.publish(f"etcd:{versions.ETCD_TAG}", [*base, etcd])
     with store.layer() as dns:
         dns.program("usr/local/bin/coredns", coredns)

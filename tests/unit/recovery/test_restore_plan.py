@@ -166,3 +166,18 @@ def test_every_restore_starts_above_what_clients_saw_after_the_one_before():
         start = revision + revision_bump(revision, now)
         assert start > seen
         now, seen = now + 60, start + 60 * 20_000
+
+
+def etcd_tag(tag):
+    return {"ClusterConfiguration": {"etcd": {"local": {"imageTag": tag}}}}
+
+
+@pytest.mark.parametrize(("version", "patches"), [("1.34.1", {}), ("1.34.3", etcd_tag("3.6.4-0"))])
+def test_an_etcd_image_that_cannot_restore_is_refused_with_a_way_out_that_works(version, patches):
+    site, backup = wiped(), a_backup(kubernetes_version=version)
+    site.set(kubeadm_patches=patches)
+    with pytest.raises(Refused, match=r"etcd:3\.6\.4-0 has no program.*imageTag.*3\.6\.5-0"):
+        plan(site, backup)
+
+    site.set(kubeadm_patches=etcd_tag("3.6.5-0"))
+    assert plan(site, backup).seed.name == "cp1"
