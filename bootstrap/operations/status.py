@@ -3,15 +3,18 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from bootstrap.errors import Exit
+from bootstrap.adapters import role_sources
+from bootstrap.errors import Exit, Refused
+from bootstrap.host import pod_faults
 from bootstrap.host.addon_view import Installed
 from bootstrap.host.gpu_state import GpuState
 from bootstrap.model import Host
 from bootstrap.observation import Silence
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware
+from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware, pending, quorum
 from bootstrap.plan.rollout_rules import command_of
 from bootstrap.plan.survey import UNVERIFIED, Survey
+from bootstrap.plan.types import Plan
 from bootstrap.rollout.steps import Step, stuck_advice
 
 _SILENCES = {Silence.DOWN: "unreachable", Silence.KEY_CHANGED: "key changed", Silence.UNUSABLE: "no access"}
@@ -47,6 +50,7 @@ class HostStatus:
     gpus: GpuStatus | None
     links: str | None
     rollout: RolloutStatus | None
+    pending: list[str]
     faults: list[str]
     drift: list[str]
     error: str | None
@@ -56,6 +60,7 @@ class HostStatus:
 class AddonStatus:
     version: str | None
     faults: list[str]
+    pending: list[str]
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,9 @@ class Status:
 def _state(survey: Survey, host: Host) -> tuple[str, str | None]:
     """A word for where the host stands, and what is wrong with it."""
     if absence := survey.observation.absent.get(host.name):
+        if absence.kind is Silence.KEY_CHANGED and host.control_plane and quorum.in_doubt(survey):
+            step = f"If it was reinstalled, run `bootstrap restore` with --accept-host-key {host.name}."
+            return _SILENCES[absence.kind], f"{absence.problem.found} {step}"
         return _SILENCES[absence.kind], absence.problem.detail
     probe, node = survey.probe(host), survey.node(host)
     if unfinished := probe["membership"]["unfinished"]:
@@ -109,6 +117,16 @@ def _gpus(state: GpuState) -> GpuStatus:
     )
 
 
+def _fewer_gpus(survey: Survey, host: Host) -> str:
+    """A dead GPU leaves the PCI bus at the next boot. Without gpu_count, only the Node remembers it."""
+    node, state = survey.node(host), survey.probe(host)["gpu"]
+    had = node["labels"].get("bootstrap/gpu-count", "") if node else ""
+    has = len(state["hardware"]["gpus"]) if state else 0
+    if host.settings["gpu_count"] or host.settings["gpus_ignored"] or not had.isdecimal() or has >= int(had):
+        return ""
+    return f"It had {had} GPUs, but its PCI bus has {has}. If that is intended, run `bootstrap cluster`."
+
+
 def _faults(survey: Survey, host: Host) -> list[str]:
     if not survey.is_member(host):
         return []
@@ -118,6 +136,10 @@ def _faults(survey: Survey, host: Host) -> list[str]:
         *gpu_health.faults(host, probe),
         *gpu_health.serious_xids(probe),
     ]
+    if not found and (fewer := _fewer_gpus(survey, host)):
+        found.append(fewer)
+    if fault := survey.pod_fault(host):
+        found.append(f"{fault} {pod_faults.ADVICE}")
     return list(dict.fromkeys(found))
 
 
@@ -136,7 +158,7 @@ def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
     )
 
 
-def host_status(survey: Survey, host: Host) -> HostStatus:
+def host_status(survey: Survey, host: Host, plan: Plan | None = None) -> HostStatus:
     probe, node = survey.probes.get(host.name), survey.node(host)
     state, error = _state(survey, host)
     expiry = probe["membership"]["certificates_expire"] if probe else None
@@ -155,6 +177,7 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
         gpus=_gpus(probe["gpu"]) if probe and probe["gpu"] else None,
         links=fabric.summary(probe) if probe else None,
         rollout=_rollout(survey, host),
+        pending=pending.of_host(survey, plan.hosts[host.name]) if plan and host.name in plan.hosts else [],
         faults=_faults(survey, host),
         drift=[
             line
@@ -165,29 +188,50 @@ def host_status(survey: Survey, host: Host) -> HostStatus:
     )
 
 
-def _addon(present: Installed) -> AddonStatus:
+def _addon(name: str, present: Installed, plan: Plan | None) -> AddonStatus:
     faults = [
         *present["short"],
         *(
-            f"{name} was changed or deleted"
-            for name in dict.fromkeys([*present["drifted"], *present["missing"]])
+            f"{what} was changed or deleted"
+            for what in dict.fromkeys([*present["drifted"], *present["missing"]])
         ),
         *["its last change was not seen to work"] * (not present["record"]["ready"]),
     ]
-    return AddonStatus(present["record"]["version"] or None, faults)
+    held = plan.addons[name].pending if plan and name in plan.addons else []
+    return AddonStatus(present["record"]["version"] or None, faults, held)
 
 
-def status(run: Run) -> Status:
-    survey = run.look()
+def _plan(survey: Survey) -> tuple[Plan | None, list[str]]:
+    """The plan that tells what is pending, or a warning that there is none."""
+    if not survey.view or not survey.is_ours:
+        return None, []
+    problems = list(survey.inventory.blockers)
+    if not problems:
+        try:
+            return pending.plan_for_members(survey, role_sources.catalog()), []
+        except Refused as refusal:
+            problems = refusal.problems
+    return None, [f"Pending upgrades are not shown, since `bootstrap plan` refuses: {problems[0]}"]
+
+
+def of_survey(survey: Survey) -> Status:
+    plan, warnings = _plan(survey)
+    if no_quorum := quorum.lost(survey) or quorum.in_doubt(survey):
+        warnings.append(str(no_quorum))
     hosts = {
-        name: host_status(survey, host)
-        for name, host in run.inventory.hosts.items()
-        if name in run.inventory.selected
+        name: host_status(survey, host, plan)
+        for name, host in survey.inventory.hosts.items()
+        if name in survey.inventory.selected
     }
+    installed = sorted(survey.addons["installed"].items())
     return Status(
         ca_fingerprint=next(iter(survey.clusters)) if len(survey.clusters) == 1 else None,
         api=f"https://{survey.api_address}" if survey.view else None,
         hosts=hosts,
-        warnings=[*map(str, cluster_checks.one_cluster(survey)), *survey.other_runs],
-        addons={name: _addon(present) for name, present in sorted(survey.addons["installed"].items())},
+        warnings=[*map(str, cluster_checks.one_cluster(survey)), *survey.other_runs, *warnings],
+        addons={name: _addon(name, present, plan) for name, present in installed},
     )
+
+
+def status(run: Run) -> Status:
+    return of_survey(run.look())

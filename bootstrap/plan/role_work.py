@@ -134,6 +134,10 @@ def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) ->
         return [_NEVER_RAN]
     if receipt["digest"] == wanted["digest"]:
         return list(receipt["drift"])
+    return [*changed_inputs(receipt, wanted), *receipt["drift"]] or [_REFRESH]
+
+
+def changed_inputs(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[str]:
     changed = []
     for name, new in wanted["inputs"].items():
         if (old := receipt["inputs"].get(name, new)) != new:
@@ -142,7 +146,7 @@ def reasons_to_run(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) ->
             )
             hidden = "#" in old[:1] + new[:1]
             changed.append(f"{label} changed" if hidden else f"{label} {old or 'unset'} to {new or 'unset'}")
-    return [*changed, *receipt["drift"]] or [_REFRESH]
+    return changed
 
 
 def _first_work(role: str, plan: HostPlan, survey: Survey) -> str:

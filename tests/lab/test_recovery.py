@@ -30,6 +30,14 @@ def address(lab, host):
     return lab.sh(host, "hostname -I").split()[0]
 
 
+def pod_range(lab, node):
+    return lab.get(f"node {node}")["spec"].get("podCIDR")
+
+
+def accepting(*hosts):
+    return [word for host in hosts for word in ("--accept-host-key", host)]
+
+
 def vault(lab, password=PASSWORD):
     (lab.folder / "password").write_text(f"{password}\r\n")
     return "--vault-password-file", "password"
@@ -41,6 +49,10 @@ def test_a_backup_is_one_private_file_and_leaves_nothing_on_the_host(lab):
     lab.kubectl("label node cp2 by=hand")
     lab.serve("web", node="w1")
     lab.kubectl("wait --for=condition=Ready pod/web --timeout=60s")
+    # The range that this leaves free goes to the first node that registers after a restore.
+    lab.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "retired"}})
+    eventually(lambda: pod_range(lab, "retired"))
+    lab.kubectl("delete node retired")
     listing = "find /var/backups /var/lib/bootstrap /tmp /var/tmp -type f | sort"
     before = lab.sh("cp1", listing)
 
@@ -71,17 +83,26 @@ def test_refusals_change_nothing(lab):
     assert (lab.folder / "plain.backup").read_bytes() == content
 
 
-def test_a_restore_onto_wiped_hosts_is_killed_and_keeps_cluster_from_starting_anew(lab):
-    lab.create(pod("newer", nodeName="w1"))
-    lab.kubectl("wait --for=condition=Ready pod/newer --timeout=60s")
+def test_with_two_of_three_wiped_status_and_cluster_name_restore(lab):
+    lab.lab("up", "--workers", 2)
+    lab.run("cluster")
+    lab.create(pod("newer", nodeName="w1"), pod("on-a-newer-node", nodeName="w2"))
+    lab.kubectl("wait --for=condition=Ready pod/newer pod/on-a-newer-node --timeout=60s")
     assert runs(lab, "newer")
     (lab.folder / "pids").write_text(lab.sh("w1", "pidof kubelet httpd"))
-    for host in CONTROL_PLANES:
+    (lab.folder / "range").write_text(pod_range(lab, "w2"))
+    for host in ("cp2", "cp3"):
         lab.lab("wipe", host)
-    assert "--accept-host-key cp3" in lab.run("restore", "plain.backup", "--yes", expect=2)["error"]
-    accept = [word for host in CONTROL_PLANES for word in ("--accept-host-key", host)]
 
-    run = lab.start("restore", lab.inventory, "plain.backup", "--yes", *accept)
+    status = lab.cli("status", lab.inventory, expect=3).stdout
+    assert "bootstrap restore" in status and "bootstrap cluster" not in status
+    assert "--accept-host-key cp3" in lab.run("restore", "plain.backup", "--yes", expect=2)["error"]
+    refusal = lab.run("cluster", *accepting("cp2", "cp3"), expect=2)["error"]
+    assert "2 of its 3 members have been wiped" in refusal and "bootstrap restore" in refusal
+
+
+def test_a_restore_that_is_killed_keeps_cluster_from_starting_anew(lab):
+    run = lab.start("restore", lab.inventory, "plain.backup", "--yes")
     lab.sh("cp3", "timeout 120 sh -c 'until test -e /var/lib/bootstrap/restoring.json; do sleep 0.1; done'")
     run.kill()
     run.communicate()
@@ -90,7 +111,9 @@ def test_a_restore_onto_wiped_hosts_is_killed_and_keeps_cluster_from_starting_an
 
 
 def test_the_restore_brings_back_the_secret_and_the_worker_serves_undisturbed(lab):
-    lab.run("restore", "plain.backup", "--yes")
+    lab.lab("wipe", "cp1")
+
+    lab.run("restore", "plain.backup", "--yes", *accepting("cp1"))
 
     assert [secret(lab, host) for host in CONTROL_PLANES] == [SECRET] * 3
     assert lab.sh("cp3", CA) == lab.sh("w1", CA)
@@ -102,6 +125,27 @@ def test_the_restore_brings_back_the_secret_and_the_worker_serves_undisturbed(la
     # Only a kubelet whose watch has started over learns that this pod is no more.
     eventually(lambda: not runs(lab, "newer"))
     assert set(results(lab.run("plan", "--exit-code")).values()) == {"unchanged"}
+
+
+def test_the_worker_that_the_backup_lacked_runs_pods_in_its_new_range(lab):
+    assert pod_range(lab, "w2") != (lab.folder / "range").read_text()
+    lab.create(pod("far", nodeName="w2"))
+    assert eventually(lambda: lab.fetch("far", "web")) == "web"
+
+
+def test_a_node_that_cannot_start_pods_is_reported_by_commands_that_only_read(lab):
+    lab.sh("w2", "mount --bind /bin/false /opt/cni/bin/host-local")
+    lab.create(pod("stuck", nodeName="w2"))
+
+    assert "cannot start pods" in eventually(lambda: lab.run("status")["hosts"]["w2"]["faults"], every=5)[0]
+    assert "w2: It cannot start pods" in str(lab.run("plan", "--exit-code", expect=3)["warnings"])
+    failed = [check for check in lab.run("validate", expect=1)["checks"] if check["status"] == "fail"]
+    assert ("w2", "cluster.node") in [(check["host"], check["check"]) for check in failed]
+    assert lab.get("pods -A -l bootstrap/pod-check")["items"] == []
+
+    lab.sh("w2", "umount /opt/cni/bin/host-local")
+    lab.run("remove", "w2", "--yes", "--force")
+    drop(lab, "w2")
 
 
 def runs(lab, name):
