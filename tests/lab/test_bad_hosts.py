@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,9 @@ pytestmark = pytest.mark.in_order
 LAB_OPTIONS = ("--control-plane", 1, "--workers", 0)
 MIRROR = Path(__file__).with_name("standin_mirror.py")
 HOOK = "/etc/apt/apt.conf.d/99fault"
+# Ahead of the real one on PATH.
+KUBEADM = "/usr/local/sbin/kubeadm"
+HANGING_KUBEADM = '#!/bin/sh\n[ "$1" != join ] || cat /run/join\nexec /usr/bin/kubeadm "$@"\n'
 DROP_SSH = "systemd-run -q pkill -9 sshd-session"
 # apt runs these, and so they strike after preflight, inside a task.
 FAULTS = {
@@ -43,6 +47,30 @@ def mirror(lab, fault):
         )
     finally:
         lab.sh("cp1", "systemctl stop mirror")
+
+
+def cluster_while_a_join_hangs(lab, hung, healthy):
+    """The join ends only once the healthy worker takes work. Returns the exit code and the JSON document."""
+    lab.sh(hung, f"mkfifo /run/join; cat >{KUBEADM}; chmod +x {KUBEADM}", stdin=HANGING_KUBEADM)
+    said = lab.folder / "progress"
+    with said.open("w") as progress:
+        run = lab.start("cluster", lab.inventory, "--json", stderr=progress)
+    try:
+        eventually(
+            lambda: healthy in lab.ready_nodes() and not lab.get(f"node {healthy}")["spec"].get("taints"),
+            400,
+            3,
+        )
+        report = rf"Still waiting on .*{hung}.*: node_join: Join the cluster"
+        eventually(lambda: len(re.findall(report, said.read_text())) > 1)
+        assert run.poll() is None and hung not in lab.ready_nodes()
+
+        lab.sh(hung, f"rm {KUBEADM}; timeout 60 tee /run/join </dev/null")
+        document = json.loads(run.communicate(timeout=400)[0])
+    finally:
+        run.kill()
+    assert not lab.get(f"node {hung}")["spec"].get("taints")
+    return run.returncode, document
 
 
 def test_a_wrong_signature_is_refused_at_the_first_try(lab):
@@ -95,7 +123,7 @@ def test_hosts_that_hang_flood_fill_up_or_drop_ssh_are_named_and_hold_up_no_othe
     assert lab.sh("cp1", "kubeadm token list") == ""
 
 
-def test_they_join_once_mended_beside_one_too_full_to_check_its_packages(lab):
+def test_they_join_once_mended_beside_one_whose_join_hangs_and_one_too_full_to_check_its_packages(lab):
     for host in ("w3", "w4", "w5", "w6"):
         lab.sh(host, f"rm {HOOK}")
     lab.sh("w4", "umount /opt")
@@ -103,7 +131,9 @@ def test_they_join_once_mended_beside_one_too_full_to_check_its_packages(lab):
     lab.lab("up", "--workers", 7)
     lab.sh("w7", "mount -t tmpfs -o size=1M full /var/lib/apt/lists")
 
-    full = lab.run("cluster", expect=3)["hosts"]["w7"]
+    code, document = cluster_while_a_join_hangs(lab, hung="w3", healthy="w4")
 
+    full = document["hosts"]["w7"]
+    assert code == 3
     assert full["result"] == "set_aside" and "Free some space" in full["error"]
     assert lab.ready_nodes() == {"cp1", *(f"w{n}" for n in range(1, 7))}

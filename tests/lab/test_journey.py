@@ -7,6 +7,7 @@ import ssl
 import tomllib
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import yaml
@@ -30,9 +31,22 @@ def lab(shared_lab):
     return shared_lab
 
 
-def test_bare_hosts_become_a_cluster(lab):
-    assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "changed")
+def assert_the_demos_hints_work(lab):
+    makefile = (Path(__file__).parents[2] / "Makefile").read_text()
+    hints = re.findall(r'@echo "To [^:]+: +(.+)"', makefile)
+    use, take_down = (hint.replace("--dir demo", f"--dir {lab.dir}").split() for hint in hints)
+    assert use[0] == ".venv/bin/bootstrap"
+    assert "w2" in lab.cli(*use[1:]).stdout
+    assert take_down == [use[0], "lab", "down", "--dir", str(lab.dir)]
 
+
+def test_bare_hosts_become_a_cluster(lab):
+    built = lab.run("cluster")
+
+    assert results(built) == dict.fromkeys(HOSTS, "changed")
+    # This is the lab of `make demo`, whose user could do nothing about a warning.
+    assert built["warnings"] == []
+    assert_the_demos_hints_work(lab)
     assert lab.ready_nodes() == set(HOSTS)
     assert lab.etcd_members() == CONTROL_PLANES
     eventually(

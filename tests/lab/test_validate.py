@@ -77,8 +77,8 @@ def test_a_healthy_fleet_passes_and_is_left_as_it_was(lab):
     of_gpus = {f"gpu.{name}" for name in ("count", "driver", "ecc", "nvlink", "fabric", "pcie", "mig")}
     assert {*of_gpus, "topology.affinity", "topology.gpudirect", "outlier.vbios"} <= passes("w1", found)
     assert {"fabric.roce_qos", "fabric.mtu", "cluster.gpus", "cluster.labels"} <= passes("w3", found)
-    # The lab's bridges have ACS on, and its containers cannot raise their memlock.
-    assert {check for _, check, _ in having("warn", found)} <= {"topology.acs", "fabric.memlock"}
+    # The lab's bridges have ACS on.
+    assert {check for _, check, _ in having("warn", found)} <= {"topology.acs"}
     assert ("w1", "topology.acs", "PCI bridges") in having("warn", found)
 
 
