@@ -227,7 +227,9 @@ def _wait_for_workers(
 
     if workers:
         run.phase("Waiting for the workers")
-        run.wait_until(all_serve, _WORKER_SECONDS, 2)
+        run.wait_until(
+            all_serve, _WORKER_SECONDS, 2, what="the node to reach the restored cluster", hosts=faults
+        )
     for name, fault in faults.items():
         problem = Problem(
             fault, "Read `journalctl -u kubelet` there; `bootstrap cluster` starts a stopped one."

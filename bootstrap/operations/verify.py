@@ -55,7 +55,8 @@ def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[
                 run.progress.idle(host.name)
         return not faults
 
-    run.wait_until(all_healthy, _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS)
+    seconds = _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS
+    run.wait_until(all_healthy, seconds, what="the node to be Ready", hosts=faults)
     return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
 
 
@@ -63,6 +64,7 @@ def wait_for_hardware(run: Run, hosts: list[HostPlan]) -> dict[str, Probe | Prob
     """By host, a fresh probe, taken once its GPUs and ports are in order or the wait is over."""
     latest: dict[str, Probe | Problem] = {}
     waiting = [its.host for its in hosts]
+    unsettled = {host.name for host in waiting}
 
     def is_settled(host: Host) -> bool:
         probe = latest[host.name]
@@ -74,9 +76,10 @@ def wait_for_hardware(run: Run, hosts: list[HostPlan]) -> dict[str, Probe | Prob
         seen = run.fleet.observe(waiting, probe_request)
         latest.update({**seen.probes, **{name: absence.problem for name, absence in seen.absent.items()}})
         waiting[:] = [host for host in waiting if not is_settled(host)]
+        unsettled.intersection_update(host.name for host in waiting)
         return not waiting
 
-    run.wait_until(all_settled, _HARDWARE_SECONDS, 2)
+    run.wait_until(all_settled, _HARDWARE_SECONDS, 2, what="GPUs and links to come up", hosts=unsettled)
     return latest
 
 
@@ -89,7 +92,11 @@ def _kubelet_log(run: Run, host: Host) -> str:
 
 def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | None:
     """What is wrong with a new or grown cluster as a whole."""
-    if not run.wait_until(lambda: api.call(kube.is_ready, survey.api_address), _UNTOUCHED_SECONDS):
+    if not run.wait_until(
+        lambda: api.call(kube.is_ready, survey.api_address),
+        _UNTOUCHED_SECONDS,
+        what=f"the API to answer at {survey.api_address}",
+    ):
         return f"The API does not answer at {survey.api_address}. Check the load balancer."
     if survey.settings["cni"] != "none" and len(survey.inventory.hosts) > 1:
         api.call(dns.spread)
