@@ -89,6 +89,9 @@ class Ssh:
             settings.setdefault(name, []).append(value)
         return settings
 
+    def is_proxied(self, host: Host) -> bool:
+        return not self.resolved(host).keys().isdisjoint({"proxycommand", "proxyjump"})
+
     def known_as(self, host: Host) -> tuple[str, list[Path]]:
         """The host's name in the known_hosts files, and those files."""
         settings = {name: values[0] for name, values in self.resolved(host).items()}

@@ -1,12 +1,12 @@
 """The commands that build a cluster, look at it and tear it down."""
 
 import json
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bootstrap.cli import hints
 from bootstrap.cli.options import (
     AcceptHostKey,
     AnsibleFlags,
@@ -85,14 +85,11 @@ def cluster(
         outcome = cluster(
             run, options, accept_host_key or (), lambda plan: terminal.confirm(plan, yes, bool(remove_addon))
         )
+        is_proxied = run.fleet.ssh.is_proxied(run.inventory.control_planes[0])
     if outcome.exit_code is Exit.FAILED:
         closing = "Mend what is named above; the same command then goes on from here."
     else:
-        closing = (
-            "To reach the cluster (add --tunnel if its network is not routed to you):\n"
-            f"  bootstrap kubeconfig {shlex.quote(str(path))} -o admin.conf\n"
-            "  kubectl --kubeconfig admin.conf get nodes"
-        )
+        closing = hints.reaching_the_cluster(path, is_proxied)
     terminal.finish(outcome, outcome.exit_code, closing=closing)
 
 

@@ -2,15 +2,13 @@
 
 import contextlib
 import os
-import shlex
-import shutil
-import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from bootstrap.cli import hints
 from bootstrap.waits import waiting
 
 app = typer.Typer(help="Run a cluster of containers or VMs here, to try and rehearse.", no_args_is_help=True)
@@ -31,15 +29,6 @@ def _reporting(what: str, *hosts: str) -> Iterator[Callable[[str], None]]:
     progress = LiveProgress()
     with progress.showing(), waiting(what, hosts):
         yield progress.say
-
-
-def _program() -> list[str]:
-    """How the user can start this program again. A virtual environment is often not on PATH."""
-    started = Path(sys.argv[0])
-    if started.name == "__main__.py":
-        return [sys.executable, "-m", "bootstrap"]
-    on_path = shutil.which(started.name)
-    return [started.name if on_path and started.samefile(on_path) else sys.argv[0]]
 
 
 @app.command()
@@ -86,8 +75,8 @@ def up(
     order = lifecycle.Order(control_plane, workers, hardware, system, pods=not no_pods, vms=vm)
     with _reporting("the lab's images to be ready and its hosts to boot") as say:
         lifecycle.up(lab, order, say)
-    command = [*_program(), "plan" if no_pods else "cluster", str(directory / lab.inventory.name)]
-    _progress(f"The lab is up. Next: {shlex.join(command)}")
+    command = hints.command("plan" if no_pods else "cluster", str(directory / lab.inventory.name))
+    _progress(f"The lab is up. Next: {command}")
 
 
 @app.command()
