@@ -89,8 +89,9 @@ spec:
             - sh
             - -ec
             - |
+              # Protocol 80 marks Calico's routes, which a reset removes.
               for host in $(seq 2 254); do
-                [ $host = ${ADDRESS##*.} ] || ip route replace 10.244.$host.0/24 via ${ADDRESS%.*}.$host
+                [ $host = ${ADDRESS##*.} ] || ip route replace 10.244.$host.0/24 via ${ADDRESS%.*}.$host proto 80
               done
               cat >/net.d/10-{{ .Release.Name }}.conf <<END
               {"cniVersion": "1.0.0", "name": "standin", "type": "bridge", "isDefaultGateway": true, "ipMasq": true,
