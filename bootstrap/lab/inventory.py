@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from itertools import takewhile
 
-from bootstrap.lab import equipment
+from bootstrap.lab import equipment, qemu
 from bootstrap.lab.artifacts.containerd import Release
 from bootstrap.lab.artifacts.nvidia_packages import CUDA, TOOLKIT
 from bootstrap.lab.artifacts.versions import ETCD_TAG, KUBERNETES, NVIDIA_DRIVERS
@@ -72,8 +72,19 @@ def _settings(lab: Lab, offer: Offer) -> Settings:
 
 
 def _vm_settings() -> Settings:
+    tag_reason = "The tag tells kubeadm which flags Debian's etcd knows."
+    if qemu.has_kvm():
+        return {tag_reason: {"kubeadm_patches": _ETCD_PATCH}}
+    leases = {"lease-duration": "90s", "renew-deadline": "80s", "retry-period": "10s"}
+    patient = {
+        "extraArgs": [{"name": f"leader-elect-{name}", "value": time} for name, time in leases.items()]
+    }
+    cluster = {**_ETCD_PATCH["ClusterConfiguration"], "controllerManager": patient, "scheduler": patient}
     return {
-        "The tag tells kubeadm which flags Debian's etcd knows.": {"kubeadm_patches": _ETCD_PATCH},
+        "Emulated hosts are many times slower than servers.": {"timeout_factor": 5},
+        f"{tag_reason} With the default leases, a slow control plane's controllers keep restarting.": {
+            "kubeadm_patches": {"ClusterConfiguration": cluster}
+        },
     }
 
 

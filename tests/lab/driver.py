@@ -39,6 +39,7 @@ class Lab:
         self.logs = folder / "state" / "bootstrap" / "logs"
         self.executable = BOOTSTRAP
         self.said = []
+        self.command_seconds = 1500
         path = [
             part
             for part in os.environ["PATH"].split(os.pathsep)
@@ -62,7 +63,7 @@ class Lab:
 
     def cli(self, *arguments, expect=0, stdin=None):
         process = self.start(*arguments, stdin=subprocess.PIPE)
-        out, err = process.communicate(stdin or "", timeout=1500)
+        out, err = process.communicate(stdin or "", timeout=self.command_seconds)
         assert expect is None or process.returncode == expect, (
             f"{arguments} gave {process.returncode}:\n{err}\n{out}"
         )

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,43 +11,50 @@ import ansible_mitogen
 import pytest
 
 from bootstrap.content_paths import ROLES
-from tests.slow import guest as qemu
+from tests.slow.guest import Guest, vm_lab
 
-INVENTORY = """
-[workers]
-guest ansible_host=127.0.0.1 ansible_port={port} ansible_user=root
-
-[all:vars]
-ansible_python_interpreter=/usr/bin/python3
-kubernetes_version=1.34.3
-ntp_servers=["127.0.0.1"]
-roce_software=true
-roce_ports=eth1,eth2
-roce_addresses=10.31.0.0/24,10.32.0.0/24
-roce_gateways=10.31.0.1,10.32.0.1
+SETTINGS = {
+    "ansible_become": "true",
+    "ansible_python_interpreter": "/usr/bin/python3",
+    "ntp_servers": '["127.0.0.1"]',
+    "roce_software": "true",
+    "roce_ports": "eth1,eth2",
+    "roce_addresses": "10.31.0.0/24,10.32.0.0/24",
+    "roce_gateways": "10.31.0.1,10.32.0.1",
+}
+NTP_STAND_IN = """
+import socket, struct, time
+server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 123))
+while True:
+    request, client = server.recvfrom(48)
+    now = struct.pack("!Q", int((time.time() + 2208988800) * 2**32))
+    server.sendto(bytes([0x24, 1, 4, 0xEC]) + bytes(8) + b"LOCL" + now + request[40:] + now + now, client)
 """
+NTP_UNIT = "[Service]\nExecStart=python3 /root/ntp_stand_in.py\n[Install]\nWantedBy=multi-user.target\n"
 STATE = "ip -4 -oneline address; ip rule; ip -4 route show table all; cat /sys/class/net/eth?/mtu; rdma link"
 CONNECTION_DEFAULTS = "/sys/kernel/config/rdma_cm/rxe_eth1/ports/1"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("guest")
+def bare(tmp_path_factory):
+    with vm_lab(tmp_path_factory.mktemp("guest"), workers=0) as lab:
+        lab.set(**SETTINGS)
+        lab.sh("cp1", "cat >/root/ntp_stand_in.py", stdin=NTP_STAND_IN)
+        lab.sh(
+            "cp1",
+            "cat >/etc/systemd/system/ntp-stand-in.service; systemctl enable --now ntp-stand-in",
+            stdin=NTP_UNIT,
+        )
+        yield Guest(lab, "cp1")
 
 
 @pytest.fixture(scope="module")
-def bare(folder):
-    with qemu.started(folder) as guest:
-        yield guest
-
-
-@pytest.fixture(scope="module")
-def play(bare, folder):
-    (folder / "inventory.ini").write_text(INVENTORY.format(port=bare.port))
+def play(bare):
+    folder = bare.lab.dir
     environment = {
         **os.environ,
         "ANSIBLE_ROLES_PATH": str(ROLES),
-        "ANSIBLE_SSH_ARGS": shlex.join(bare.ssh_options),
         "ANSIBLE_TIMEOUT": "300",
         "ANSIBLE_GATHER_TIMEOUT": "300",
         # Under emulation, starting Python for each task would take most of the time.
@@ -94,7 +100,7 @@ def write_bandwidth(guest):
         for attempt in 1 2 3 4; do
             {benchmark} >&2 &
             until rdma resource show cm_id | grep -q LISTEN; do kill -0 $!; done
-            if {benchmark} 10.31.0.15; then wait $!; exit; fi
+            if {benchmark} 10.31.0.{guest.host_number}; then wait $!; exit; fi
             kill $! || true
             wait $! || true
         done
@@ -127,11 +133,12 @@ def test_the_clock_follows_the_named_server(rebooted):
 def test_containerd_and_logins_may_lock_all_memory(rebooted):
     limits = rebooted.run("cat /proc/$(systemctl show -p MainPID --value containerd)/limits")
     assert re.search(r"Max locked memory +unlimited +unlimited", limits)
-    assert rebooted.run("ulimit -l") == "unlimited"
+    assert rebooted.login("ulimit -l") == "unlimited"
 
 
 def test_the_rails_return_and_carry_rdma(rebooted):
-    routes = rebooted.run("ip route get 10.99.0.1 from 10.32.0.15; ip route get 10.99.0.1").splitlines()
+    rail = f"10.32.0.{rebooted.host_number}"
+    routes = rebooted.run(f"ip route get 10.99.0.1 from {rail}; ip route get 10.99.0.1").splitlines()
     assert "via 10.32.0.1 dev eth2" in routes[0]
     assert "dev eth0" in routes[2]
     assert rebooted.run("cat /sys/class/net/eth?/mtu").split() == ["1500", "9000", "9000"]
@@ -147,7 +154,7 @@ def test_a_second_run_changes_nothing(rebooted, play):
 def test_the_interface_of_ssh_is_refused(rebooted, play):
     before = rebooted.run(STATE)
     # With another node address, only the SSH session and the default route speak for eth0.
-    said = play(["roce"], fails=True, roce_ports=["eth1", "eth0"], ip="10.0.3.15")
+    said = play(["roce"], fails=True, roce_ports=["eth1", "eth0"], ip=f"10.0.3.{rebooted.host_number}")
     assert "would reconfigure eth0, which SSH uses" in said
     assert rebooted.run(STATE) == before
 
