@@ -41,7 +41,15 @@ def check(
             on_pass(host)
         else:
             attempts[host.node_name] = _Attempt(host)
-    return _Check(run, api, attempts, on_pass).complete(seconds) if attempts else {}
+    faults = _Check(run, api, attempts, on_pass, is_drained=False).complete(seconds) if attempts else {}
+    return {name: f"{fault} {ADVICE}" for name, fault in faults.items()}
+
+
+def drained_node_fault(run: Run, api: ControlPlanes, host: Host) -> str | None:
+    """The drain may have left CoreDNS with no node to run on. The pod then only has to start."""
+    attempts = {host.node_name: _Attempt(host)}
+    check = _Check(run, api, attempts, lambda host: None, is_drained=True)
+    return check.complete(RUNNING_NODE_SECONDS).get(host.name)
 
 
 def _not_started(reason: str) -> CheckResult:
@@ -65,7 +73,12 @@ class _Attempt:
 
 class _Check:
     def __init__(
-        self, run: Run, api: ControlPlanes, attempts: dict[str, _Attempt], on_pass: Callable[[Host], None]
+        self,
+        run: Run,
+        api: ControlPlanes,
+        attempts: dict[str, _Attempt],
+        on_pass: Callable[[Host], None],
+        is_drained: bool,
     ) -> None:
         self._run = run
         self._api = api
@@ -73,6 +86,7 @@ class _Check:
         self._open = attempts
         self._passed: list[Host] = []
         self._on_pass = on_pass
+        self._is_drained = is_drained
 
     def complete(self, seconds: float) -> dict[str, str]:
         if not self._run.wait_until(self._advance, seconds, what="test pods to start and reach DNS"):
@@ -87,7 +101,7 @@ class _Check:
             what="the test pods to end",
             hosts=[host.name for host in self._passed],
         )
-        return {attempt.host.name: f"{attempt.result['fault']} {ADVICE}" for attempt in self._open.values()}
+        return {attempt.host.name: attempt.result["fault"] for attempt in self._open.values()}
 
     def _advance(self) -> bool:
         """True once every node has passed."""
@@ -134,14 +148,14 @@ class _Check:
         return {node: pod["uid"] for node, pod in pods.items() if pod["uid"]}
 
     def _try_dns(self, running: dict[str, str]) -> None:
-        service = self._api.call(dns.provide, list(running))
+        service = self._api.call(dns.provide, [] if self._is_drained else list(running))
         if service == "ready":
             hosts = [self._open[node].host for node in running]
             self._run.fleet.each(hosts, lambda host: self._ask_dns(host, running[host.node_name]))
             return
         for node in running:
             attempt = self._open[node]
-            attempt.result = _PASSED if service == "absent" else _unanswered(_NO_COREDNS)
+            attempt.result = _PASSED if service == "absent" or self._is_drained else _unanswered(_NO_COREDNS)
             # A new pod would fare no better.
             attempt.settled = None
 

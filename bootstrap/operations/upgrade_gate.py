@@ -10,7 +10,7 @@ from bootstrap.host import cluster_view, etcd, evidence, site_gate, workloads
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
-from bootstrap.operations import verify
+from bootstrap.operations import pod_check, verify
 from bootstrap.operations.node_steps import NodeSteps
 from bootstrap.operations.run import Run
 from bootstrap.plan import hardware
@@ -70,6 +70,8 @@ class Gate:
                 patience = timeout
         if faults:
             return (Failure if waited > patience else Waiting)(" ".join(faults)), None
+        if fault := pod_check.drained_node_fault(self._run, self._api, host):
+            return Failure(fault), None
         if command := host.settings["upgrade_gate_command"]:
             try:
                 objection = self._run.fleet.call(

@@ -50,9 +50,21 @@ def test_the_sites_own_gate_has_the_whole_drain_rolled_back(lab):
     assert_serves_with(lab, OLD)
 
 
-def test_only_narrows_a_rollout_and_the_rest_stays_pending(lab):
-    lab.set(upgrade_gate_command=None)
+def test_a_runtime_that_starts_no_pod_is_rolled_back(lab):
+    options = lab.setting("containerd_cri_options")
+    broken = "{'containerd': {'runtimes': {'runc': {'options': {'BinaryName': '/bin/false'}}}}, "
+    lab.set(upgrade_gate_command=None, containerd_cri_options=options.replace("{", broken, 1))
 
+    error = lab.run("upgrade", "--yes", "--limit", "w1", "--only", "runtime", expect=1)["hosts"]["w1"][
+        "error"
+    ]
+
+    lab.set(containerd_cri_options=options)
+    assert "A test pod does not start on it" in error and "was rolled back" in error
+    assert_serves_with(lab, OLD)
+
+
+def test_only_narrows_a_rollout_and_the_rest_stays_pending(lab):
     assert lab.run("upgrade", "--yes", "--only", "rdma")["hosts"]["w1"]["pending"]
     assert_serves_with(lab, [NEW[0], *OLD[1:]])
 

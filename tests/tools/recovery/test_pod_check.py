@@ -93,11 +93,16 @@ class StandinFleet:
                     "PATCH", f"{path}/status", {"status": status | ({} if is_stuck else READY)}, MERGE
                 )
 
-    def check(self, *names):
+    def _run_and_api(self):
         run = SimpleNamespace(fleet=self, progress=Mock(), wait_until=self.wait_until)
-        api = SimpleNamespace(call=lambda function, *args: function(*json.loads(json.dumps(args))))
+        return run, SimpleNamespace(call=lambda function, *args: function(*json.loads(json.dumps(args))))
+
+    def check(self, *names):
         hosts = [make_host(name) for name in names]
-        return pod_check.check(run, api, hosts, 1, lambda host: self.passed.append(host.name))
+        return pod_check.check(*self._run_and_api(), hosts, 1, lambda host: self.passed.append(host.name))
+
+    def gate(self, name):
+        return pod_check.drained_node_fault(*self._run_and_api(), make_host(name))
 
 
 def dns_nodes():
@@ -134,6 +139,16 @@ def test_each_faulty_node_is_named_and_recorded_until_it_passes():
 
 def test_a_node_does_not_pass_while_coredns_runs_nowhere():
     assert "CoreDNS has no ready pod" in StandinFleet().check("w2")["w2"]
+
+
+def test_a_drained_node_needs_dns_only_while_coredns_runs_elsewhere():
+    assert StandinFleet(no_dns=["w1"]).gate("w1") is None
+    assert dns_nodes() == ["", ""]
+    assert StandinFleet(no_sandbox=["w1"]).gate("w1") == "A test pod does not start on it: no address."
+
+    StandinFleet().check("cp1")
+    assert "does not reach the cluster's DNS" in StandinFleet(no_dns=["w1"]).gate("w1")
+    assert (StandinFleet().gate("w1"), recorded_faults()) == (None, {})
 
 
 def test_a_cluster_without_dns_needs_only_the_pod_to_start():
