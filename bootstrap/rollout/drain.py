@@ -23,6 +23,12 @@ def pod_names(pods: Sequence[Pod]) -> str:
     return name_hosts([f"{pod['namespace']}/{pod['name']}" for pod in pods], most=5)
 
 
+def _is_guarded(pod: Pod) -> bool:
+    """Whether its disruption budgets would make the API refuse to evict it now."""
+    budgets = pod["budgets"]
+    return not pod["terminating"] and (len(budgets) > 1 or any(not budget["allows"] for budget in budgets))
+
+
 class Occupants:
     def __init__(self, pods: Sequence[Pod], gpu_users: Sequence[GpuUser]) -> None:
         using_gpus = {user["pod"] for user in gpu_users}
@@ -86,8 +92,9 @@ class Occupants:
         """The cluster's own services, such as DNS, have no budget; they go one replica at a time."""
         leaving = {pod["owner"] for pod in self.evicted if pod["terminating"]}
         chosen = []
-        # Jobs go last, so that none is ended for a drain that then fails.
-        for pod in [pod for pod in self.evicted if pod not in self.jobs] or self.jobs:
+        others = [pod for pod in self.evicted if pod not in self.jobs]
+        # Jobs go last, so that none is ended for a drain that then fails. Those that may be refused lead them.
+        for pod in others or list(filter(_is_guarded, self.jobs)) or self.jobs:
             if not pod["terminating"] and not (pod["namespace"] == "kube-system" and pod["owner"] in leaving):
                 chosen.append(pod)
                 leaving.add(pod["owner"])

@@ -127,6 +127,16 @@ def test_an_operators_budget_is_waited_for():
     assert present.preview(PLAIN)[-1].startswith("must wait for the disruption budget")
 
 
+def test_no_job_is_evicted_while_a_budget_holds_another_job_on_the_node():
+    owned = budget(0, 1, 1)
+    owned["metadata"]["ownerReferences"] = [{"kind": "VirtualMachineInstance", "controller": True}]
+    guarded = pod("guarded", "Job", {"nvidia.com/gpu": "4"}, [owned])
+    assert names(Occupants([job(), guarded], []).to_evict()) == ["guarded"]
+
+    guarded["terminating"] = True
+    assert names(Occupants([job(), guarded], []).to_evict()) == ["train"]
+
+
 def test_the_preview_says_what_becomes_of_jobs():
     present = Occupants([job()], [])
     assert present.preview(PLAIN)[0].startswith("would be set aside")
