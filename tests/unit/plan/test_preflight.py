@@ -124,6 +124,17 @@ def test_routes_elsewhere_and_a_vpns_default_routes_pass():
     assert site.plan().has_changes
 
 
+def test_a_route_to_a_whole_private_block_is_only_a_warning():
+    site = Site(containerd_version="2.3.7")
+    route(site, "w1", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
+    pods, services = site.plan().warnings
+    assert pods.startswith("w1: pod_subnet 10.244.0.0/16 overlaps its route to 10.0.0.0/8")
+    assert "If the site uses addresses in service_subnet" in services
+
+    site.set(pod_subnet="192.168.0.0/16")
+    assert "pod_subnet 192.168.0.0/16 overlaps its route" in site.refusal()
+
+
 def test_a_running_cluster_grows_despite_a_wider_route_but_not_one_within_its_range():
     site = Site(containerd_version="2.3.7").built()
     site.add("w3")
