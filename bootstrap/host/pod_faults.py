@@ -23,6 +23,10 @@ _SETTLE_SECONDS = 30
 _SANDBOX_EVENTS = "/api/v1/events?fieldSelector=reason=FailedCreatePodSandBox"
 # Each suspect takes a request, and the probe has a deadline.
 _MOST_SECONDS = 10
+# The annotations by which a pod chooses its own address or pool, which may be taken or missing.
+_OWN_ADDRESS = ("cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipv4pools", "ipam.cilium.io/")
+# runc's words for a pod whose own limit is too low for a sandbox, as with `memory: 100m`.
+_OWN_LIMIT = "memory limit"
 
 # The objects at a path, which ends in its query. It raises HostError.
 Lister = Callable[[str], "list[Any]"]
@@ -94,6 +98,7 @@ def _waits_for_plain_sandbox(pod: Mapping[str, Any]) -> bool:
         or spec.get("hostUsers") is False
         or spec.get("securityContext", {}).get("sysctls")
         or any("cni." in name and "/networks" in name for name in metadata.get("annotations", {}))
+        or any(name.startswith(_OWN_ADDRESS) for name in metadata.get("annotations", {}))
     )
     has_ended = "deletionTimestamp" in metadata or pod["status"].get("phase") in ("Succeeded", "Failed")
     return not (is_special or has_ended) and _sandbox_condition(pod).get("status") == "False"
@@ -104,8 +109,10 @@ def _fault(annotations: Mapping[str, str], failures: Mapping[str, _SandboxFailur
     worked = max([0 if stage == "start" else checked, *map(_sandbox_started, pods)])
     for pod in filter(_waits_for_plain_sandbox, pods):
         failure = failures.get(pod["metadata"]["uid"])
+        if not failure or _OWN_LIMIT in failure.message:
+            continue
         # If another pod has started since this one first failed, the node is not the cause.
-        if failure and failure.first > worked and failure.last - failure.first >= _SETTLE_SECONDS:
+        if failure.first > worked and failure.last - failure.first >= _SETTLE_SECONDS:
             name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
             return f"It cannot start pods, such as {name}: {failure.message[:400].rstrip('.')}."
     return "" if stage == "start" and worked > checked else fault

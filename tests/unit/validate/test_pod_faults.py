@@ -67,6 +67,20 @@ def test_a_pod_that_asks_for_a_special_sandbox_is_not(special):
     assert judged(stuck(**special)) == []
 
 
+@pytest.mark.parametrize("annotation", ["cni.projectcalico.org/ipAddrs", "ipam.cilium.io/ip-pool"])
+def test_a_pod_that_chooses_its_address_is_not(annotation):
+    api = stuck()
+    api.pods["default/job"]["metadata"]["annotations"] = {annotation: "taken"}
+    assert judged(api) == []
+
+
+def test_a_pod_whose_memory_limit_is_too_low_for_a_sandbox_is_not():
+    api = stuck()
+    for event in api.events:
+        event["message"] = "runc create failed: container init was OOM-killed (memory limit too low?)"
+    assert judged(api) == []
+
+
 def test_a_few_failures_at_boot_are_no_fault():
     assert judged(stuck(seconds=15)) == []
 
