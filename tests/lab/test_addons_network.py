@@ -1,4 +1,4 @@
-"""A pod network as an add-on, through real Helm. The charts are stand-ins: neither Calico nor Cilium runs."""
+"""Pod networks and storage as add-ons, through real Helm. The charts are stand-ins: no upstream program runs."""
 
 import base64
 import re
@@ -26,6 +26,8 @@ def lab(shared_lab, tmp_path_factory):
             publish(root, CHARTS / "network", addon.chart, version)
             if addon.crds_chart:
                 publish(root, CHARTS / "crds", addon.crds_chart, version)
+    for version in (catalog()["nfs"].version, NEXT):
+        publish(root, CHARTS / "storage", catalog()["nfs"].chart, version)
     for file in root.iterdir():
         content = base64.b64encode(file.read_bytes()).decode()
         shared_lab.sh("cp1", f"mkdir -p /srv/charts; base64 -d >/srv/charts/{file.name}", stdin=content)
@@ -125,3 +127,20 @@ def test_a_change_of_cilium_reaches_each_node_in_its_drain(lab):
     lab.run("upgrade", "--yes")
     assert network_pods(lab) == {"cp1": NEXT, "w1": NEXT}
     lab.run("plan", "--exit-code")
+
+
+def test_a_dead_node_holds_up_no_update_of_a_storage_addon(lab):
+    def controllers():
+        pods = lab.get("pods -n nfs -l app=controller")["items"]
+        staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+        return [(pod["spec"]["nodeName"], pod["metadata"]["annotations"]["version"]) for pod in staying]
+
+    lab.set(nfs_export="nfs.example.test:/srv")
+    lab.run("cluster")
+    assert controllers() == [("w1", catalog()["nfs"].version)]
+    lab.lab("stop", "w1", "--cut-power")
+    eventually(lambda: lab.ready_nodes() == {"cp1"})
+    lab.set(addon_versions=f"cilium={NEXT},nfs={NEXT}")
+
+    assert lab.run("cluster", expect=3)["addons"]["nfs"]["result"] == "changed"
+    assert controllers() == [("cp1", NEXT)]
