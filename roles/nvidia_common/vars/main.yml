@@ -124,7 +124,8 @@ _nvidia_rules:
       - source: nvidia
         exact: ["nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"]
         absent: [nvidia-fabricmanager-direct, libnvidia-fmdrv1]
-      - {source: distribution, os: ubuntu, exact: ["nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"]}
+      # Not here: Ubuntu drops old versions, so a host on an older driver could never get its NSCQ.
+      - {source: distribution, os: ubuntu, exact: ["nvidia-fabricmanager-{branch}"]}
     NVLSM:
       - {source: nvidia, from_branch: 580, exact: [libnvsdm], any: [nvlsm, infiniband-diags]}
       - {source: nvidia, exact: ["libnvsdm-{branch}"], any: [nvlsm, infiniband-diags]}

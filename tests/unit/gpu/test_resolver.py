@@ -44,7 +44,7 @@ def resolve(model, os, branch, source="nvidia", kernel="6.8.0-50-generic", trait
         ("l4", "debian 13", 550, "distribution", "nvidia-open-kernel-dkms libcuda1 nvidia-smi nvidia-persistenced", ""),
         ("v100", "ubuntu 24.04", 580, "distribution", "nvidia-headless-580-server nvidia-utils-580-server", ""),
         ("h100", "ubuntu 24.04", 595, "distribution", "nvidia-headless-595-server-open nvidia-utils-595-server",
-         "nvidia-fabricmanager-595 libnvidia-nscq-595"),
+         "nvidia-fabricmanager-595"),
         ("h100", "ubuntu 22.04", 550, "nvidia", "libnvidia-compute-550 nvidia-dkms-550-open",
          "nvidia-fabricmanager-550 libnvidia-nscq-550"),
         ("h100", "debian 13", 595, "preinstalled", "", ""),
