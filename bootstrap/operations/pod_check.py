@@ -33,15 +33,13 @@ def check(
     if not hosts:
         return {}
     nodes = api.call(cluster_view.nodes)
-    attempts = {}
-    for host in hosts:
-        node = nodes.get(host.node_name)
-        # With cni=none, a node cannot start a pod until the site has installed a pod network.
-        if host.settings["cni"] == "none" and node and not node["ready"]:
+    # With cni=none, no node is Ready or can start a pod until the site has installed a pod network.
+    if hosts[0].settings["cni"] == "none" and not any(node["ready"] for node in nodes.values()):
+        for host in hosts:
             on_pass(host)
-        else:
-            attempts[host.node_name] = _Attempt(host)
-    faults = _Check(run, api, attempts, on_pass, is_drained=False).complete(seconds) if attempts else {}
+        return {}
+    attempts = {host.node_name: _Attempt(host) for host in hosts}
+    faults = _Check(run, api, attempts, on_pass, is_drained=False).complete(seconds)
     return {name: f"{fault} {ADVICE}" for name, fault in faults.items()}
 
 

@@ -97,8 +97,8 @@ class StandinFleet:
         run = SimpleNamespace(fleet=self, progress=Mock(), wait_until=self.wait_until)
         return run, SimpleNamespace(call=lambda function, *args: function(*json.loads(json.dumps(args))))
 
-    def check(self, *names):
-        hosts = [make_host(name) for name in names]
+    def check(self, *names, **settings):
+        hosts = [make_host(name, **settings) for name in names]
         return pod_check.check(*self._run_and_api(), hosts, 1, lambda host: self.passed.append(host.name))
 
     def gate(self, name):
@@ -149,6 +149,20 @@ def test_a_drained_node_needs_dns_only_while_coredns_runs_elsewhere():
     StandinFleet().check("cp1")
     assert "does not reach the cluster's DNS" in StandinFleet(no_dns=["w1"]).gate("w1")
     assert (StandinFleet().gate("w1"), recorded_faults()) == (None, {})
+
+
+def test_the_sites_own_pod_network_is_tested_once_any_node_is_ready():
+    def make_not_ready(name):
+        status = {"conditions": [{"type": "Ready", "status": "False"}]}
+        kube.expect("PATCH", f"/api/v1/nodes/{name}/status", {"status": status}, MERGE)
+
+    make_not_ready("w1")
+    assert list(StandinFleet(no_sandbox=NODES).check("w1", cni="none")) == ["w1"]
+
+    for name in NODES:
+        make_not_ready(name)
+    fleet = StandinFleet(no_sandbox=NODES)
+    assert (fleet.check("w1", cni="none"), fleet.passed) == ({}, ["w1"])
 
 
 def test_a_cluster_without_dns_needs_only_the_pod_to_start():
