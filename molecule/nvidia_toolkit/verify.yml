@@ -39,3 +39,15 @@
         systemctl restart nvidia-cdi-refresh.service
         test -e /dev/nvidia-uvm
       changed_when: true
+
+    - name: That unit also lists the GPU when the module's file has the name of Debian's open driver
+      ansible.builtin.shell: |
+        set -ex
+        cd "/lib/modules/$(uname -r)/updates/dkms"
+        mv nvidia.ko nvidia-current-open.ko
+        trap 'mv nvidia-current-open.ko nvidia.ko' EXIT
+        rm /var/run/cdi/nvidia.yaml
+        systemctl reset-failed nvidia-cdi-refresh.service
+        systemctl restart nvidia-cdi-refresh.service
+        grep /dev/nvidia0 /var/run/cdi/nvidia.yaml
+      changed_when: true
