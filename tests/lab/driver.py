@@ -40,6 +40,8 @@ class Lab:
         self.executable = BOOTSTRAP
         self.said = []
         self.command_seconds = 1500
+        # Multiplies the time that one request may take.
+        self.slowness = 1
         path = [
             part
             for part in os.environ["PATH"].split(os.pathsep)
@@ -83,11 +85,8 @@ class Lab:
         return self.lab("exec", host, "--", "sh", "-ec", script, **options).stdout.strip()
 
     def kubectl(self, arguments, on="cp1", **options):
-        return self.sh(
-            on,
-            f"kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout=20s {arguments}",
-            **options,
-        )
+        kubectl = f"kubectl --kubeconfig /etc/kubernetes/admin.conf --request-timeout={20 * self.slowness}s"
+        return self.sh(on, f"{kubectl} {arguments}", **options)
 
     def get(self, what, on="cp1"):
         return json.loads(self.kubectl(f"get {what} -o json", on))
@@ -151,9 +150,8 @@ class Lab:
         )
 
     def fetch(self, from_pod, service, on="cp1"):
-        return self.kubectl(
-            f"exec {from_pod} -- wget -qO- -T 3 http://{service}.default.svc.cluster.local", on
-        )
+        url = f"http://{service}.default.svc.cluster.local"
+        return self.kubectl(f"exec {from_pod} -- wget -qO- -T {3 * self.slowness} {url}", on)
 
     def assert_no_secret_was_shown(self, *known):
         logs = [path.read_text() for path in self.logs.glob("*")]

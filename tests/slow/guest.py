@@ -16,6 +16,8 @@ def vm_lab(folder, workers):
     """One control plane and that many workers. Each has eth1 and eth2 on a second bridge, and swap."""
     with running_lab(folder, "--vm", "--control-plane", 1, "--workers", workers) as lab:
         lab.command_seconds = COMMAND_SECONDS
+        # An emulated API server takes over 20 s to put its OpenAPI document together.
+        lab.slowness = 6
         yield lab
 
 
