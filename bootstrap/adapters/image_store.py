@@ -11,10 +11,12 @@ from pathlib import Path
 
 import requests
 
+from bootstrap.adapters.deadline import within
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.download import without_login
 from bootstrap.waits import waiting
 
+_DOWNLOAD_SECONDS = 4 * 3600
 _LARGEST = 16 << 30
 
 
@@ -80,18 +82,19 @@ def _compare(source: str, found: str, wanted: str) -> None:
 
 def _download(url: str, path: Path) -> str:
     digest = hashlib.sha256()
-    try:
-        with (
-            waiting(f"the download of {without_login(url)}"),
-            requests.get(url, stream=True, timeout=30) as response,
-            path.open("wb") as file,
-        ):
+
+    def fetch() -> None:
+        with requests.get(url, stream=True, timeout=30) as response, path.open("wb") as file:
             response.raise_for_status()
             for chunk in response.iter_content(1 << 20):
                 digest.update(chunk)
                 file.write(chunk)
                 if file.tell() > _LARGEST:
                     raise OSError(f"it is larger than {_LARGEST >> 30} GiB")
+
+    try:
+        with waiting(f"the download of {without_login(url)}"):
+            within(_DOWNLOAD_SECONDS, fetch)
     except OSError as error:
         reason = str(error).replace(url, without_login(url))
         step = "Check reimage_image, or download it yourself and give its path."

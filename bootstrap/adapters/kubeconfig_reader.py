@@ -8,9 +8,13 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
+from bootstrap.adapters.deadline import within
 from bootstrap.errors import Problem, Refused
 from bootstrap.host.cluster_evidence import REQUEST_SECONDS
 from bootstrap.host.shell import HostError
+
+# A large cluster's lists take a while over a slow link.
+_WHOLE_ANSWER_SECONDS = 120
 
 
 class KubeconfigReader:
@@ -31,8 +35,10 @@ class KubeconfigReader:
 
     def get(self, path: str) -> tuple[int, Any]:
         server = self._settings.host.rstrip("/")
+        # This may run the kubeconfig's login program, which a person may have to answer.
         headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
-        try:
+
+        def ask() -> tuple[int, Any]:
             response = self.client.rest_client.pool_manager.request(
                 "GET",
                 server + path,
@@ -50,6 +56,9 @@ class KubeconfigReader:
             return response.status, json.loads(text) if "json" in response.headers.get(
                 "Content-Type", ""
             ) else text
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
+
+        try:
+            return within(_WHOLE_ANSWER_SECONDS, ask)
+        except (urllib3.exceptions.HTTPError, ValueError, TimeoutError) as error:
             reason = str(getattr(error, "reason", error)).rpartition("): ")[2].rpartition(">: ")[2]
             raise HostError(f"{urllib3.util.parse_url(server).netloc} does not answer: {reason}") from None

@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 import requests
 
 from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.adapters.deadline import within
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import kube
@@ -62,10 +63,10 @@ def at_url(url: str) -> Prometheus:
 
     def get(path: str) -> tuple[int, Any]:
         try:
-            response = requests.get(base + path, timeout=(10, _SECONDS))
+            response = within(_SECONDS, lambda: requests.get(base + path, timeout=(10, _SECONDS)))
             is_json = "json" in response.headers.get("Content-Type", "")
             return response.status_code, response.json() if is_json else None
-        except requests.RequestException as error:
+        except (requests.RequestException, TimeoutError) as error:
             # The innermost error says what happened, and holds neither the query nor a password.
             cause: BaseException = error
             while cause.__context__:

@@ -44,6 +44,14 @@ _LOADER = ";".join(
     )
 )
 
+_running: "set[subprocess.Popen[bytes]]" = set()
+
+
+def end_all() -> None:
+    """Ends this process's sessions, which Ctrl-C does not reach."""
+    for process in _running.copy():
+        process.kill()
+
 
 class HostFailed(Failed):
     """A function ran on the host and reported an error."""
@@ -89,6 +97,7 @@ class Session:
             # Ctrl-C must leave the session open for releasing the lock.
             start_new_session=True,
         )
+        _running.add(self._process)
         assert self._process.stdin and self._process.stdout and self._process.stderr
         self._stdin, self._stdout, self._stderr = (
             self._process.stdin,
@@ -123,6 +132,7 @@ class Session:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+        _running.discard(self._process)
         for pipe in (self._stdin, self._stdout, self._stderr):
             pipe.close()
 

@@ -52,7 +52,7 @@ def plan(
 
     options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt, remove_addons=_names(remove_addon))
     terminal = Terminal("plan", path, flags, as_json)
-    with terminal.run() as run:
+    with terminal.run(only_reads=True) as run:
         outcome = plan(run, options)
     results = (*outcome.hosts.values(), *outcome.addons.values())
     due = exit_code and any(each.changes or each.pending for each in results)
@@ -107,7 +107,7 @@ def status(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> N
     from bootstrap.output.status import show
 
     terminal = Terminal("status", path, flags, as_json)
-    with terminal.run() as run:
+    with terminal.run(only_reads=True) as run:
         found = status(run)
     if as_json:
         print(json.dumps(dataclasses.asdict(found), indent=2))
@@ -142,7 +142,7 @@ def kubeconfig(
         raise Refused("--tunnel keeps running, so it needs -o FILE for the kubeconfig.")
     terminal = Terminal("kubeconfig", path, flags, as_json)
     render = json.dumps if as_json else yaml.safe_dump
-    with terminal.run() as run:
+    with terminal.run(only_reads=not tunnel) as run:
         if tunnel and output:
             with operation.tunnelled_kubeconfig(run) as (config, transport):
                 operation.save(output, render(config), config)

@@ -68,6 +68,7 @@ def cost(
     Example: bootstrap cost inventory/prod.ini --since 30d --by team --csv
     """
     from bootstrap.adapters.prometheus import at_url
+    from bootstrap.cli.interrupt import ending_promptly
     from bootstrap.cli.terminal import Terminal
     from bootstrap.cost.report import GROUPINGS
     from bootstrap.operations import cost as operation
@@ -90,11 +91,11 @@ def cost(
     gc.set_threshold(1_000_000)
     if prometheus is not None:
         source = at_url(prometheus)
-        with terminal.progress.showing(), waiting(f"answers from {source.name}"):
+        with ending_promptly(), terminal.progress.showing(), waiting(f"answers from {source.name}"):
             report = operation.cost(terminal.inventory, source, span)
     else:
         with (
-            terminal.run() as run,
+            terminal.run(only_reads=True) as run,
             operation.cluster_prometheus(run) as source,
             waiting(f"answers from {source.name}"),
         ):

@@ -22,7 +22,7 @@ def power(
     flags: AnsibleFlags,
     yes: Yes = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Cut a node in service, or one that etcd needs for quorum.")
+        bool, typer.Option("--force", help="Cut a node that is or may be in service, or that etcd needs.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -39,7 +39,7 @@ def power(
     if cuts and flags.inventory.limit is None:
         raise Refused(f"power {action} needs --limit, to name the hosts whose power is cut.")
     terminal = Terminal("power", path, flags, as_json)
-    with terminal.run() as run:
+    with terminal.run(only_reads=action == "status") as run:
         outcome = power(run, action, force, lambda plan: terminal.confirm(plan, yes, destructive=cuts))
     if as_json:
         print(json.dumps({**output.as_json(outcome), "log": str(terminal.log)}, indent=2))

@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 from rich.console import Console
 
+from bootstrap.cli.interrupt import ending_promptly
 from bootstrap.cli.options import AnsibleFlags
 from bootstrap.errors import BootstrapError, Exit, Refused
 from bootstrap.inventory.load import load
@@ -31,12 +32,13 @@ class Terminal:
         self.log = Path()
 
     @contextlib.contextmanager
-    def run(self) -> Iterator[Run]:
+    def run(self, only_reads: bool = False) -> Iterator[Run]:
         for warning in self.inventory.warnings:
             self.progress.say(f"Warning: {warning}")
         verbose = self.flags.verbosity > 0
         try:
             with (
+                ending_promptly() if only_reads else contextlib.nullcontext(),
                 self.progress.showing(),
                 open_run(self.command, self.inventory, self.flags.forks, self.progress, verbose) as run,
             ):
@@ -44,7 +46,7 @@ class Terminal:
                 self.progress.scrub = run.journal.scrub
                 yield run
         except KeyboardInterrupt:
-            self.progress.say("Interrupted. The same command goes on from here.")
+            self.progress.say("Interrupted." if only_reads else "Interrupted. The same command goes on from here.")
             raise typer.Exit(Exit.INTERRUPTED) from None
         except BootstrapError as error:
             error.log = self.log if self.log.name else None

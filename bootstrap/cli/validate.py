@@ -1,5 +1,6 @@
 """`bootstrap validate` and `collect`."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Callable
@@ -48,6 +49,7 @@ def _overrides(path: Path | None, flags: AnsibleFlags) -> dict[str, Any]:
 def _gather(
     command: str, path: Path | None, kubeconfig: Path | None, level: Level, flags: AnsibleFlags
 ) -> "list[Evidence]":
+    from bootstrap.cli.interrupt import ending_promptly
     from bootstrap.cli.terminal import Terminal
     from bootstrap.operations import collect
     from bootstrap.output.progress import LiveProgress
@@ -57,13 +59,13 @@ def _gather(
     if path:
         if kubeconfig and level is Level.LOAD:
             raise Refused("The load checks go by the inventory or by --kubeconfig. Give one of the two.")
-        with Terminal(command, path, flags).run() as run:
+        with Terminal(command, path, flags).run(only_reads=level is Level.QUICK) as run:
             return collect.collect(run, kubeconfig, level is Level.LOAD)
     if not kubeconfig:
         offline = ", --from DIR" if command == "validate" else ""
         raise Refused(f"{command} needs an inventory{offline} or --kubeconfig FILE.")
     progress = LiveProgress()
-    with progress.showing():
+    with ending_promptly() if level is Level.QUICK else contextlib.nullcontext(), progress.showing():
         progress.phase("Looking at the cluster")
         return collect.from_kubeconfig(kubeconfig, _overrides(path, flags), level is Level.LOAD, progress)
 

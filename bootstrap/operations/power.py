@@ -27,7 +27,10 @@ class PowerOutcome(Outcome):
 
 
 def power(run: Run, action: Action, force: bool, confirm: Callable[[Outcome], None]) -> PowerOutcome:
-    refuse_blockers(run)
+    if action in ("off", "cycle"):
+        refuse_blockers(run)
+    elif about_bmcs := [p for p in run.inventory.blockers if "bmc_" in p.detail]:
+        raise Refused(*about_bmcs)
     hosts = [host for host in run.inventory.hosts.values() if host.name in run.inventory.selected]
     if not any(host.settings["bmc_address"] for host in hosts):
         step = "Set bmc_address, bmc_username and bmc_password for each."

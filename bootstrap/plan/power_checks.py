@@ -36,7 +36,11 @@ def _in_service(survey: Survey, host: Host, pods: Sequence[Pod]) -> Problem | No
     elif survey.observation.absent[host.name].kind is not Silence.DOWN:
         why = survey.observation.absent[host.name].problem.found
         return problem(f"It is up, and cannot be asked what runs on it. {why}", "Mend the login")
-    elif not node or not node["reporting"]:
+    elif not node:
+        # A wrong port or a dead jump host silences SSH too, and leaves the host's jobs running.
+        why = "the cluster has no node for it" if survey.view else "no control plane serves the API"
+        return problem(f"It does not answer on SSH and {why}, so it may be at work.", "Mend its SSH access")
+    elif not node["reporting"]:
         return None
     drain = f"Run `kubectl drain {host.node_name} --ignore-daemonsets`"
     if not node["cordoned"]:

@@ -66,8 +66,9 @@ def test_a_hung_host_is_cycled_only_with_proof(lab, bmcs):
     bmcs.never_returns.add("w1")
     assert states(lab.run("power", "cycle", "--limit", "w1", "--yes")) == {"w1": "on"}
     bmcs.never_returns.clear()
-    assert "bmc_serial" in lab.run("power", "cycle", "--limit", "w1", "--yes", expect=2)["error"]
-    lab.run("power", "cycle", "--limit", "w1", "--yes", "-e", f"bmc_serial={bmcs.uuids['w1'].upper()}")
+    cycle = ("power", "cycle", "--limit", "w1", "--yes", "--force")
+    assert "bmc_serial" in lab.run(*cycle, expect=2)["error"]
+    lab.run(*cycle, "-e", f"bmc_serial={bmcs.uuids['w1'].upper()}")
     bmcs.settle()
     assert lab.sh("w1", "hostname") == "w1"
     assert bmcs.actions == [("w1", "off"), ("w1", "disk")] * 2

@@ -18,6 +18,7 @@ from sushy.auth import SessionOrBasicAuth
 from sushy.connector import Connector
 
 from bootstrap.adapters.bmc.target import Busy, NoAnswer, Target
+from bootstrap.adapters.deadline import within
 from bootstrap.errors import Failed
 
 R = TypeVar("R")
@@ -61,6 +62,14 @@ class _OneHost(HTTPAdapter):
             elsewhere = self._target.quote(f"{url.scheme}://{url.hostname}:{port}")
             step = "The login goes nowhere else. If that is the BMC, put it in bmc_address."
             raise self._target.failure(f"points to another address, {elsewhere}.", step)
+        timeout = kwargs["timeout"]
+        seconds = sum(timeout) if isinstance(timeout, tuple) else timeout
+        try:
+            return within(seconds, lambda: self._exchange(request, *args, **kwargs))
+        except TimeoutError as error:
+            raise requests.ReadTimeout(str(error)) from None
+
+    def _exchange(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
         response = super().send(request, *args, **kwargs)
         body = bytearray()
         for chunk in response.iter_content(1 << 16):

@@ -51,7 +51,7 @@ def test_a_wrong_serial_changes_nothing_on_any_host(site):
 def test_a_cut_needs_a_limit_and_a_yes(site):
     site.set(bmc_serial="SN48151623")
     assert "--limit" in site.run("power", "off", "--yes", expect=2)["error"]
-    assert "--yes" in site.run("power", "cycle", "--limit", "w1", expect=2)["error"]
+    assert "--yes" in site.run("power", "cycle", "--limit", "w1", "--force", expect=2)["error"]
     assert site.cp1.changes == site.w1.changes == []
 
 
@@ -63,6 +63,22 @@ def test_a_dead_host_is_cycled_with_a_password_from_vault(site):
     (site.dir / "host_vars").mkdir()
     (site.dir / "host_vars/w1.yml").write_bytes(VaultLib().encrypt(secrets, VaultSecret(b"key")))
     (site.dir / "key").write_text("key\n")
-    done = site.run("power", "cycle", "-l", "w1", "-y", "-v", "--vault-password-file", site.dir / "key")
+    vault = ("--vault-password-file", site.dir / "key")
+    done = site.run("power", "cycle", "-l", "w1", "-y", "-v", "--force", *vault)
     assert done["hosts"]["w1"]["changes"] == ["power cycle"]
     assert (site.w1.booted, site.cp1.requests) == (["disk"], [])
+
+
+@pytest.mark.parametrize("action", ["off", "cycle"])
+def test_silence_on_ssh_alone_cuts_nothing(site, action):
+    site.set(bmc_serial="SN48151623")
+    refusal = site.run("power", action, "--limit", "all", "--yes", expect=2)
+    assert results(refusal) == {"cp1": "refused", "w1": "refused"}
+    assert "--force" in refusal["error"]
+    assert site.cp1.changes == site.w1.changes == []
+
+
+def test_status_needs_only_the_bmc_settings(site):
+    site.set(kubernetes_version=None)
+    assert site.run("power", "status")["hosts"]["w1"]["power"] == "on"
+    assert "bmc_timeout" in site.run("power", "status", "-e", "bmc_timeout=soon", expect=2)["error"]

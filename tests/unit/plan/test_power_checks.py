@@ -61,3 +61,12 @@ def test_quorum_is_kept(site):
     site.lose("cp3")
     assert "cp1: etcd would be left with 1 of 3" in objection(site, "cp1", "cp3")
     assert not objection(site, "cp3")
+
+
+def test_a_silent_host_is_not_dead_where_no_cluster_confirms_it(site):
+    site.lose("w1")
+    del site.view["nodes"]["w1"]
+    assert "the cluster has no node for it" in objection(site, "w1")
+    site.lose("w2")
+    site.stop_api()
+    assert "no control plane serves the API" in objection(site, "w2")
