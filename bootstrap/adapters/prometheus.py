@@ -49,7 +49,7 @@ class Prometheus:
         return answer.get("data")
 
 
-def at_url(url: str) -> Prometheus:
+def at_url(url: str, username: str = "", password: str = "") -> Prometheus:
     try:
         parts = urlsplit(url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0:
@@ -60,10 +60,12 @@ def at_url(url: str) -> Prometheus:
         ) from None
     base = parts._replace(fragment="").geturl().rstrip("/")
     name = f"Prometheus at {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    # As bytes, since requests would encode text as Latin-1.
+    login = (username.encode(), password.encode()) if username or password else None
 
     def get(path: str) -> tuple[int, Any]:
         try:
-            response = within(_SECONDS, lambda: requests.get(base + path, timeout=(10, _SECONDS)))
+            response = within(_SECONDS, lambda: requests.get(base + path, auth=login, timeout=(10, _SECONDS)))
             is_json = "json" in response.headers.get("Content-Type", "")
             return response.status_code, response.json() if is_json else None
         except (requests.RequestException, TimeoutError) as error:
@@ -73,7 +75,7 @@ def at_url(url: str) -> Prometheus:
                 cause = cause.__context__
             raise Failed(Problem(f"{name} does not answer: {cause}.", "Check --prometheus.")) from None
 
-    return Prometheus(get, name, "Check --prometheus.")
+    return Prometheus(get, name, "Check --prometheus, and cost_prometheus_username and its password.")
 
 
 @contextlib.contextmanager

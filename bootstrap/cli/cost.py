@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -38,6 +39,16 @@ def _end(until: str | None) -> int:
     return int(end.timestamp()) * 1000
 
 
+def _labels(series: list[str]) -> dict[str, str]:
+    labels = {}
+    for given in series:
+        if not (pair := re.fullmatch(r"""\s*([a-zA-Z_]\w*)\s*=\s*(["']?)([^~].*?)\2\s*""", given, re.ASCII)):
+            raise Refused(f"--series is {given!r}; it needs a label and its value, such as cluster=prod.")
+        if labels.setdefault(pair[1], pair[3]) != pair[3]:
+            raise Refused(f"--series gives two values for {pair[1]}, and no series has both.")
+    return labels
+
+
 @ansible_flags
 def cost(
     path: InventoryPath,
@@ -58,6 +69,12 @@ def cost(
     prometheus: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Ask this Prometheus, not the cluster's own through SSH."),
+    ] = None,
+    series: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LABEL=VALUE", help="Count all series with this label, and no others. Repeatable."
+        ),
     ] = None,
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV on stdout.")] = False,
@@ -85,21 +102,25 @@ def cost(
     span = operation.Span(
         end - _milliseconds(since, "--since"), end, _milliseconds(step, "--step") if step else None
     )
+    labels = _labels(series or [])
     terminal = Terminal("cost", path, flags, as_json)
     operation.check_inventory(terminal.inventory)
     # The answers are millions of small lists with no cycles, and collecting at the usual pace takes seconds.
     gc.set_threshold(1_000_000)
     if prometheus is not None:
-        source = at_url(prometheus)
+        settings = terminal.inventory.settings
+        source = at_url(
+            prometheus, settings["cost_prometheus_username"], settings["cost_prometheus_password"]
+        )
         with ending_promptly(), terminal.progress.showing(), waiting(f"answers from {source.name}"):
-            report = operation.cost(terminal.inventory, source, span)
+            report = operation.cost(terminal.inventory, source, span, labels or None)
     else:
         with (
             terminal.run(only_reads=True) as run,
             operation.cluster_prometheus(run) as source,
             waiting(f"answers from {source.name}"),
         ):
-            report = operation.cost(run.inventory, source, span)
+            report = operation.cost(run.inventory, source, span, labels)
     if as_json:
         print(json.dumps(output.as_json(report, groupings), indent=2))
     elif as_csv:

@@ -46,7 +46,9 @@ class Terminal:
                 self.progress.scrub = run.journal.scrub
                 yield run
         except KeyboardInterrupt:
-            self.progress.say("Interrupted." if only_reads else "Interrupted. The same command goes on from here.")
+            self.progress.say(
+                "Interrupted." if only_reads else "Interrupted. The same command goes on from here."
+            )
             raise typer.Exit(Exit.INTERRUPTED) from None
         except BootstrapError as error:
             error.log = self.log if self.log.name else None

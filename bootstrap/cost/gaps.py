@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bootstrap.cost.period import Period, iso
@@ -31,12 +31,16 @@ def lifetime(changes: Mapping[int, int]) -> range:
 
 
 def find(
-    period: Period, arrivals: Mapping[str, Mapping[int, int]], expected: Mapping[str, int], nodes: set[str]
+    period: Period,
+    arrivals: Mapping[str, Mapping[int, int]],
+    expected: Mapping[str, int],
+    nodes: set[str],
+    older: Collection[str] = (),
 ) -> tuple[list[Gap], float]:
     """The gaps of `nodes`, and the GPU-hours that they lack.
 
-    `expected` has the inventory's nodes with their gpu_count. A node is due from its first sample: to the end of
-    the period if it is in the inventory, else to its last sample.
+    `expected` has the inventory's nodes with their gpu_count. A node is due from its first sample, or from
+    the start if it is `older` than the period. It is due to the end if it is in the inventory, else to its last sample.
     """
     fleet: Counter[int] = Counter()
     for changes in arrivals.values():
@@ -48,7 +52,7 @@ def find(
         levels = list(_levels(arrivals.get(node, {}), period.steps))
         gpus = max(expected.get(node, 0), *(level for _, _, level in levels))
         alive = lifetime(arrivals[node]) if node in arrivals else range(period.steps)
-        due = range(alive.start, period.steps if node in expected else alive.stop)
+        due = range(0 if node in older else alive.start, period.steps if node in expected else alive.stop)
         for first, end, level in levels:
             if level < gpus and first in due:
                 hours = period.hours((end - first) * (gpus - level))

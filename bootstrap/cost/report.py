@@ -1,7 +1,7 @@
 """The ledger, priced and summed by node, model, pool and team."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from bootstrap.cost import gaps
@@ -30,11 +30,19 @@ class Report:
     warnings: list[str]
 
 
-def report(inventory: Inventory, period: Period, ledger: Ledger) -> Report:
+def report(
+    inventory: Inventory, period: Period, ledger: Ledger, older: Collection[str] = (), all_ours: bool = True
+) -> Report:
+    """`older` has the nodes that reported before the period. Unless the ledger is known to be `all_ours`, a node
+    that the inventory lacks may be another cluster's.
+    """
     hosts = {host.node_name: host for host in inventory.hosts.values()}
     nodes = {node for node, host in hosts.items() if host.name in inventory.selected}
-    if len(nodes) == len(hosts):
-        nodes |= ledger.arrivals.keys()
+    strangers = ledger.arrivals.keys() - hosts.keys() if len(nodes) == len(hosts) else set()
+    if all_ours:
+        nodes |= strangers
+    # Another cluster's samples would hide that this one had none.
+    arrivals = {node: changes for node, changes in ledger.arrivals.items() if all_ours or node in hosts}
     currency = inventory.settings["cost_currency"]
     total, adviser = Figures(), Adviser(currency)
     by: dict[str, defaultdict[str, Figures]] = {grouping: defaultdict(Figures) for grouping in GROUPINGS}
@@ -60,10 +68,14 @@ def report(inventory: Inventory, period: Period, ledger: Ledger) -> Report:
         currency,
         total,
         {grouping: dict(sorted(rows.items(), key=_dearest)) for grouping, rows in by.items()},
-        *gaps.find(period, ledger.arrivals, expected, nodes),
+        *gaps.find(period, arrivals, expected, nodes, older),
         unpriced_models=sorted(model for model, row in by["model"].items() if row.unpriced_gpu_hours),
         advice=adviser.advice(),
-        warnings=[*_warnings(by["model"], ledger, nodes), *_never_heard(inventory, ledger)],
+        warnings=[
+            *_warnings(by["model"], arrivals, nodes.difference(older)),
+            *_never_heard(inventory, ledger),
+            *_left_out(period, ledger, strangers - nodes),
+        ],
     )
 
 
@@ -71,14 +83,25 @@ def _dearest(entry: tuple[str, Figures]) -> tuple[float, str]:
     return -round(entry[1].spend or 0, 2), entry[0]
 
 
-def _warnings(models: Mapping[str, Figures], ledger: Ledger, nodes: set[str]) -> Iterator[str]:
+def _left_out(period: Period, ledger: Ledger, nodes: set[str]) -> Iterator[str]:
+    if nodes:
+        steps = sum(booked.time for account, booked in ledger.accounts.items() if account.node in nodes)
+        yield (
+            f"{period.hours(steps):,.1f} GPU-hours are left out, since their nodes are not in the inventory: "
+            f"{name_hosts(sorted(nodes))}. If they were this cluster's, name its series with --series."
+        )
+
+
+def _warnings(
+    models: Mapping[str, Figures], arrivals: Mapping[str, Mapping[int, int]], nodes: set[str]
+) -> Iterator[str]:
     for model, row in models.items():
         if row.unpriced_gpu_hours:
             yield (
                 f"{model} has no price, so {row.unpriced_gpu_hours:,.1f} GPU-hours are in no spend. "
                 "Add its full name to gpu_prices."
             )
-    starts = {node: gaps.lifetime(changes).start for node, changes in ledger.arrivals.items()}
+    starts = {node: gaps.lifetime(changes).start for node, changes in arrivals.items()}
     earliest = min(starts.values(), default=0)
     if late := sorted(node for node in nodes if starts.get(node, earliest) > earliest):
         yield f"Taken to be new, and counted only from their first sample: {name_hosts(late)}."

@@ -10,3 +10,10 @@ cost_currency:
   default: USD
   cluster_wide: true
   description: What `cost` calls the unit of gpu_prices.
+cost_prometheus_username:
+  cluster_wide: true
+  description: The user that `cost` logs in as, at the Prometheus that `--prometheus` names.
+cost_prometheus_password:
+  cluster_wide: true
+  no_log: true
+  description: That user's password. Keep it in vault.

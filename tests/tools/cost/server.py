@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 
+import bcrypt
 import requests
 
 
@@ -23,7 +24,7 @@ def load(folder, series):
 
 
 @contextlib.contextmanager
-def serving(data, *flags):
+def serving(data, *flags, login=None):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [
@@ -33,10 +34,15 @@ def serving(data, *flags):
         f"--web.listen-address={address}",
     ]
     command += [f"--storage.tsdb.path={data}", "--storage.tsdb.retention.time=100y", *flags]
+    if login:
+        web = data.with_name("web.yml")
+        hashed = bcrypt.hashpw(login[1].encode(), bcrypt.gensalt(4)).decode()
+        web.write_text(f"basic_auth_users: {{{login[0]}: '{hashed}'}}")
+        command.append(f"--web.config.file={web}")
     with subprocess.Popen(command) as server:
         try:
             deadline = time.monotonic() + 60
-            while not _is_ready(address):
+            while not _is_ready(address, login):
                 assert server.poll() is None
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
@@ -45,8 +51,8 @@ def serving(data, *flags):
             server.terminate()
 
 
-def _is_ready(address):
+def _is_ready(address, login):
     try:
-        return requests.get(f"http://{address}/-/ready", timeout=10).ok
+        return requests.get(f"http://{address}/-/ready", auth=login, timeout=10).ok
     except requests.ConnectionError:
         return False

@@ -39,6 +39,7 @@ def cost(url, tmp_path):
 
     def run(*flags):
         arguments = ["cost", str(inventory), "--prometheus", url, "--until", month.UNTIL, *flags]
+        arguments += ["--series", "job=dcgm-exporter"]
         return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
     return run
@@ -135,7 +136,7 @@ def test_a_query_that_prometheus_refuses_fails_with_its_reason(cost, tmp_path):
 
 
 def test_no_data_and_no_prometheus_are_failures(cost, url):
-    with pytest.raises(Failed, match="has no DCGM_FI_DEV_GPU_UTIL from 2026-05-02"):
+    with pytest.raises(Failed, match=r"has no DCGM_FI_DEV_GPU_UTIL .* from 2026-05-02"):
         cost("--until", "2026-05-31", "--since", "29d")
     with pytest.raises(Failed, match="answered 404"):
         cost("--prometheus", f"{url}/grafana")
@@ -153,6 +154,9 @@ def test_no_data_and_no_prometheus_are_failures(cost, url):
         (["--since", "401d"], "between 1m and 400d"),
         (["--until", "June"], "date or time"),
         (["--until", "2999-01-01"], "and now"),
+        (["--series", "prod"], "a label and its value"),
+        (["--series", "job=~dcgm.*"], "a label and its value"),
+        (["--series", "job=other"], "two values"),
         (["--by", "rack"], "one of node"),
         (["--json", "--csv"], "one of them"),
         (["--prometheus", "127.0.0.1"], "needs a URL"),

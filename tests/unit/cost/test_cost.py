@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from bootstrap.cost import gaps, series
 from bootstrap.cost.advice import Adviser
 from bootstrap.cost.ledger import Account, Ledger
+from bootstrap.cost.nodes import Nodes
 from bootstrap.cost.period import HOUR, MINUTE, Period, divide
 from bootstrap.cost.prices import price_of
 from bootstrap.cost.report import report
@@ -51,7 +52,9 @@ def test_a_value_that_is_no_share_is_a_gap():
     values = [
         [period.reading(n) / 1000, v] for n, v in enumerate(["50", "NaN", "101", "0", "2147483632", "-1"])
     ]
-    found = series.stretches({"metric": {"UUID": "a"}, "values": values}, 100, period)
+    found = series.stretches(
+        {"metric": {"UUID": "a"}, "values": values}, 100, period, Nodes([]), series.Exporters()
+    )
     assert [(s.first, s.use) for s in found] == [(0, [0.5]), (2, [1, 0])]
 
 
@@ -135,3 +138,17 @@ def test_names_stay_text_in_a_spreadsheet():
         assert _cell(name) == f"'{name}"
     for name in ("gpu01", "NVIDIA L4", "(unallocated)", "marketing"):
         assert _cell(name) == name
+
+
+@pytest.mark.parametrize(
+    ("reported", "node"),
+    [
+        ("G1", "g1"),
+        ("g1.site.test", "g1"),
+        ("g2", "g2.site.test"),
+        ("g2.elsewhere.test", "g2.elsewhere.test"),
+        ("g3", "g3"),
+    ],
+)
+def test_a_reported_name_is_a_node_s_only_if_it_can_be_no_other_s(reported, node):
+    assert Nodes(["g1", "g2.site.test", "g3.a.test", "g3.b.test"]).name(reported) == node
