@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, ansible_flags
+from bootstrap.errors import Exit
 
 
 def init(
@@ -29,7 +30,14 @@ def init(
 
 
 @ansible_flags
-def inventory(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
+def inventory(
+    path: InventoryPath,
+    flags: AnsibleFlags,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with 2 if `cluster` would refuse it.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Read and check an inventory, and show what was understood. Uses no network.
 
     \b
@@ -44,3 +52,5 @@ def inventory(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -
         print(json.dumps(document(understood), indent=2))
     else:
         show(understood)
+    if exit_code and understood.blockers:
+        raise typer.Exit(Exit.REFUSED)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from bootstrap.cli.options import AcceptHostKey, AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
+from bootstrap.cli.output_files import check_is_no_inventory
 from bootstrap.cli.rollout_flags import DrainTimeout, EvictJobs, Force, WaitForJobs, drain_policy
 from bootstrap.errors import Exit, Problem, Refused
 
@@ -57,27 +58,33 @@ def backup(
         Path | None,
         typer.Option("--output", "-o", help="The file, or a folder for CLUSTER-TIME.backup. Default: here."),
     ] = None,
-    encrypt: Annotated[bool, typer.Option("--encrypt", help="Encrypt it with the vault password.")] = False,
+    encrypt: Annotated[
+        bool, typer.Option("--encrypt", help="Refuse to write it without a vault password.")
+    ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
     """Save etcd's data and the cluster's keys and configuration. The one file is readable only by you.
 
+    It is encrypted whenever there is a vault password.
+
     \b
-    Example: bootstrap backup inventory/prod.ini -o prod.backup --encrypt --ask-vault-pass
+    Example: bootstrap backup inventory/prod.ini -o prod.backup --ask-vault-pass
     """
     import dataclasses
 
     from bootstrap.cli.terminal import Terminal
     from bootstrap.operations.backup import backup
 
+    if output:
+        check_is_no_inventory(output, path)
     terminal = Terminal("backup", path, flags, as_json)
     passwords = _vault_passwords()
     if encrypt and not passwords:
         step = "Give it with --ask-vault-pass, --vault-password-file or --vault-id."
         raise Refused(Problem("--encrypt needs the vault password.", step))
     with terminal.run() as run:
-        written = backup(run, output, passwords[0] if encrypt else None, overwrite)
+        written = backup(run, output, passwords[0] if passwords else None, overwrite)
     if as_json:
         print(json.dumps({**dataclasses.asdict(written), "log": str(terminal.log)}, indent=2))
         return
@@ -87,7 +94,7 @@ def backup(
         f"Wrote {written.file} ({written.bytes / 2**20:.1f} MiB) from {written.source}: "
         f"Kubernetes {written.kubernetes_version}, CA {written.ca[:12]}."
     )
-    if not encrypt:
+    if not written.encrypted:
         print("It is not encrypted. Whoever reads it has every Secret and the keys to the cluster.")
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bootstrap.cli.options import AnsibleFlags, Json, ansible_flags
+from bootstrap.cli.output_files import check_is_no_inventory
 from bootstrap.errors import Exit, Refused, name_hosts
 
 if TYPE_CHECKING:
@@ -102,6 +103,7 @@ def validate(
     for file in filter(None, (junit, html)):
         if file.is_dir() or not file.parent.is_dir():
             raise Refused(f"{file} cannot be written. Name a file in a folder that exists.")
+        check_is_no_inventory(file, path)
     evidence = evidence_folder.read(folder) if folder else _gather("validate", path, kubeconfig, level, flags)
     if folder and (strays := [p.name for p in evidence_folder.strays(folder) if p not in (junit, html)]):
         print(

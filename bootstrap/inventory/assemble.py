@@ -8,14 +8,15 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from bootstrap.errors import Problem, Refused, name_hosts
-from bootstrap.inventory import bmc_checks, cluster_checks, groups, ssh_args
+from bootstrap.inventory import bmc_checks, cluster_checks, groups, kubernetes_fields, kubespray, ssh_args
 from bootstrap.inventory.coerce import untagged
 from bootstrap.inventory.connection import Connections
 from bootstrap.inventory.files import Files
 from bootstrap.inventory.findings import Report
 from bootstrap.inventory.host_settings import HostSettings
-from bootstrap.inventory.parse import parse
+from bootstrap.inventory.parse import Parsed, parse
 from bootstrap.inventory.settings import catalog
+from bootstrap.inventory.unread_files import report_unread
 from bootstrap.inventory.unused import report_unused
 from bootstrap.inventory.variables import Variables
 from bootstrap.model import Connection, Host, Inventory, InventoryOptions
@@ -29,6 +30,9 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
     roles = groups.assign(parsed.manager.groups, names, report)
     if not roles.control_plane:
         raise Refused(_no_control_plane(path, parsed.manager.groups), *report.warnings.problems())
+    # After the roles are assigned, since these groups only carry variables.
+    kubespray.add_implicit_groups(parsed.manager)
+    _check_host_lines(parsed, {*roles.control_plane, *roles.workers}, report)
 
     defaults = {name: s.default for name, s in catalog().items() if not (s.derived or s.required)}
     variables = Variables(path, parsed, files, options.extra_vars, defaults, report.refusals)
@@ -61,7 +65,11 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
         raise Refused(*refusals)
     cluster_checks.check(list(hosts.values()), settings.rejected, report)
     bmc_checks.check(list(hosts.values()), report)
-    report_unused(map(str, written - variables.referenced), catalog(), report.warnings)
+    kubernetes_fields.check(list(hosts.values()), report)
+    declared = {pattern for host in hosts.values() for pattern in host.settings["other_variables"]}
+    report_unused(map(str, written - variables.referenced), catalog(), declared, report)
+    folder = path if path.is_dir() else path.parent
+    report_unread(folder, parsed.manager.groups, parsed.manager.hosts, files, report.warnings)
     return Inventory(
         path=path,
         hosts=hosts,
@@ -78,6 +86,22 @@ def _no_control_plane(path: Path, found: Mapping[str, Any]) -> Problem:
     filled = [name for name, group in found.items() if name not in ("all", "ungrouped") and group.get_hosts()]
     seen = f" Its groups with hosts are {name_hosts(filled, 12)}." if filled else ""
     return Problem(f"{path} has no control plane.{seen}", f"List one or more hosts under {groups.ACCEPTED}.")
+
+
+def _check_host_lines(parsed: Parsed, cluster: set[str], report: Report) -> None:
+    for name, sources in parsed.readdressed.items():
+        # A later file of a directory may well mean to override an earlier one.
+        findings = report.blockers if len(sources) == 1 and name in cluster else report.warnings
+        found = f"It is listed with different addresses in {' and '.join(sources)}, and only the last counts."
+        findings.add(found, "Give each machine a name of its own.", [name])
+    for name in sorted(cluster.intersection(parsed.manager.groups)):
+        host, group = parsed.manager.hosts[name], parsed.manager.groups[name]
+        if group.get_hosts() and host not in group.get_hosts() and "ansible_host" not in host.vars:
+            parent = next((g.name for g in host.groups if host in g.hosts and g.name != "all"), "GROUP")
+            step = (
+                f"To mean the group, list it under [{parent}:children]. To mean a host, set its ansible_host."
+            )
+            report.blockers.add(f"{name} is a group, and is also listed as a host.", step)
 
 
 def _behind(bastion: Connection, connection: Connection, report: Report) -> Connection:

@@ -19,6 +19,14 @@ _FALSE = ("false", "no", "off", "n", "f", "0")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 # Settings that hold PEM text, the only text with more than one line.
 _PEM_SETTING = re.compile(r"(.*_)?(ca|cert|certificate|key|pem)")
+# No entry of these lists holds a space, so a space or a semicolon separates two.
+_LIST_OF_WORDS = re.compile(
+    r".*_(ports|addresses|gateways|disks|modules|sans|servers|namespaces|errors|taints|variables)"
+    r"|no_proxy|macs|nameservers"
+)
+_MAPPINGS_OF_TEXT = ("os_packages", "addon_versions", "gpu_prices")
+# In free-form values, the keys that never hold a fraction or an octal number.
+_TEXT_KEY = re.compile(r"(?i).*(tag|version|release|name)")
 
 
 class Numeral(str):
@@ -40,16 +48,26 @@ def coerce(setting: Setting, value: Any) -> Any:
     if setting.type == "list":
         element = replace(setting, type=setting.elements or "raw")
         items = _as_list(value, setting.elements)
+        if _LIST_OF_WORDS.fullmatch(setting.name):
+            items = [word for item in items for word in re.findall(r"[^\s;]+", text(item))]
+        if setting.name == "ntp_servers":
+            # As Kubespray and chrony.conf write them. Every server gets this option anyway.
+            items = [item for item in items if item != "iburst"]
         return [_entry(element, item, number, len(items)) for number, item in enumerate(items, 1)]
     if setting.type == "dict":
         mapping = _as_dict(value)
         if setting.name.endswith("_labels"):
             return {text(key): _label(item) for key, item in mapping.items()}
+        if setting.name in _MAPPINGS_OF_TEXT:
+            return {untagged(key): _plain(item, is_text=True) for key, item in mapping.items()}
         return _options(setting, mapping) if setting.options else _plain(mapping)
     if setting.type == "raw":
         return _plain(value)
     if _PEM_SETTING.fullmatch(setting.name) and isinstance(value, str) and "-----BEGIN " in value:
         return "".join(text(line) + "\n" for line in value.strip().splitlines())
+    if value is False and (setting.name == "mig_layout" or "off" in setting.choices):
+        # YAML reads a bare off as false.
+        value = "off"
     result = _SCALARS.get(setting.type, text)(value)
     if setting.name.endswith("_version") and isinstance(result, str):
         result = re.sub(r"^[vV](?=\d)", "", result)
@@ -99,9 +117,12 @@ def boolean(value: Any) -> bool:
 
 
 def integer(value: Any) -> int:
-    digits = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0+)?", str(value).strip())
+    written = re.sub(r"(?<=[0-9])_(?=[0-9]{3})", "", str(value).strip())
+    digits = re.fullmatch(r"([+-]?[0-9]{1,18})(\.0+)?", written)
     if not digits:
         raise Invalid("must be a whole number.")
+    if isinstance(value, Numeral) and value.number != int(digits[1]):
+        raise Invalid("starts with 0, which YAML reads as an octal number. Leave the 0 out.")
     return int(digits[1])
 
 
@@ -162,6 +183,8 @@ def _as_dict(value: Any) -> Mapping[Any, Any]:
             pairs = [part.partition("=") for part in written.split(",") if part.strip()]
             if all(equals for _, equals, _ in pairs):
                 value = {key.strip(): item.strip() for key, _, item in pairs}
+    if value == []:
+        return {}
     if not isinstance(value, Mapping):
         raise Invalid(
             "must be a mapping. Write key=value,key=value or JSON (in single quotes on a host's line), "
@@ -191,20 +214,36 @@ def _options(setting: Setting, given: Mapping[Any, Any]) -> dict[str, Any]:
     return result
 
 
-def _plain(value: Any, depth: int = 1) -> Any:
+def _plain(value: Any, depth: int = 1, is_text: bool = False) -> Any:
     if isinstance(value, Mapping | list | tuple) and depth > MAX_NESTING:
         raise Invalid(f"is nested more than {MAX_NESTING} deep.")
     if isinstance(value, Numeral):
-        return _plain(value.number)
+        return _reading(value, is_text)
     if isinstance(value, Mapping):
-        return {untagged(key): _plain(item, depth + 1) for key, item in value.items()}
+        return {
+            untagged(key): _plain(item, depth + 1, bool(_TEXT_KEY.fullmatch(str(key))))
+            for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value]
+        return [_plain(item, depth + 1, is_text) for item in value]
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
         return int(value)
     return float(value) if isinstance(value, float) else untagged(value)
+
+
+def _reading(numeral: Numeral, is_text: bool) -> Any:
+    """Text or number, where no type is declared."""
+    # YAML would read 2:50 in base 60.
+    if is_text or ":" in numeral:
+        return untagged(numeral)
+    if re.fullmatch(r"[1-9][0-9]*\.[0-9]*[1-9]0+", numeral):
+        raise Invalid(
+            "has a number that ends in 0 after its point, as 1.30 does. "
+            "Quote it if it is a version, or else leave that 0 out."
+        )
+    return _plain(numeral.number)
 
 
 def secrets_in(setting: Setting | None, value: Any, secret: bool = False) -> Iterator[str]:

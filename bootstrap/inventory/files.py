@@ -60,7 +60,8 @@ class Files(DataLoader):  # type: ignore[misc]
         try:
             limits.check_yaml(text)
             if _is_json(text):
-                return self.load(trust_as_template(text), file_name=str(Path(source).absolute()))
+                loaded = self.load(trust_as_template(text), file_name=str(Path(source).absolute()))
+                return _with_spellings(loaded, json.loads(text, parse_float=_numeral))
             return yaml.load(trust_as_template(text), Loader=_YamlLoader)
         except limits.OverLimit as error:
             raise Refused(Problem(f"{source}: {error}.", "Simplify it.")) from None
@@ -119,6 +120,19 @@ class Files(DataLoader):  # type: ignore[misc]
             advice = "Name a file that holds the password, or an executable that prints it."
             raise Refused(Problem(f"No password could be read from {source}.", advice)) from None
         return secret
+
+
+def _numeral(digits: str) -> Any:
+    return keep_spelling(digits, float(digits))
+
+
+def _with_spellings(loaded: Any, spelt: Any) -> Any:
+    """Ansible's reading of JSON, which knows vaulted values, with the fractions of one that keeps their digits."""
+    if isinstance(loaded, dict):
+        return {key: _with_spellings(item, spelt.get(key, item)) for key, item in loaded.items()}
+    if isinstance(loaded, list):
+        return [_with_spellings(*pair) for pair in zip(loaded, spelt, strict=True)]
+    return spelt if isinstance(loaded, float) else loaded
 
 
 def _is_json(text: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bootstrap.inventory import value_checks
+from bootstrap.inventory import kubespray, value_checks
 from bootstrap.inventory.coerce import coerce, password, secrets_in
 from bootstrap.inventory.findings import Invalid, Report
 from bootstrap.inventory.settings import Setting
@@ -26,6 +26,12 @@ class HostSettings:
         faulty = set()
         for name in scope.values:
             if name not in self._catalog:
+                continue
+            if name == "ntp_servers" and kubespray.has_unused_time_servers(scope.values):
+                step = "To have them set, remove ntp_enabled."
+                self._report.warnings.add(
+                    "ntp_servers is ignored, since Kubespray's ntp_enabled is false.", step
+                )
                 continue
             value, faults = self._read(scope, self._catalog[name])
             for fault in faults:

@@ -17,6 +17,7 @@ MAX_LINE_LENGTH = 65_536
 MAX_NESTING = 64
 MAX_GROUP_NESTING = 20
 MAX_YAML_VALUES = 2_000_000
+MAX_TEMPLATE_STEPS = 2_000_000
 
 _RANGE = re.compile(r"\[(-?\w*):(-?\w+)(?::(-?\w+))?\]")
 _BRACKETED = re.compile(r"\[[^\[\]|]*\]")

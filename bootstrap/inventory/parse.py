@@ -17,14 +17,16 @@ from ansible.template import trust_as_template
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import limits
-from bootstrap.inventory.coerce import keep_spelling
+from bootstrap.inventory.coerce import keep_spelling, untagged
 from bootstrap.inventory.files import Files
 
-_EXPORT = "Save its hosts with `ansible-inventory -i FILE --list --yaml --export`, and use that file."
+_EXPORT = "Save its hosts as a YAML inventory: see Inventory in the manual."
 _TOO_DEEP = f"groups are nested more than {limits.MAX_GROUP_NESTING} deep"
 _FIRST_LINE = re.compile(r"^[ \t]*([^#;\s].*)", re.MULTILINE)
 _YAML_START = re.compile(r"---|%YAML|\{|\S+ *:(\s|$)")
 _INI_SECTION = re.compile(r"^\[[^\]\s]+\]", re.MULTILINE)
+_OUTSIDE_QUOTES = re.compile("(\"[^\"]*\"|'[^']*')|\N{NO-BREAK SPACE}")
+_KUBERNETES_FILE = re.compile(r"^apiVersion: ", re.MULTILINE)
 
 # These messages of Ansible's end with the line itself, which may hold a password.
 _REWORDED = {
@@ -44,6 +46,9 @@ class Parsed:
     manager: Any = None
     # Values in :vars sections that took in a trailing comment: (name, value) -> file and line.
     commented: dict[tuple[str, str], str] = field(default_factory=dict)
+    # The file that last gave each host its ansible_host, and the files in which a host got different ones.
+    addressed_in: dict[str, str] = field(default_factory=dict)
+    readdressed: dict[str, list[str]] = field(default_factory=dict)
     mentions: int = 0
     host_variables: int = 0
 
@@ -99,6 +104,11 @@ class _Bounded(BaseFileInventoryPlugin):  # type: ignore[misc]
         # Ansible would hand the variables of a host named like a group to that whole group.
         for name in hosts:
             host = self.inventory.hosts[self.inventory.add_host(name, group=group, port=port)]
+            if address := variables.get("ansible_host"):
+                if host.vars.get("ansible_host", address) != address:
+                    sources = (self.parsed.addressed_in[name], self.path.name)
+                    self.parsed.readdressed[untagged(name)] = list(dict.fromkeys(sources))
+                self.parsed.addressed_in[name] = self.path.name
             for key, value in variables.items():
                 host.set_variable(key, value)
 
@@ -126,6 +136,10 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
         except Exception as error:
             raise _unreadable(self.place, error) from None
 
+    def _parse_host_definition(self, line: str) -> Any:
+        # Text that was pasted from a page has no-break spaces between its words.
+        return super()._parse_host_definition(_OUTSIDE_QUOTES.sub(lambda found: found[1] or " ", line))
+
     def _parse_value(self, v: str) -> Any:
         try:
             value = super()._parse_value(v)
@@ -151,7 +165,15 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
 class _Yaml(_Bounded, AnsibleYaml):  # type: ignore[misc]
     def run(self, groups: Any) -> None:
         if not isinstance(groups, dict):
-            raise Refused(Problem(f"{self.path} holds no groups.", "`bootstrap init DIR` writes an example."))
+            cause = "it is empty" if groups is None else "it is not a mapping of them"
+            raise Refused(
+                Problem(f"{self.path} holds no groups: {cause}.", "`bootstrap init DIR` writes an example.")
+            )
+        if "_meta" in groups:
+            found = (
+                f"{self.path} is the JSON that `ansible-inventory --list` prints, which is no inventory file."
+            )
+            raise Refused(Problem(found, _EXPORT))
         if "plugin" in groups:
             raise Refused(Problem(f"{self.path} configures a dynamic inventory, which is not run.", _EXPORT))
         for name, group in groups.items():
@@ -205,6 +227,9 @@ def _parse_file(path: Path, files: Files, parsed: Parsed) -> None:
         raise Refused(Problem(f"{path} is an inventory script, which is not run.", _EXPORT))
     if path.suffix == ".toml":
         raise Refused(Problem(f"{path} is TOML; only INI, YAML and JSON are read.", _EXPORT))
+    if _KUBERNETES_FILE.search(text) and not _INI_SECTION.search(text):
+        found = f"{path} is a kubeconfig or a Kubernetes manifest, not an inventory."
+        raise Refused(Problem(found, "Keep it outside the inventory's directory."))
     first = _FIRST_LINE.search(text)
     starts_as_yaml = bool(first and _YAML_START.match(first[1]))
     named_yaml = path.suffix.lower() in constants.YAML_FILENAME_EXTENSIONS

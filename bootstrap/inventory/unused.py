@@ -1,11 +1,12 @@
 """Reports the variables that have no effect, by name only: their values may be secrets."""
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from bootstrap.errors import name_hosts
 from bootstrap.inventory.connection import ALIASES
-from bootstrap.inventory.findings import Findings
+from bootstrap.inventory.findings import Report
+from bootstrap.inventory.spelling import resembling, slip_of
 
 # What other installers call our settings. They are never obeyed: the rest of their meaning would be lost.
 _OTHER_TOOLS = {
@@ -28,29 +29,32 @@ _CONNECTION = [name for names in ALIASES.values() for name in names]
 _MOST_COMPARED = 1000
 
 
-def report_unused(names: Iterable[str], settings: Collection[str], warnings: Findings) -> None:
+def report_unused(
+    names: Iterable[str], settings: Collection[str], declared: Collection[str], report: Report
+) -> None:
+    """`declared` has the patterns of other_variables."""
     ignored = []
     for index, name in enumerate(sorted(set(names).difference(settings, _CONNECTION))):
-        if name.startswith(("vault_", "inventory_")):
+        if name.startswith(("vault_", "inventory_")) or any(fnmatchcase(name, own) for own in declared):
             continue
+        is_ansible = name.lower().startswith("ansible_")
+        known = _CONNECTION if is_ansible else [*settings, *_CONNECTION]
+        is_name = name.replace("-", "_").isidentifier()
         if name in _OURS:
-            warnings.add(f"{name} is another tool's setting and is ignored.", f"Set {_OURS[name]} instead.")
-        elif index < _MOST_COMPARED and (meant := _meant(name, settings)):
-            warnings.add(f"{name} is not a setting and is ignored.", f"Did you mean {meant}?")
-        elif not name.startswith("ansible_"):
+            found = f"{name} is another tool's setting and is ignored."
+            report.warnings.add(found, f"Set {_OURS[name]} instead.")
+        elif is_name and (meant := slip_of(name, known, 1 if is_ansible else 2)):
+            step = f"Did you mean {meant}? If it is another tool's variable, list it in other_variables."
+            report.blockers.add(f"{name} is not a setting.", step)
+        # Ansible has many more variables, whose shared prefix makes them all look alike.
+        elif (
+            is_name
+            and index < _MOST_COMPARED
+            and (meant := resembling(name.lower(), known, 0.91 if is_ansible else 0.8))
+        ):
+            report.warnings.add(f"{name} is not a setting and is ignored.", f"Did you mean {meant}?")
+        elif not is_ansible:
             # What stands before an = may be a whole line typed in another syntax, value included.
             ignored.append(name if name.isidentifier() else f"{(name.split() or [''])[0].partition(':')[0]}…")
     if ignored:
-        warnings.add(f"These variables are not settings and are ignored: {name_hosts(ignored, 30)}.")
-
-
-def _meant(name: str, settings: Collection[str]) -> str | None:
-    spelling = name.lower().replace("-", "_")
-    if not spelling.isidentifier():
-        return None
-    # Ansible has many more variables, whose shared prefix makes them all look alike.
-    near = get_close_matches(spelling, _CONNECTION, 1, 0.91)
-    if not near and not spelling.startswith("ansible_"):
-        near = get_close_matches(spelling, settings, 1, 0.8)
-        near = near or [setting for setting in settings if sorted(setting) == sorted(spelling)]
-    return near[0] if near else None
+        report.warnings.add(f"These variables are not settings and are ignored: {name_hosts(ignored, 30)}.")

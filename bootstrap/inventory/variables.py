@@ -1,8 +1,8 @@
 """A host's variables at Ansible's precedence, templated only when they are asked for."""
 
 import re
-from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections import ChainMap, Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from pathlib import Path
@@ -19,14 +19,12 @@ from ansible.utils.vars import combine_vars
 from ansible.vars.hostvars import HostVars
 
 from bootstrap.errors import Problem, Refused
+from bootstrap.inventory import limits
 from bootstrap.inventory.coerce import Numeral
 from bootstrap.inventory.files import VAULT_ADVICE, Files
 from bootstrap.inventory.findings import Findings, Invalid
 from bootstrap.inventory.parse import Parsed
-
-_JINJA = re.compile(r"\{[{%#]")
-# A template that names one of these may give each host a different value.
-_PER_HOST = frozenset({"inventory_hostname", "inventory_hostname_short", "vars", "varnames"})
+from bootstrap.inventory.templates import JINJA, Reads, reads, texts
 
 
 @dataclass
@@ -35,8 +33,11 @@ class _Shared:
 
     values: dict[str, Any]
     group_names: list[str]
-    # Variable -> the names that its template may read, and its outcome.
-    rendered: dict[str, tuple[set[str], Any]] = field(default_factory=dict)
+    groups: frozenset[Any]
+    # Variable -> what its template may read, and its outcome.
+    rendered: dict[str, tuple[Reads, Any]] = field(default_factory=dict)
+    # The variables whose work for all of these hosts has been counted against the limit.
+    counted: set[str] = field(default_factory=set)
 
 
 @dataclass
@@ -72,6 +73,7 @@ class Variables:
         self._inspected: dict[int, tuple[Any, bool]] = {}
         # Every name that a template has read.
         self.referenced: set[str] = set()
+        self._steps_left = limits.MAX_TEMPLATE_STEPS
 
     def scope(self, name: str) -> Scope:
         host = self._parsed.manager.hosts[name]
@@ -80,7 +82,7 @@ class Variables:
             groups = sort_groups(key | {self._parsed.manager.groups["all"]})
             layers = [group.vars for group in groups] + [self._files_of("group_vars", g.name) for g in groups]
             names = sorted(group.name for group in groups if group.name != "all")
-            self._shared[key] = _Shared(_merge(*layers, self._extra), names)
+            self._shared[key] = _Shared(_merge(*layers, self._extra), names, key)
         shared = self._shared[key]
         own = _merge(host.vars, self._files_of("host_vars", name))
         # Merged rather than overlaid, for sites that set hash_behaviour=merge.
@@ -106,20 +108,45 @@ class Variables:
         """As `value`, for passwords, in which # may be meant."""
         raw = scope.values[name]
         if id(raw) not in self._inspected:
-            dynamic = any(isinstance(leaf, EncryptedString) or _JINJA.search(leaf) for leaf in _texts(raw))
+            dynamic = any(isinstance(leaf, EncryptedString) or JINJA.search(leaf) for leaf in texts(raw))
             self._inspected[id(raw)] = (raw, dynamic)
         if not self._inspected[id(raw)][1]:
             return raw
-        reads, outcome = scope.shared.rendered.get(name, (None, None))
-        if reads is None or not reads.isdisjoint(scope.own):
-            reads = _reads(name, scope.values)
-            self.referenced |= reads
+        read, outcome = scope.shared.rendered.get(name, (None, None))
+        if read is None or not read.is_same_for(scope.own):
+            read = reads(name, scope.values)
+            self.referenced |= read.words
+            if not read.is_same_for(scope.own):
+                self._check_work(scope, name, read)
             outcome = self._render(raw, scope)
-            if reads.isdisjoint(scope.own) and reads.isdisjoint(_PER_HOST):
-                scope.shared.rendered[name] = (reads, outcome)
+            if read.is_same_for(scope.own):
+                scope.shared.rendered[name] = (read, outcome)
         if isinstance(outcome, Invalid):
             raise Invalid(*outcome.args)
         return outcome
+
+    def _check_work(self, scope: Scope, name: str, read: Reads) -> None:
+        """A template that goes through the fleet anew for each host takes quadratic time."""
+        steps = read.steps(self._parsed.manager.get_groups_dict())
+        if not steps or (name not in scope.own and name in scope.shared.counted):
+            return
+        if name not in scope.own:
+            # For all of these hosts at once, so that the refusal comes before the work.
+            scope.shared.counted.add(name)
+            steps *= self._hosts_by_groups[scope.shared.groups]
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            found = (
+                f"{name} goes through `groups` or `hostvars` anew for each host, which for this many hosts "
+                f"passes the limit of {limits.MAX_TEMPLATE_STEPS:,} steps."
+            )
+            raise Refused(
+                Problem(found, "Set it on each group or host, or derive it from the host's own name.")
+            )
+
+    @cached_property
+    def _hosts_by_groups(self) -> Counter[frozenset[Any]]:
+        return Counter(frozenset(host.get_groups()) for host in self._parsed.manager.hosts.values())
 
     def get_vars(self, host: Any, **_options: Any) -> dict[str, Any]:
         """What Ansible's `hostvars` asks of a variable manager."""
@@ -195,26 +222,6 @@ def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
     return reduce(combine_vars, filter(None, layers), {})
 
 
-def _texts(value: Any) -> Iterator[Any]:
-    if isinstance(value, str | EncryptedString):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _reads(name: str, values: Mapping[str, Any]) -> set[str]:
-    """Every word in the variable's templates, and in theirs: more than it reads, never less."""
-    words, pending = {name}, [name]
-    while pending:
-        for leaf in _texts(values.get(pending.pop())):
-            if isinstance(leaf, str) and _JINJA.search(leaf):
-                new = set(re.findall(r"\w+", leaf)) - words
-                words |= new
-                pending += new
-    return words
-
-
 def _expand(value: Any, templar: Any) -> Any:
     """Leaf by leaf, so that the numerals beside a template keep both their readings."""
     if isinstance(value, dict):
@@ -223,7 +230,7 @@ def _expand(value: Any, templar: Any) -> Any:
         return [_expand(item, templar) for item in value]
     if isinstance(value, EncryptedString):
         return str(value)
-    if isinstance(value, str) and _JINJA.search(value):
+    if isinstance(value, str) and JINJA.search(value):
         return _decrypted(templar.template(value))
     return value
 

@@ -191,7 +191,7 @@ def test_reimage(lab):
 
 def test_backup_and_restore(lab):
     lab.kubectl("create configmap kept")
-    run(lab, "backup", "-o", "cluster.backup")
+    assert run(lab, "backup", "-o", "cluster.backup")["encrypted"]
     lab.kubectl("delete configmap kept")
 
     run(lab, "restore", "cluster.backup", "--yes", "--roll-back")

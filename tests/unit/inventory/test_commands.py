@@ -91,3 +91,12 @@ def test_the_roles_defaults_pass_their_own_checks():
 def test_the_settings_page_is_current():
     current = settings_page.PAGE.read_text(encoding="utf-8") == settings_page.render()
     assert current, "Run: python -m bootstrap.inventory.settings_page"
+
+
+@pytest.mark.parametrize(("version", "code"), [("1.36.4", 0), ("1.36", 2)])
+def test_exit_code_says_whether_cluster_would_refuse(site, version, code):
+    path = site.write("h.ini", f"[masters]\na\n[all:vars]\nkubernetes_version={version}\n")
+    app = typer.Typer()
+    app.command()(commands.inventory)
+    assert CliRunner().invoke(app, [str(path)]).exit_code == 0
+    assert CliRunner().invoke(app, [str(path), "--exit-code"]).exit_code == code

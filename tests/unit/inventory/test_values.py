@@ -63,7 +63,8 @@ def test_yaml_numbers_follow_the_settings_type_and_are_plain(site):
 
 
 def test_a_number_whose_spelling_is_lost_is_refused(site):
-    assert "Quote it" in site.blockers(extra_vars=('{"rack": 1.30}',))
+    assert "Quote it" in site.blockers("rack={{ 1.30 }}")
+    assert site.cluster(extra_vars=('{"rack": 1.30}',)).settings["rack"] == "1.30"
 
 
 def test_precedence(site):
@@ -137,9 +138,7 @@ def test_secrets_in_settings_are_collected(site):
 @pytest.mark.parametrize(
     ("name", "told"),
     [
-        ("kuberentes_version", "Did you mean kubernetes_version?"),
-        ("API_VIP", "Did you mean api_vip?"),
-        ("ansible_usr", "Did you mean ansible_user?"),
+        ("kubernetes_release_version", "Did you mean kubernetes_version?"),
         ("kube_version", "another tool's setting"),
         ("token", "ignored: token."),
     ],

@@ -222,3 +222,30 @@ def test_a_driver_in_the_gpu_operators_container_is_asked_there(monkeypatch, tmp
     for running in ([], ["nv-fabricmanage"]):
         monkeypatch.setattr(evidence.processes, "ids", running.count)
         assert evidence._driver(board("h100"))["fabric_manager_runs"] is bool(running)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("inventory.ini", "gpu01\n"),
+        ("hosts", "# Ours\r\n[workers]\r\ngpu01\r\n"),
+        ("site.yml", "all:\n  hosts:\n    gpu01:\n"),
+        ("secrets", "$ANSIBLE_VAULT;1.1;AES256\n3132\n"),
+        ("group_vars/all.yml", "gpu_count: 8\n"),
+    ],
+)
+def test_no_output_flag_overwrites_an_inventory(cli, folder, tmp_path, name, text):
+    (file := tmp_path / name).parent.mkdir(exist_ok=True)
+    file.write_bytes(text.encode())
+    for command in (
+        ["validate", "--from", folder, "--html"],
+        ["validate", "--from", folder, "--junit"],
+        ["backup", "other.ini", "--overwrite", "-o"],
+    ):
+        code, _, said = cli(*command, file)
+        assert (code, "is an inventory" in said, file.read_bytes()) == (2, True, text.encode())
+
+
+def test_an_earlier_report_is_replaced(cli, folder):
+    for _ in range(2):
+        assert cli("validate", "--from", folder, "--html", "report.html", "--junit", "report.xml")[0] == 1

@@ -1,0 +1,26 @@
+"""What an inventory that was written for Kubespray takes for granted."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Kubespray makes each of these groups at run time, so its inventories hold only their variables.
+_IMPLICIT_GROUPS = {
+    "kube_control_plane": ("kube-master",),
+    "kube_node": ("kube-node",),
+    "k8s_cluster": ("kube_control_plane", "kube_node"),
+}
+
+
+def add_implicit_groups(manager: Any) -> None:
+    for name, sources in _IMPLICIT_GROUPS.items():
+        present = [manager.groups[source] for source in sources if source in manager.groups]
+        if present and name not in manager.groups:
+            manager.add_group(name)
+            for host in [host.name for group in present for host in group.get_hosts()]:
+                manager.add_host(host, name)
+    manager.reconcile_inventory()
+
+
+def has_unused_time_servers(variables: Mapping[str, Any]) -> bool:
+    """Kubespray's sample lists public servers, with options, and then leaves them turned off."""
+    return variables.get("ntp_enabled") is False and " iburst" in str(variables.get("ntp_servers"))
