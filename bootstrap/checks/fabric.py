@@ -67,30 +67,44 @@ def _like(port: Port, among: list[Port]) -> list[Port]:
 def _down(port: Port, status: Status, expected: str) -> Finding:
     if port.state == "INIT":
         return Finding(status, "it has a link but no subnet manager", port.part, expected, _SUBNET_MANAGER)
-    return Finding(status, f"it is {port.state.lower()} ({port.physical_state})", port.part, expected, _CABLE)
+    physical = f" ({port.physical_state})" if port.physical_state else ""
+    return Finding(status, f"it is {port.state.lower()}{physical}", port.part, expected, _CABLE)
 
 
 def _unnamed_states(facts: Facts, peers: Peers) -> Findings:
     ports = _ports(facts)
+    infiniband = [port for port in ports if port.link_layer == INFINIBAND]
+    is_cut_off = not any(port.is_active for port in infiniband)
+    # `-e` on files saved by hand states a rate for all ports, and so that the host is on the fabric.
+    is_stated = bool(facts.settings["infiniband_rate"]) and not facts.subject.node_name
     for port in ports:
         norm = peers.norm("active", (port.key, port.adapter))
         short = norm and shortfall(port.is_active, norm, [each.is_active for each in _like(port, ports)])
-        if short:
+        # It has had a link, or is one of a host's ports that all seek one in vain.
+        is_lost = port in infiniband and not port.is_active and (port.has_lid or is_cut_off)
+        if is_lost and is_stated:
+            yield _down(port, Status.FAIL, "active, since infiniband_rate is set")
+        elif short:
             # An adapter's Ethernet ports often serve something else, and are cabled as needed.
             yield _down(
                 port, short[0] if port.link_layer == INFINIBAND else Status.WARN, f"active, {short[2]}"
             )
-        elif port.state == "INIT":
+        elif port.state == "INIT" or (is_lost and port.physical_state != "Disabled"):
             yield _down(port, Status.WARN, "active")
     usual, own = peers.norm("ports"), {port.key for port in ports}
     if usual and own < set(usual.value[1]):
         for key in sorted(set(usual.value[1]) - own):
-            yield warn(key.removesuffix(":1"), "it is missing", f"a port, {usual.source}", _ADAPTER)
+            # Losing the adapter is no milder than losing its link. Files saved by hand may just leave it out.
+            judge = fail if facts.host and usual.is_firm and peers.norm("rail", key) else warn
+            yield judge(key.removesuffix(":1"), "it is missing", f"a port, {usual.source}", _ADAPTER)
     if not ports and facts.host and facts.host["adapters"]:
         raise CannotRun("Its adapters have no RDMA driver loaded")
 
 
 def state(facts: Facts, peers: Peers) -> Findings:
+    for bus, kind in facts.bus.dead.items() if facts.bus else ():
+        if kind == "adapter":
+            yield fail(f"adapter at {bus}", "it has fallen off the PCI bus", "it to answer", _ADAPTER)
     if not (named := _named(facts)):
         yield from _unnamed_states(facts, peers)
     for role, name, port in named:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bootstrap.checks.facts import Facts
 from bootstrap.checks.peers import Norm, Peers
-from bootstrap.checks.verdict import Status, Verdict
+from bootstrap.checks.verdict import FLAWED, Status, Verdict
 
 
 class Finding(NamedTuple):
@@ -48,7 +48,7 @@ def verdicts(host: str, check: str, findings: Iterable[Finding]) -> list[Verdict
             found.append(finding)
     except CannotRun as reason:
         found.append(skip(str(reason)))
-    faults = [each for each in found if each.status in (Status.FAIL, Status.WARN)]
+    faults = [each for each in found if each.status in FLAWED]
     chosen = faults or [each for each in found if each.status is Status.SKIP][:1] or found[-1:]
     return [Verdict(host, check, *finding) for finding in chosen]
 

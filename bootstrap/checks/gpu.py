@@ -8,7 +8,7 @@ from bootstrap.checks.findings import CannotRun, Finding, Findings, count, fail,
 from bootstrap.checks.gpu_readings import Gpu
 from bootstrap.checks.peers import Peers
 from bootstrap.checks.verdict import Status
-from bootstrap.host import evidence, mig_layout
+from bootstrap.host import evidence, mig_layout, nvidia_smi
 from bootstrap.host.nvidia_stack import Impossible
 
 RESET = "Drain the node and reset the GPU, or reboot the host."
@@ -46,22 +46,60 @@ def _absent(facts: Facts, peers: Peers) -> str:
     return f"GPU at {', '.join(absent)}" if absent else "GPUs"
 
 
+def _silent(facts: Facts) -> list[str]:
+    """The GPUs that give errors for their own names, or that only another source lists."""
+    if not facts.report:
+        return []
+    silent = [gpu.part for gpu in facts.report.gpus if is_lost(gpu)]
+    listed = {gpu.bus for gpu in facts.report.gpus}
+    for elsewhere in () if facts.is_narrowed else (facts.gpu_buses or (), facts.reported_buses):
+        # lspci and nvidia-smi that someone saved in a VM and on its host need not agree on addresses.
+        if listed <= set(elsewhere):
+            silent += [f"GPU at {bus}" for bus in elsewhere if bus not in listed]
+    return list(dict.fromkeys(silent))
+
+
+def _disagreements(facts: Facts, present: int) -> Findings:
+    """Between sources whose GPUs cannot be matched by address."""
+    if not facts.report:
+        if facts.gpu_buses and facts.mig_devices and len(facts.mig_devices) < len(facts.gpu_buses):
+            found = (
+                f"nvidia-smi -L lists {len(facts.mig_devices)} of the {len(facts.gpu_buses)} on the PCI bus"
+            )
+            yield fail("GPUs", found, "every GPU to answer", _FIND)
+        return
+    counts = {
+        "the PCI bus": len(facts.gpu_buses or ()),
+        "another output of nvidia-smi": max(facts.most_gpus_reported, len(facts.mig_devices or ())),
+    }
+    for source, number in counts.items():
+        if number > present and (facts.report.attached or 0) <= present:
+            found = f"nvidia-smi lists {present}, and {source} has {number}"
+            if any(gpu.bus for gpu in facts.gpus) and source == "the PCI bus":
+                yield warn("GPUs", found, "the same number", "Check that both were saved on this host.")
+            else:
+                yield fail("GPUs", found, "the same number", _FIND)
+    if facts.bus and facts.bus.gpus and len(facts.bus.gpus) < present:
+        found = f"nvidia-smi lists {present}, and lspci {len(facts.bus.gpus)}"
+        yield warn("GPUs", found, "the same number", "Save both again, at the same time.")
+
+
 def gpu_count(facts: Facts, peers: Peers) -> Findings:
     stated = facts.settings["gpu_count"] if facts.subject.worker and not facts.settings["gpus_ignored"] else 0
     if not stated:
         require_gpus(facts)
     if (present := facts.gpu_count) is None:
         raise CannotRun(facts.lack(evidence.SMI, evidence.LSPCI))
-    silent = []
-    if report := facts.report:
-        answering = {gpu.bus for gpu in facts.gpus}
-        silent = [gpu.part for gpu in report.gpus if is_lost(gpu)]
-        # lspci and nvidia-smi that someone saved in a VM and on its host need not agree on addresses.
-        if len(facts.gpu_buses or ()) > len(report.gpus) and answering <= set(facts.gpu_buses or ()):
-            silent += [f"GPU at {bus}" for bus in facts.gpu_buses or () if bus not in answering]
+    for bus, kind in facts.bus.dead.items() if facts.bus else ():
+        if kind == "GPU":
+            yield fail(facts.gpu_at(bus), "it has fallen off the PCI bus", "every GPU to answer", _FIND)
+    silent = _silent(facts)
     for part in silent:
         yield fail(part, "it is on the PCI bus, but does not answer", "every GPU to answer", _FIND)
+    if facts.is_narrowed:
+        raise CannotRun("nvidia-smi was asked about only some GPUs")
     present += len(silent)
+    yield from _disagreements(facts, present)
     found, part, norm = f"it has {count(present, 'GPU')}", _absent(facts, peers), peers.norm("gpus")
     # nvidia-smi's report and host.json show where they end, and the other lists do not.
     listing = evidence.LSPCI if facts.bus else evidence.NVLINK if facts.nvlinks else evidence.GPU_LIST
@@ -76,14 +114,8 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
     elif stated and present > stated:
         yield warn("GPUs", found, f"{stated}, as gpu_count says", "Correct gpu_count for this host.")
     elif not stated and norm and present < norm.value:
-        # Half or a quarter of its peers' GPUs is another size of server, more likely than a loss.
-        is_lossy = norm.is_firm and not (present and norm.value % present == 0)
-        status = Status.FAIL if is_lossy or facts.has_switches else Status.WARN
-        step = (
-            _FIND
-            if status is Status.FAIL
-            else "If it is a smaller server, set its gpu_count. Else power-cycle it."
-        )
+        status = Status.FAIL if norm.is_firm or facts.has_switches else Status.WARN
+        step = f"{_FIND} If it is a smaller server, set its gpu_count."
         yield Finding(status, found, part, f"{norm.value}, {norm.source}", step)
     elif not stated and facts.has_switches and present < _ON_A_SWITCHED_BOARD:
         yield warn(part, found, f"{_ON_A_SWITCHED_BOARD} on a board with NVSwitches", _FIND)
@@ -182,9 +214,16 @@ def remapped_rows(facts: Facts, peers: Peers) -> Findings:
 
 
 def recovery(facts: Facts, peers: Peers) -> Findings:
+    require_gpus(facts)
+    for gpu in facts.gpus:
+        for error, place in gpu.errors.items():
+            yield fail(gpu.part, f"nvidia-smi says {error!r} for {place}", "a value", RESET)
+    for bus in facts.corrupt_inforoms:
+        step = "Reboot the host. If the warning stays, ask the vendor to repair or replace the GPU."
+        yield warn(facts.gpu_at(bus), "its infoROM is corrupted", "a sound one", step)
     for gpu in reporting(facts, "recovery", "reset_required", what="whether they need a reset"):
         action = "Reset" if gpu.says("reset_required") else gpu["recovery"]
-        if action not in ("", "None"):
+        if action not in ("", "None") and not nvidia_smi.FAULT.search(action):
             yield fail(gpu.part, f"the driver asks for the recovery action {action}", "None", RESET)
     yield passed("no GPU needs a reset")
 
@@ -266,23 +305,3 @@ def mig(facts: Facts, peers: Peers) -> Findings:
     listed = [profile for each in (facts.mig_devices or {}).values() for profile in each]
     layout = f": {_layout(listed)}" if listed else ""
     yield passed(f"MIG is on for {count(divided, 'GPU')}{layout}" if divided else "MIG is off")
-
-
-def xids(facts: Facts, peers: Peers) -> Findings:
-    if facts.xids is None or facts.settings["gpus_ignored"]:
-        require_gpus(facts)
-        raise CannotRun(facts.lack(evidence.DMESG))
-    for xid in facts.xids:
-        if xid["action"] == "none":
-            continue
-        times = f" {xid['count']} times" if xid["count"] > 1 else ""
-        found = f"Xid {xid['code']} is in the kernel log{times}"
-        if xid["serious"]:
-            step = f"NVIDIA's advice: {xid['action']}. The log keeps it until a reboot or `dmesg -C`."
-            yield fail(facts.gpu_at(xid["bus"]), found, "none", step)
-        else:
-            yield warn(facts.gpu_at(xid["bus"]), found, "none", f"NVIDIA's advice: {xid['action']}.")
-    if not facts.xids:
-        require_gpus(facts)
-    codes = ", ".join(map(str, sorted({xid["code"] for xid in facts.xids})))
-    yield passed(f"only Xid {codes}, for which NVIDIA advises no action" if codes else "no Xid")

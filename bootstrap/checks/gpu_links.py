@@ -2,7 +2,7 @@
 
 import re
 
-from bootstrap.checks import thresholds
+from bootstrap.checks import kernel, logs, thresholds
 from bootstrap.checks.facts import Facts
 from bootstrap.checks.findings import (
     CannotRun,
@@ -23,11 +23,22 @@ from bootstrap.host import evidence
 
 _RESEAT = "Have the GPU reseated, and its riser checked."
 _RETRAIN = "Drain the node and power-cycle it. If the link stays so, open a ticket with `bootstrap collect`."
+_BUSY_PERCENT = 50
 _MANAGER = "See /var/log/fabricmanager.log, and `systemctl status nvidia-fabricmanager`."
 
 
+def _generations(facts: Facts) -> Findings:
+    """Only of busy GPUs, since an idle one lowers its generation."""
+    for gpu in facts.gpus:
+        now, most = gpu.number("generation"), gpu.number("max_generation")
+        is_busy = (gpu.number("use") or 0) >= _BUSY_PERCENT
+        if is_busy and now and most and now < most and thresholds.of_gpu(gpu["model"]).pcie_matters:
+            yield warn(gpu.part, f"it is busy, and its PCIe link runs at Gen{now}", f"Gen{most}", _RESEAT)
+
+
 def pcie(facts: Facts, peers: Peers) -> Findings:
-    """The generation is not judged: an idle GPU lowers it."""
+    require_gpus(facts)
+    yield from _generations(facts)
     gpus, stated = reporting(facts, "width", what="their PCIe width"), facts.settings["validate_pcie_width"]
     widths = [width for gpu in gpus if (width := gpu.number("width"))]
     for gpu in gpus:
@@ -52,10 +63,9 @@ def _too_few(facts: Facts, peers: Peers, index: int, every: dict[int, Nvlinks]) 
     of_model, siblings = thresholds.of_gpu(links.model).nvlinks, [each.active for each in every.values()]
     if links.active < of_model:
         # Without switches, a board leaves some links unwired, and a VM with part of a board has none.
-        if facts.has_switches or of_model in siblings:
+        is_whole_board = len(every) >= 8 or (len(every) >= 4 and not links.active)
+        if facts.has_switches or of_model in siblings or is_whole_board:
             return Status.FAIL, f"{of_model} for this model"
-        if len(every) >= 8:
-            return Status.WARN, f"{of_model} for this model"
     short = shortfall(links.active, peers.norm("nvlinks", index), siblings)
     return (short[0], f"{short[1]}, {short[2]}") if short else None
 
@@ -68,8 +78,9 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
         raise CannotRun(facts.lack(evidence.NVLINK))
     # MIG turns a GPU's NVLinks off.
     divided = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
+    divided |= {index for index, devices in (facts.mig_devices or {}).items() if devices}
     every = {index: links for index, links in facts.nvlinks.items() if index not in divided}
-    if not facts.nvlinks and facts.settings["validate_nvlinks"] > 0:
+    if not facts.nvlinks and evidence.NVLINK not in facts.damaged:
         every = {gpu.index: Nvlinks(gpu["model"], {}) for gpu in facts.gpus if gpu.index not in divided}
     unlisted = [gpu.part for gpu in facts.gpus if gpu.index > max(facts.nvlinks, default=len(facts.gpus))]
     fastest = max((speed for links in every.values() for speed in links.speeds.values()), default=0)
@@ -78,8 +89,8 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
         if lack := _too_few(facts, peers, index, every):
             down = [str(number) for number, speed in links.speeds.items() if not speed]
             found = f"{count(links.active, 'NVLink')} active" + f" (down: {', '.join(down)})" * bool(down)
-            may_be_cut = evidence.NVLINK in facts.unterminated or (
-                links.speeds and (unlisted or not facts.host)
+            may_be_cut = (facts.nvlinks and evidence.NVLINK in facts.unterminated) or (
+                links.speeds and (unlisted or not facts.host or evidence.NVLINK in facts.damaged)
             )
             if may_be_cut and index == max(every) and not down:
                 step = f"{evidence.NVLINK} ends here, and may be cut short. Save it again."
@@ -97,13 +108,17 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
 
 
 def _switch_errors(facts: Facts) -> Findings:
-    for address, code, kind in facts.switch_errors or ():
-        judge = fail if kind == "Fatal" else warn
-        yield judge(
-            f"NVSwitch at {address}", f"{kind.lower()} SXid {code} is in the kernel log", "none", _RETRAIN
-        )
+    yield from kernel.switch_errors(facts)
+    for bus, kind in facts.bus.dead.items() if facts.bus else ():
+        if kind == "NVSwitch":
+            yield fail(f"NVSwitch at {bus}", "it has fallen off the PCI bus", "it to answer", _RETRAIN)
     latest = {}
-    for line in facts.fabric_errors or ():
+    for line in facts.fabric_errors:
+        if logs.MANAGER_CANNOT_START.search(line):
+            yield fail(
+                "Fabric Manager", f"it cannot start: {line}", "it to run, at the driver's version", _MANAGER
+            )
+            continue
         switch = re.search(r"NVSwitch pci bus id (?:0000(?=\w{4}:))?(\S+)", line)
         is_fatal = bool(re.search(r"(?<!non-)\bfatal error", line, re.IGNORECASE))
         latest[f"NVSwitch at {switch[1].lower()}" if switch else "Fabric Manager", is_fatal] = line

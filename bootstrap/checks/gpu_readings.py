@@ -1,7 +1,7 @@
-"""nvidia-smi's three formats, read into the same fields. What a model or driver lacks is left empty."""
+"""nvidia-smi's formats, read into the same fields. What a model or driver lacks is left empty."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
@@ -31,6 +31,17 @@ _FIELDS = {
         "PCI/GPU Link Info/Link Width/Current",
     ),
     "max_width": (f"{_LINK}/max_link_width", "pcie.link.width.max", "PCI/GPU Link Info/Link Width/Max"),
+    "generation": (
+        "pci/pci_gpu_link_info/pcie_gen/current_link_gen",
+        "pcie.link.gen.current|pcie.link.gen.gpucurrent",
+        "PCI/GPU Link Info/PCIe Generation/Current",
+    ),
+    "max_generation": (
+        "pci/pci_gpu_link_info/pcie_gen/max_link_gen",
+        "pcie.link.gen.max",
+        "PCI/GPU Link Info/PCIe Generation/Max",
+    ),
+    "use": ("utilization/gpu_util", "utilization.gpu", "Utilization/GPU|Utilization/Gpu"),
     "hw_slowdown": (f"{_REASONS}/clocks_event_reason_hw_slowdown", f"{_REASONS}.hw_slowdown", _SLOWDOWN),
     "hw_thermal": (
         f"{_REASONS}/clocks_event_reason_hw_thermal_slowdown",
@@ -111,6 +122,9 @@ _FIELDS = {
     "fabric_bandwidth": ("fabric/health/bandwidth", "fabric.health.bandwidth", "Fabric/Health/Bandwidth"),
 }
 _XML, _CSV, _TEXT = range(3)
+_DEEPEST = 8
+# The bits of clocks_event_reasons.active, as nvml.h defines them.
+_REASON_BITS = {"hw_slowdown": 0x8, "sw_thermal": 0x20, "hw_thermal": 0x40, "power_brake": 0x80}
 _VERSION = re.compile(r"\d+(\.\d+)+")
 
 
@@ -118,6 +132,8 @@ _VERSION = re.compile(r"\d+(\.\d+)+")
 class Gpu:
     index: int
     fields: Mapping[str, str]
+    # By error text, a field that holds it in place of a value. That may be any field.
+    errors: Mapping[str, str]
 
     def __getitem__(self, name: str) -> str:
         return self.fields[name]
@@ -150,12 +166,23 @@ class Report:
 
 
 def _gpu(position: int, values: Mapping[str, str], layout: int) -> Gpu:
+    """`values` has at least the wanted fields, and any other that holds an error."""
     fields = {}
     for name, places in _FIELDS.items():
         found = (nvidia_smi.known(values.get(place, "")) for place in places[layout].split("|"))
         fields[name] = next(filter(None, found), "")
+    if re.fullmatch(r"0x[0-9a-fA-F]+", mask := values.get(f"{_REASONS}.active", "")):
+        for name, bit in _REASON_BITS.items():
+            fields[name] = "Active" if int(mask, 16) & bit else fields[name] or "Not Active"
+    errors = {
+        error[0]: place
+        for place, value in values.items()
+        if len(value) > 3
+        and not place.lower().startswith("processes")
+        and (error := nvidia_smi.FAULT.search(value))
+    }
     index = fields["index"]
-    return Gpu(int(index) if re.fullmatch(r"\d{1,4}", index, re.ASCII) else position, fields)
+    return Gpu(int(index) if re.fullmatch(r"\d{1,4}", index, re.ASCII) else position, fields, errors)
 
 
 def _version(candidates: Iterable[str | None]) -> str:
@@ -173,7 +200,7 @@ def _renamed(text: str) -> str:
 
 
 def from_xml(text: str) -> Report:
-    """Raises ValueError, as the other two do."""
+    """Raises ValueError, as the other readers do."""
     # What surrounds the document, such as a prompt or a warning, is no part of it.
     start, end = text.find("<nvidia_smi_log"), text.find("</nvidia_smi_log>")
     if start < 0 or end < 0:
@@ -184,8 +211,10 @@ def from_xml(text: str) -> Report:
         raise ValueError(f"its XML is damaged: {error}") from None
     paths = [path for places in _FIELDS.values() for path in places[_XML].split("|") if path]
     gpus, elements = [], root.findall("gpu")
+    has_errors = any(error in text for error in nvidia_smi.ERROR_TEXTS)
     for position, element in enumerate(elements):
-        values = {path: _text_at(element, path) for path in paths}
+        values = dict(_leaves(element)) if has_errors else {}
+        values |= {path: _text_at(element, path) for path in paths}
         values["pci/pci_bus_id"] = values["pci/pci_bus_id"] or element.get("id", "")
         gpus.append(_gpu(position, values, _XML))
     return Report(
@@ -194,6 +223,13 @@ def from_xml(text: str) -> Report:
         _count(root.findtext("attached_gpus")),
         {index: len(each.findall("mig_devices/mig_device")) for index, each in enumerate(elements)},
     )
+
+
+def _leaves(element: ElementTree.Element) -> Iterator[tuple[str, str]]:
+    for section in element:
+        yield from (
+            (f"{section.tag}/{each.tag}", each.text or "") for each in section.iter() if not len(each)
+        )
 
 
 def _text_at(element: ElementTree.Element, path: str) -> str:
@@ -209,13 +245,19 @@ def from_csv(text: str) -> Report:
     rows = nvidia_smi.csv_rows(_renamed(text)) if text.strip() else []
     if not rows or not {places[_CSV] for places in _FIELDS.values()} & (set(rows[0]) - {""}):
         raise ValueError("it has no header that names --query-gpu fields, or no whole row")
-    if sum("," in line for line in text.splitlines()) > len(rows) + 1:
+    # What follows the table, such as a log, starts unlike any row.
+    first_cell = re.sub(r"\d", "0", next(iter(rows[0].values())))[:1]
+    like_rows = [line for line in text.strip().splitlines()[1:] if re.sub(r"\d", "0", line[:1]) == first_cell]
+    if sum("," in line or line.isdecimal() for line in like_rows) > len(rows):
         raise ValueError("a row is cut short")
-    # `--loop` repeats the rows, and the last ones count.
-    latest = {row.get("pci.bus_id") or row.get("index") or number: row for number, row in enumerate(rows)}
+    return from_rows(rows)
+
+
+def from_rows(rows: Sequence[Mapping[str, str]]) -> Report:
+    """Each row has a GPU's values by their --query-gpu names."""
     return Report(
         _version(map(rows[0].get, ("kmd_version", "driver_version"))),
-        [_gpu(position, row, _CSV) for position, row in enumerate(latest.values())],
+        [_gpu(position, row, _CSV) for position, row in enumerate(rows)],
         _count(rows[0].get("count")),
     )
 
@@ -226,25 +268,53 @@ def _tree(text: str) -> dict[str, str]:
     above: list[tuple[int, str]] = []
     for line in filter(str.strip, text.splitlines()):
         depth, (name, _, value) = len(line) - len(line.lstrip()), line.partition(" : ")
-        above = [*(each for each in above if each[0] < depth), (depth, name.strip())]
+        above = [*(each for each in above[:_DEEPEST] if each[0] < depth), (depth, name.strip())]
         values.setdefault("/".join(each for _, each in above), value.strip())
     return values
 
 
+def _flattened(text: str) -> dict[str, str]:
+    """As `_tree`, for text that lost its indentation. A field is the first of its name after its headings."""
+    lines = [
+        (name.strip(), value.strip())
+        for name, _, value in (each.partition(":") for each in text.splitlines())
+    ]
+    values = {name: value for name, value in lines if nvidia_smi.FAULT.search(value)}
+    for path in (path for places in _FIELDS.values() for path in places[_TEXT].split("|") if path):
+        rest = iter(lines)
+        found = [next((value for name, value in rest if name == step), None) for step in path.split("/")]
+        # A heading that says N/A has nothing under it.
+        if found[-1] and "N/A" not in found[:-1]:
+            values[path] = found[-1]
+    return values
+
+
+def _block(bus: str, text: str) -> dict[str, str]:
+    depths = {len(line) - len(line.lstrip()) for line in text.splitlines() if line.strip()}
+    return {"PCI/Bus Id": bus, **(_tree(text) if len(depths) > 1 else _flattened(text))}
+
+
 def from_text(text: str) -> Report:
-    head, *blocks = re.split(r"^GPU [0-9A-Fa-f]+:[0-9A-Fa-f:.]+ *$", _renamed(text), flags=re.MULTILINE)
-    values = _tree(head)
+    report = _renamed(text[max(0, text.find("=NVSMI LOG=")) :])
+    head, *parts = re.split(r"^ ?GPU ([0-9A-Fa-f]+:[0-9A-Fa-f:.]+) *$", report, flags=re.MULTILINE)
+    buses, blocks = parts[::2], parts[1::2]
+    values = {name.strip(): value for name, _, value in (line.partition(":") for line in head.splitlines())}
     attached = _count(values.get("Attached GPUs"))
     if attached is None:
         raise ValueError("it is not the output of `nvidia-smi -q`")
-    if blocks and "Processes" not in blocks[-1]:
+    # With -d it has only some sections, and not the first one.
+    is_excerpt = (
+        bool(blocks) and len(blocks) == attached and "Product Name" not in text and " : " in blocks[-1]
+    )
+    if attached and not is_excerpt and not (blocks and "Processes" in blocks[-1]):
         raise ValueError("it is cut short")
     return Report(
         _version(map(values.get, ("KMD Version", "Driver Version"))),
-        [_gpu(position, _tree(block), _TEXT) for position, block in enumerate(blocks)],
+        [_gpu(position, _block(buses[position], block), _TEXT) for position, block in enumerate(blocks)],
         attached,
         {
-            index: len(re.findall(r"^ +MIG Device *$", each, re.MULTILINE))
+            index: len(re.findall(r"^ *MIG Device *$", each, re.MULTILINE))
             for index, each in enumerate(blocks)
+            if not is_excerpt
         },
     )

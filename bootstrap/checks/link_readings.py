@@ -26,6 +26,8 @@ class Port:
     firmware: str
     counters: dict[str, int] = field(default_factory=dict)
     wiring: Wiring | None = None
+    # A subnet manager has given it an address, which it keeps when its link goes down.
+    has_lid: bool = False
 
     @property
     def key(self) -> str:
@@ -60,6 +62,8 @@ class Nvlinks:
 class Bus:
     gpus: list[str]
     nvswitches: int
+    # By address, what kind of part each device is that no longer answers on the bus.
+    dead: dict[str, str]
     # The bridges whose ACS redirects; None without `-vvv`.
     acs: list[str] | None
 
@@ -69,16 +73,24 @@ def _rate(text: str) -> float:
     return float(number[0]) if number else 0
 
 
+def _named_values(text: str) -> dict[str, str]:
+    """Of a name that comes again in whatever follows the output, the first value."""
+    lines = (line.partition(":") for line in reversed(text.splitlines()))
+    return {name.strip(): value.strip() for name, colon, value in lines if colon}
+
+
+def _is_lid(text: str | None) -> bool:
+    return text not in (None, "0", "65535")
+
+
 def from_ibstat(text: str) -> list[Port]:
     _, *adapters = re.split(r"^CA '([^'\n]+)'", text, flags=re.MULTILINE)
     if not adapters:
         raise ValueError("it is not the output of ibstat")
     ports = []
     for device, block in zip(adapters[::2], adapters[1::2], strict=True):
-        head, *rest = re.split(r"^\s*Port (\d{1,3}):", block, flags=re.MULTILINE)
-        own, *each = (
-            dict(re.findall(r"^\s*([^:\n]+): *(.*?) *$", t, re.MULTILINE)) for t in (head, *rest[1::2])
-        )
+        head, *rest = re.split(r"^[ \t]*Port (\d{1,3}):", block, flags=re.MULTILINE)
+        own, *each = map(_named_values, (head, *rest[1::2]))
         whole = sum(port.get("Link layer") in ("InfiniBand", "Ethernet", "Unknown", "IB") for port in each)
         if not each or whole < len(each) or own.get("Number of ports", str(whole)) != str(whole):
             raise ValueError(f"it is cut short in {device}")
@@ -86,9 +98,30 @@ def from_ibstat(text: str) -> list[Port]:
             state = port.get("State", "").upper().replace("INITIALIZING", "INIT")
             layer = port["Link layer"].replace("IB", "InfiniBand")
             link = state, port.get("Physical state", ""), _rate(port.get("Rate", "")), layer
-            ports.append(
-                Port(device, int(number), *link, own.get("CA type", ""), own.get("Firmware version", ""))
-            )
+            adapter = own.get("CA type", ""), own.get("Firmware version", "")
+            ports.append(Port(device, int(number), *link, *adapter, has_lid=_is_lid(port.get("Base lid"))))
+    return ports
+
+
+def from_devinfo(text: str) -> list[Port]:
+    """Of ibv_devinfo, which gives the rate only with -v."""
+    ports = []
+    _, *adapters = re.split(r"^hca_id:[ \t]*(\S+)", text, flags=re.MULTILINE)
+    for device, block in zip(adapters[::2], adapters[1::2], strict=True):
+        head, *rest = re.split(r"^[ \t]*port:[ \t]*(\d{1,3})", block, flags=re.MULTILINE)
+        own, *each = map(_named_values, (head, *rest[1::2]))
+        whole = sum(port.get("link_layer") in ("InfiniBand", "Ethernet", "Unspecified") for port in each)
+        if not each or whole < len(each) or own.get("phys_port_cnt", str(whole)) != str(whole):
+            raise ValueError(f"it is cut short in {device}")
+        for number, port in zip(rest[::2], each, strict=True):
+            state = port.get("state", "").partition(" ")[0].removeprefix("PORT_")
+            physical = port.get("phys_state", "").partition(" ")[0].title().replace("_", "")
+            rate = _rate(port.get("active_width", "")) * _rate(port.get("active_speed", ""))
+            adapter = f"MT{own.get('vendor_part_id', '')}", own.get("fw_ver", "")
+            link = state, physical, rate, port["link_layer"]
+            ports.append(Port(device, int(number), *link, *adapter, has_lid=_is_lid(port.get("port_lid"))))
+    if not ports:
+        raise ValueError("it is cut short")
     return ports
 
 
@@ -140,12 +173,12 @@ def nvlinks(text: str) -> dict[int, Nvlinks]:
 def topology(text: str) -> dict[int, dict[str, str]]:
     """Of `nvidia-smi topo -m`: by GPU, its path to each adapter, such as PIX or SYS."""
     plain = re.sub(r"\x1b?\[\d*m", "", text)
-    header = re.search(r"^\s+(GPU0\s.*?)(CPU Affinity|$)", plain, re.MULTILINE)
+    header = re.search(r"^[ \t]+(GPU0\s.*?)(CPU Affinity|$)", plain, re.MULTILINE)
     rows = re.findall(r"^GPU(\d{1,3})\s+(.*)", plain, re.MULTILINE)
     columns = header[1].split() if header else []
     if not rows or not columns or any(len(row.split()) < len(columns) for _, row in rows):
         raise ValueError("it is cut short, or is not the output of `nvidia-smi topo -m`")
-    devices = dict(re.findall(r"^\s*(NIC\d+): (\S+)", plain, re.MULTILINE))
+    devices = dict(re.findall(r"^[ \t]*(NIC\d+): (\S+)", plain, re.MULTILINE))
     return {
         int(index): {
             devices.get(column, column): path
@@ -167,9 +200,21 @@ def bus(text: str) -> Bus:
     ]
     nvidia = [(address, title) for address, title, _ in devices if "NVIDIA" in title or "[10de:" in title]
     redirect = re.compile(r"ACSCtl:.*(ReqRedir|CmpltRedir)\+")
+    gpus = [address for address, title in nvidia if re.match(r"3D|VGA|Class \[?030[02]", title)]
+    switches = [address for address, title in nvidia if re.match(r"Bridge|Class \[?0680", title)]
+    adapters = [address for address, title, _ in devices if "Mellanox" in title or "[15b3:" in title]
+    kinds = (
+        dict.fromkeys(gpus, "GPU") | dict.fromkeys(switches, "NVSwitch") | dict.fromkeys(adapters, "adapter")
+    )
     return Bus(
-        [address for address, title in nvidia if re.match(r"3D|VGA|Class \[?030[02]", title)],
-        sum(bool(re.match(r"Bridge|Class \[?0680", title)) for _, title in nvidia),
+        gpus,
+        len(switches),
+        # Every register of a device that has left the bus reads as ff.
+        {
+            address: kinds[address]
+            for address, title, details in devices
+            if address in kinds and ("(rev ff)" in title or "Unknown header type 7f" in details)
+        },
         [address for address, title, details in devices if "bridge" in title and redirect.search(details)]
         if "ACSCtl" in text
         else None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bootstrap.checks.facts import Facts
+from bootstrap.host.rdma_sysfs import INFINIBAND
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ def traits(facts: Facts) -> Iterator[tuple[str, Hashable, Any]]:
         yield "active", (port.key, port.adapter), port.is_active
         yield "firmware", (port.key, port.adapter), port.firmware or None
         if port.is_active:
+            yield "rail", port.key, port.link_layer == INFINIBAND or None
             yield "rate", (port.key, port.adapter, port.link_layer), port.rate or None
             yield "mtu", port.key, (port.wiring and port.wiring["mtu"]) or None
     if facts.ports is not None:

@@ -1,25 +1,26 @@
 """The quick checks of hosts, by name."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from bootstrap.checks import fabric, gpu, gpu_links, outliers, topology
+from bootstrap.checks import fabric, gpu, gpu_links, kernel, outliers, topology
 from bootstrap.checks.facts import Facts
-from bootstrap.checks.findings import Check, Findings, count, fail, passed, skip, verdicts, warn
+from bootstrap.checks.findings import Check, Finding, Findings, count, fail, passed, skip, verdicts, warn
 from bootstrap.checks.peers import Peers
-from bootstrap.checks.verdict import Verdict
+from bootstrap.checks.verdict import FLAWED, Status, Verdict
+from bootstrap.host import evidence
 
 EVIDENCE = "host.evidence"
 XIDS = "gpu.xid"
+# Is an error where a part could not be judged, and is absent otherwise.
+JUDGED = "host.judged"
 
 
 def _evidence(facts: Facts, peers: Peers) -> Findings:
     for name, why in facts.damaged.items():
         yield warn(name, why, "a whole file", "Save it again. The checks that need it were skipped.")
-    for name in facts.unknown_files:
-        yield warn(name, "it is not a kind of file that is judged", "", "See the layout in docs/validate.md.")
-    for name in facts.duplicates:
-        step = "Give each host, and each time that it was saved, a folder of its own."
-        yield warn(name, "it was not judged, since another file is of the same kind", "", step)
+    for name, why in facts.unknown_files.items():
+        yield warn(name, why, "", "See the layout in docs/validate.md.")
     yield (
         passed(f"{count(facts.files_read, 'file')} read") if facts.files_read else skip("Its folder is empty")
     )
@@ -36,6 +37,7 @@ def _reachable(facts: Facts, peers: Peers) -> Findings:
 CHECKS: Mapping[str, Check] = {
     "host.reachable": _reachable,
     EVIDENCE: _evidence,
+    "host.kernel_log": kernel.other_hardware,
     "gpu.count": gpu.gpu_count,
     "gpu.driver": gpu.driver,
     "gpu.persistence": gpu.persistence,
@@ -48,7 +50,7 @@ CHECKS: Mapping[str, Check] = {
     "gpu.nvlink": gpu_links.nvlink,
     "gpu.fabric": gpu_links.nvlink_fabric,
     "gpu.mig": gpu.mig,
-    XIDS: gpu.xids,
+    XIDS: kernel.xids,
     "topology.affinity": topology.affinity,
     "topology.acs": topology.acs,
     "topology.iommu": topology.iommu,
@@ -68,11 +70,45 @@ CHECKS: Mapping[str, Check] = {
 }
 
 
+def _unjudged(facts: Facts, found: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
+    """Each part that had to be judged and was not, with the reason."""
+    for name in facts.damaged:
+        yield name, "it could not be read in full, and may show a fault"
+    settings, ran = facts.settings, {each.check for each in found if each.status is not Status.SKIP}
+    if not settings["gpus_ignored"]:
+        is_uncounted = facts.subject.worker and settings["gpu_count"] and "gpu.count" not in ran
+        if is_uncounted or (facts.host and facts.host["gpus"] and not facts.report):
+            yield "GPUs", f"they were not judged. {facts.lack(evidence.SMI)}"
+    is_stated = not facts.subject.node_name and (settings["infiniband_rate"] or settings["roce_rate"])
+    if (settings["infiniband_ports"] or settings["roce_ports"] or is_stated) and "fabric.state" not in ran:
+        reason = next(each.found for each in found if each.check == "fabric.state")
+        yield "fabric", f"its ports were not judged. {reason}"
+    if ran <= {EVIDENCE} and not facts.damaged:
+        yield "host", "nothing in its folder could be judged"
+
+
+def _worst(host: str, check: str, readings: Iterable[Iterable[Finding]]) -> list[Verdict]:
+    """Every fault that any reading shows. Failing that, a pass if any reading gives one."""
+    found = [each for findings in readings for each in verdicts(host, check, findings)]
+    # Readings that were taken moments apart differ in their figures.
+    first = {(each.status, each.part, re.sub(r"\d+ C", "", each.found)): each for each in reversed(found)}
+    if flaws := [each for each in reversed(first.values()) if each.status in FLAWED]:
+        return flaws
+    return [each for each in found if each.status is Status.PASS][:1] or found[:1]
+
+
 def judge(facts: Facts, peers: Peers) -> list[Verdict]:
     found = []
+    readings = list(facts.readings())
     for name, check in CHECKS.items():
-        is_moot = facts.unreachable is not None and check is not _reachable
-        found += verdicts(
-            facts.name, name, [skip("The host did not answer")] if is_moot else check(facts, peers)
-        )
+        if facts.unreachable is not None and check is not _reachable:
+            found += verdicts(facts.name, name, [skip("The host did not answer")])
+        else:
+            found += _worst(facts.name, name, (check(each, peers) for each in readings))
+    if facts.unreachable is None:
+        step = "Save the evidence again, or mend what keeps it from being collected."
+        found += [
+            Verdict(facts.name, JUDGED, Status.ERROR, why, part, next_step=step)
+            for part, why in _unjudged(facts, found)
+        ]
     return found

@@ -11,9 +11,14 @@ class Status(StrEnum):
     """From the worst to the best."""
 
     FAIL = "fail"
+    # What had to be judged could not be.
+    ERROR = "error"
     WARN = "warn"
     SKIP = "skip"
     PASS = "pass"
+
+
+FLAWED = (Status.FAIL, Status.ERROR, Status.WARN)
 
 
 @dataclass(frozen=True)

@@ -135,7 +135,7 @@ def collect(
     \b
     Example: bootstrap collect inventory/prod.ini -o evidence --limit gpu07.example.test
     """
-    from bootstrap.checks.facts import UNREACHABLE
+    from bootstrap.checks.outputs import UNREACHABLE
     from bootstrap.operations import evidence_folder
     from bootstrap.output.verdicts import plain
 

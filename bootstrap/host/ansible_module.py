@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         fabric_rails,
         fabric_state,
         fabric_wants,
+        fault_catalog,
         files,
         gpu_hardware,
         gpu_state,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
         images,
         kernel,
         kernel_boot,
+        kernel_log,
         kube,
         kubeadm,
         lock,
@@ -71,7 +73,6 @@ if TYPE_CHECKING:
         teardown,
         unit_proxy,
         units,
-        xid,
     )
 
 PROXY = {

@@ -49,6 +49,7 @@ _LOG_BYTES = 1 << 20
 # The rest of the kernel log can hold its command line, audit records and addresses.
 _HARDWARE_LINE = re.compile(
     r"NVRM|nvidia|mlx\d|infiniband|pcieport|\bAER\b|DMAR|AMD-Vi|\bEDAC\b|\bmce:|Hardware Error"
+    r"|\bDPC: "
 )
 _PRIVATE_LINE = re.compile(r"command line|audit[:(]", re.IGNORECASE)
 # Processes are the users' business, and the list of clocks is half of the document.
@@ -93,7 +94,14 @@ class ControlPlane(TypedDict):
     certificates_expire: float | None
 
 
-class HostFacts(TypedDict):
+class _LaterFacts(TypedDict, total=False):
+    """The first release did not write these."""
+
+    # By file, its number of lines, which shows whether it was cut short later.
+    lines: dict[str, int]
+
+
+class HostFacts(_LaterFacts):
     format: int
     time: float
     kernel: str
@@ -265,4 +273,5 @@ def collect(rails: Sequence[str]) -> dict[str, str]:
         for name, answer in answers.items()
         if not answer.code or (name == SMI and "</nvidia_smi_log>" in answer.out)
     }
+    facts["lines"] = {name: text.count("\n") for name, text in found.items()}
     return {**found, HOST: json.dumps(facts, indent=1)}

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import TypedDict
 
-from . import gpu_hardware, nvidia_smi, processes, units, xid
+from . import gpu_hardware, kernel_log, nvidia_smi, processes, units
 from .files import read
 from .shell import attempt
 
@@ -41,7 +41,7 @@ class GpuState(TypedDict):
     lost: list[str]
     error: str
     fabric_manager_runs: bool
-    xids: list[xid.Xid]
+    xids: list[kernel_log.Fault]
     users: list[GpuUser]
 
 
@@ -88,7 +88,7 @@ def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
         "lost": [bus for bus in buses if loaded and bus not in answering],
         "error": error,
         "fabric_manager_runs": units.is_running(units.show(FABRIC_MANAGER)[FABRIC_MANAGER]),
-        "xids": xid.parse(attempt(["dmesg"], 5).out),
+        "xids": kernel_log.gpu_faults(attempt(["dmesg"], 5).out),
     }
 
 

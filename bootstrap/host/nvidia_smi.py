@@ -27,7 +27,9 @@ _UNKNOWN_FIELD, GPU_LOST, _TIMED_OUT = 2, 15, 124
 _NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
 # Drivers up to 570 at least put a label in these two CSV cells, as in "state  Completed, status Success".
 _CELL_LABELS = {"fabric.state": "state ", "fabric.status": "status "}
-FAULT = re.compile(r"Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
+# What nvidia-smi prints in place of a value that the GPU failed to give.
+ERROR_TEXTS = ("Unknown Error", "GPU is lost", "GPU requires reset", "ERR!", "Corrupted infoROM")
+FAULT = re.compile("|".join(ERROR_TEXTS), re.IGNORECASE)
 
 
 class Gpu(TypedDict):
@@ -111,7 +113,7 @@ def by_gpu(text: str) -> Iterator[tuple[int, str]]:
 
 def parse_mig_devices(listing: str) -> dict[int, list[str]]:
     """Of `nvidia-smi -L`."""
-    return {index: re.findall(r"^\s+MIG (\S+)", text, re.MULTILINE) for index, text in by_gpu(listing)}
+    return {index: re.findall(r"^[ \t]+MIG (\S+)", text, re.MULTILINE) for index, text in by_gpu(listing)}
 
 
 def parse_nvlinks(status: str) -> dict[int, int]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.kube_requests import OverClient
-from bootstrap.checks.facts import UNREACHABLE, Subject
+from bootstrap.checks.facts import Subject
+from bootstrap.checks.outputs import UNREACHABLE
 from bootstrap.checks.verdict import CLUSTER
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import cluster_evidence, evidence

@@ -1,10 +1,15 @@
 """The folder that `collect` writes and `validate --from` reads: DIR/HOST/FILE."""
 
+import bz2
 import codecs
+import gzip
+import lzma
 import re
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 from bootstrap.checks.verdict import CLUSTER
@@ -12,6 +17,9 @@ from bootstrap.errors import Problem, Refused
 
 _CLUSTER_FOLDER = "_cluster"
 LARGEST_FILE = 32 << 20
+_DEEPEST_FOLDER = 8
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+_ARCHIVE = re.compile(r".*\.(zip|7z|zst|tgz|tar(\.\w+)?)")
 # What file managers and archivers leave about.
 _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
@@ -47,15 +55,18 @@ def _text(path: Path) -> str:
     """Raises ValueError."""
     try:
         if path.is_dir():
-            raise ValueError("it is a folder, and only the files beside it are read")
+            raise ValueError(f"it is a link to a folder, or a folder more than {_DEEPEST_FOLDER} deep")
         # A pipe would never end.
         if not path.is_file():
             raise ValueError("it is not a plain file")
-        if path.stat().st_size > LARGEST_FILE:
-            raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
-        data = path.read_bytes()
-    except OSError as error:
-        raise ValueError(f"it cannot be read: {error.strerror}") from None
+        if _ARCHIVE.fullmatch(path.name.lower()):
+            raise ValueError("it is an archive, which has to be unpacked first")
+        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(f"it cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    if len(data) > LARGEST_FILE:
+        raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
     # PowerShell saves a command's output as UTF-16.
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     # A terminal's capture can have two CRs, and the last line may have its CR alone.
@@ -69,20 +80,21 @@ def _printable(name: str) -> str:
 def _host(folder: Path) -> Evidence:
     found = Evidence(CLUSTER if folder.name == _CLUSTER_FOLDER else unquote(_printable(folder.name)), {})
 
-    def listing(path: Path, name: str) -> list[Path]:
+    def files_under(parent: Path, depth: int) -> Iterator[Path]:
         try:
-            return sorted(filter(_is_wanted, path.iterdir()))
+            for path in sorted(filter(_is_wanted, parent.iterdir())):
+                is_entered = path.is_dir() and not path.is_symlink() and depth < _DEEPEST_FOLDER
+                yield from files_under(path, depth + 1) if is_entered else [path]
         except OSError as error:
+            name = _printable(parent.relative_to(folder).as_posix()) if depth else "its folder"
             found.unreadable[name] = f"it cannot be read: {error.strerror}"
-            return []
 
-    for entry in listing(folder, "its folder"):
-        for path in listing(entry, "load") if entry.name == "load" else [entry]:
-            name = _printable(path.relative_to(folder).as_posix())
-            try:
-                found.files[name] = _text(path)
-            except ValueError as error:
-                found.unreadable[name] = str(error)
+    for path in files_under(folder, 0):
+        name = _printable(path.relative_to(folder).as_posix())
+        try:
+            found.files[name] = _text(path)
+        except ValueError as error:
+            found.unreadable[name] = str(error)
     return found
 
 

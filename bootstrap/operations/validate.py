@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bootstrap.checks import cluster, load, peers, quick, records
-from bootstrap.checks.facts import NAMES, UNREACHABLE, Facts, Subject, kinds_in
+from bootstrap.checks.facts import Facts, Subject
 from bootstrap.checks.findings import fail, verdicts, warn
 from bootstrap.checks.load import record
+from bootstrap.checks.outputs import NAMES, UNREACHABLE, outputs_in, without_colours
 from bootstrap.checks.verdict import CLUSTER, Measurement, Status, Verdict
 from bootstrap.errors import Exit
 from bootstrap.host.cluster_evidence import ClusterFacts
@@ -33,7 +34,8 @@ class Report:
 
     @property
     def exit_code(self) -> Exit:
-        return Exit.FAILED if self.counts[Status.FAIL] else Exit.DONE
+        counts = self.counts
+        return Exit.FAILED if counts[Status.FAIL] else Exit.SET_ASIDE if counts[Status.ERROR] else Exit.DONE
 
 
 def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
@@ -50,11 +52,12 @@ def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
 def _load_files(evidence: Evidence) -> dict[str, str]:
     """Takes them out of the evidence, unless they also hold something for the quick checks."""
     found = {}
-    for name, text in list(evidence.files.items()):
-        if name in NAMES or not record.read(name, text):
+    for name, saved in list(evidence.files.items()):
+        if name in NAMES or not record.read(name, text := without_colours(saved)):
             continue
-        if name.startswith(record.FOLDER) or not kinds_in(text):
-            found[name] = evidence.files.pop(name)
+        if name.startswith(record.FOLDER) or not outputs_in(name, text):
+            found[name] = text
+            del evidence.files[name]
         # By its content alone: nccl-hang-dmesg.txt is a kernel log.
         elif record.read("", text):
             found[name] = text
@@ -81,7 +84,11 @@ def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[
     damage = (
         warn(name, why, "a whole file", "Collect it again.") for name, why in evidence.unreadable.items()
     )
-    return [*verdicts(CLUSTER, quick.EVIDENCE, damage), *found]
+    unjudged = [
+        Verdict(CLUSTER, quick.JUDGED, Status.ERROR, "it could not be read, and may show a fault", name)
+        for name in evidence.unreadable
+    ]
+    return [*verdicts(CLUSTER, quick.EVIDENCE, damage), *found, *unjudged]
 
 
 def _unproven(found: list[Verdict], needs_load: bool) -> list[Verdict]:
@@ -91,7 +98,7 @@ def _unproven(found: list[Verdict], needs_load: bool) -> list[Verdict]:
             "The skipped load checks say why. They need an idle or drained node, and their tools or images."
         )
         return verdicts(CLUSTER, "load.any", [fail("", "no load check could run", "one at least", step)])
-    if all(each.status is Status.SKIP or each.check == quick.EVIDENCE for each in found):
+    if all(each.status is Status.SKIP or each.check in (quick.EVIDENCE, quick.JUDGED) for each in found):
         step = "The warnings and the skipped checks say why. Save the evidence again."
         return verdicts(CLUSTER, ANY_CHECK, [fail("", "no check could run", "one at least", step)])
     return []
@@ -128,6 +135,9 @@ def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load
         {name: settings.get(name, usual) for name in measured},
         {name: groups[name].names if name in groups else rest for name in measured},
     )
+    # A host of which there are measurements has had something judged.
+    was_measured = {each.host for each in loaded if each.status is not Status.SKIP}
+    found = [v for v in found if (v.check, v.part) != (quick.JUDGED, "host") or v.host not in was_measured]
     found += loaded
     was_tried = any(name.startswith(record.FOLDER) for files in measured.values() for name in files)
     found += _unproven(found, needs_load or was_tried)

@@ -14,7 +14,7 @@ from pathlib import Path
 import jinja2
 
 from bootstrap.checks.load.limits import rounded
-from bootstrap.checks.verdict import CLUSTER, Measurement, Status, Verdict
+from bootstrap.checks.verdict import CLUSTER, FLAWED, Measurement, Status, Verdict
 from bootstrap.operations.validate import Report
 from bootstrap.output import verdicts
 
@@ -67,15 +67,20 @@ def _grid(report: Report, details: dict[str, int]) -> Table:
 
     def urgency(row: tuple[str, list[Cell]]) -> tuple[object, ...]:
         styles = [each.style for each in row[1]]
-        return Status.FAIL not in styles, row[0] != CLUSTER, -styles.count(Status.WARN), _natural(row[0])
+        return (
+            Status.FAIL not in styles,
+            Status.ERROR not in styles,
+            row[0] != CLUSTER,
+            -styles.count(Status.WARN),
+            _natural(row[0]),
+        )
 
     rows = sorted(
         ((host, [cell(own[check]) for check in checks]) for host, own in found.items()), key=urgency
     )
     names = [(check.partition(".")[0], check.partition(".")[2].replace("_", " ")) for check in checks]
-    flawed = (Status.FAIL, Status.WARN)
     return Table(
-        _headings(names), [(host, any(c.style in flawed for c in cells), cells) for host, cells in rows]
+        _headings(names), [(host, any(c.style in FLAWED for c in cells), cells) for host, cells in rows]
     )
 
 
@@ -138,7 +143,7 @@ def render(report: Report) -> str:
         headline=verdicts.headline(report),
         tally=verdicts.tally(report),
         time=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        findings=[*verdicts.groups(report, Status.FAIL), *verdicts.groups(report, Status.WARN)],
+        findings=[group for status in FLAWED for group in verdicts.groups(report, status)],
         grid=grid,
         heat_map=heat_map,
         shades=[round(100 * bound) for bound in _SHADES],

@@ -14,8 +14,8 @@ from bootstrap.checks.verdict import CLUSTER, Status, Verdict
 from bootstrap.errors import name_hosts
 from bootstrap.operations.validate import ANY_CHECK, Report
 
-_STYLES = {Status.FAIL: "bold red", Status.WARN: "bold yellow"}
-_MOST_SHOWN = {Status.FAIL: 100, Status.WARN: 20}
+_STYLES = {Status.FAIL: "bold red", Status.ERROR: "bold magenta", Status.WARN: "bold yellow"}
+_MOST_SHOWN = {Status.FAIL: 100, Status.ERROR: 20, Status.WARN: 20}
 _MOST_LOAD_SKIPS = 20
 # What would drive a terminal, or is not allowed in XML.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]+")
@@ -55,30 +55,26 @@ def groups(report: Report, status: Status) -> list[Group]:
 def headline(report: Report) -> str:
     hosts = {each.host for each in report.verdicts} - {CLUSTER}
     failed = sorted({v.host for v in report.verdicts if v.status is Status.FAIL and v.check != ANY_CHECK})
+    unjudged = sorted({v.host for v in report.verdicts if v.status is Status.ERROR}.difference(failed))
+    in_doubt = f" Not fully judged: {name_hosts(unjudged)}." if unjudged else ""
     if unfit := [host for host in failed if host != CLUSTER]:
         also = " and the cluster" if CLUSTER in failed else ""
         return plain(
-            f"Not fit: {len(unfit)} of {count(len(hosts), 'host')}{also} failed ({name_hosts(unfit)})."
+            f"Not fit: {len(unfit)} of {count(len(hosts), 'host')}{also} failed ({name_hosts(unfit)}).{in_doubt}"
         )
     if failed:
-        return "Not fit: the cluster failed."
-    checked = {
-        v.host for v in report.verdicts if v.status is not Status.SKIP and not v.check.startswith("host.")
-    }
-    if not checked:
+        return plain(f"Not fit: the cluster failed.{in_doubt}")
+    if any(each.check == ANY_CHECK for each in report.verdicts):
         return "Nothing could be checked."
-    # A host that answers and has no GPUs or ports leaves nothing to check, which is not news.
-    answered = {
-        each.host for each in report.verdicts if (each.check, each.status) == ("host.reachable", Status.PASS)
-    }
-    unchecked = sorted(hosts - checked - answered)
-    rest = f" Nothing could be checked on {name_hosts(unchecked)}." if unchecked else ""
-    return plain(f"No check failed on {count(len(hosts) - len(unchecked), 'host')}.{rest}")
+    if unjudged:
+        return plain(f"Not proven fit, although no check failed.{in_doubt}")
+    return f"No check failed on {count(len(hosts), 'host')}."
 
 
 def tally(report: Report) -> str:
     words = {Status.FAIL: "failed", Status.WARN: "warned", Status.PASS: "passed", Status.SKIP: "skipped"}
     counts = report.counts
+    words |= {Status.ERROR: "could not be judged"} if counts[Status.ERROR] else {}
     return ", ".join(f"{counts[status]} {word}" for status, word in words.items()) + "."
 
 
@@ -125,7 +121,9 @@ def show(console: Console, report: Report) -> None:
                 if text:
                     console.print(Text.assemble((f"     {label:<9}", "dim"), plain(text)))
         if found[most:]:
-            console.print(f"... and {len(found) - most} more that {status}; --html and --json have them all.")
+            console.print(
+                f"... and {len(found) - most} more of the status {status}; --html and --json have them all."
+            )
         if found:
             console.print()
     _show_skips(console, report)
@@ -165,6 +163,8 @@ def as_junit(report: Report) -> str:
             if Status.FAIL in statuses:
                 first = next(plain(each.detail) for each in found if each.status is Status.FAIL)
                 ElementTree.SubElement(case, "failure", message=first).text = "\n".join(details)
+            elif Status.ERROR in statuses:
+                ElementTree.SubElement(case, "error", message=details[0]).text = "\n".join(details)
             elif statuses == {Status.SKIP}:
                 ElementTree.SubElement(case, "skipped", message=details[0])
             elif Status.WARN in statuses:

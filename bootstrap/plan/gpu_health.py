@@ -40,9 +40,9 @@ def faults(host: Host, probe: Probe) -> list[str]:
 
 
 def serious_xids(probe: Probe) -> list[str]:
-    """Those in the kernel log, which outlives a GPU's reset."""
+    """Those in the kernel log since each GPU's last reset."""
     return [
-        f"The GPU at {xid['bus']} reported Xid {xid['code']}; NVIDIA's advice is to {xid['action']}."
+        f"The GPU at {xid['bus']} reported {xid['name']}; the advice is to {xid['action']}."
         for xid in (probe["gpu"]["xids"] if probe["gpu"] else ())
         if xid["serious"]
     ]

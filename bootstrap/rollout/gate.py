@@ -57,8 +57,9 @@ def _failures(
         "nvidia_driver_source": inputs.get("nvidia_driver_source", host.settings["nvidia_driver_source"]),
     }
     facts = Facts(Subject(host.name, {**host.settings, **driver}, worker=host.worker), evidence, {})
-    # The log outlives a GPU's reset.
-    facts.xids = facts.xids and [xid for xid in facts.xids if xid["line"] not in known_xids]
+    # The log does not show every reset of a GPU.
+    if facts.kernel_faults:
+        facts.kernel_faults = [fault for fault in facts.kernel_faults if fault["line"] not in known_xids]
     found = quick.judge(facts, Peers([facts]))
     return [each for each in found if each.status is Status.FAIL and each.check not in _OF_SETTINGS]
 

@@ -12,7 +12,7 @@ from bootstrap.errors import name_hosts
 # A host, a check and a part.
 End = tuple[str, str, str]
 Tried = list[tuple[Sample, Bar | None]]
-_ALIKE = ("model", "gpus", "link", "rail", "small_size", "storage")
+_ALIKE = ("model", "gpus", "link", "rail", "small_size", "ring", "storage")
 
 
 def _kind(sample: Sample, peers: Mapping[str, frozenset[str]]) -> Hashable:

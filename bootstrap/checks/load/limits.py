@@ -15,6 +15,8 @@ Settings = Mapping[str, Any]
 
 # Bus bandwidth in GB/s on a board of eight, from Azure's node health checks. Cards have no common figure.
 ALL_REDUCE = {r"\bA100-SXM": 228, r"\bH100.*(HBM3|SXM)": 460, r"\bH200(?!.NVL)": 431}
+# Those of Hopper need NVLS, the reduction inside the NVSwitches. A ring reaches about 370, and this is a tenth less.
+RING_ALL_REDUCE = 333
 # The share of a link's rate that writes reach. Azure asks 0.90 to 0.95 of InfiniBand.
 LINK_SHARE = {"InfiniBand": 0.90, "Ethernet": 0.85}
 # Estimates, so they only warn: microseconds, and the share of all rails' rate that two nodes' all-reduce reaches.
@@ -85,6 +87,8 @@ def _built_in(record: Record) -> Iterator[Bar]:
     if record.check == names.NCCL and (figure := _board_figure(record)):
         if size := record.number("small_size"):
             yield Bar(figure, f"from 4 GiB on, but this run ended at {size / 2**20:g} MiB", Status.WARN)
+        elif record.traits.get("ring") and figure > RING_ALL_REDUCE:
+            yield Bar(RING_ALL_REDUCE, f"for 8 x {record.traits['model']} without NVLS")
         else:
             yield Bar(figure, f"for 8 x {record.traits['model']}")
     elif record.check == names.NCCL_PAIR and rate and (figure := _board_figure(record)):

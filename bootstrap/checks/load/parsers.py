@@ -7,7 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-_RANK = re.compile(r"#\s+Rank\s+\d+ .*? on\s+(\S+) device\s+\d+ \[[^\]]*\] *(.*)")
+_RANK = re.compile(r"#\s+Rank\s+(\d+) .*? on\s+(\S+) device\s+\d+ \[[^\]]*\] *(.*)")
+_WITHOUT_NVLS = re.compile(
+    r"NCCL_ALGO(?: set by environment to |=)(?i:ring|tree)\b|NCCL_NVLS_ENABLE(?: set by environment to |=)0"
+)
+_DCGM_RESULT = re.compile(r"(?:GPU ?(\d+): *)?(Pass|Fail|Warn|Skip)(?: - (?:GPUs?: *([\d, ]+)|All))?")
 # perftest's MB/sec has always been MiB/sec.
 _GBITS = {"Gb/sec": 1.0, "MB/sec": 8 * 2**20 / 1e9, "MiB/sec": 8 * 2**20 / 1e9}
 
@@ -29,6 +33,8 @@ class AllReduce:
     model: str
     wrong: bool
     finished: bool
+    # NCCL was told to do without the NVSwitches' own reduction.
+    is_ring: bool
 
 
 def all_reduce(text: str) -> AllReduce | None:
@@ -47,16 +53,23 @@ def all_reduce(text: str) -> AllReduce | None:
     if not rows:
         return None
     ranks = _RANK.findall(text)
-    size, busbw = max(rows)
+    # Of several runs in one log, the slowest.
+    size = max(rows)[0]
+    busbw = min(figure for each, figure in rows if each == size)
     return AllReduce(
         busbw,
         size,
-        ranks=len(ranks),
-        hosts=len({host for host, _ in ranks}),
-        model=ranks[0][1].strip() if ranks else "",
+        ranks=len({rank[:2] for rank in ranks}),
+        hosts=nccl_hosts(text),
+        model=ranks[0][2].strip() if ranks else "",
         wrong=wrong,
         finished="Out of bounds values" in text or "Avg bus bandwidth" in text,
+        is_ring=bool(_WITHOUT_NVLS.search(text)),
     )
+
+
+def nccl_hosts(text: str) -> int:
+    return len({host for _, host, _ in _RANK.findall(text)})
 
 
 def _perftest_tables(text: str, heading: str) -> Iterator[tuple[str, list[tuple[float, float]]]]:
@@ -122,6 +135,27 @@ class Diagnosis:
 
 def dcgm(text: str) -> list[Diagnosis]:
     """Reads DCGM 3 and 4."""
+    return [*_dcgm_json(text), *_dcgm_table(text)]
+
+
+def _dcgm_table(text: str) -> Iterator[Diagnosis]:
+    rows = re.findall(r"^[ \t]*\|([^|\n]*)\|([^|\n]*)\|[ \t]*$", text, re.MULTILINE)
+    tests: list[tuple[str, list[re.Match[str]], list[str]]] = []
+    for name, said in ((name.strip(), said.strip()) for name, said in rows):
+        result = _DCGM_RESULT.fullmatch(said)
+        if result and name:
+            tests.append((name, [], []))
+        if tests and result:
+            tests[-1][1].append(result)
+        elif tests and (name.startswith(("Warning", "Error")) or (not name and tests[-1][2])):
+            tests[-1][2].append(said)
+    for test, results, remarks in tests:
+        for result in results:
+            for gpu in re.findall(r"\d+", result[1] or result[3] or "") or [""]:
+                yield Diagnosis(test, gpu and f"GPU {gpu}", result[2].lower(), " ".join(remarks)[:400])
+
+
+def _dcgm_json(text: str) -> list[Diagnosis]:
     try:
         document = _document(text)
         root = document.get("DCGM Diagnostic") or document["DCGM GPU Diagnostic"]

@@ -98,6 +98,8 @@ def _saved_by_hand(name: str, text: str) -> str:
         return GPU_LATENCY if "initializing CUDA" in text else LATENCY
     if '"DCGM Diagnostic"' in text or '"DCGM GPU Diagnostic"' in text:
         return DCGM
+    if re.search(r"\| Diagnostic +\| Result ", text):
+        return DCGM
     if re.search(r"nccl|all.?reduce", name, re.IGNORECASE) and not name.endswith((".conf", ".xml")):
         return NCCL
     return BANDWIDTH if re.search(r"perftest|ib_\w+_bw", name, re.IGNORECASE) else ""

@@ -14,6 +14,8 @@ _CANNOT_START = re.compile(
     re.MULTILINE,
 )
 _OTHER_COLLECTIVE = re.compile(r"test starting: (?!all_reduce)|^ *\d+ +\d+ +\w+ +none ", re.MULTILINE)
+_BROKE = re.compile(r"Test (NCCL|CUDA) failure|Completion with error")
+_NETWORK_ERROR = re.compile(r"(?<=NCCL WARN )NET/\w+ ?: Got completion.*")
 # Below this, an all-reduce has not reached the rate that thresholds are given for.
 _FULL_SIZE = 4 << 30
 TRANSFER_BYTES = 1 << 20
@@ -43,7 +45,7 @@ def _without_figure(host: str, record: Record) -> Sample:
         return Sample(host, record, skipped=reason)
     if record.code == names.TIMED_OUT:
         return Sample(host, record, error=f"It did not finish in time: {record.last_words}")
-    if record.code or re.search(r"Test (NCCL|CUDA) failure|Completion with error", record.output):
+    if record.code or _BROKE.search(record.output):
         return Sample(host, record, error=f"It failed: {record.last_words}")
     return Sample(host, record, skipped=f"The output is cut short or holds no result: {record.last_words}")
 
@@ -54,13 +56,23 @@ def _all_reduce(host: str, record: Record) -> Sample:
     run = parsers.all_reduce(record.output)
     if run and run.wrong:
         return Sample(host, record, error="The all-reduce returned wrong values")
-    if record.code or not run or not run.finished:
+    if record.code or not run or not run.finished or _BROKE.search(record.output):
+        if not record.traits and parsers.nccl_hosts(record.output) > 1:
+            record = replace(record, check=names.NCCL_PAIR)
+        if network := _NETWORK_ERROR.search(record.output):
+            return Sample(host, record, error=f"The network failed: {network[0][:300]}")
         return _without_figure(host, record)
     if record.partner and run.ranks < 2 * record.number("gpus"):
         return Sample(host, record, skipped="all_reduce_perf was built without MPI, so each host ran alone")
+    if not run.busbw and run.size and run.ranks <= run.hosts:
+        return Sample(
+            host, record, skipped="Each run had one GPU, so no data moved. Was it built without MPI?"
+        )
     if not record.traits:
         check = names.NCCL_PAIR if run.hosts > 1 else names.NCCL
         record = replace(record, check=check, traits={"model": run.model, "gpus": run.ranks})
+    if run.is_ring:
+        record = replace(record, traits={**record.traits, "ring": True})
     if run.size < _FULL_SIZE:
         record = replace(record, traits={**record.traits, "small_size": run.size})
     return Sample(host, record, run.busbw)

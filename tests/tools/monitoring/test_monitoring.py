@@ -10,7 +10,7 @@ import yaml
 
 from bootstrap.adapters.prometheus import at_url
 from bootstrap.cost.series import SELECTORS
-from bootstrap.host import xid
+from bootstrap.host import fault_catalog
 from tests.tools.cost import month, server
 from tests.unit.addons.sites import gpu_site, rendered
 
@@ -55,7 +55,7 @@ def test_an_xid_is_critical_unless_the_health_checks_call_it_harmless(installed,
     with server.serving(data) as url:
         firing = {int(each["metric"]["xid"]) for each in at_url(url).query(query, month.START * 1000)}
 
-    assert codes - firing == {code for harmless in xid._HARMLESS.values() for code in harmless}
+    assert codes - firing == {code for harmless in fault_catalog.HARMLESS_XIDS.values() for code in harmless}
 
 
 def _series():

@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from bootstrap.adapters import role_sources
-from bootstrap.host import gpu_state, receipts, xid
+from bootstrap.host import gpu_state, kernel_log, receipts
 from bootstrap.observation import RoleEffect
 from bootstrap.operations.status import host_status
 from bootstrap.plan import gpu_health, hardware
@@ -116,8 +116,8 @@ def test_each_fault_is_named(whole, first_gpu, words):
 
 def test_only_serious_xids_count():
     line = "[1] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
-    (found,) = gpu_health.serious_xids({"gpu": {"xids": xid.parse(line(119) + line(13))}})
-    assert "Xid 119; NVIDIA's advice is to reset the GPU" in found
+    (found,) = gpu_health.serious_xids({"gpu": {"xids": kernel_log.gpu_faults(line(119) + line(13))}})
+    assert "Xid 119; the advice is to reset the GPU" in found
 
 
 def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from bootstrap.host import gpu_hardware, gpu_state, nvidia_smi, nvswitch, shell, xid
+from bootstrap.host import gpu_hardware, gpu_state, kernel_log, nvidia_smi, nvswitch, shell
 from tests.unit.gpu.hardware import board, recording, state
 
 ROW = "{0}, GPU-{0}, NVIDIA L4, 00000000:1{0}:00.0, 23034, Enabled, [N/A], [N/A], N/A, N/A\n"
@@ -125,7 +125,7 @@ def test_a_hung_nvidia_smi_costs_only_the_deadline(monkeypatch):
 
 
 def test_xids_come_with_their_action():
-    [report] = xid.parse(recording("dmesg-xid-119.log"))
+    [report] = kernel_log.gpu_faults(recording("dmesg-xid-119.log"))
     assert (report["bus"], report["code"], report["count"]) == ("0000:9b:00", 119, 5)
     assert (report["action"], report["serious"]) == ("reset the GPU", True)
 
@@ -144,7 +144,9 @@ def test_xids_come_with_their_action():
     ],
 )
 def test_other_forms_of_report(log, code, serious):
-    assert [(r["bus"], r["code"], r["serious"]) for r in xid.parse(log)] == [("0000:03:00", code, serious)]
+    assert [(r["bus"], r["code"], r["serious"]) for r in kernel_log.gpu_faults(log)] == [
+        ("0000:03:00", code, serious)
+    ]
 
 
 def test_fabric_managers_errors_are_picked_from_its_log():

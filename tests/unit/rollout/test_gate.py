@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host import xid
+from bootstrap.host import kernel_log
 from bootstrap.rollout import gate
 from tests.unit.builders import bare_probe, make_host, ready_node
 from tests.unit.gpu.hardware import board, state
@@ -27,7 +27,7 @@ class Gated:
 
     def xid(self, second, code=79):
         self.server.log += f"[{second}.0] NVRM: Xid (PCI:0000:1b:00): {code}, pid=1\n"
-        self.gpu["xids"] = xid.parse(self.server.log)
+        self.gpu["xids"] = kernel_log.gpu_faults(self.server.log)
 
     def receipt(self, role, drift=(), stopped=()):
         self.probe["receipts"][role] = {"inputs": {}, "drift": drift, "stopped": stopped}

@@ -189,7 +189,7 @@ def test_no_cut_of_collected_evidence_is_taken_for_a_fault(name):
     ends = [match.end() for match in re.finditer(r"rate:4|InfiniBan|link_downed:0\n|\)\n\t", whole)]
     for cut in [*ends, *[whole.find("\t Link 9")] * (name == "nvlink.txt")]:
         server.extra[name] = whole[:cut]
-        assert not report(server).exit_code, whole[:cut][-40:]
+        assert report(server).exit_code != 1, whole[:cut][-40:]
 
 
 def test_gpus_that_the_list_of_nvlinks_leaves_out_have_not_passed():
@@ -220,9 +220,9 @@ def test_a_rate_stated_for_saved_files_holds_for_every_active_port_of_its_kind()
     )
 
 
-def test_a_second_file_of_one_kind_is_not_passed_over_in_silence():
+def test_a_second_file_of_one_kind_is_judged_too():
     logs = {"dmesg.txt": "[1.0] NVRM: loading\n", "old.log": recording("dmesg-xid-119.log")}
-    assert flaws(Evidence("a", logs)) == ["warn a host.evidence old.log"]
+    assert flaws(Evidence("a", logs)) == ["fail a gpu.xid GPU at 0000:9b:00"]
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_gpus_are_not_lost_because_two_files_disagree_on_their_addresses():
         "nvidia-smi.xml": recording("nvidia-smi-qx-a100.xml"),
         "lspci.txt": recording("lspci-nn-a100.txt"),
     }
-    assert flaws(Evidence("a", files)) == ["warn a gpu.count GPUs"]
+    assert set(flaws(Evidence("a", files))) == {"warn a gpu.count GPUs"}
 
 
 def test_an_empty_file_is_called_empty_under_any_name():

@@ -205,7 +205,11 @@ def test_the_topology_matrix_names_a_gpu_without_an_adapter_nearby():
 
 def test_a_host_without_gpus_or_ports_passes_none_of_their_checks():
     found = report(Server(gpus=0, ports=0)).verdicts
-    assert {each.check for each in found if each.status != "skip"} == {"host.reachable", "host.evidence"}
+    assert {each.check for each in found if each.status != "skip"} == {
+        "host.reachable",
+        "host.evidence",
+        "host.kernel_log",
+    }
 
 
 @pytest.mark.parametrize(

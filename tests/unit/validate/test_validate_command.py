@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bootstrap.checks.facts import NAMES, UNREACHABLE
+from bootstrap.checks.outputs import NAMES, UNREACHABLE
 from bootstrap.cli.main import main
 from bootstrap.host import evidence, pci_topology, shell
 from bootstrap.host.shell import Output
@@ -178,9 +178,9 @@ def test_acs_is_found_behind_other_capabilities(tmp_path, monkeypatch, control, 
 def test_a_host_of_which_nothing_was_read_does_not_count_as_checked(cli, tmp_path):
     cut = evidence_folder.Evidence("w2", {"nvidia-smi.xml": "<nvidia_smi_log>"})
     evidence_folder.save(tmp_path / "saved", [Server().evidence(), cut, Server("cp1", 0, 0).evidence()])
-    assert (
-        "No check failed on 2 hosts. Nothing could be checked on w2." in cli("validate", "--from", "saved")[1]
-    )
+    code, out, _ = cli("validate", "--from", "saved", "--html", "report.html")
+    assert (code, "Not fully judged: w2." in out) == (3, True)
+    assert 'class="error"' in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("content", [b"", b"\x1f\x8b\0\xff", b"Permission denied\n", None])
@@ -203,6 +203,8 @@ def test_empty_folders_fail_and_a_host_that_has_nothing_to_check_does_not(cli, t
     (tmp_path / "saved/w1").mkdir(parents=True)
     assert cli("validate", "--from", "saved")[0] == 1
     evidence_folder.save(tmp_path / "saved", [Server("cp1", 0, 0).evidence()])
+    assert cli("validate", "--from", "saved")[0] == 3
+    (tmp_path / "saved/w1").rmdir()
     assert cli("validate", "--from", "saved")[0] == 0
 
 

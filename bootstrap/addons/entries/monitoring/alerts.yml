@@ -72,7 +72,7 @@ groups:
             {{ $labels.exported_namespace }} has held GPU {{ $labels.gpu }} of {{ $labels.node }} for two hours
             at under 10% use.
       # DCGM_FI_DEV_XID_ERRORS keeps the last code for good, so an alert on it would never end.
-      # The codes left out are those that bootstrap/host/xid.py calls harmless, and a test keeps the two alike.
+      # The codes left out are those that bootstrap/host/fault_catalog.py calls harmless, and a test keeps the two alike.
       - alert: GpuXidError
         expr: >-
           max by (node, gpu, xid) (max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid!="",
