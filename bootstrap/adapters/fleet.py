@@ -1,13 +1,13 @@
 """Reaching many hosts at once."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
+from bootstrap.adapters.private_folders import private_folder
 from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.adapters.ssh import Ssh
 from bootstrap.host import probe
@@ -77,8 +77,8 @@ class Fleet:
 @contextlib.contextmanager
 def open_fleet(hosts: Iterable[Host], forks: int) -> Iterator[Fleet]:
     # In /tmp whatever TMPDIR says, since a socket's path may be only about 100 bytes long.
-    with tempfile.TemporaryDirectory(prefix="bootstrap-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        fleet = Fleet(Path(folder), forks)
+    with private_folder(Path("/tmp"), "bootstrap-") as folder:
+        fleet = Fleet(folder, forks)
         try:
             yield fleet
         finally:

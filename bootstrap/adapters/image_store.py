@@ -1,16 +1,13 @@
 """Installer images on this machine: verified downloads, and private folders for what is built from them."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import requests
 
+from bootstrap.adapters import private_folders
 from bootstrap.adapters.deadline import within
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.download import without_login
@@ -25,37 +22,13 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 class ImageStore:
     def __init__(self) -> None:
-        self.folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bootstrap/installers")
+        self.folder, self._prefix = private_folders.installer_folders()
 
-    def sweep(self) -> None:
-        """Deletes the folders of runs that were killed. A run that lives holds a lock on its own."""
+    def private_folder(self) -> contextlib.AbstractContextManager[Path]:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _locked(self.folder):
-            for folder in self.folder.glob("private-*"):
-                with contextlib.suppress(BlockingIOError, FileNotFoundError), _locked(folder, fcntl.LOCK_NB):
-                    shutil.rmtree(folder)
-
-    @contextlib.contextmanager
-    def private_folder(self) -> Iterator[Path]:
-        self.sweep()
-        with contextlib.ExitStack() as stack:
-            with _locked(self.folder):
-                folder = Path(tempfile.mkdtemp(prefix="private-", dir=self.folder))
-                stack.enter_context(_locked(folder))
-            stack.callback(shutil.rmtree, folder)
-            yield folder
+        return private_folders.private_folder(self.folder, self._prefix)
 
     def verified(self, source: str, sha256: str, base: Path) -> Path:
         """The image as a local file. `source` is a URL, or a path that starts at `base`."""

@@ -4,8 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
+from bootstrap.adapters.private_folders import state_folder
 from bootstrap.adapters.timings import Timings
 
 
@@ -13,8 +13,7 @@ class Journal:
     def __init__(
         self, command: str, secrets: Iterable[str], echo: Callable[[str], None] | None = None
     ) -> None:
-        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-        folder = state / "bootstrap" / "logs"
+        folder = state_folder() / "logs"
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.path = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{command}-{os.getpid()}.log"
         self._file = self.path.open("w", buffering=1)

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import requests
+from requests.auth import HTTPBasicAuth
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.deadline import within
@@ -61,7 +62,7 @@ def at_url(url: str, username: str = "", password: str = "") -> Prometheus:
     base = parts._replace(fragment="").geturl().rstrip("/")
     name = f"Prometheus at {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     # As bytes, since requests would encode text as Latin-1.
-    login = (username.encode(), password.encode()) if username or password else None
+    login = HTTPBasicAuth(username.encode(), password.encode()) if username or password else None
 
     def get(path: str) -> tuple[int, Any]:
         try:

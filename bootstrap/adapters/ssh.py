@@ -3,9 +3,11 @@
 import hashlib
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
+from bootstrap.adapters.private_folders import state_folder
 from bootstrap.errors import Problem
 from bootstrap.model import Connection, Host
 from bootstrap.observation import Absence, Silence
@@ -18,7 +20,7 @@ class Ssh:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._pinned: dict[Connection, bool] = {}
+        self._key_rules: dict[Connection, dict[str, str]] = {}
         self._askpass = folder / "askpass"
         self._askpass.write_text(_ASKPASS)
         self._askpass.chmod(0o700)
@@ -26,29 +28,40 @@ class Ssh:
     def _socket(self, host: Host) -> Path:
         return self._folder / hashlib.sha256(host.name.encode()).hexdigest()[:16]
 
-    def _key_rule(self, connection: Connection) -> str:
-        """A site may be stricter than we are, and trust no key that it has not recorded itself."""
-        if connection not in self._pinned:
+    def _key_rule(self, connection: Connection) -> dict[str, str]:
+        """The options that have host keys checked, whatever the site's SSH config says."""
+        if connection not in self._key_rules:
             command = [connection.ssh_executable, "-G", *connection.ssh_args, "--", connection.address]
-            listing = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-            self._pinned[connection] = "stricthostkeychecking true" in listing.splitlines()
-        return "yes" if self._pinned[connection] else "accept-new"
+            config = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
+            # A site may be stricter than we are, and trust no key that it has not recorded itself.
+            rule = {
+                "StrictHostKeyChecking": "yes" if "stricthostkeychecking true" in config else "accept-new"
+            }
+            if any(re.fullmatch(r"userknownhostsfile (/dev/null|none)( .*)?", line) for line in config):
+                # Every key would seem new. ~/.ssh/known_hosts is no better, since such a site lets it go stale.
+                state_folder().mkdir(parents=True, exist_ok=True)
+                rule["UserKnownHostsFile"] = f'"{state_folder()}/known_hosts"'.replace("%", "%%")
+            self._key_rules[connection] = rule
+        return self._key_rules[connection]
 
     def _arguments(self, connection: Connection) -> list[str]:
         if not connection.bastion:
             return list(connection.ssh_args)
-        lenient, rule = (
-            f"StrictHostKeyChecking={v}" for v in ("accept-new", self._key_rule(connection.bastion))
+        options = (
+            shlex.quote(f"{name}={value}") for name, value in self._key_rule(connection.bastion).items()
         )
+        rule = " -o ".join(options).replace("%", "%%")
         return [
-            word.replace(lenient, rule, 1) if word.startswith("ProxyCommand=") else word
+            word.replace("StrictHostKeyChecking=accept-new", rule, 1)
+            if word.startswith("ProxyCommand=")
+            else word
             for word in connection.ssh_args
         ]
 
     def options(self, host: Host) -> list[str]:
         """Ours come first, because the first value of an option is the one that counts."""
         ours = {
-            "StrictHostKeyChecking": self._key_rule(host.connection),
+            **self._key_rule(host.connection),
             "ControlMaster": "auto",
             "ControlPath": self._socket(host),
             "ControlPersist": 60,

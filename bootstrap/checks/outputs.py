@@ -56,8 +56,13 @@ _RECORD_STARTS = {
     evidence.SYSFS: r"^[^:\n]+:",
     evidence.LSPCI: r"^([0-9a-f]{4,5}:)?[0-9a-f]{2}:[0-9a-f]{2}\.\d ",
 }
-_SMI_FAILURES = ("NVIDIA-SMI has failed", "NVIDIA-SMI couldn't", "Failed to initialize NVML")
-_SMI_FAILURES += ("Unable to determine the device handle", "No devices were found")
+_SMI_FAILURES = (
+    "NVIDIA-SMI has failed",
+    "NVIDIA-SMI couldn't",
+    "Failed to initialize NVML",
+    "Unable to determine the device handle",
+    "No devices were found",
+)
 _SMI_FAILURE = re.compile(rf"^[ \t]*({'|'.join(_SMI_FAILURES)}).*", re.MULTILINE)
 _COULD_NOT_RUN = re.compile(r"\A.*(not found|[pP]ermission denied|not permitted|password is required).*")
 # What of a transcript is read. The rest, such as help texts, could be taken for something else.
@@ -164,7 +169,8 @@ def _kinds(command: str, text: str) -> Iterator[tuple[str, str]]:
 
 
 def _runs(kind: str, text: str) -> Iterator[str]:
-    start, seen = 0, set()
+    start = 0
+    seen: set[str] = set()
     if kind == SMI_CSV:
         yield from _csv_runs(text)
         return
@@ -180,7 +186,7 @@ def _csv_runs(text: str) -> Iterator[str]:
     """An appended run repeats the header. `--loop` repeats only the rows."""
     header, *lines = text.lstrip().splitlines(keepends=True) or [""]
     rows: list[str] = []
-    seen = set()
+    seen: set[str | None] = set()
     for line in lines:
         if _is_csv_header(line):
             yield header + "".join(rows)

@@ -40,7 +40,7 @@ def _end(until: str | None) -> int:
 
 
 def _labels(series: list[str]) -> dict[str, str]:
-    labels = {}
+    labels: dict[str, str] = {}
     for given in series:
         if not (pair := re.fullmatch(r"""\s*([a-zA-Z_]\w*)\s*=\s*(["']?)([^~].*?)\2\s*""", given, re.ASCII)):
             raise Refused(f"--series is {given!r}; it needs a label and its value, such as cluster=prod.")

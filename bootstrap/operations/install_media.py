@@ -57,7 +57,7 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
                 Problem(f"The image method needs {' and '.join(missing)} on this machine.", "Install it.")
             ]
         try:
-            self._store.sweep()
+            self._store.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             step = "Set XDG_CACHE_HOME to a folder that you can write to."
             return [Problem(f"Cannot use {self._store.folder}: {error.strerror}.", step)]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from bootstrap.adapters import host_keys, run_lock
+from bootstrap.adapters import host_keys, private_folders, run_lock
 from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
@@ -232,6 +232,8 @@ def open_run(
         contextlib.closing(Journal(command, inventory.secrets, progress.say if verbose else None)) as journal,
         open_fleet(inventory.hosts.values(), forks) as fleet,
     ):
+        # An installer image holds a host's private key.
+        private_folders.sweep(*private_folders.installer_folders())
         run = Run(command, inventory, fleet, journal, progress)
         try:
             yield run

@@ -55,6 +55,9 @@ def test_a_run_killed_during_init_and_then_during_a_join_is_finished(lab):
     kill(run)
     lab.sh("cp2", "kill -9 $(pidof kubeadm); test -e /var/lib/bootstrap/unfinished.json")
     ca = lab.sh("cp1", "cat /etc/kubernetes/pki/ca.crt")
+    [folder] = set(Path("/tmp").glob("bootstrap-*")) - earlier
+    left = [file for file in folder.rglob("*") if file.is_file()]
+    assert [file for file in left if SECRET_SHAPES.search(file.read_text(errors="replace"))] == []
 
     lab.run("cluster")
 
@@ -64,13 +67,7 @@ def test_a_run_killed_during_init_and_then_during_a_join_is_finished(lab):
     assert lab.sh("cp1", "kubeadm token list") == ""
     assert set(results(lab.run("cluster")).values()) == {"unchanged"}
     lab.assert_no_secret_was_shown()
-    left = [
-        f
-        for folder in set(Path("/tmp").glob("bootstrap-*")) - earlier
-        for f in folder.rglob("*")
-        if f.is_file()
-    ]
-    assert [file for file in left if SECRET_SHAPES.search(file.read_text(errors="replace"))] == []
+    assert set(Path("/tmp").glob("bootstrap-*")) <= earlier
 
 
 def test_a_run_killed_while_a_worker_joins_is_finished(lab):

@@ -21,7 +21,7 @@ def log_in(tmp_path):
         known.write_text("".join(f"{name} {key.public}\n" for name in recorded))
         config.write_text(
             f"HostName 127.0.0.1\nPort {port}\nIdentityFile {tmp_path}/key\nIdentityAgent none\n"
-            f"UserKnownHostsFile {known}\n{rule}\n"
+            f"{rule}\nUserKnownHostsFile {known}\n"
             "Host gate\nHostKeyAlias gate\nHost cp1\nHostKeyAlias cp1\n"
         )
         inventory.write_text(
@@ -58,3 +58,17 @@ def test_that_goes_for_the_bastions_key_too(log_in):
 
     assert (done.returncode, known) == (255, {"cp1"})
     assert "the bastion, gate" in str(explain(host, done.returncode, done.stderr).problem)
+
+
+@pytest.mark.parametrize("changed", ["gate", "cp1"])
+def test_a_config_that_discards_host_keys_lets_no_changed_one_in(log_in, tmp_path, monkeypatch, changed):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "my 100% state"))
+    careless = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null"
+    assert log_in(careless)[1].returncode == 0
+    ours = tmp_path / "my 100% state/bootstrap/known_hosts"
+    assert {line.split()[0] for line in ours.read_text().splitlines()} == {"gate", "cp1"}
+
+    ours.write_text(f"{changed} {new_host_key().public}\n")
+    _, done, _ = log_in(careless)
+
+    assert (done.returncode, "IDENTIFICATION HAS CHANGED" in done.stderr) == (255, True)

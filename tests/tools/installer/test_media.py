@@ -9,6 +9,7 @@ import sys
 import pytest
 import requests
 
+from bootstrap.adapters import private_folders
 from bootstrap.adapters.image_server import serve_here
 from bootstrap.adapters.image_store import ImageStore
 from bootstrap.adapters.install_keys import new_host_key, offered_keys
@@ -131,7 +132,7 @@ def test_a_killed_runs_image_is_deleted_and_a_live_one_is_not(store):
     with store.private_folder() as live:
         subprocess.run([sys.executable, "-c", program], check=False)
         assert len(list(store.folder.iterdir())) == 2
-        store.sweep()
+        private_folders.sweep(*private_folders.installer_folders())
         assert list(store.folder.iterdir()) == [live]
 
 
