@@ -11,7 +11,7 @@ from bootstrap.checks import gpu_readings, link_readings, logs, outputs, records
 from bootstrap.checks.gpu_readings import Gpu, Report
 from bootstrap.checks.link_readings import Bus, Nvlinks, Port
 from bootstrap.checks.outputs import NAMES, UNREACHABLE, Output
-from bootstrap.host import evidence, nvidia_smi
+from bootstrap.host import evidence, kernel_log, nvidia_smi
 from bootstrap.host.evidence import HostFacts
 
 T = TypeVar("T")
@@ -59,6 +59,8 @@ class Facts:
         }
         # For each further output, the attributes that it gives.
         self._alternatives: list[dict[str, Any]] = []
+        # Outputs that a pipe has cut down to less than can be read, each with the reason.
+        self._fragments: list[tuple[Output, str]] = []
         # The command that listed the GPUs asked for only some.
         self.is_narrowed = False
 
@@ -81,6 +83,7 @@ class Facts:
         self.bus: Bus | None = self._choose("bus", evidence.LSPCI, link_readings.bus)
         self._read_logs()
         self._read_ports()
+        self._note_fragments()
         self._outputs.clear()
 
     def readings(self) -> Iterator["Facts"]:
@@ -107,7 +110,8 @@ class Facts:
             for output in found[:room]:
                 by_kind[output.kind].append(output)
             room = max(0, room - len(found))
-        self.damaged |= {output.file: output.text for output in by_kind[outputs.NOT_RUN]}
+        # A part of the list of GPUs tells nothing.
+        by_kind[evidence.GPU_LIST] = [each for each in by_kind[evidence.GPU_LIST] if not each.is_narrowed]
         return by_kind
 
     def _read(self, kind: str, reader: Callable[[str], T]) -> list[tuple[Output, T]]:
@@ -120,7 +124,11 @@ class Facts:
                 found.append((output, reader(text)))
             except ValueError as error:
                 # A file in which nvidia-smi only complains is whole.
-                if not outputs.smi_failure(text):
+                if outputs.smi_failure(text):
+                    continue
+                if output.is_narrowed:
+                    self._fragments.append((output, f"an excerpt in it is not judged: {error}"))
+                else:
                     self.damaged.setdefault(output.file, str(error) if text.strip() else "it is empty")
         return found
 
@@ -141,15 +149,9 @@ class Facts:
 
     def _read_reports(self) -> None:
         found = [each for kind, reader in _REPORT_READERS.items() for each in self._read(kind, reader)]
-        most = max((len(report.gpus) for _, report in found), default=0)
-        # Beside a whole report, one that knows of more GPUs than it lists was made with -i.
+        most = max((len(report.gpus) for _, report in found if not report.is_time_series), default=0)
         found = [
-            (
-                output._replace(is_narrowed=True)
-                if len(report.gpus) < most <= (report.attached or 0)
-                else output,
-                report,
-            )
+            (output._replace(is_narrowed=True) if _is_partial(report, most) else output, report)
             for output, report in found
         ]
         self.report: Report | None = self._fullest("report", found)
@@ -166,6 +168,20 @@ class Facts:
             set() if self.report else {name for text in texts for name in _MODEL.findall(text)}
         )
 
+    def _note_fragments(self) -> None:
+        """An excerpt, or a command that did not run, leaves a gap only if nothing else shows the same."""
+        for output, why in [
+            *self._fragments,
+            *((each, each.text) for each in self._outputs[outputs.NOT_RUN]),
+        ]:
+            about = output.text if output.kind == outputs.NOT_RUN else output.kind
+            is_gap = (
+                ("nvidia-smi" in about and not self.report)
+                or (re.search("dmesg|journalctl", about) and self.kernel_faults is None)
+                or (output.kind in (evidence.IBSTAT, outputs.DEVINFO) and self.ports is None)
+            )
+            (self.damaged if is_gap else self.unknown_files).setdefault(output.file, why)
+
     def _read_logs(self) -> None:
         kernel_logs = []
         for log in self._outputs[evidence.DMESG]:
@@ -177,7 +193,7 @@ class Facts:
                 kernel_logs.append(log)
             except ValueError as error:
                 self.damaged[log.file] = str(error) if log.text.strip() else "it is empty"
-        self.kernel_faults = logs.kernel_faults(kernel_logs) if kernel_logs else None
+        self.kernel_faults = kernel_log.parse(*(log.text for log in kernel_logs)) if kernel_logs else None
         self.fabric_errors = logs.fabric_errors(self._outputs[evidence.FABRIC_LOG])
 
     def _read_ports(self) -> None:
@@ -263,6 +279,12 @@ class Facts:
             if name in self.errors:
                 return f"{name} could not be collected: {self.errors[name]}"
         return f"There is no {' or '.join(names)}"
+
+
+def _is_partial(report: Report, most: int) -> bool:
+    """Beside a report of `most` GPUs, one was made with -i if it has a single GPU or knows of more than it lists."""
+    listed = len(report.gpus)
+    return report.is_time_series or (listed == 1 and most > 2) or listed < most <= (report.attached or 0)
 
 
 def is_lost(gpu: Gpu) -> bool:

@@ -123,6 +123,8 @@ _FIELDS = {
 }
 _XML, _CSV, _TEXT = range(3)
 _DEEPEST = 8
+# --query-gpu has a count for each kind of memory, and their total.
+_CSV_ERRORS = "ecc.errors.uncorrected.volatile."
 # The bits of clocks_event_reasons.active, as nvml.h defines them.
 _REASON_BITS = {"hw_slowdown": 0x8, "sw_thermal": 0x20, "hw_thermal": 0x40, "power_brake": 0x80}
 _VERSION = re.compile(r"\d+(\.\d+)+")
@@ -163,6 +165,8 @@ class Report:
     attached: int | None = None
     # The MIG devices of each GPU, where the format lists them.
     mig_devices: Mapping[int, int] | None = None
+    # Its rows have times and no GPU's identity, so several may be of one GPU.
+    is_time_series: bool = False
 
 
 def _gpu(position: int, values: Mapping[str, str], layout: int) -> Gpu:
@@ -171,6 +175,8 @@ def _gpu(position: int, values: Mapping[str, str], layout: int) -> Gpu:
     for name, places in _FIELDS.items():
         found = (nvidia_smi.known(values.get(place, "")) for place in places[layout].split("|"))
         fields[name] = next(filter(None, found), "")
+    if counts := [int(v) for name, v in values.items() if name.startswith(_CSV_ERRORS) and v.isdecimal()]:
+        fields["dram_errors"] = str(max(counts))
     if re.fullmatch(r"0x[0-9a-fA-F]+", mask := values.get(f"{_REASONS}.active", "")):
         for name, bit in _REASON_BITS.items():
             fields[name] = "Active" if int(mask, 16) & bit else fields[name] or "Not Active"
@@ -259,6 +265,7 @@ def from_rows(rows: Sequence[Mapping[str, str]]) -> Report:
         _version(map(rows[0].get, ("kmd_version", "driver_version"))),
         [_gpu(position, row, _CSV) for position, row in enumerate(rows)],
         _count(rows[0].get("count")),
+        is_time_series="timestamp" in rows[0] and rows[0].keys().isdisjoint(("index", "pci.bus_id", "uuid")),
     )
 
 
@@ -303,9 +310,7 @@ def from_text(text: str) -> Report:
     if attached is None:
         raise ValueError("it is not the output of `nvidia-smi -q`")
     # With -d it has only some sections, and not the first one.
-    is_excerpt = (
-        bool(blocks) and len(blocks) == attached and "Product Name" not in text and " : " in blocks[-1]
-    )
+    is_excerpt = bool(blocks) and "Product Name" not in text and " : " in blocks[-1]
     if attached and not is_excerpt and not (blocks and "Processes" in blocks[-1]):
         raise ValueError("it is cut short")
     return Report(

@@ -20,7 +20,7 @@ def _findings(facts: Facts, faults: Iterable[Fault]) -> Findings:
             continue
         part, bus, action = fault["part"], fault["bus"], fault["action"]
         if part == fault_catalog.GPU:
-            part = facts.gpu_at(bus)
+            part = facts.gpu_at(bus) if bus else "a GPU"
         elif bus:
             part = f"{part} at {bus}.0" if part == fault_catalog.NVSWITCH else f"{part} at {bus}"
         times = f" {fault['count']} times" if fault["count"] > 1 else ""

@@ -1,18 +1,15 @@
-"""The faults in all of a host's kernel logs and Fabric Manager logs."""
+"""Which texts are kernel logs, and the errors in Fabric Manager's logs."""
 
 import re
-from collections.abc import Iterable, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Sequence
 
 from bootstrap.checks.outputs import Output
 from bootstrap.host import kernel_log, nvswitch
-from bootstrap.host.kernel_log import Fault
 
 # A time stamp of dmesg or of syslog, or what only a kernel says.
 _KERNEL_LINE = re.compile(
     r"\[[^\[\]\n]{0,40}\d[^\[\]\n]{0,40}\]| kernel: |NVRM|Linux version|\w{4}:\w\w:\w\w\.\d|\bmce: |EDAC "
 )
-_ROTATED = re.compile(r"(.*?)(?:\.(\d{1,3}))?(?:\.(?:gz|xz|bz2))?")
 _MANAGER_STARTED = re.compile(r"Fabric Manager version|Successfully configured all")
 MANAGER_CANNOT_START = re.compile(r"don't match with driver version|Failed to start .*[fF]abric ?[mM]anager")
 
@@ -25,42 +22,29 @@ def check_is_kernel_log(log: str) -> None:
         raise ValueError(f"it is no kernel log: {log.strip()[:100]!r}")
 
 
-def _rotation(output: Output) -> tuple[str, int]:
-    """kern.log.2.gz is the second oldest of kern.log."""
-    found = _ROTATED.fullmatch(str(PurePosixPath(output.file)))
-    assert found
-    return found[1], int(found[2] or 0)
-
-
-def kernel_faults(logs: Sequence[Output]) -> list[Fault]:
-    """Each once. A reset in one log says nothing of another, unless rotation and a date show that it came later."""
-    last_boot: dict[str, int] = {}
-    for log in logs if len(logs) > 1 else ():
-        base, age = _rotation(log)
-        if kernel_log.has_dated_boot(log.text):
-            last_boot[base] = min(age, last_boot.get(base, age))
-    found: dict[tuple[object, ...], Fault] = {}
-    for log in logs:
-        base, age = _rotation(log)
-        for fault in kernel_log.parse(log.text):
-            fault["history"] |= age > last_boot.get(base, age)
-            key = fault["part"], fault["bus"], fault["name"], fault["action"], fault["history"]
-            # Two logs often hold the same lines, so their counts are not added.
-            if key not in found or fault["count"] > found[key]["count"]:
-                found[key] = fault
-    return list(found.values())
-
-
-def fabric_errors(logs: Iterable[Output]) -> list[str]:
+def fabric_errors(logs: Sequence[Output]) -> list[str]:
     """A log outlives a restart of Fabric Manager, which trains the links anew."""
+    starts = [
+        kernel_log.moment(number, 0, line)
+        for number, log in enumerate(logs)
+        for line in log.text.splitlines()
+        if _MANAGER_STARTED.search(line)
+    ]
     found = []
-    for log in logs:
+    for number, log in enumerate(logs):
         latest = _MANAGER_STARTED.split(log.text)[-1]
         found += nvswitch.log_errors(latest)[-100:]
-        of_journal = (line for line in latest.splitlines() if not line.startswith("["))
+        # That is how it ends on a host without NVSwitches.
+        is_needed = "NOTHING_TO_DO" not in latest
+        of_journal = [
+            line
+            for line in latest.splitlines()
+            if is_needed and not line.startswith("[")
+            if MANAGER_CANNOT_START.search(line) or ("nv-fabricmanager[" in line and "fatal error" in line)
+        ]
         found += [
             line
-            for line in of_journal
-            if MANAGER_CANNOT_START.search(line) or ("nv-fabricmanager[" in line and "fatal error" in line)
-        ][-100:]
+            for line in of_journal[-100:]
+            if not any(start.is_after(kernel_log.moment(number, 1, line)) for start in starts)
+        ]
     return [line[:300] for line in found]

@@ -57,17 +57,19 @@ _RECORD_STARTS = {
     evidence.LSPCI: r"^([0-9a-f]{4,5}:)?[0-9a-f]{2}:[0-9a-f]{2}\.\d ",
 }
 _SMI_FAILURES = (
-    "NVIDIA-SMI has failed",
-    "NVIDIA-SMI couldn't",
-    "Failed to initialize NVML",
-    "Unable to determine the device handle",
-    "No devices were found",
+    *("NVIDIA-SMI has failed", "NVIDIA-SMI couldn't", "Failed to initialize NVML"),
+    *("Unable to determine the device handle", "No devices were found"),
+)
+# Until an installation has ended, nvidia-smi is bound to fail.
+_INSTALL_LOG = re.compile(r"(cloud-init|nvidia-installer|cuda-installer|term\.log).*")
+_NVLINK_STATUS = re.compile(
+    r"^GPU \d+: .*\n(?:[ \t]*Link \d+: (?:[\d.]+ GB/s|<inactive>) *\n|NVML: .*inActive.*\n)+", re.MULTILINE
 )
 _SMI_FAILURE = re.compile(rf"^[ \t]*({'|'.join(_SMI_FAILURES)}).*", re.MULTILINE)
 _COULD_NOT_RUN = re.compile(r"\A.*(not found|[pP]ermission denied|not permitted|password is required).*")
-# What of a transcript is read. The rest, such as help texts, could be taken for something else.
-_TOOL = re.compile(r"nvidia-smi(?!.* --?h)|ibstat|ibv_devinfo|lspci|dmesg|journalctl")
-_PAGER = re.compile(r"\b(z?cat|z?grep|head|tail|less|more|systemctl status)\b")
+_TOOL = re.compile(r"nvidia-smi|ibstat|ibv_devinfo|lspci|dmesg|journalctl")
+# Its examples could be taken for evidence.
+_HELP = re.compile(r" (-h\b|--help)|\bman ")
 # Such a command may leave GPUs out.
 _NARROWED = re.compile(r" (-i|--id)\b|\| *(head|tail)|\| *e?grep(?! +(-i +)?['\"]?(?i:nvidia|3d|10de))")
 # A bare `$`, or a shell's usual prompt such as `root@gpu01:~#` or `[me@gpu01 ~]$`.
@@ -107,7 +109,14 @@ def outputs_in(file: str, text: str) -> list[Output]:
         found = found or ([Output(name, file, text)] if name in NAMES else [])
     if not any(each.kind == evidence.DMESG for each in found) and _shows_kernel_fault(text):
         found.append(Output(evidence.DMESG, file, text))
-    return [each._replace(text=run) for each in found for run in _runs(each.kind, each.text)]
+    return [
+        each._replace(text=run)
+        for each in found
+        if not (each.kind == SMI_FAILURE and _INSTALL_LOG.fullmatch(name))
+        for run in _runs(each.kind, each.text)
+        # `nvidia-smi -q --unit` is about enclosures.
+        if not (each.kind == SMI_TEXT and "Attached Units" in run and "Attached GPUs" not in run)
+    ]
 
 
 def _embedded(text: str) -> Iterator[tuple[str, str]]:
@@ -143,10 +152,8 @@ def _sections(text: str) -> Iterator[tuple[str, str]]:
     """A transcript has the output of several commands, each after a line with a prompt and the command."""
     before, *parts = _PROMPT.split(text)
     yield "", before.lstrip("\n")
-    # With one command there is nothing to mistake its output for.
-    is_alone = sum(map(bool, parts[::2])) == 1
     for command, output in zip(parts[::2], parts[1::2], strict=True):
-        if is_alone or _TOOL.search(command) or _PAGER.search(command) or _shows_kernel_fault(output):
+        if not _HELP.search(command) or _shows_kernel_fault(output):
             # A comment ends a command's output.
             first, *rest = re.split(r"\n(?:#.*\n)+", re.sub(r"\A(#.*\n|\n)*", "", output))
             yield command, first.rstrip("\n") + "\n"
@@ -158,7 +165,9 @@ def _kinds(command: str, text: str) -> Iterator[tuple[str, str]]:
     yield from embedded
     kinds = [kind for kind, sign in _SIGNS.items() if re.search(sign, text, re.MULTILINE)][:1]
     if any(kind != SMI_FAILURE for kind, _ in embedded):
-        kinds = []
+        kinds = [evidence.SYSFS] if re.search(_SIGNS[evidence.SYSFS], text) else []
+        if links := "".join(_NVLINK_STATUS.findall(text)):
+            yield evidence.NVLINK, links
     if _FABRIC_LOG.search(text):
         kinds.append(evidence.FABRIC_LOG)
     if _KERNEL_LOG.search(text) or _shows_kernel_fault(text):
@@ -175,10 +184,11 @@ def _runs(kind: str, text: str) -> Iterator[str]:
         yield from _csv_runs(text)
         return
     for record in re.finditer(_RECORD_STARTS[kind], text, re.MULTILINE) if kind in _RECORD_STARTS else ():
-        if record[0] in seen:
+        # lspci writes the domain or not, as it is told.
+        if (key := record[0].removeprefix("0000:")) in seen:
             yield text[start : record.start()]
             start, seen = record.start(), set()
-        seen.add(record[0])
+        seen.add(key)
     yield text[start:]
 
 

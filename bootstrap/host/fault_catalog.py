@@ -77,6 +77,7 @@ FAULTS = (
     Entry(
         GPU, rf"NVRM: GPU {_AT}: (?:RmInitAdapter|rm_init_adapter) failed", "a failure to start", REBOOT, True
     ),
+    Entry(GPU, r"NVRM: RmInitAdapter failed", "a failure to start", REBOOT, True),
     Entry(GPU, rf"nvidia {_AT}: probe with driver nvidia failed", "a failure to start", REBOOT, True),
     Entry(GPU, rf"nvidia: probe of {_AT} failed", "a failure to start", REBOOT, True),
     Entry(NVSWITCH, rf"{_SXID} Fatal", "fatal SXid {code}", _POWER_CYCLE, True),
@@ -92,6 +93,10 @@ FAULTS = (
     Entry(MACHINE, r"Uncorrected hardware memory error", "an uncorrected memory error", _POWER_CYCLE, True),
     Entry(MACHINE, r"EDAC MC\d+: \d+ UE", "an uncorrected memory error", _POWER_CYCLE, True),
     Entry(MACHINE, r"\[Hardware Error\]: Uncorrected", "an uncorrected hardware error", _POWER_CYCLE, True),
+    # Without the number in front, it is the firmware's record of an earlier boot.
+    Entry(
+        MACHINE, r"\}\[Hardware Error\]: event severity: fatal", "a fatal hardware error", _POWER_CYCLE, True
+    ),
     Entry(MACHINE, r"Machine check events logged", "a corrected machine check", _WATCH, False),
     Entry(
         ADAPTER,
@@ -120,7 +125,7 @@ class Reset(NamedTuple):
 
 
 _GPU_RESETS = (RESET_GPU, DRAIN_AND_RESET, _WATCH, UNKNOWN_XID, *HARMLESS_XIDS)
-BOOT = Reset(r"(?:^|[\]:;]) Linux version \d")
+BOOT = Reset(r"[\]:] Linux version \d")
 RESETS = (
     BOOT,
     Reset(r"NVRM: loading NVIDIA UNIX", GPU, _GPU_RESETS),

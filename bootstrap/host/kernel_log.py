@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from . import fault_catalog as catalog
 
@@ -18,13 +19,14 @@ _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 _DATE = re.compile(
     r"(?:\S+:)??\[?(?:\w{3} )?(?:(\d{4})-(\d\d)-(\d\d)[T ]|([A-Z][a-z]{2}) +(\d\d?) )(\d\d:\d\d:\d\d)"
 )
-_UPTIME = re.compile(r"\s*(<\d>)?\[ *\d+\.\d+\]")
+_UPTIME = re.compile(r"(?:\S+:)??\s*(?:<\d>)?\[ *(\d+\.\d+)\]")
 # How a message starts in a log that has no time stamps.
 _MESSAGE = re.compile(
     r"\s*(NVRM: (Xid|GPU |The NVIDIA|loading)|\S+ \w{4}:\w\w:\w\w\.\d: |mce: |EDAC |nvidia)"
 )
 _MOST_LINES_IN_A_MESSAGE = 6
 _LONGEST_MESSAGE = 1000
+_MOST_RESETS = 200
 
 
 class Fault(TypedDict):
@@ -48,42 +50,60 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.replace(" ", r"\s*"))
 
 
-def is_stamped(line: str) -> bool:
-    return bool(_UPTIME.match(line) or _DATE.match(line))
+class Moment(NamedTuple):
+    """Where a message stands, and what its time stamp says."""
+
+    log: int
+    position: int
+    # Year, month, day and time. syslog gives no year, which is 0 here.
+    date: tuple[int, int, int, str] | None
+    uptime: float | None
+
+    def is_after(self, other: Moment, is_boot: bool = False) -> bool:
+        """Only if that is certain. Logs are joined in any order, and `journalctl -r` prints them backwards."""
+        follows = self.log == other.log and self.position > other.position
+        if not (self.date and other.date):
+            if self.date or other.date:
+                return False
+            return follows and (is_boot or (self.uptime or 0) >= (other.uptime or 0))
+        has_years = self.date[0] and other.date[0]
+        mine, theirs = (date if has_years else date[1:] for date in (self.date, other.date))
+        if has_years or mine[0] == theirs[0]:
+            return mine > theirs or (mine == theirs and follows)
+        # Without years, a month far ahead is more likely one of the year before.
+        return (self.date[1] - other.date[1]) % 12 <= (3 if follows else 1)
 
 
-def _date(line: str) -> tuple[int, int, int, str] | None:
-    if not (found := _DATE.match(line[:200])):
-        return None
-    year, month, day, month_name, day_of_month, time = found.groups()
-    if year:
-        return int(year), int(month), int(day), time
-    return 0, _MONTHS.find(month_name), int(day_of_month), time
+def moment(log: int, position: int, line: str) -> Moment:
+    date, uptime = _DATE.match(line[:200]), _UPTIME.match(line[:200])
+    if not date:
+        return Moment(log, position, None, float(uptime[1]) if uptime else None)
+    year, month, day, month_name, day_of_month, time = date.groups()
+    month_number = int(month) if year else _MONTHS.find(month_name) // 3 + 1
+    return Moment(log, position, (int(year or 0), month_number, int(day or day_of_month), time), None)
 
 
-def _messages(log: str) -> list[tuple[str, str]]:
-    """Those that may matter, oldest first: the first line, and the whole with its wrapped lines joined."""
+def _is_stamped(line: str) -> bool:
+    return bool(_UPTIME.match(line[:200]) or _DATE.match(line[:200]))
+
+
+def _messages(log: str) -> Iterator[tuple[str, str]]:
+    """Those that may matter: the first line, and the whole with its wrapped lines joined."""
     messages: list[list[str]] = []
     for line in log.replace("\0", "").splitlines():
         # Each line of the driver's longer messages may have a time stamp of its own.
-        goes_on = "NVRM: (PCI ID" in line or "NVRM: fallen off" in line
-        starts = is_stamped(line[:200]) or _MESSAGE.match(line[:200])
-        is_first_form = goes_on and "NVRM: The NVIDIA GPU" in line
-        if (
-            messages
-            and len(messages[-1]) < _MOST_LINES_IN_A_MESSAGE
-            and not is_first_form
-            and (goes_on or not starts)
-        ):
+        is_later_line = "NVRM: (PCI ID" in line or "NVRM: fallen off" in line
+        goes_on = (is_later_line and "NVRM: The NVIDIA GPU" not in line) or not (
+            _is_stamped(line) or _MESSAGE.match(line[:200])
+        )
+        if goes_on and messages and len(messages[-1]) < _MOST_LINES_IN_A_MESSAGE:
             messages[-1].append(line)
         else:
             messages.append([line])
-    joined = ((lines[0], "".join(line[:_LONGEST_MESSAGE] for line in lines)) for lines in messages)
-    kept = [(first, whole) for first, whole in joined if any(word in whole for word in catalog.KEYWORDS)]
-    dates = [date for first, _ in kept if (date := _date(first))]
-    # As `journalctl -r` prints it. Read in that order, a fault would seem older than the boot before it.
-    steps = list(zip(dates, dates[1:]))
-    return kept[::-1] if sum(a > b for a, b in steps) > sum(a < b for a, b in steps) else kept
+    for lines in messages:
+        whole = "".join(line[:_LONGEST_MESSAGE] for line in lines)
+        if any(word in whole for word in catalog.KEYWORDS):
+            yield lines[0], whole
 
 
 def _address(match: re.Match[str]) -> str:
@@ -116,41 +136,47 @@ def _faults_in(message: str) -> Iterator[tuple[str, str, str, int, str, bool]]:
             yield entry.part, _address(match), entry.name.format(code=code), code, entry.action, entry.serious
 
 
-def parse(log: str) -> list[Fault]:
+def _resets_in(line: str, message: str) -> Iterator[tuple[catalog.Reset, str]]:
+    """Each with the address of its part. /proc/version reads like a boot, but has no time stamp."""
+    for reset in catalog.RESETS if _is_stamped(line) else ():
+        if match := _compiled(reset.pattern).search(line if reset is catalog.BOOT else message):
+            yield reset, _address(match)
+
+
+def parse(*logs: str) -> list[Fault]:
     """One entry for each part and fault, since a failing part repeats itself without end."""
-    found: dict[tuple[str, str, str, int, str, bool], Fault] = {}
-    for line, message in _messages(log):
-        resets = [
-            (reset, match) for reset in catalog.RESETS if (match := _compiled(reset.pattern).search(message))
+    reports: dict[tuple[str, str, str, int, str, bool], list[tuple[Moment, str]]] = {}
+    resets: list[tuple[catalog.Reset, str, Moment]] = []
+    for number, log in enumerate(logs):
+        for position, (line, message) in enumerate(_messages(log)):
+            at = moment(number, position, line)
+            for key in _faults_in(message):
+                reports.setdefault(key, []).append((at, line.strip()[:200]))
+            resets += [(reset, bus, at) for reset, bus in _resets_in(line, message)]
+    found: list[Fault] = []
+    for (part, bus, name, code, action, serious), same in reports.items():
+        cures = [
+            (at, reset is catalog.BOOT)
+            for reset, address, at in resets[: -_MOST_RESETS - 1 : -1]
+            if reset.part in ("", part) and address in ("", bus) and action in (reset.actions or [action])
         ]
-        for key in _faults_in(message):
-            part, bus, name, code, action, serious = key
-            earlier = found.get(key)
-            found[key] = {
+        current = [each for each in same if not any(at.is_after(each[0], is_boot) for at, is_boot in cures)]
+        counted = current or same
+        found.append(
+            {
                 "part": part,
                 "bus": bus,
                 "name": name,
                 "code": code,
                 "action": action,
                 "serious": serious,
-                "count": earlier["count"] + 1 if earlier and not earlier["history"] else 1,
-                "line": line.strip()[:200],
-                "history": False,
+                # Two logs often hold the same lines, so their counts are not added.
+                "count": max(Counter(at.log for at, _ in counted).values()),
+                "line": counted[-1][1],
+                "history": not current,
             }
-        for reset, match in resets:
-            for fault in found.values():
-                fault["history"] |= (
-                    reset.part in ("", fault["part"])
-                    and _address(match) in ("", fault["bus"])
-                    and (not reset.actions or fault["action"] in reset.actions)
-                    # A line without a time stamp may have been joined to the line of a reset.
-                    and not (fault["serious"] and fault["line"] == line.strip()[:200])
-                )
-    return list(found.values())
-
-
-def has_dated_boot(log: str) -> bool:
-    return any(_date(line) and _compiled(catalog.BOOT.pattern).search(line) for line, _ in _messages(log))
+        )
+    return found
 
 
 def gpu_faults(log: str) -> list[Fault]:

@@ -49,10 +49,7 @@ def coerce(setting: Setting, value: Any) -> Any:
         element = replace(setting, type=setting.elements or "raw")
         items = _as_list(value, setting.elements)
         if _LIST_OF_WORDS.fullmatch(setting.name):
-            items = [word for item in items for word in re.findall(r"[^\s;]+", text(item))]
-        if setting.name == "ntp_servers":
-            # As Kubespray and chrony.conf write them. Every server gets this option anyway.
-            items = [item for item in items if item != "iburst"]
+            items = [word for item in items for word in _words(setting.name, text(item))]
         return [_entry(element, item, number, len(items)) for number, item in enumerate(items, 1)]
     if setting.type == "dict":
         mapping = _as_dict(value)
@@ -78,6 +75,17 @@ def coerce(setting: Setting, value: Any) -> Any:
             return choice
     found = "" if setting.secret else f", not {quote(result)}"
     raise Invalid(f"must be one of {', '.join(map(str, setting.choices))}{found}.")
+
+
+def _words(setting: str, entry: str) -> list[str]:
+    words = re.findall(r"[^\s;]+", entry)
+    if setting == "ntp_servers":
+        # As Kubespray and chrony.conf write them. Every server gets these two options anyway.
+        words = [word for word in words if word not in ("iburst", "prefer")]
+        is_list = all("." in word for word in words)
+    else:
+        is_list = not setting.endswith("_disks") or all(word.startswith("/") for word in words)
+    return words if is_list or len(words) == 1 else [entry]
 
 
 def _entry(element: Setting, item: Any, number: int, count: int) -> Any:

@@ -13,7 +13,11 @@ JINJA = re.compile(r"\{[{%#]")
 # A template that names one of these may give each host a different value.
 _PER_HOST = frozenset({"inventory_hostname", "inventory_hostname_short", "vars", "varnames"})
 _LOOKUPS = frozenset({"lookup", "query", "q"})
-_LOOPS = frozenset({"for", "map", "values", "items", "dict2items"})
+_OVER_HOSTVARS = re.compile(
+    r"extract|\bin hostvars(?![\[.])|hostvars *(\||\.values|\.items)|for .* in groups"
+)
+# Stands among a template's words if it goes through other hosts' variables.
+_WALKS = "(walks)"
 # Reading another host's variables takes Ansible about this many times as long as reading its name.
 _HOSTVARS_COST = 50
 
@@ -31,7 +35,7 @@ class Reads:
 
     def steps(self, groups: Mapping[str, Sequence[str]]) -> int:
         """An estimate of the other hosts' names that one rendering goes through."""
-        walks_hostvars = "hostvars" in self.own and not self.words.isdisjoint(_LOOPS)
+        walks_hostvars = "hostvars" in self.own and _WALKS in self.words
         if not walks_hostvars and "groups" not in self.own:
             return 0
         named = [word for word in self.words if word in groups] or ["all"]
@@ -65,6 +69,7 @@ def reads(name: str, values: Mapping[str, Any]) -> Reads:
 @lru_cache(maxsize=1024)
 def _words_and_variables(template: str) -> tuple[frozenset[str], frozenset[str]]:
     words = frozenset(re.findall(r"\w+", template))
+    words |= {_WALKS} if _OVER_HOSTVARS.search(template) else set()
     # A lookup takes a variable's name as text.
     if not words.isdisjoint(_LOOKUPS):
         return words, words

@@ -69,6 +69,7 @@ def test_a_config_that_discards_host_keys_lets_no_changed_one_in(log_in, tmp_pat
     assert {line.split()[0] for line in ours.read_text().splitlines()} == {"gate", "cp1"}
 
     ours.write_text(f"{changed} {new_host_key().public}\n")
-    _, done, _ = log_in(careless)
+    before = ours.read_text()
 
-    assert (done.returncode, "IDENTIFICATION HAS CHANGED" in done.stderr) == (255, True)
+    assert log_in(careless)[1].returncode == 255
+    assert ours.read_text().startswith(before)

@@ -221,3 +221,19 @@ def test_a_template_that_walks_a_large_fleet_for_each_host_is_refused_before_the
     with pytest.raises(Refused, match=r"rack goes through .* limit of 2,000,000"):
         site.read(f"[control_plane]\ncp1\n[workers]\nw[1:3000]\n{VERSIONS}{rack}")
     assert len(renderings) <= 1
+
+
+def test_a_template_about_its_own_host_has_no_limit(site):
+    rack = "rack={{ hostvars[inventory_hostname].inventory_hostname.split('-') | map('lower') | first }}"
+    assert (
+        site.cluster(rack, "[control_plane]\ncp1\n[workers]\nw[1:210]-a\n").hosts["w9-a"].settings["rack"]
+        == "w9"
+    )
+
+
+def test_a_space_invents_no_entry(site):
+    assert with_yaml(site, "ntp_servers: [a.test iburst prefer]").settings["ntp_servers"] == ["a.test"]
+    assert with_yaml(site, "ntp_servers: [server b.test]").blockers
+    assert with_yaml(site, "local_disks: [/dev/disk/by-label/a b]").settings["local_disks"] == [
+        "/dev/disk/by-label/a b"
+    ]

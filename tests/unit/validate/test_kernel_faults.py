@@ -34,6 +34,8 @@ SERIOUS = [
     ),
     ("pcieport 0000:17:00.0: AER: device recovery failed", f"{OTHER} PCIe device at 0000:17:00"),
     ("mce: [Hardware Error]: CPU 3: Machine Check Exception: 5 Bank 1: bd80", f"{OTHER} processor or memory"),
+    ("{1}[Hardware Error]: event severity: fatal", f"{OTHER} processor or memory"),
+    ("NVRM: RmInitAdapter failed! (0x26:0xffff:1113)", "gpu.xid a GPU"),
     ("EDAC MC0: 1 UE memory read error on DIMM_A1", f"{OTHER} processor or memory"),
     (f"{ADAPTER}poll_health:971:(pid 0): Fatal error 1 detected", f"{OTHER} adapter at 0000:5e:00"),
     (f"{ADAPTER}poll_health:778:(pid 0): device's health compromised", f"{OTHER} adapter at 0000:5e:00"),
@@ -120,23 +122,35 @@ def test_history_is_mentioned():
     assert "1 fault from before the last reset" in verdict("gpu.xid", log(f"{XID}79, gone", BOOT)).found
 
 
-def test_a_journal_that_is_printed_newest_first_has_no_false_history():
-    lines = f"Mar  2 09:00:00 a kernel: {XID}79, gone\nMar  2 05:00:00 a kernel: {BOOT}\n"
-    assert flaws(Evidence("a", {"journal.txt": lines})) == [f"fail a {GPU}"]
-
-
+@pytest.mark.parametrize("layout", ["fault first", "boot first", "two files"])
 @pytest.mark.parametrize(
-    ("faulty", "stamp", "fails"),
+    ("fault", "boot", "fails"),
     [
-        ("kern.log.2.gz", "Mar  2 05:00:00 a kernel:", False),
-        ("kern.log.2.gz", "[0.0]", True),
-        ("kern.log", "Mar  2 05:00:00 a kernel:", True),
-        ("other.log", "Mar  2 05:00:00 a kernel:", True),
+        ("2026-03-10T12:00:00", "2026-03-02T08:00:00", True),
+        ("2026-03-10T12:00:00", "2026-11-02T08:00:00", False),
+        ("Mar  2 09:00:00", "Mar  2 05:00:00", True),
+        ("Feb 27 09:00:00", "Mar  2 05:00:00", False),
+        ("Jan  2 09:00:00", "Dec 20 05:00:00", True),
+        ("Jan  2 09:00:00", "Jun 20 05:00:00", True),
+        ("Dec 20 09:00:00", "Jan  2 05:00:00", False),
+        ("[812.1]", "Mar  2 05:00:00", True),
     ],
 )
-def test_a_boot_in_another_log_counts_only_if_it_is_known_to_be_later(faulty, stamp, fails):
-    files = {"kern.log.1": f"{stamp} {BOOT}\n", faulty: f"{stamp} {XID}79, gone\n"}
+def test_dates_decide_whether_a_boot_came_later(fault, boot, fails, layout):
+    lines = [f"{fault} a kernel: {XID}79, gone\n", f"{boot} a kernel: {BOOT}\n"]
+    joined = "".join(lines if layout == "fault first" else reversed(lines))
+    files = dict(zip("xy", lines, strict=True)) if layout == "two files" else {"kern.log": joined}
     assert bool(flaws(Evidence("a", files))) is fails
+
+
+def test_a_boot_without_a_date_cures_nothing_in_another_log():
+    assert flaws(Evidence("a", {"kern.log.1": f"[9.0] {XID}79, gone\n", "kern.log": f"[0.0] {BOOT}\n"}))
+
+
+@pytest.mark.parametrize("between", range(7))
+def test_proc_version_is_no_boot(between):
+    text = f"[9.0] {XID}79, gone\n" + "ext4 1 0 - Live\n" * between + f"{BOOT}\n"
+    assert flaws(Evidence("a", {"nvidia-bug-report.log": text})) == [f"fail a {GPU}"]
 
 
 def test_no_xid_has_two_actions():

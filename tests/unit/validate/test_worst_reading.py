@@ -177,6 +177,46 @@ def test_a_question_about_one_gpu_loses_no_other():
     assert judge([saved(session=session)], {"gpu_count": 2}).exit_code == 0
 
 
+LINKS = f"GPU 0: {MODEL} (UUID: GPU-0)\n\t Link 0: 26.562 GB/s\n\t Link 1: <inactive>\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "stated"),
+    [
+        (table(SOUND) + LINKS, {"validate_nvlinks": 2}),
+        (f"$ lspci\n{lspci('a1')}$ ./health.sh\n{table((0, 'ERR!'))}", {}),
+        (csv("ecc.errors.uncorrected.volatile.sram", 0, 4), {}),
+        (lspci("a1").removeprefix("0000:") + lspci("a1"), {"gpu_count": 2}),
+    ],
+)
+def test_a_fault_is_found_among_other_output(text, stated):
+    assert judge([saved(ticket=text)], stated).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("units", "======NVSMI LOG======\nDriver Version : 580.178.04\nAttached Units : 0\n"),
+        ("loop", "timestamp, temperature.gpu\n" + "2026/03/02 10:00:00, 30\n" * 12),
+        ("one", csv(ECC, 0)),
+        ("session", f"$ nvidia-smi -L | head -1\nGPU 0: {MODEL} (UUID: GPU-0)\n"),
+        ("session", "$ nvidia-smi | grep Driver\n| NVIDIA-SMI 570.158.01  Driver Version: 570.158.01 |\n"),
+        ("session", "$ dmesg\ndmesg: read kernel buffer failed: Operation not permitted\n"),
+        ("session", "$ ibstat\nbash: ibstat: command not found\n"),
+        ("cloud-init-output.log", "NVIDIA-SMI has failed because it couldn't communicate with the driver.\n"),
+        (
+            "syslog",
+            "Mar  2 05:00:00 a nv-fabricmanager[9]: request failed: [NV_WARN_NOTHING_TO_DO]\n"
+            "Mar  2 05:00:00 a systemd[1]: Failed to start NVIDIA fabric manager service.\n",
+        ),
+    ],
+)
+def test_a_harmless_extra_does_not_spoil_whole_evidence(name, text):
+    server = Server(gpus=4, gpu_count=4)
+    server.extra[name] = text
+    assert report(server).exit_code == 0
+
+
 def test_ibv_devinfo_is_read():
     adapter = """\
         hca_id:\tmlx5_{}
