@@ -13,7 +13,7 @@ _SLOWDOWN = "Clocks Event Reasons/HW Slowdown"
 _FIELDS = {
     "index": ("", "index", ""),
     "model": ("product_name", "name", "Product Name"),
-    "bus": ("pci/pci_bus_id", "pci.bus_id", "PCI/Bus Id"),
+    "bus": ("pci/pci_bus_id", "pci.bus_id|gpu_bus_id", "PCI/Bus Id"),
     "uuid": ("uuid", "uuid", "GPU UUID"),
     "vbios": ("vbios_version", "vbios_version", "VBIOS Version"),
     "persistence": ("persistence_mode", "persistence_mode", "Persistence Mode"),
@@ -249,7 +249,8 @@ def _text_at(element: ElementTree.Element, path: str) -> str:
 
 def from_csv(text: str) -> Report:
     rows = nvidia_smi.csv_rows(_renamed(text)) if text.strip() else []
-    if not rows or not {places[_CSV] for places in _FIELDS.values()} & (set(rows[0]) - {""}):
+    known = {name for places in _FIELDS.values() for name in places[_CSV].split("|") if name}
+    if not rows or not any(name in known or name.startswith(("driver_version", "ecc.")) for name in rows[0]):
         raise ValueError("it has no header that names --query-gpu fields, or no whole row")
     # What follows the table, such as a log, starts unlike any row.
     first_cell = re.sub(r"\d", "0", next(iter(rows[0].values())))[:1]

@@ -71,7 +71,9 @@ _TOOL = re.compile(r"nvidia-smi|ibstat|ibv_devinfo|lspci|dmesg|journalctl")
 # Its examples could be taken for evidence.
 _HELP = re.compile(r" (-h\b|--help)|\bman ")
 # Such a command may leave GPUs out.
-_NARROWED = re.compile(r" (-i|--id)\b|\| *(head|tail)|\| *e?grep(?! +(-i +)?['\"]?(?i:nvidia|3d|10de))")
+_NARROWED = re.compile(
+    r" (-i|--id)\b|\| *(head|tail|uniq|sort)|\| *e?grep(?! +(-i +)?['\"]?(?i:nvidia|3d|10de))"
+)
 # A bare `$`, or a shell's usual prompt such as `root@gpu01:~#` or `[me@gpu01 ~]$`.
 _PROMPT = re.compile(r"^(?:(?:# )?\$|(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^\n#$]*[#$]) (.*)\n", re.MULTILINE)
 # Colours and window titles, also as `cat -v` and `less` show them.

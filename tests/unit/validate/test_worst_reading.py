@@ -198,6 +198,10 @@ def test_a_fault_is_found_among_other_output(text, stated):
     [
         ("units", "======NVSMI LOG======\nDriver Version : 580.178.04\nAttached Units : 0\n"),
         ("loop", "timestamp, temperature.gpu\n" + "2026/03/02 10:00:00, 30\n" * 12),
+        (
+            "session",
+            "$ nvidia-smi --query-gpu=driver_version --format=csv | uniq\ndriver_version\n580.178.04\n",
+        ),
         ("one", csv(ECC, 0)),
         ("session", f"$ nvidia-smi -L | head -1\nGPU 0: {MODEL} (UUID: GPU-0)\n"),
         ("session", "$ nvidia-smi | grep Driver\n| NVIDIA-SMI 570.158.01  Driver Version: 570.158.01 |\n"),
