@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from bootstrap.adapters.prometheus import at_url
-from bootstrap.cost.series import SELECTORS
+from bootstrap.cost.series import selectors
 from bootstrap.host import fault_catalog
 from tests.tools.cost import month, server
 from tests.unit.addons.sites import gpu_site, rendered
@@ -42,7 +42,7 @@ def test_the_exporter_is_asked_for_every_metric_that_is_read(installed):
     assert {len(row) for row in rows} == {3}
     # Asked for together, these and the ECC totals are reported to come back empty on Blackwell (NVIDIA/DCGM#265).
     assert "DCGM_FI_DEV_NVLINK_COUNT_" not in counters
-    assert set(re.findall(r"DCGM_\w+", json.dumps([readers, SELECTORS]))) <= {row[0] for row in rows}
+    assert set(re.findall(r"DCGM_\w+", json.dumps([readers, selectors()]))) <= {row[0] for row in rows}
 
 
 def test_an_xid_is_critical_unless_the_health_checks_call_it_harmless(installed, tmp_path):
