@@ -112,6 +112,8 @@ KEYWORDS = (
     *("NVRM", "nvidia", "SXid", "Uncorrect", "AER", "DPC", "mce:", "EDAC", "Hardware Error", "Machine check"),
     *("mlx4_", "mlx5_", "Linux version"),
 )
+# Adapters log much that is harmless. Their lines matter only with one of these too.
+ADAPTER_KEYWORDS = ("Fatal", "compromised", "leak", "recovery", "emperature", "firmware")
 
 
 class Reset(NamedTuple):

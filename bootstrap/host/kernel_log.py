@@ -102,7 +102,9 @@ def _messages(log: str) -> Iterator[tuple[str, str]]:
             messages.append([line])
     for lines in messages:
         whole = "".join(line[:_LONGEST_MESSAGE] for line in lines)
-        if any(word in whole for word in catalog.KEYWORDS):
+        words = [word for word in catalog.KEYWORDS if word in whole]
+        is_of_adapter = all(word.startswith("mlx") for word in words)
+        if words and (not is_of_adapter or any(word in whole for word in catalog.ADAPTER_KEYWORDS)):
             yield lines[0], whole
 
 
