@@ -77,7 +77,8 @@ class Fleet:
 @contextlib.contextmanager
 def open_fleet(hosts: Iterable[Host], forks: int) -> Iterator[Fleet]:
     # In /tmp whatever TMPDIR says, since a socket's path may be only about 100 bytes long.
-    with private_folder(Path("/tmp"), "bootstrap-") as folder:
+    # ssh may still be removing its sockets while the folder is deleted.
+    with private_folder(Path("/tmp"), "bootstrap-", ignore_cleanup_errors=True) as folder:
         fleet = Fleet(folder, forks)
         try:
             yield fleet

@@ -35,7 +35,7 @@ def sweep(parent: Path, prefix: str) -> None:
 
 
 @contextlib.contextmanager
-def private_folder(parent: Path, prefix: str) -> Iterator[Path]:
+def private_folder(parent: Path, prefix: str, ignore_cleanup_errors: bool = False) -> Iterator[Path]:
     sweep(parent, prefix)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
     # The file gets its name once it is locked, so that no sweep takes a new folder for a dead run's.
@@ -45,4 +45,4 @@ def private_folder(parent: Path, prefix: str) -> Iterator[Path]:
             (folder / "unlocked").rename(folder / _LOCK)
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=ignore_cleanup_errors)

@@ -43,7 +43,7 @@ class Subject:
 class Facts:
     """An attribute is None where its file is absent or damaged. The files' text is not kept.
 
-    Of several outputs of one kind, the attribute has the fullest, and `readings` has each of the others.
+    Of several outputs of one kind, the attribute has the first that covers the whole host. `readings` has the others.
     """
 
     def __init__(self, subject: Subject, files: Mapping[str, str], unreadable: Mapping[str, str]) -> None:
@@ -87,7 +87,7 @@ class Facts:
         self._outputs.clear()
 
     def readings(self) -> Iterator["Facts"]:
-        """Itself, and itself with each further output in the place of the fullest."""
+        """Itself, and itself with each further output in the place of the first of its kind."""
         yield self
         for attributes in self._alternatives:
             other = copy.copy(self)
@@ -133,19 +133,19 @@ class Facts:
         return found
 
     def _choose(self, attribute: str, kind: str, reader: Callable[[str], T]) -> T | None:
-        return self._fullest(attribute, self._read(kind, reader))
+        return self._first_whole(attribute, self._read(kind, reader))
 
-    def _fullest(self, attribute: str, found: list[tuple[Output, T]]) -> T | None:
+    def _first_whole(self, attribute: str, found: list[tuple[Output, T]]) -> T | None:
         if not found:
             return None
-        (first, fullest), *others = sorted(found, key=lambda each: each[0].is_narrowed)
+        (first, chosen), *others = sorted(found, key=lambda each: each[0].is_narrowed)
         self.is_narrowed |= first.is_narrowed and attribute == "report"
         for output, value in others:
-            if value != fullest:
+            if value != chosen:
                 self._alternatives.append(
                     {attribute: value, **({"is_narrowed": True} if output.is_narrowed else {})}
                 )
-        return fullest
+        return chosen
 
     def _read_reports(self) -> None:
         found = [each for kind, reader in _REPORT_READERS.items() for each in self._read(kind, reader)]
@@ -154,12 +154,12 @@ class Facts:
             (output._replace(is_narrowed=True) if _is_partial(report, most) else output, report)
             for output, report in found
         ]
-        self.report: Report | None = self._fullest("report", found)
+        self.report: Report | None = self._first_whole("report", found)
         self.most_gpus_reported = most
         self.reported_buses = sorted({gpu.bus for _, report in found for gpu in report.gpus if gpu.bus})
         failures = (output.text for output in self._outputs[outputs.SMI_FAILURE])
         self.smi_error = next(failures, self.errors.get(evidence.SMI, ""))
-        texts = [output.text for kind in outputs.REPORTS for output in self._outputs[kind]]
+        texts = [output.text for kind in _REPORT_READERS for output in self._outputs[kind]]
         self.corrupt_inforoms = sorted(
             {nvidia_smi.bus_address(bus) for text in texts for bus in _CORRUPT_INFOROM.findall(text)}
         )
@@ -220,7 +220,7 @@ class Facts:
                 port.counters, port.wiring = port.counters or counters.get(port.key, {}), wirings[port.key]
             return ports
 
-        self.ports = self._fullest("ports", [(output, completed(ports)) for output, ports in found])
+        self.ports = self._first_whole("ports", [(output, completed(ports)) for output, ports in found])
         if not known.keys() >= wirings.keys():
             self.damaged.setdefault(
                 found[0][0].file, f"it is cut short, since {evidence.HOST} has more ports"

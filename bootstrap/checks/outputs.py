@@ -18,7 +18,6 @@ SMI_TABLE, SMI_FAILURE, DEVINFO, NOT_RUN = (
     "ibv_devinfo",
     "not run",
 )
-REPORTS = (evidence.SMI, SMI_TEXT, SMI_CSV, SMI_TABLE)
 
 _CSV_FIELDS = ("pci.bus_id", "uuid", "temperature.gpu", "driver_version", "ecc.errors", "remapped_rows")
 _CSV_HEADER = re.compile(r"[a-z][\w.\[\]%, ]*")

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypedDict
 
 from . import fault_catalog as catalog
+from .nvidia_smi import bus_address
 
 _ACTIONS = {
     code: action
@@ -109,8 +110,8 @@ def _messages(log: str) -> Iterator[tuple[str, str]]:
 
 
 def _address(match: re.Match[str]) -> str:
-    domain, _, rest = (match.groupdict().get("bus") or "").lower().partition(":")
-    return f"{domain.lstrip('0'):0>4}:{rest}" if rest else ""
+    bus = match.groupdict().get("bus")
+    return bus_address(bus) if bus else ""
 
 
 def _xid(code: int, said: str) -> tuple[str, bool]:
