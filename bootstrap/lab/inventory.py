@@ -79,10 +79,15 @@ def _vm_settings() -> Settings:
     patient = {
         "extraArgs": [{"name": f"leader-elect-{name}", "value": time} for name, time in leases.items()]
     }
-    cluster = {**_ETCD_PATCH["ClusterConfiguration"], "controllerManager": patient, "scheduler": patient}
+    cluster = {
+        **_ETCD_PATCH["ClusterConfiguration"],
+        "controllerManager": patient,
+        "scheduler": patient,
+        "encryptionAlgorithm": "ECDSA-P256",
+    }
     return {
         "Emulated hosts are many times slower than servers.": {"timeout_factor": 5},
-        f"{tag_reason} With the default leases, a slow control plane's controllers keep restarting.": {
+        f"{tag_reason} Short leases and RSA handshakes keep a slow control plane restarting.": {
             "kubeadm_patches": {"ClusterConfiguration": cluster}
         },
     }
