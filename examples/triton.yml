@@ -6,7 +6,7 @@ metadata:
   name: models
 spec:
   storageClassName: nfs-models
-  accessModes: [ReadWriteMany]
+  accessModes: [ReadOnlyMany]
   resources:
     requests: {storage: 100Gi}
 ---

@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.errors import Failed
-from bootstrap.host import installed_os
+from bootstrap.host import host_key, installed_os
 from bootstrap.model import Host
 
 _ALIAS = "reinstalled"
@@ -49,6 +49,13 @@ def meet(fleet: Fleet, host: Host, key: str) -> tuple[installed_os.InstalledOs, 
     with _on_trial(fleet, host, key) as (trial, known_hosts):
         found = fleet.call(trial, 60, installed_os.describe)
         return found, " ".join(known_hosts.read_text().split()[1:3])
+
+
+def replace(fleet: Fleet, host: Host, key: str, remember: Callable[[str], None]) -> None:
+    """Gives the host that shows this key a new one. It is remembered first, so that a killed run can meet either."""
+    with _on_trial(fleet, host, key) as (trial, _), contextlib.closing(fleet.connect(trial)) as session:
+        remember(session.call(60, host_key.prepare))
+        session.call(60, host_key.activate)
 
 
 def trust(fleet: Fleet, host: Host, key: str) -> None:

@@ -1,10 +1,11 @@
-"""An HTTP server for BMCs. It has a file only while that is offered, and only at a URL that cannot be guessed."""
+"""A web server for BMCs. It has a file only while that is offered, and only at a URL that cannot be guessed."""
 
 import contextlib
 import re
 import secrets
 import socket
 import socketserver
+import ssl
 import threading
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -14,12 +15,15 @@ from typing import Any
 
 import paramiko
 
+from bootstrap.adapters import throwaway_tls
 from bootstrap.adapters.session import Session
 from bootstrap.adapters.ssh import Ssh
 from bootstrap.adapters.tunnel import connect
 from bootstrap.errors import Failed, Problem
 from bootstrap.host import relay
 from bootstrap.model import Host
+
+_TLS_HANDSHAKE = b"\x16"
 
 
 def byte_range(header: str, size: int) -> range | None:
@@ -40,6 +44,17 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     timeout = 600
 
+    def setup(self) -> None:
+        """One port serves both schemes, since the BMCs of one run may differ and a firewall may open only one."""
+        self.request.settimeout(self.timeout)
+        if self.request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
+            self.request = self.server.tls.wrap_socket(self.request, server_side=True)
+        super().setup()
+
+    def finish(self) -> None:
+        with self.request:
+            super().finish()
+
     def log_message(self, format: str, *args: Any) -> None:
         """The URL is a secret."""
 
@@ -54,7 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self) -> None:
-        if not (path := self.server.offered.get(self.path)):
+        scheme = "https" if isinstance(self.request, ssl.SSLSocket) else "http"
+        if not (path := self.server.offered.get((scheme, self.path))):
             self._answer(HTTPStatus.NOT_FOUND, 0)
             return
         size = path.stat().st_size
@@ -80,7 +96,9 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def __init__(self, address: str, port: int) -> None:
         super().__init__((address, port), _Handler)
-        self.offered: dict[str, Path] = {}
+        self.tls = throwaway_tls.server_context()
+        # By scheme and path.
+        self.offered: dict[tuple[str, str], Path] = {}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """BMCs hang up in the middle of a file as a matter of course."""
@@ -89,17 +107,17 @@ class _Server(socketserver.ThreadingTCPServer):
 class ImageServer:
     def __init__(self, server: _Server, address: str, port: int) -> None:
         self._offered = server.offered
-        self._origin = f"http://{address}:{port}"
+        self._origin = f"{address}:{port}"
 
     @contextlib.contextmanager
-    def offer(self, image: Path) -> Iterator[str]:
+    def offer(self, image: Path, scheme: str) -> Iterator[str]:
         # Some BMCs insist on the suffix, and on plain characters.
         path = f"/{secrets.token_hex(16)}/installer.iso"
-        self._offered[path] = image
+        self._offered[scheme, path] = image
         try:
-            yield self._origin + path
+            yield f"{scheme}://{self._origin}{path}"
         finally:
-            del self._offered[path]
+            del self._offered[scheme, path]
 
 
 @contextlib.contextmanager

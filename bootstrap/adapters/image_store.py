@@ -8,8 +8,8 @@ from pathlib import Path
 import requests
 
 from bootstrap.adapters import private_folders
-from bootstrap.adapters.deadline import within
 from bootstrap.errors import Failed, Problem
+from bootstrap.host.deadline import within
 from bootstrap.host.download import without_login
 from bootstrap.waits import waiting
 

@@ -8,9 +8,9 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from bootstrap.adapters.deadline import within
 from bootstrap.errors import Problem, Refused
 from bootstrap.host.cluster_evidence import REQUEST_SECONDS
+from bootstrap.host.deadline import within
 from bootstrap.host.shell import HostError
 
 # A large cluster's lists take a while over a slow link.

@@ -10,10 +10,10 @@ import requests
 from requests.auth import HTTPBasicAuth
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.adapters.deadline import within
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import kube
+from bootstrap.host.deadline import within
 from bootstrap.model import Host
 
 PARALLEL_QUERIES = 4

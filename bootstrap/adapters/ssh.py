@@ -15,6 +15,12 @@ from bootstrap.observation import Absence, Silence
 _ASKPASS = '#!/bin/sh\nprintf "%s\\n" "$BOOTSTRAP_SSH_PASSWORD"\n'
 
 
+def _login(connection: Connection) -> list[str]:
+    """An SSH config's Match blocks can depend on these."""
+    given = {"-p": connection.port, "-l": connection.user, "-i": connection.private_key}
+    return [word for flag, value in given.items() if value for word in (flag, str(value))]
+
+
 class Ssh:
     """Each host gets one shared connection, which Ansible uses too."""
 
@@ -31,7 +37,14 @@ class Ssh:
     def _key_rule(self, connection: Connection) -> dict[str, str]:
         """The options that have host keys checked, whatever the site's SSH config says."""
         if connection not in self._key_rules:
-            command = [connection.ssh_executable, "-G", *connection.ssh_args, "--", connection.address]
+            command = [
+                connection.ssh_executable,
+                "-G",
+                *_login(connection),
+                *connection.ssh_args,
+                "--",
+                connection.address,
+            ]
             config = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
             # A site may be stricter than we are, and trust no key that it has not recorded itself.
             rule = {
@@ -79,8 +92,7 @@ class Ssh:
     def command(self, host: Host, *flags: str) -> list[str]:
         connection = host.connection
         login = ["-o", "NumberOfPasswordPrompts=1" if connection.password else "BatchMode=yes"]
-        for flag, value in (("-p", connection.port), ("-l", connection.user), ("-i", connection.private_key)):
-            login += [flag, str(value)] if value else []
+        login += _login(connection)
         return [connection.ssh_executable, *flags, *login, *self.options(host), "--", connection.address]
 
     def environment(self, host: Host) -> dict[str, str]:

@@ -13,6 +13,7 @@ from bootstrap.checks.link_readings import Bus, Nvlinks, Port
 from bootstrap.checks.outputs import NAMES, UNREACHABLE, Output
 from bootstrap.host import evidence, kernel_log, nvidia_smi
 from bootstrap.host.evidence import HostFacts
+from bootstrap.plan.parts import Parts
 
 T = TypeVar("T")
 
@@ -29,7 +30,7 @@ _MOST_OUTPUTS = 1000
 
 @dataclass(frozen=True)
 class Subject:
-    """What the inventory says about a host."""
+    """What the inventory and the cluster expect of a host."""
 
     name: str
     settings: Mapping[str, Any]
@@ -38,6 +39,8 @@ class Subject:
     node_name: str = ""
     worker: bool = True
     labels: Mapping[str, str] = field(default_factory=dict)
+    # What its node remembers of its hardware.
+    admitted: Parts | None = None
 
 
 class Facts:

@@ -9,9 +9,10 @@ from bootstrap.checks.verdict import Verdict
 from bootstrap.host.cluster_evidence import ClusterFacts, Exporter, Node
 from bootstrap.host.pod_faults import ADVICE
 from bootstrap.plan.gpu import PRESENT_LABEL
+from bootstrap.plan.parts import COUNT_LABEL
 
 _PLUGIN = "Check that the device plugin has a pod on this node, and read its log."
-_COUNT_LABELS = ("bootstrap/gpu-count", "nvidia.com/gpu.count")
+_COUNT_LABELS = (COUNT_LABEL, "nvidia.com/gpu.count")
 _MODEL_LABELS = ("bootstrap/gpu-model", "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")
 _POOL_LABELS = ("bootstrap/pool", "cloud.google.com/gke-nodepool", "node.kubernetes.io/instance-type")
 _SHARING_LABELS = ("nvidia.com/mig.config", "nvidia.com/gpu.replicas")

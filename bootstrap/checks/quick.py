@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from bootstrap.checks import fabric, gpu, gpu_links, kernel, outliers, topology
+from bootstrap.checks import admitted, fabric, gpu, gpu_links, kernel, outliers, topology
 from bootstrap.checks.facts import Facts
 from bootstrap.checks.findings import Check, Finding, Findings, count, fail, passed, skip, verdicts, warn
 from bootstrap.checks.peers import Peers
@@ -38,6 +38,7 @@ CHECKS: Mapping[str, Check] = {
     "host.reachable": _reachable,
     EVIDENCE: _evidence,
     "host.kernel_log": kernel.other_hardware,
+    "host.parts": admitted.still_there,
     "gpu.count": gpu.gpu_count,
     "gpu.driver": gpu.driver,
     "gpu.persistence": gpu.persistence,
@@ -79,8 +80,14 @@ def _unjudged(facts: Facts, found: Sequence[Verdict]) -> Iterator[tuple[str, str
         is_uncounted = facts.subject.worker and settings["gpu_count"] and "gpu.count" not in ran
         if is_uncounted or (facts.host and facts.host["gpus"] and not facts.report):
             yield "GPUs", f"they were not judged. {facts.lack(evidence.SMI)}"
+        had_links = facts.subject.admitted and any(facts.subject.admitted["nvlinks"].values())
+        has_links = had_links or (facts.has_switches and evidence.NVLINK in facts.errors)
+        if has_links and facts.nvlinks is None and not all(gpu.says("mig") for gpu in facts.gpus):
+            yield "NVLinks", f"they were not judged. {facts.lack(evidence.NVLINK)}"
     is_stated = not facts.subject.node_name and (settings["infiniband_rate"] or settings["roce_rate"])
-    if (settings["infiniband_ports"] or settings["roce_ports"] or is_stated) and "fabric.state" not in ran:
+    had_ports = facts.ports is None and facts.subject.admitted and facts.subject.admitted["ports"]
+    is_expected = settings["infiniband_ports"] or settings["roce_ports"] or is_stated or had_ports
+    if is_expected and "fabric.state" not in ran:
         reason = next(each.found for each in found if each.check == "fabric.state")
         yield "fabric", f"its ports were not judged. {reason}"
     if ran <= {EVIDENCE} and not facts.damaged:
@@ -102,7 +109,8 @@ def judge(facts: Facts, peers: Peers) -> list[Verdict]:
     readings = list(facts.readings())
     for name, check in CHECKS.items():
         if facts.unreachable is not None and check is not _reachable:
-            found += verdicts(facts.name, name, [skip("The host did not answer")])
+            is_due = check is not admitted.still_there or facts.subject.admitted
+            found += verdicts(facts.name, name, [skip("The host did not answer")] if is_due else [])
         else:
             found += _worst(facts.name, name, (check(each, peers) for each in readings))
     if facts.unreachable is None:

@@ -3,7 +3,7 @@
 import json
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, TypeVar, Union, cast, get_args, get_origin, get_type_hints, is_typeddict
 
 from bootstrap.host.files import FORMAT
 
@@ -39,7 +39,7 @@ def _fits(value: object, shape: Any) -> bool:
             for name, inner in _hints(shape).items()
         )
     origin, inner = get_origin(shape), get_args(shape)
-    if origin is UnionType:
+    if origin in (UnionType, Union):
         return any(_fits(value, each) for each in inner)
     if origin is list:
         return isinstance(value, list) and all(_fits(each, inner[0]) for each in value)

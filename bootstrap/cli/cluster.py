@@ -8,6 +8,7 @@ import typer
 
 from bootstrap.cli import hints
 from bootstrap.cli.options import (
+    AcceptHardware,
     AcceptHostKey,
     AnsibleFlags,
     InventoryPath,
@@ -38,6 +39,7 @@ def plan(
     exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 3 if changes are due.")] = False,
     adopt: Adopt = False,
     remove_addon: RemoveAddon = None,
+    accept_hardware: AcceptHardware = None,
     max_absent: MaxAbsent = "10%",
     as_json: Json = False,
 ) -> None:
@@ -50,7 +52,12 @@ def plan(
     from bootstrap.operations.plan import plan
     from bootstrap.plan.types import PlanOptions, Share
 
-    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt, remove_addons=_names(remove_addon))
+    options = PlanOptions(
+        Share.parse(max_absent, "--max-absent"),
+        adopt,
+        remove_addons=_names(remove_addon),
+        accept_hardware=tuple(accept_hardware or ()),
+    )
     terminal = Terminal("plan", path, flags, as_json)
     with terminal.run(only_reads=True) as run:
         outcome = plan(run, options)
@@ -66,6 +73,7 @@ def cluster(
     yes: Yes = False,
     adopt: Adopt = False,
     remove_addon: RemoveAddon = None,
+    accept_hardware: AcceptHardware = None,
     max_absent: MaxAbsent = "10%",
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
@@ -79,7 +87,12 @@ def cluster(
     from bootstrap.operations.cluster import cluster
     from bootstrap.plan.types import PlanOptions, Share
 
-    options = PlanOptions(Share.parse(max_absent, "--max-absent"), adopt, remove_addons=_names(remove_addon))
+    options = PlanOptions(
+        Share.parse(max_absent, "--max-absent"),
+        adopt,
+        remove_addons=_names(remove_addon),
+        accept_hardware=tuple(accept_hardware or ()),
+    )
     terminal = Terminal("cluster", path, flags, as_json)
     with terminal.run() as run:
         outcome = cluster(

@@ -142,7 +142,19 @@ def start(directory: Directory, host: HostName) -> None:
 
 
 @app.command()
-def wipe(directory: Directory, host: HostName) -> None:
+def wipe(
+    directory: Directory,
+    host: HostName,
+    host_key: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="BOOTSTRAP_HOST_KEY_FILE",
+            exists=True,
+            dir_okay=False,
+            help="The private host key to install.",
+        ),
+    ] = None,
+) -> None:
     """Give a host a fresh OS, with a new host key and machine id.
 
     \b
@@ -151,7 +163,7 @@ def wipe(directory: Directory, host: HostName) -> None:
     from bootstrap.lab import layout, lifecycle
 
     with _reporting("its fresh OS to boot", host) as say:
-        lifecycle.wipe(layout.Lab.at(directory), host, say)
+        lifecycle.wipe(layout.Lab.at(directory), host, say, host_key)
 
 
 @app.command()

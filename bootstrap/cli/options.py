@@ -15,6 +15,12 @@ InventoryPath = Annotated[Path, typer.Argument(metavar="INV", help="An Ansible i
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
 MaxAbsent = Annotated[str, typer.Option(metavar="N|N%", help="How many dead workers may be set aside.")]
+AcceptHardware = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="HOST", help="Accept that this host has fewer GPUs, NVLinks or ports now. Repeatable."
+    ),
+]
 AcceptHostKey = Annotated[
     list[str] | None, typer.Option(metavar="HOST", help="Trust this host's changed SSH key. Repeatable.")
 ]

@@ -9,7 +9,14 @@ import typer
 
 from bootstrap.cli.options import AcceptHostKey, AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
 from bootstrap.cli.output_files import check_is_no_inventory
-from bootstrap.cli.rollout_flags import DrainTimeout, EvictJobs, Force, WaitForJobs, drain_policy
+from bootstrap.cli.rollout_flags import (
+    DrainTimeout,
+    EraseLocalVolumes,
+    EvictJobs,
+    Force,
+    WaitForJobs,
+    drain_policy,
+)
 from bootstrap.errors import Exit, Problem, Refused
 
 
@@ -23,6 +30,7 @@ def remove(
     evict_jobs: EvictJobs = False,
     force: Force = False,
     drain_timeout: DrainTimeout = "2m",
+    erase_local_volumes: EraseLocalVolumes = False,
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
@@ -45,6 +53,7 @@ def remove(
             names,
             policy,
             accept_host_key or (),
+            erase_local_volumes,
             lambda plan: terminal.confirm(plan, yes, destructive=True),
         )
     terminal.finish(outcome, outcome.exit_code)

@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from bootstrap.cli.options import AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
+from bootstrap.cli.options import AcceptHardware, AnsibleFlags, InventoryPath, Json, Yes, ansible_flags
 from bootstrap.cli.rollout_flags import (
     DrainTimeout,
+    EraseLocalVolumes,
     EvictJobs,
     Force,
     MaxAbsent,
@@ -31,10 +32,14 @@ def reimage(
     evict_jobs: EvictJobs = False,
     force: Force = False,
     drain_timeout: DrainTimeout = "2m",
-    erase_local_volumes: Annotated[
-        bool,
-        typer.Option("--erase-local-volumes", help="Go ahead although persistent volumes go with the disk."),
-    ] = False,
+    erase_local_volumes: EraseLocalVolumes = False,
+    accept_host_key: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST", help="Trust the SSH key that this control plane's new OS shows. Repeatable."
+        ),
+    ] = None,
+    accept_hardware: AcceptHardware = None,
     again: Annotated[
         bool, typer.Option("--again", help="Also reinstall the hosts that an unfinished reimage has done.")
     ] = False,
@@ -51,7 +56,13 @@ def reimage(
 
     if not (flags.inventory.limit or "").strip():
         raise Refused("reimage needs --limit, to name the hosts that are erased.")
-    options = ReimageOptions(budgets(max_unavailable, max_absent, max_failures), erase_local_volumes, again)
+    options = ReimageOptions(
+        budgets(max_unavailable, max_absent, max_failures),
+        erase_local_volumes,
+        again,
+        tuple(accept_host_key or ()),
+        tuple(accept_hardware or ()),
+    )
     policy = drain_policy(wait_for_jobs, evict_jobs, force, drain_timeout)
     terminal = Terminal("reimage", path, flags, as_json)
     with terminal.run() as run:

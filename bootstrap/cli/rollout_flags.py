@@ -23,6 +23,9 @@ WaitForJobs = Annotated[
 ]
 EvictJobs = Annotated[bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")]
 Force = Annotated[bool, typer.Option("--force", help="Evict pods that no controller would bring back.")]
+EraseLocalVolumes = Annotated[
+    bool, typer.Option("--erase-local-volumes", help="Go ahead although persistent data goes with the node.")
+]
 DrainTimeout = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to wait for a disruption budget.")
 ]

@@ -33,7 +33,14 @@ _SCRAPED = 'count by (UUID) ({__name__=~"DCGM_FI_DEV_.+"})'
 _DRA = "/apis/resource.k8s.io/v1/deviceclasses/gpu.nvidia.com"
 
 
-class Node(TypedDict):
+class _LaterNode(TypedDict, total=False):
+    """Evidence that an earlier release collected lacks these."""
+
+    # bootstrap's own.
+    annotations: dict[str, str]
+
+
+class Node(_LaterNode):
     ready: bool
     reason: str
     cordoned: bool
@@ -109,6 +116,7 @@ def _node(node: dict[str, Any]) -> Node:
         "reason": summary["reason"],
         "cordoned": summary["cordoned"],
         "labels": summary["labels"],
+        "annotations": summary["annotations"],
         "capacity": cluster_view.gpu_count(node["status"].get("capacity", {})),
         "advertised": summary["gpus"],
     }

@@ -6,7 +6,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import addon_view, etcd, kube, pod_faults, rollout_records
+from . import addon_view, cluster_records, etcd, kube, node_records, own_settings, pod_faults, rollout_records
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
@@ -35,10 +35,15 @@ class ClusterView(TypedDict):
     etcd: list[etcd.Member]
     # kubeadm's ClusterConfiguration, as YAML.
     configuration: str
+    # An adopted cluster's own settings as they were stored or, until then, as this control plane has them.
+    adopted: dict[str, str]
+    own_settings: own_settings.ControlPlane | None
     leftover_tokens: int
     has_nvidia_runtime_class: bool
     # By node, where it stands in a rollout.
     rollout: dict[str, dict[str, Any]]
+    # By node, the belongings of its deleted predecessor that it has not got yet.
+    former_nodes: dict[str, dict[str, Any]]
     addons: addon_view.AddonView
     # By node, why it cannot run pods.
     pod_faults: dict[str, str]
@@ -106,14 +111,17 @@ def our_tokens() -> list[str]:
 def view() -> ClusterView:
     found = nodes()
     annotations = {name: node["annotations"] for name, node in found.items()}
+    members, adopted = etcd.members(), cluster_records.load(cluster_records.ADOPTED)
+    configuration = kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"]["ClusterConfiguration"]
     return {
         "nodes": found,
         "pod_faults": pod_faults.find(lambda path: kube.expect("GET", path)["items"], annotations),
-        "etcd": etcd.members(),
-        "configuration": kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"][
-            "ClusterConfiguration"
-        ],
+        "etcd": members,
+        "configuration": configuration,
+        "adopted": adopted,
+        "own_settings": None if adopted else own_settings.control_plane(configuration),
         "rollout": rollout_records.load(),
+        "former_nodes": node_records.load(node_records.FORMER_NODE),
         "addons": addon_view.view(),
         "leftover_tokens": len(our_tokens()),
         "has_nvidia_runtime_class": kube.request("GET", NVIDIA_RUNTIME_CLASS)[0] == 200,

@@ -12,10 +12,14 @@ import urllib.parse
 import urllib.request
 from collections.abc import Mapping
 
-from .shell import HostError
+from .deadline import within
+from .shell import HostError, scaled
 
 Proxy = Mapping[str, str]
 _LARGEST = 256 << 20
+# For a whole answer. The largest download, containerd's archive, then needs about 60 KB/s.
+_DOWNLOAD_SECONDS = 600
+_FIRST_BYTE_SECONDS = 15
 
 
 def without_login(url: str) -> str:
@@ -57,7 +61,7 @@ def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> byt
     """Retries what a mirror can recover from, and nothing else."""
     for attempt in range(attempts):
         try:
-            return _get(url, proxy, timeout)
+            return within(scaled(_DOWNLOAD_SECONDS), lambda: _get(url, proxy, timeout))
         except (OSError, http.client.HTTPException) as error:
             lasting = isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429
             if lasting or attempt == attempts - 1:
@@ -71,7 +75,7 @@ def unreachable(url: str, proxy: Proxy, ca: str = "") -> str | None:
     reason = None
     for _ in range(2):
         try:
-            _get(url, proxy, 5, ca, most=1)
+            within(scaled(_FIRST_BYTE_SECONDS), lambda: _get(url, proxy, 5, ca, most=1))
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, urllib.error.HTTPError) and error.code == 401:
                 return None

@@ -33,7 +33,7 @@ SERIOUS_XIDS = {
     DRAIN_AND_RESET: (48, 74, 149),
     REBOOT: (FELL_OFF_THE_BUS, 151),
 }
-_NVLINK5_XIDS = range(144, 151)
+NVLINK5_XIDS = range(144, 151)
 
 
 class Wording(NamedTuple):
@@ -50,8 +50,8 @@ XID_WORDINGS = (
     Wording(range(154, 155), r"to 0x\w+ \(Node Reboot", REBOOT, True),
     Wording(range(154, 155), r"to 0x\w+ \((?!None)", DRAIN_AND_RESET, True),
     Wording(range(94, 95), r"RST: Yes", DRAIN_AND_RESET, True),
-    Wording(_NVLINK5_XIDS, r"Non-?fatal", _WATCH, False),
-    Wording(_NVLINK5_XIDS, r"Fatal", DRAIN_AND_RESET, True),
+    Wording(NVLINK5_XIDS, r"Non-?fatal", _WATCH, False),
+    Wording(NVLINK5_XIDS, r"Fatal", DRAIN_AND_RESET, True),
 )
 
 # In each pattern a space stands for any white space or none, since a line may have been wrapped there.

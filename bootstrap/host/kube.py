@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from . import files
+from .deadline import within
 from .shell import HostError, scaled
 
 KUBERNETES = Path("/etc/kubernetes")
@@ -20,6 +21,8 @@ PKI = KUBERNETES / "pki"
 MANIFESTS = KUBERNETES / "manifests"
 ADMIN_CONF = KUBERNETES / "admin.conf"
 _JSON = "application/json, */*"
+# A request's timeout limits each silence. The whole answer, such as all pods of a large cluster, gets this many.
+_SILENCES = 5
 
 
 def kubeconfig_field(kubeconfig: Path, name: str) -> str:
@@ -47,13 +50,18 @@ def exchange(
     accept: str = _JSON,
 ) -> tuple[int, Any]:
     """The status and the answer, decoded if it is JSON."""
-    try:
+
+    def ask() -> tuple[http.client.HTTPResponse, str]:
         connection = http.client.HTTPSConnection(address, context=context, timeout=scaled(timeout))
         headers = {"Content-Type": content_type, "Accept": accept}
         connection.request(method, path, None if body is None else json.dumps(body), headers)
         response = connection.getresponse()
         text = response.read().decode(errors="replace")
         connection.close()
+        return response, text
+
+    try:
+        response, text = within(_SILENCES * scaled(timeout), ask)
     except (OSError, http.client.HTTPException) as error:
         raise HostError(f"{address} does not answer: {error}") from None
     return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text

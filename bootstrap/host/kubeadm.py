@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import files, kube, membership, processes, restoration, teardown, units
+from . import files, kube, membership, processes, restoration, slow_probes, teardown, units
 from .credentials import ENCRYPTION_FILE, Credentials
 from .shell import HostError, attempt, last_lines, scaled, wait_until
 
@@ -35,11 +35,14 @@ def longer_timeouts() -> dict[str, str]:
 
 
 def configuration(documents: Documents) -> str:
-    """The text for `--config`. A timeout that the documents state stays as it is."""
+    """The text for `--config`. A timeout or a folder of patches that the documents state stays as it is."""
     texts = []
     for document in map(dict, documents):
         if document["kind"] in _KINDS_WITH_TIMEOUTS and longer_timeouts():
             document["timeouts"] = {**longer_timeouts(), **(document.get("timeouts") or {})}
+            patches = {"patches": slow_probes.write_patches()}
+            is_upgrade = document["kind"] == "UpgradeConfiguration"
+            document = {**({"apply": patches, "node": patches} if is_upgrade else patches), **document}
         texts.append(json.dumps(document))
     return "\n---\n".join(texts)
 

@@ -109,6 +109,14 @@ def lack_of_room(folder: str, megabytes: int) -> str:
     )
 
 
+def is_on_own_disk(folder: str) -> bool:
+    """A network file system has no block device. Nor have Btrfs and ZFS, which are then taken for shared too."""
+    if not Path(folder).is_dir():
+        return False
+    device = Path(folder).stat().st_dev
+    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").exists()
+
+
 def has_image(image: str) -> bool:
     return image in attempt([*_CTR, "images", "check", "--quiet", f"name=={image}"]).out.split()
 

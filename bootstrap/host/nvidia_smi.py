@@ -46,7 +46,8 @@ class Gpu(TypedDict):
     # Both are empty where the GPU does not register with a fabric, as up to A100.
     fabric_state: str
     fabric_status: str
-    nvlinks: int
+    # Its active ones. None if nvidia-smi did not say.
+    nvlinks: int | None
 
 
 def known(text: str) -> str:
@@ -78,7 +79,7 @@ def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
         "mig_devices": [],
         "fabric_state": value["fabric.state"],
         "fabric_status": value["fabric.status"],
-        "nvlinks": 0,
+        "nvlinks": None,
     }
 
 
@@ -141,9 +142,11 @@ def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
         gpus = parse_xml(answer.out)
     if gpus and answer.code != _TIMED_OUT:
         listing = ask("-L") if any(gpu["mig"] for gpu in gpus) else Output(0, "", "")
-        devices, links = parse_mig_devices(listing.out), parse_nvlinks(ask("nvlink", "-s").out)
+        status = ask("nvlink", "-s")
+        devices, links = parse_mig_devices(listing.out), parse_nvlinks(status.out)
         for gpu in gpus:
-            gpu["mig_devices"], gpu["nvlinks"] = devices.get(gpu["index"], []), links.get(gpu["index"], 0)
+            gpu["mig_devices"] = devices.get(gpu["index"], [])
+            gpu["nvlinks"] = None if status.code else links.get(gpu["index"], 0)
         answer = listing if listing.code else answer
     return gpus, complaint(answer)
 

@@ -21,6 +21,7 @@ from . import (
     machine,
     membership,
     network,
+    own_settings,
     processes,
     rdma_ports,
     receipts,
@@ -58,6 +59,8 @@ class Probe(TypedDict):
     receipts: dict[str, receipts.CheckedReceipt]
     fitness: Fitness | None
     installers: list[str]
+    # An adopted node's own.
+    kubelet_flags: str
     containerd_packages: dict[str, str]
     # None on a host without GPUs.
     gpu: gpu_state.GpuState | None
@@ -146,6 +149,7 @@ def probe(request: Request) -> Probe:
         if member["joined"] or not request["urls"]
         else _fitness(request, system, links["addresses"]),
         "installers": installers(),
+        "kubelet_flags": own_settings.kubelet_flags(),
         "containerd_packages": containerd_packages.among(packages),
         "gpu": gpu,
         "gpu_processes": gpu_state.users(),

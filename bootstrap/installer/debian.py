@@ -96,7 +96,7 @@ d-i finish-install/reboot_in_progress note
 """
 
 
-def _preseed(installation: Installation) -> str:
+def _preseed(installation: Installation, codename: str) -> str:
     bonds = ["ifenslave"] if any(link["bond"] for link in installation.network["links"]) else []
     wanted = ["openssh-server", "python3", "sudo", "ca-certificates", *bonds, *packages(installation.erasure)]
     values = {
@@ -116,17 +116,20 @@ def _preseed(installation: Installation) -> str:
             f"mirror/{mirror.scheme}/directory": mirror.path or "/",
             f"mirror/{mirror.scheme}/proxy": installation.proxy,
         }
+    if installation.security_mirror:
+        source = f"{installation.security_mirror} {codename}-security main non-free-firmware"
+        values["apt-setup/local0/repository"] = source
     # A backslash at the end would join the next line to this one.
     lines = [
         f"d-i {name} string {value}".replace("\\", "%5C").rstrip() + "\n" for name, value in values.items()
     ]
-    # A site with its own mirror may not reach Debian's security server.
+    # A site with its own mirror may not reach Debian's security server, so local0 takes its place.
     return "".join(
         [_FIXED, *lines, "d-i apt-setup/services-select multiselect\n" if installation.mirror else ""]
     )
 
 
-def answers(installation: Installation, secrets: Secrets) -> Answers:
+def answers(installation: Installation, secrets: Secrets, codename: str) -> Answers:
     login, network, hostname = installation.login, installation.network, installation.hostname
     names = " ".join(dict.fromkeys([hostname, hostname.split(".")[0]]))
     own = {
@@ -146,7 +149,7 @@ def answers(installation: Installation, secrets: Secrets) -> Answers:
         "host_key": secrets.private_key,
         "host_key.pub": f"{secrets.public_key}\n",
     }
-    files = {"/preseed.cfg": _preseed(installation)} | {
+    files = {"/preseed.cfg": _preseed(installation, codename)} | {
         f"/bootstrap/{name}": text for name, text in own.items()
     }
     arguments = (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from bootstrap.errors import Problem
 from bootstrap.host.install_facts import InstallFacts, Login
@@ -24,6 +25,8 @@ class Installation:
     network: SiteNetwork
     login: Login
     mirror: str = field(repr=False)
+    # For Debian. Empty where there is no mirror, or where the site does without security updates.
+    security_mirror: str = field(repr=False)
     proxy: str = field(repr=False)
     kernel_arguments: tuple[str, ...]
 
@@ -42,6 +45,15 @@ class Answers:
     # By path on the image.
     files: Mapping[str, str] = field(repr=False)
     kernel_arguments: tuple[str, ...]
+
+
+def _security_mirror(mirror: str, stated: str) -> str:
+    if not mirror or stated == "none":
+        return ""
+    usual = urlsplit(mirror)
+    return (
+        stated.rstrip("/") or usual._replace(path=f"{usual.path.rstrip('/') or '/debian'}-security").geturl()
+    )
 
 
 def plan_installation(
@@ -69,6 +81,7 @@ def plan_installation(
         network=network,
         login=login,
         mirror=mirror,
+        security_mirror=_security_mirror(mirror, host.settings["reimage_security_mirror_url"]),
         proxy=host.settings["https_proxy" if mirror.startswith("https:") else "http_proxy"],
         kernel_arguments=tuple(host.settings["reimage_kernel_arguments"]),
     )

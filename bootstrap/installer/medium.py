@@ -26,6 +26,8 @@ class Medium:
     os_version: str
     arch: str
     has_isolinux: bool
+    # Such as trixie.
+    codename: str
 
 
 def recognise(info: str, paths: Collection[str]) -> Medium:
@@ -39,12 +41,17 @@ def recognise(info: str, paths: Collection[str]) -> Medium:
         raise ValueError(f"installs {name} {version}, not {' or '.join(OPERATING_SYSTEMS[name.lower()])}")
     if missing := [path for path in (*_KERNELS[name.lower(), arch], _GRUB) if path not in paths]:
         raise ValueError(f"lacks {missing[0]}")
-    return Medium(name.lower(), version, arch, _ISOLINUX in paths)
+    if not (codename := re.search(r'"(\w+)', info)):
+        raise ValueError("does not name its release in /.disk/info")
+    return Medium(name.lower(), version, arch, _ISOLINUX in paths, codename[1].lower())
 
 
 def files_for(medium: Medium, installation: Installation, secrets: Secrets) -> dict[str, str]:
     """By path on the image: the answers, and boot menus with one entry and no wait."""
-    answers = {"ubuntu": ubuntu.answers, "debian": debian.answers}[medium.os](installation, secrets)
+    if medium.os == "debian":
+        answers = debian.answers(installation, secrets, medium.codename)
+    else:
+        answers = ubuntu.answers(installation, secrets)
     kernel, initrd = _KERNELS[medium.os, medium.arch]
     quoted = " ".join(map(quote, answers.kernel_arguments))
     menus = {

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.lab import confinement, equipment, identity, network
@@ -35,8 +36,8 @@ def is_installed(host: Host) -> bool:
     return inspect(host.container) is not None
 
 
-def install(host: Host, image: str) -> None:
-    identity.write_seed(host, confinement.ROOT_ID)
+def install(host: Host, image: str, host_key: Path | None = None) -> None:
+    identity.write_seed(host, confinement.ROOT_ID, host_key)
     forget_shutdown(host)
     podman(
         "create",

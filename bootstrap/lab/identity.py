@@ -24,11 +24,14 @@ def write_login_key(lab: Lab) -> None:
     lab.key.write_bytes(original.read_bytes())
 
 
-def write_seed(host: Host, owner: int) -> None:
+def write_seed(host: Host, owner: int, host_key: Path | None) -> None:
     """Gives the host a new machine id and host key. Its product UUID is its hardware's, and stays."""
     lab = host.lab
     host.seed.mkdir(mode=0o700, exist_ok=True)
     _generate_key(host.seed / HOST_KEY)
+    if host_key:
+        (host.seed / f"{HOST_KEY}.pub").write_text(run("ssh-keygen", "-y", "-f", host_key).strip() + "\n")
+        (host.seed / HOST_KEY).write_bytes(host_key.read_bytes())
     files = {
         "product_uuid": str(uuid.uuid5(uuid.NAMESPACE_DNS, host.container)),
         "machine-id": uuid.uuid4().hex,

@@ -49,6 +49,7 @@ def _settings(lab: Lab, offer: Offer) -> Settings:
                 *(sys.executable, "-m", "bootstrap", "lab", "wipe"),
                 *("--dir", str(lab.directory), "{{ inventory_hostname }}"),
             ],
+            "reimage_command_installs_host_key": True,
         },
         "The one pod network that needs no images.": {"cni": "bridge"},
         "The lab has no route out; its gateway serves packages and images.": {

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.lab import (
@@ -131,13 +132,13 @@ def start(lab: Lab, name: str) -> None:
     machines.wait_for_ssh(host)
 
 
-def wipe(lab: Lab, name: str, progress: Progress) -> None:
+def wipe(lab: Lab, name: str, progress: Progress, host_key: Path | None) -> None:
     """Like a real reinstall, this leaves the old host key in known_hosts."""
     with _host(lab, name) as (host, machines):
         _require_network(lab)
         image = machines.image(host.suite, progress)
         machines.erase(host)
-        machines.install(host, image)
+        machines.install(host, image, host_key)
         machines.power_on(host)
     machines.wait_for_ssh(host)
 

@@ -1,6 +1,7 @@
 """What a lab needs of its hosts, whether they are containers or virtual machines."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 from bootstrap.lab import container, vm
@@ -16,7 +17,7 @@ class Machines(Protocol):
 
     def is_installed(self, host: Host) -> bool: ...
 
-    def install(self, host: Host, image: str) -> None: ...
+    def install(self, host: Host, image: str, host_key: Path | None = None) -> None: ...
 
     def erase(self, host: Host) -> None: ...
 

@@ -44,16 +44,16 @@ def is_installed(host: Host) -> bool:
     return _disk(host).exists()
 
 
-def install(host: Host, image: str) -> None:
-    identity.write_seed(host, 0)
+def install(host: Host, image: str, host_key: Path | None = None) -> None:
+    identity.write_seed(host, 0, host_key)
     (host.seed / "eth0.network").write_text(
         f"[Match]\nName=eth0\n\n[Network]\nAddress={host.address}/{host.lab.subnet.prefixlen}\n"
         f"Gateway={host.lab.gateway}\nLinkLocalAddressing=no\n"
     )
-    host_key = identity.HOST_KEY
+    key_name = identity.HOST_KEY
     targets = [
         *(f"/etc/{name}" for name in ("hostname", "hosts", "resolv.conf", "machine-id")),
-        *(f"/etc/ssh/{host_key}", f"/etc/ssh/{host_key}.pub", f"/home/{USER}/.ssh/authorized_keys"),
+        *(f"/etc/ssh/{key_name}", f"/etc/ssh/{key_name}.pub", f"/home/{USER}/.ssh/authorized_keys"),
         "/etc/systemd/network/eth0.network",
     ]
     draft = _disk(host).with_suffix(".new")

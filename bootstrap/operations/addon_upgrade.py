@@ -1,8 +1,10 @@
 """Where the add-ons come into `upgrade`: the changes that `cluster` held back, and each node's part of them."""
 
 import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.addons import sharing
@@ -14,13 +16,21 @@ from bootstrap.model import Host
 from bootstrap.operations.addons import Installer, describe
 from bootstrap.operations.run import HostOutcome, Outcome, Run
 from bootstrap.operations.upgrade_world import UpgradeWorld
-from bootstrap.plan import addon_nodes
+from bootstrap.plan import addon_nodes, addon_plan
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan
 from bootstrap.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, UpgradePlan
 from bootstrap.rollout.drain import DrainPolicy, Occupants
 from bootstrap.rollout.engine import Failure, Result
+
+
+class _Restart(NamedTuple):
+    addon: str
+    effect: str
+    hosts: Sequence[Host]
+    # Its name for --only.
+    scope: str
 
 
 class AddonUpgrade:
@@ -38,29 +48,34 @@ class AddonUpgrade:
         }
         self._helm_hosts = [host for host in survey.serving if "helm" in survey.probe(host)["receipts"]]
 
-    @property
-    def _restarts_everywhere(self) -> list[str]:
-        return [name for name, its in self.due.items() if its.rendered and not its.rendered.restarts_in_drain]
+    def _undrained(self) -> Iterator[_Restart]:
+        """The restarts that no drain covers."""
+        hosts = [host for host in self._run.inventory.hosts.values() if self._survey.node(host)]
+        with_mps = [host for host in hosts if addon_plan.runs_mps(self._survey, host)]
+        for name, its in self.due.items():
+            if its.rendered and not its.rendered.restarts_in_drain:
+                yield _Restart(name, "restarts its pod on every node", hosts, "network")
+            elif its.may_restart_mps and with_mps:
+                yield _Restart(name, "restarts MPS on every node that has it", with_mps, "driver")
 
     def left(self) -> dict[str, HostOutcome]:
         return {name: HostOutcome(pending=its.pending) for name, its in self._plans.items() if its.held}
 
     def shown(self, policy: DrainPolicy) -> dict[str, HostOutcome]:
-        """Refuses what would restart the pod network outside --limit, or under a GPU job."""
+        """Refuses what would restart the pod network or MPS outside --limit, or under a GPU job."""
         found = self.left() | {name: HostOutcome(its.steps) for name, its in self.due.items()}
-        for name in self._restarts_everywhere:
-            if len(self._run.inventory.selected) < len(self._run.inventory.hosts):
-                step = "Drop --limit, or leave the network out with --only."
-                raise Refused(Problem(f"The change of {name} restarts its pod on every node.", step))
+        for restart in self._undrained():
+            if any(host.name not in self._run.inventory.selected for host in restart.hosts):
+                step = f"Drop --limit, or leave the {restart.scope} out with --only."
+                raise Refused(Problem(f"The change of {restart.addon} {restart.effect}.", step))
             if not policy.wait_for_jobs:
-                self._refuse_jobs(name)
-            found[name].disturbs = [
-                "restarts its pod on every node in turn, without a drain, once no GPU job runs"
+                self._refuse_jobs(restart)
+            found[restart.addon].disturbs = [
+                f"{restart.effect} in turn, without a drain, once no GPU job runs"
             ]
         return found
 
-    def _jobs(self) -> list[Problem]:
-        hosts = [host for host in self._run.inventory.hosts.values() if self._survey.node(host)]
+    def _jobs(self, hosts: Sequence[Host]) -> list[Problem]:
         pods = self._api.call(workloads.pods, [host.node_name for host in hosts])
         return [
             Problem(f"It is busy with {busy}.", hosts=(host.name,))
@@ -68,22 +83,25 @@ class AddonUpgrade:
             if (busy := Occupants(pods[host.node_name], []).busy_with)
         ]
 
-    def _refuse_jobs(self, name: str) -> None:
-        if jobs := self._jobs():
-            found = f"The change of {name} restarts its pod on every node, and GPU jobs are running."
-            step = "End them, pass --wait-for-jobs DURATION, or leave the network out with --only."
+    def _refuse_jobs(self, restart: _Restart) -> None:
+        if jobs := self._jobs(restart.hosts):
+            found = f"The change of {restart.addon} {restart.effect}, and GPU jobs are running."
+            step = f"End them, pass --wait-for-jobs DURATION, or leave the {restart.scope} out with --only."
             raise Refused(Problem(found, step), *jobs[:8])
+
+    def _wait_for_jobs(self, restart: _Restart, seconds: float) -> None:
+        self._run.phase("Waiting until no GPU job runs")
+        self._run.wait_until(
+            lambda: not self._jobs(restart.hosts), seconds, 5, what="GPU jobs to end", exact=True
+        )
+        self._refuse_jobs(restart)
 
     def apply(self, plan: UpgradePlan, policy: DrainPolicy, outcome: Outcome) -> bool:
         """Before any node. Takes the nodes whose pods it has not outdated out of the plan."""
         if not self.due:
             return True
-        for name in self._restarts_everywhere:
-            self._run.phase("Waiting until no GPU job runs")
-            self._run.wait_until(
-                lambda: not self._jobs(), policy.wait_for_jobs, 5, what="GPU jobs to end", exact=True
-            )
-            self._refuse_jobs(name)
+        for restart in self._undrained():
+            self._wait_for_jobs(restart, policy.wait_for_jobs)
         self._run.phase(f"Changing {', '.join(self.due)}")
         outcome.addons |= {name: HostOutcome() for name in self.due}
         Installer(self._run, self._api, self._helm_hosts, outcome).converge(self.due)

@@ -4,11 +4,24 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, cast
 
 from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.checks import health
 from bootstrap.errors import Failed, Problem
-from bootstrap.host import cluster_view, credentials, etcd, images, kube, membership, node_edits, units
+from bootstrap.host import (
+    cluster_records,
+    cluster_view,
+    credentials,
+    etcd,
+    images,
+    kube,
+    membership,
+    node_belongings,
+    node_edits,
+    node_records,
+    units,
+)
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.operations import pod_check, verify
@@ -16,11 +29,11 @@ from bootstrap.operations.addon_steps import AddonSteps
 from bootstrap.operations.plan import as_outcome
 from bootstrap.operations.run import Outcome, Run
 from bootstrap.operations.stragglers import Stragglers
-from bootstrap.plan import gpu, gpu_health, hardware, planner
+from bootstrap.plan import adoption, fabric, gpu, hardware, planner, saved_marks
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.role_work import HELM, ROLES
 from bootstrap.plan.survey import UNVERIFIED, Survey
-from bootstrap.plan.types import HostPlan, Plan
+from bootstrap.plan.types import INHERITANCE, HostPlan, Plan
 
 _MEND_SECONDS = 1000
 
@@ -50,6 +63,8 @@ class Application:
         everyone = self._going(self.plan.hosts.values())
         mending = [its.host for its in everyone if its.adopt or its.start_units or its.register]
         with contextlib.closing(self.api):
+            if self.plan.has_changes and (adopted := adoption.to_store(self.survey)):
+                self.api.call(cluster_records.update, cluster_records.ADOPTED, adopted)
             if mending:
                 self.run.phase("Mending")
                 self.run.fleet.each(mending, self._mend)
@@ -231,8 +246,23 @@ class Application:
                     self.api.call(etcd.remove_member, member["id"])
                     self._done(its.host, f"remove its stale etcd member {int(member['id']):x}")
                 if its.stale_node:
+                    self._save_marks(its.host)
                     self.api.call(node_edits.delete, its.host.node_name)
                     self._done(its.host, "delete its stale Node")
+
+    def _save_marks(self, host: Host) -> None:
+        """A record that is there already is of the last Node that served. The present one never got its marks."""
+        if not self.survey.former_node(host):
+            present = self.api.call(node_belongings.belongings, host.node_name)
+            self.api.call(node_records.save, node_records.FORMER_NODE, host.node_name, dict(present))
+
+    def _inherit_marks(self, host: Host) -> None:
+        if saved := self.api.call(node_records.load, node_records.FORMER_NODE).get(host.node_name):
+            present = self.api.call(node_belongings.belongings, host.node_name)
+            edit = saved_marks.restoring(cast(node_belongings.Belongings, saved), present)
+            self.api.call(node_edits.edit, host.node_name, edit)
+            self.api.call(node_records.remove, node_records.FORMER_NODE, host.node_name)
+            self._done(host, INHERITANCE)
 
     def _join(self, hosts: list[HostPlan]) -> None:
         hosts = self._going(hosts)
@@ -269,33 +299,41 @@ class Application:
             its
             for its in hosts
             if its.host.name not in faults
-            and (its.roles or its.ran or its.start_units)
-            and hardware.matters(its.host, self.survey.probe(its.host))
+            and (its.admit or its.roles or its.ran or its.start_units)
+            and hardware.matters(its.host, self.survey.probe(its.host), its.admitted_parts)
         ]
-        fresh = verify.wait_for_hardware(self.run, with_hardware)
+        fresh = verify.wait_for_hardware(self.run, self.survey, with_hardware)
         for its in hosts:
             if its.host.name not in faults:
-                self._judge_hardware(its, fresh.get(its.host.name, self.survey.probe(its.host)))
+                self._judge_hardware(
+                    its, fresh.get(its.host.name) or verify.Judged(self.survey.probe(its.host), [])
+                )
         for its in self._going(hosts):
             if its.host.name in faults:
                 self._fail(its.host, faults[its.host.name])
-            elif its.node_edit:
+            else:
                 with self._on(its.host):
                     self._mark(its)
         # After the marks, so that CoreDNS is not put on a node whose taints are meant to keep it away.
         self._check_pods([its for its in self._going(hosts) if its.checks_pods and not its.shortfalls])
-        return {name: probe for name, probe in fresh.items() if not isinstance(probe, Problem)}
+        return {name: judged.probe for name, judged in fresh.items() if not isinstance(judged, Problem)}
 
-    def _judge_hardware(self, its: HostPlan, probe: Probe | Problem) -> None:
-        if isinstance(probe, Problem):
-            self._fail(its.host, probe.detail)
+    def _judge_hardware(self, its: HostPlan, judged: verify.Judged | Problem) -> None:
+        """Any fault keeps a new node from work. One in service fails only for the software that this run changed."""
+        if isinstance(judged, Problem):
+            self._fail(its.host, judged.detail)
             return
-        its.shortfalls = hardware.shortfalls(its.host, probe)
-        faults = [fault for fault in gpu_health.faults(its.host, probe) if fault not in its.shortfalls]
-        if faults and (its.admit or any(role.startswith("nvidia_") for role in (*its.roles, *its.ran))):
-            self._fail(its.host, f"{' '.join(faults)} Mend that, and run this again.")
+        probe, faults = judged
+        its.shortfalls = hardware.shortfalls(its.host, probe, its.admitted_parts)
+        changed_stack = any(role.startswith("nvidia_") for role in (*its.roles, *its.ran))
+        is_broken = changed_stack and any(map(health.is_of_software, faults))
+        found = health.describe(faults, with_advice=True)
+        if is_broken or (faults and its.admit and not its.shortfalls):
+            self._fail(its.host, f"{' '.join(found)} Mend that, and run this again.")
             return
-        self._hardware_warnings[its.host.name] = hardware.warnings(its.host, probe)
+        self._hardware_warnings[its.host.name] = fabric.warnings(its.host, probe)
+        if not its.shortfalls:
+            self._hardware_warnings[its.host.name] += found
         its.admit = its.admit and not its.shortfalls
         planner.mark(its, self.survey, probe)
 
@@ -307,9 +345,12 @@ class Application:
                 self._done(its.host, "create RuntimeClass nvidia")
 
     def _mark(self, its: HostPlan) -> None:
-        self.api.call(node_edits.edit, its.host.node_name, its.node_edit)
+        if its.node_edit:
+            self.api.call(node_edits.edit, its.host.node_name, its.node_edit)
         for change in its.node_changes:
             self._done(its.host, change)
+        if its.inherits_marks:
+            self._inherit_marks(its.host)
 
     def _check_pods(self, plans: list[HostPlan]) -> None:
         has_new = any(its.admit or its.enters_by for its in plans)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,10 @@ from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host import cluster_evidence, evidence
 from bootstrap.host.shell import HostError
 from bootstrap.model import Host
-from bootstrap.operations import subjects
+from bootstrap.operations import node_health, subjects
 from bootstrap.operations.evidence_folder import Evidence
 from bootstrap.operations.run import Progress, Run
+from bootstrap.plan import parts
 
 if TYPE_CHECKING:
     from bootstrap.adapters.kubeconfig_reader import KubeconfigReader
@@ -25,19 +27,13 @@ if TYPE_CHECKING:
 CLUSTER_FILE = "cluster.json"
 # Why there is no cluster to look at.
 NO_CLUSTER = "no-cluster.txt"
-# Only free text is scrubbed: a password such as `nvidia` is also a word of nvidia-smi's XML.
-_FREE_TEXT = (evidence.DMESG, evidence.FABRIC_LOG, UNREACHABLE)
 
 
-def _look(run: Run, host: Host) -> Evidence:
-    try:
-        files = run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, host.settings["roce_ports"])
-    except Failed as error:
-        problem = error.problems[0]
-        run.journal.write(host.name, problem.detail)
-        files = {UNREACHABLE: f"{problem.found}\n\n{problem.next_step}"}
-    files |= {name: run.journal.scrub(files[name]) for name in _FREE_TEXT if name in files}
-    return Evidence(host.name, {**files, subjects.FILE: subjects.to_text(subjects.of(host))})
+def _subject(host: Host, nodes: Mapping[str, Any]) -> Subject:
+    node = nodes.get(host.node_name)
+    if not (node and host.worker):
+        return subjects.of(host)
+    return replace(subjects.of(host), admitted=parts.admitted(node["labels"], node["annotations"]))
 
 
 def _read_cluster(reader: "KubeconfigReader") -> dict[str, str]:
@@ -119,8 +115,14 @@ def collect(run: Run, kubeconfig: Path | None, with_load: bool) -> list[Evidence
         if h.name in inventory.selected or (h.control_plane and not reader)
     ]
     run.phase(f"Collecting evidence from {len(hosts)} hosts")
-    seen = {each.host: each for each in run.fleet.each(hosts, lambda host: _look(run, host))}
+    seen = {
+        each.host: each
+        for each in run.fleet.each(hosts, lambda host: Evidence(host.name, node_health.gather(run, host)))
+    }
     run.phase("Looking at the cluster")
     cluster = Evidence(CLUSTER, _read_cluster(reader) if reader else _from_control_planes(run, seen))
+    nodes = json.loads(cluster.files.get(CLUSTER_FILE, "{}")).get("nodes", {})
+    for host in hosts:
+        seen[host.name].files[subjects.FILE] = subjects.to_text(_subject(host, nodes))
     cluster.files[subjects.FILE] = subjects.to_text(Subject(CLUSTER, subjects.of(hosts[0]).settings))
     return _joined([*(each for name, each in seen.items() if name in inventory.selected), cluster], measured)

@@ -30,19 +30,24 @@ def reported_nodes(source: Prometheus, selectors: Sequence[str], start: int, end
 
 def cluster_label(source: Prometheus, ours: Nodes, cluster_name: str, start: int, end: int) -> dict[str, str]:
     """The label and value that mark this cluster's series, or nothing if the Prometheus has no such label."""
+
+    def has_our_nodes(label: str, value: str) -> bool:
+        selectors = list(series.selectors(*series.equal_to({label: value})))
+        return any(name in ours for name in reported_nodes(source, selectors, start, end))
+
     for label in _CLUSTER_LABELS:
-        candidates = [
-            value
-            for value in source.label_values(label, list(series.selectors()), start, end)
-            for selectors in [list(series.selectors(*series.equal_to({label: value})))]
-            if any(name in ours for name in reported_nodes(source, selectors, start, end))
-        ]
+        values = source.label_values(label, list(series.selectors()), start, end)
+        candidates = [value for value in values if has_our_nodes(label, value)]
+        # This cluster's own Prometheus may lack the label that others' remote writes bring.
+        if candidates and has_our_nodes(label, ""):
+            candidates.append("")
         if len(candidates) == 1:
             return {label: candidates[0]}
         if cluster_name in candidates:
             return {label: cluster_name}
         if candidates:
-            found = f"{source.name} has nodes with this inventory's names in the clusters {', '.join(candidates)}."
+            listed = ", ".join(value or f"without the label {label}" for value in candidates)
+            found = f"{source.name} has nodes with this inventory's names in the clusters {listed}."
             raise Refused(Problem(found, f"Choose this cluster with --series {label}=NAME."))
     return {}
 

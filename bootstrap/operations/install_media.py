@@ -92,7 +92,8 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
         secrets = Secrets(key.private, key.public, password_hash(password) if password else "*")
         with self._store.private_folder() as folder:
             image = iso.rebuild(source, files_for(medium, installation, secrets), folder)
-            with self._server(host).offer(image) as url:
+            scheme = "http" if host.settings["reimage_serve_http"] else "https"
+            with self._server(host).offer(image, scheme) as url:
                 yield url
 
     def _lack_of_space(self, needed: int) -> list[Problem]:

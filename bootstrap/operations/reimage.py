@@ -7,7 +7,7 @@ from dataclasses import replace
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import name_hosts
-from bootstrap.host import reimage_records, rollout_records
+from bootstrap.host import cluster_records, rollout_records
 from bootstrap.operations.install_media import InstallMedia
 from bootstrap.operations.plan import refuse_blockers
 from bootstrap.operations.reimage_guards import Guards, Order
@@ -31,7 +31,7 @@ def reimage(
         contextlib.closing(ControlPlanes(run.fleet, survey.serving, API_PATIENCE_SECONDS)) as api,
         InstallMedia(run.inventory, run.fleet.ssh) as media,
     ):
-        progress = api.call(reimage_records.load, reimage_records.PROGRESS)
+        progress = api.call(cluster_records.load, cluster_records.PROGRESS)
         plan = reimage_plan.make_reimage_plan(survey, role_sources.catalog(), progress, options)
         outcome = _outcome(survey, plan)
         if not (plan.nodes or plan.done or plan.forget):
@@ -42,16 +42,18 @@ def reimage(
         confirm(_shown(outcome, survey, plan, guards.orders, present, policy))
         # Of two control planes, the one that is being reinstalled cannot be asked.
         with run.locked(survey, majority=len(survey.control_planes) > 2) as lock:
-            api.call(reimage_records.update, reimage_records.PROGRESS, plan.progress)
+            api.call(cluster_records.update, cluster_records.PROGRESS, plan.progress)
             for node_name in plan.forget:
                 api.call(rollout_records.remove, node_name)
             context = RolloutContext(run, survey, api, lock, options.budgets, policy)
-            with contextlib.closing(ReimageWorld(context, plan, guards, media)) as world:
+            with contextlib.closing(
+                ReimageWorld(context, plan, guards, media, options.accept_hardware)
+            ) as world:
                 run.phase(f"Reimaging {name_hosts(list(plan.nodes))}")
                 rollout = world.roll_out([_target(node) for node in plan.nodes.values()])
-            progress = api.call(reimage_records.load, reimage_records.PROGRESS)
+            progress = api.call(cluster_records.load, cluster_records.PROGRESS)
             if not reimage_plan.unfinished(progress, api.call(rollout_records.load)):
-                api.call(reimage_records.update, reimage_records.PROGRESS, dict.fromkeys(progress))
+                api.call(cluster_records.update, cluster_records.PROGRESS, dict.fromkeys(progress))
     outcome.warnings += dict.fromkeys(world.warnings)
     world.report(outcome, rollout, {name: node.changes for name, node in plan.nodes.items()})
     return outcome

@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed, Problem, Refused, name_hosts
-from bootstrap.host import disk_layout, node_belongings
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import disk_layout, download
 from bootstrap.host.disk_layout import Disk
 from bootstrap.host.install_facts import InstallFacts
-from bootstrap.host.node_belongings import LocalVolume
+from bootstrap.host.local_volumes import LocalVolume
 from bootstrap.installer import erasure
 from bootstrap.installer.erasure import Erasure
 from bootstrap.installer.installation import Installation
 from bootstrap.model import Host
+from bootstrap.operations import stored_data
 from bootstrap.operations.bmc_guard import check_bmcs
 from bootstrap.operations.install_media import InstallMedia, read_facts
 from bootstrap.operations.run import Run
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.reimage_types import NodeReimage, Stage
+from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 
 
@@ -45,15 +47,13 @@ class Order:
         else:
             lines = [erasure.describe_for_site(self.erased, self.facts["disks"] if self.facts else [])]
         if self.erased_volumes:
-            lines.append(f"Erases the local volumes {_names(self.erased_volumes)}.")
+            lines.append(f"Erases the local volumes {stored_data.names(self.erased_volumes)}.")
         if self.other_volumes:
             fate = "are kept" if self.installation else "last only if the site's installer spares them"
-            lines.append(f"The local volumes {_names(self.other_volumes)} are on other disks, and {fate}.")
+            lines.append(
+                f"The local volumes {stored_data.names(self.other_volumes)} are on other disks, and {fate}."
+            )
         return lines
-
-
-def _names(volumes: Sequence[LocalVolume]) -> str:
-    return name_hosts([f"{v['name']} ({', '.join(filter(None, [v['path'], v['claim']]))})" for v in volumes])
 
 
 class Guards:
@@ -64,6 +64,8 @@ class Guards:
         self._media = media
         self._erase_volumes = erase_volumes
         self.orders: dict[str, Order] = {}
+        # By host, the names of the volumes that the plan showed as erased.
+        self._shown: dict[str, set[str]] = {}
 
     def prepare(self, nodes: Mapping[str, NodeReimage], at_once: int) -> None:
         """Raises Refused, with every problem of every host. Changes nothing on them."""
@@ -73,7 +75,11 @@ class Guards:
         problems = [problem for of_host in found for problem in of_host]
         problems += self.recheck([node for node in due if node.host.name in self.orders])
         if images := {name: order.installation for name, order in self.orders.items() if order.installation}:
-            problems += self._media.preflight(images, at_once)
+            of_media = self._media.preflight(images, at_once)
+            alive = [
+                node.host for node in due if node.host.name in images and not (node.is_dead or node.stage)
+            ]
+            problems += of_media or filter(None, self._run.fleet.each(alive, self._security_updates))
         problems += [problem for node in due if (problem := self._missing_program(node.host))]
         if problems:
             raise Refused(*grouped(problems))
@@ -115,36 +121,51 @@ class Guards:
         return []
 
     def _volume_problems(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
-        labels = {
-            # A volume outlives its Node, and names it by this label.
-            node.host.node_name: its["labels"]
-            if (its := self._survey.node(node.host))
-            else {"kubernetes.io/hostname": node.host.node_name}
-            for node in nodes
-        }
-        volumes = self._api.call(node_belongings.local_volumes, labels) if nodes else {}
+        volumes = stored_data.on_hosts(self._survey, self._api, [node.host for node in nodes])
         dead = {node.host.name for node in nodes if node.is_dead}
 
         def check(host: Host) -> list[Problem]:
-            order, its = self.orders[host.name], volumes[host.node_name]
-            paths = [volume["path"] for volume in its]
+            order, its = self.orders[host.name], volumes[host.name]
+            paths = [volume["path"] for volume in its if volume["path"]]
             places: Mapping[str, disk_layout.Place | None] = dict.fromkeys(paths)
             try:
                 if paths and host.name not in dead:
                     places = self._run.fleet.call(host, 60, disk_layout.places, paths)
             except Failed as error:
                 return list(error.problems)
-            erased = erasure.paths_erased(order.erased, places)
+            # A volume whose place only its driver knows may be on any disk.
+            erased = ["", *erasure.paths_erased(order.erased, places)]
             order.erased_volumes = [volume for volume in its if volume["path"] in erased]
             order.other_volumes = [volume for volume in its if volume["path"] not in erased]
-            if not order.erased_volumes or self._erase_volumes:
-                return []
-            found = f"The local volumes {_names(order.erased_volumes)} would be erased with its disk."
-            return [Problem(found, "Move their data, or pass --erase-local-volumes.", (host.name,))]
+            return self._unagreed(host, order.erased_volumes)
 
         return [
             problem for found in self._run.fleet.each([n.host for n in nodes], check) for problem in found
         ]
+
+    def _unagreed(self, host: Host, erased: Sequence[LocalVolume]) -> list[Problem]:
+        """--erase-local-volumes covers what the plan showed, and the monitors that Rook moves while the run lasts."""
+        step = "Move their data, or pass --erase-local-volumes."
+        if self._erase_volumes:
+            shown = self._shown.setdefault(host.name, {volume["name"] for volume in erased})
+            erased = [each for each in erased if each["name"] not in shown and each["keeper"] != "Rook"]
+            step = "They are newer than this run's plan. Move their data, or run this again."
+        found = f"The local volumes {stored_data.names(erased)} would be erased with its disk."
+        return [Problem(found, step, (host.name,))] if erased else []
+
+    def _security_updates(self, host: Host) -> Problem | None:
+        """Asked on the old OS, which is on the network that the installer will use."""
+        installation, medium = self.orders[host.name].installation, self._media.medium(host)
+        if medium.os != "debian" or not (installation and installation.security_mirror):
+            return None
+        url = f"{installation.security_mirror}/dists/{medium.codename}-security/InRelease"
+        try:
+            why = self._run.fleet.call(host, 60, download.unreachable, url, probe_request(host)["proxy"])
+        except Failed as error:
+            return error.problems[0]
+        found = f"Its new OS would get no security updates: {download.without_login(url)} gives {why}."
+        step = "Set reimage_security_mirror_url to a mirror of Debian's security archive, or to none."
+        return Problem(found, step, (host.name,)) if why else None
 
     def _missing_program(self, host: Host) -> Problem | None:
         if host.settings["reimage_method"] != "command":

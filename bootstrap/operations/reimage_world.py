@@ -11,17 +11,18 @@ from bootstrap.adapters import host_keys
 from bootstrap.addons import sharing
 from bootstrap.errors import Failed, name_hosts
 from bootstrap.host import (
+    cluster_records,
     cluster_view,
     disk_layout,
     etcd,
     kube,
     node_belongings,
     probe,
-    reimage_records,
 )
 from bootstrap.host.cluster_view import Node
 from bootstrap.installer import erasure
 from bootstrap.model import Host
+from bootstrap.operations.ceph_turns import CephTurns
 from bootstrap.operations.departure import leave
 from bootstrap.operations.install_media import InstallMedia
 from bootstrap.operations.reimage_guards import Guards
@@ -43,10 +44,17 @@ from bootstrap.rollout.steps import ACTIVE, NodeState, Step
 
 class ReimageWorld(RolloutWorld):
     def __init__(
-        self, context: RolloutContext, plan: ReimagePlan, guards: Guards, media: InstallMedia
+        self,
+        context: RolloutContext,
+        plan: ReimagePlan,
+        guards: Guards,
+        media: InstallMedia,
+        accept_hardware: tuple[str, ...],
     ) -> None:
         super().__init__(context, {name: node.earlier for name, node in plan.nodes.items() if node.earlier})
         self._nodes, self._guards, self._media = plan.nodes, guards, media
+        self._ceph = CephTurns(self._survey, self._api, self._steps, context.policy.timeout)
+        self._accept_hardware = accept_hardware
         self._latest = self._survey
         self._reinstalls: dict[str, Reinstall] = {}
         # By host, what lasts while it is away.
@@ -61,6 +69,8 @@ class ReimageWorld(RolloutWorld):
     def record(self, name: str, state: NodeState) -> None:
         # What a site's program printed may hold its secrets, so that stays out of the cluster.
         super().record(name, replace(state, failure=state.failure.partition("\n")[0]))
+        if state.step not in ACTIVE:
+            self._ceph.end(name)
         if state.step not in ACTIVE and name in self._absences:
             self._absences.pop(name).close()
 
@@ -129,7 +139,8 @@ class ReimageWorld(RolloutWorld):
     def _vacate(self, step: Step, hosts: Sequence[Host]) -> dict[str, Result]:
         alive = [host for host in hosts if not self._nodes[host.name].is_dead]
         if step is Step.WAIT:
-            return self._empty(step, alive) if alive else {}
+            busy = self._empty(step, alive) if alive else {}
+            return {host.name: busy[host.name] or self._ceph.wait(host) for host in alive}
         # Pods end only if a kubelet sees to it.
         draining = [host for host in alive if (node := self._node(host)) and node["reporting"]]
         results = self._empty(step, draining) if draining else {}
@@ -202,10 +213,10 @@ class ReimageWorld(RolloutWorld):
         assert reinstall.found
         system, key = reinstall.found
         self._run.journal.write(name, f"its new OS has the machine id {system['machine_id']}")
-        self._api.call(reimage_records.update, reimage_records.HOST_KEYS, {host.node_name: key})
+        self._api.call(cluster_records.update, cluster_records.HOST_KEYS, {host.node_name: key})
         host_keys.trust(self._run.fleet, host, key)
         self._api.call(
-            reimage_records.update, reimage_records.PROGRESS, {host.node_name: f"{DONE} {time.time():.0f}"}
+            cluster_records.update, cluster_records.PROGRESS, {host.node_name: f"{DONE} {time.time():.0f}"}
         )
         seen = [*self._records[name]["old_machine_ids"], system["machine_id"]]
         self._save(name, stage=Stage.JOIN, old_machine_ids=seen)
@@ -219,7 +230,7 @@ class ReimageWorld(RolloutWorld):
         reinstall.close()
 
     def _join(self, hosts: Sequence[Host]) -> dict[str, Result]:
-        done = rejoin(self._run, self._latest, hosts)
+        done = rejoin(self._run, self._latest, hosts, self._accept_hardware)
         self._latest = done.survey
         self.warnings += done.warnings
         results: dict[str, Result] = {name: Failure(error) for name, error in done.failed.items()}

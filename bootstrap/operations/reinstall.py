@@ -19,6 +19,7 @@ from bootstrap.operations.install_media import InstallMedia
 from bootstrap.operations.reimage_guards import Order
 from bootstrap.operations.run import Run
 from bootstrap.plan import new_os
+from bootstrap.plan.reimage_checks import issues_host_key
 from bootstrap.plan.reimage_types import NodeReimage
 
 
@@ -81,11 +82,10 @@ class Reinstall:
 
     def _start(self) -> None:
         host, installation = self._host, self._order.installation
-        takes_key = self._method == "command" and host.settings["reimage_command_installs_host_key"]
-        key = new_host_key() if installation or takes_key else None
+        key = new_host_key() if issues_host_key(host) else None
         if key:
             self._run.journal.keep_secret(key.private.splitlines()[1:-1])
-        self._save(issued_key=key.public if key else "", started=False)
+        self._save(issued_key=key.public if key else "", own_key="", started=False)
         self._run.journal.write(host.name, f"reinstall by {self._method}")
         self._run.fleet.ssh.disconnect(host)
         if self._method == "command":
@@ -124,7 +124,7 @@ class Reinstall:
     def _look(self) -> str:
         self.found = None
         try:
-            system, key = host_keys.meet(self._run.fleet, self._host, self._record["issued_key"])
+            system, key = self._meet()
         except Failed as error:
             if isinstance(error, Unreachable) and error.absence.kind is Silence.KEY_CHANGED:
                 return "What answers at its address lacks the host key that was issued for the new OS."
@@ -132,7 +132,23 @@ class Reinstall:
         if doubt := new_os.doubt(system, self._record["old_machine_ids"], self._uuid):
             return doubt
         self.found = system, key
-        return "Its new OS is still booting." if system["is_booting"] else ""
+        if system["is_booting"]:
+            return "Its new OS is still booting."
+        return self._replace_key(key) if self._method == "image" and key == self._record["issued_key"] else ""
+
+    def _meet(self) -> tuple[InstalledOs, str]:
+        if own := self._record.get("own_key"):
+            with contextlib.suppress(Failed):
+                return host_keys.meet(self._run.fleet, self._host, own)
+        return host_keys.meet(self._run.fleet, self._host, self._record["issued_key"])
+
+    def _replace_key(self, issued: str) -> str:
+        """The issued key has passed through the BMC, which may keep a copy of the image."""
+        try:
+            host_keys.replace(self._run.fleet, self._host, issued, lambda key: self._save(own_key=key))
+        except Failed as error:
+            return f"The host key from its image could not be replaced. {error.problems[0].found}"
+        return "It does not show its own host key yet."
 
     def _power(self) -> str:
         if not self._host.settings["bmc_address"]:

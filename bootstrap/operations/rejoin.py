@@ -29,13 +29,13 @@ class Rejoined:
     warnings: list[str] = field(default_factory=list)
 
 
-def rejoin(run: Run, earlier: Survey, hosts: Sequence[Host]) -> Rejoined:
+def rejoin(run: Run, earlier: Survey, hosts: Sequence[Host], accept_hardware: tuple[str, ...]) -> Rejoined:
     result = Rejoined(_look_again(run, earlier, hosts))
     names = {host.name for host in hosts}
     while going := frozenset(names - result.unfit.keys()):
         survey = Survey(replace(run.inventory, selected=going), result.survey.observation)
         try:
-            plan = _plan(run, survey)
+            plan = _plan(run, survey, replace(_OPTIONS, accept_hardware=accept_hardware))
         except Refused as refusal:
             result.unfit |= _by_host(refusal.problems, going)
             continue
@@ -64,8 +64,8 @@ def _look_again(run: Run, earlier: Survey, hosts: Sequence[Host]) -> Survey:
     )
 
 
-def _plan(run: Run, survey: Survey) -> Plan:
-    plan = plan_for(run, survey, _OPTIONS)
+def _plan(run: Run, survey: Survey, options: PlanOptions) -> Plan:
+    plan = plan_for(run, survey, options)
     if obstacles := plan.api_down or [its.set_aside for its in plan.hosts.values() if its.set_aside]:
         raise Refused(*obstacles)
     for its in plan.hosts.values():

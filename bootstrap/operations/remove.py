@@ -1,13 +1,16 @@
 """`remove`: take nodes out, alive or dead. The Node goes last, so a killed run finds its work again."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed
-from bootstrap.host import etcd, heartbeats, kube, node_edits, rollout_records, teardown
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import etcd, heartbeats, kube, node_edits, node_records, rollout_records, teardown
+from bootstrap.host.local_volumes import LocalVolume
 from bootstrap.model import Host
+from bootstrap.operations import stored_data
+from bootstrap.operations.ceph_turns import CephTurns
 from bootstrap.operations.node_steps import NodeSteps
 from bootstrap.operations.run import HostOutcome, Outcome, Run
 from bootstrap.plan import remove_plan
@@ -30,13 +33,17 @@ def remove(
     names: Sequence[str],
     policy: DrainPolicy,
     accept_host_keys: Sequence[str],
+    erase_local_volumes: bool,
     confirm: Callable[[Outcome], None],
 ) -> Outcome:
     survey = run.look_when_free(False, accept_host_keys)
     hosts = remove_plan.resolve(survey, names)
     plan = remove_plan.make_remove_plan(survey, hosts, _beating(run, survey, hosts), policy.evict_jobs)
     with contextlib.closing(ControlPlanes(run.fleet, plan.serving)) as api:
-        remover = _Remover(run, survey, plan, api, policy)
+        volumes = _volumes(survey, api, plan)
+        if not erase_local_volumes:
+            _refuse_volumes(volumes)
+        remover = _Remover(run, survey, plan, api, policy, volumes)
         if plan.balancers or any(removal.changes for removal in plan.removals):
             confirm(remover.preview())
             with run.locked(survey):
@@ -46,6 +53,25 @@ def remove(
         if not outcome.hosts[removal.host.name].error:
             outcome.warnings += remove_plan.afterword(survey, removal)
     return outcome
+
+
+def _volumes(survey: Survey, api: ControlPlanes, plan: RemovePlan) -> dict[str, list[LocalVolume]]:
+    """By host, the data that the cluster loses with it. A local volume that nobody has claimed holds none."""
+    found = stored_data.on_hosts(survey, api, [removal.host for removal in plan.removals if removal.changes])
+    return {
+        name: [volume for volume in volumes if volume["is_pinned"] and (volume["keeper"] or volume["claim"])]
+        for name, volumes in found.items()
+    }
+
+
+def _refuse_volumes(by_host: Mapping[str, list[LocalVolume]]) -> None:
+    step = "Move their data, or pass --erase-local-volumes."
+    if problems := [
+        Problem(f"The cluster would lose the local volumes {stored_data.names(volumes)}.", step, (name,))
+        for name, volumes in by_host.items()
+        if volumes
+    ]:
+        raise Refused(*problems)
 
 
 def _beating(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
@@ -73,7 +99,13 @@ def _beating(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
 
 class _Remover:
     def __init__(
-        self, run: Run, survey: Survey, plan: RemovePlan, api: ControlPlanes, policy: DrainPolicy
+        self,
+        run: Run,
+        survey: Survey,
+        plan: RemovePlan,
+        api: ControlPlanes,
+        policy: DrainPolicy,
+        volumes: Mapping[str, list[LocalVolume]],
     ) -> None:
         self._run = run
         self._survey = survey
@@ -81,6 +113,8 @@ class _Remover:
         self._api = api
         self._policy = policy
         self._steps = NodeSteps(run, api, policy)
+        self._volumes = volumes
+        self._ceph = CephTurns(survey, api, self._steps, policy.timeout)
         self._occupied = [removal for removal in plan.removals if removal.running and removal.node]
         self._with_gpus = {
             r.host.name: r.resets and survey.probe(r.host)["gpu"] is not None for r in plan.removals
@@ -97,6 +131,11 @@ class _Remover:
             return None
 
         self._steps.judge([removal.host for removal in self._occupied], self._with_gpus, note)
+        for name, volumes in self._volumes.items():
+            if volumes:
+                hosts[name].disturbs.append(
+                    f"The cluster loses the local volumes {stored_data.names(volumes)}."
+                )
         return Outcome(hosts, self._plan.warnings)
 
     def carry_out(self) -> None:
@@ -150,7 +189,9 @@ class _Remover:
             if host.name not in past_jobs and (result := self._steps.wait_for_jobs(host, occupants)):
                 return result
             past_jobs.add(host.name)
-            return self._steps.drain(host, occupants) if waiting[host.name].drains else None
+            if not waiting[host.name].drains:
+                return None
+            return self._ceph.wait(host) or self._steps.drain(host, occupants)
 
         while waiting:
             self._run.check_running()
@@ -160,6 +201,7 @@ class _Remover:
                     self._run.progress.step(name, "drain", result.reason)
                     continue
                 removal = waiting.pop(name)
+                self._ceph.end(name)
                 self._run.progress.idle(name)
                 if isinstance(result, Failure):
                     self._set_aside(removal, result.reason)
@@ -233,6 +275,8 @@ class _Remover:
             if removal.has_record:
                 self._api.call(rollout_records.remove, host.node_name)
                 self._done(host, "delete its rollout record")
+            if self._survey.former_node(host):
+                self._api.call(node_records.remove, node_records.FORMER_NODE, host.node_name)
             if removal.node:
                 self._api.call(node_edits.delete, host.node_name)
                 self._done(host, "delete its Node")

@@ -13,7 +13,7 @@ from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
 from bootstrap.errors import Exit, Failed, Problem, Refused, name_hosts
-from bootstrap.host import probe, reimage_records
+from bootstrap.host import cluster_records, probe
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import RoleEffect, Silence
 from bootstrap.plan import cluster_checks
@@ -162,7 +162,7 @@ class Run:
         if not rekeyed or not survey.serving:
             return False
         self._keys_tried |= rekeyed
-        keys = self.fleet.call(survey.serving[0], 60, reimage_records.load, reimage_records.HOST_KEYS)
+        keys = self.fleet.call(survey.serving[0], 60, cluster_records.load, cluster_records.HOST_KEYS)
         hosts = [host for host in map(self.inventory.hosts.__getitem__, rekeyed) if host.node_name in keys]
         shown = self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name]))
         if trusted := [host.name for host in itertools.compress(hosts, shown)]:

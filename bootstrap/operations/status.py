@@ -1,17 +1,22 @@
 """`status`: one row for each host."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from bootstrap.adapters import role_sources
+from bootstrap.checks import health
+from bootstrap.checks.facts import Facts
+from bootstrap.checks.verdict import Verdict
 from bootstrap.errors import Exit, Refused
 from bootstrap.host import pod_faults
 from bootstrap.host.addon_view import Installed
 from bootstrap.host.gpu_state import GpuState
 from bootstrap.model import Host
 from bootstrap.observation import Silence
+from bootstrap.operations import node_health
 from bootstrap.operations.run import Run
-from bootstrap.plan import cluster_checks, fabric, gpu_health, hardware, pending, quorum
+from bootstrap.plan import cluster_checks, fabric, hardware, pending, quorum
 from bootstrap.plan.rollout_rules import command_of
 from bootstrap.plan.survey import UNVERIFIED, Survey
 from bootstrap.plan.types import Plan
@@ -117,30 +122,11 @@ def _gpus(state: GpuState) -> GpuStatus:
     )
 
 
-def _fewer_gpus(survey: Survey, host: Host) -> str:
-    """A dead GPU leaves the PCI bus at the next boot. Without gpu_count, only the Node remembers it."""
-    node, state = survey.node(host), survey.probe(host)["gpu"]
-    had = node["labels"].get("bootstrap/gpu-count", "") if node else ""
-    has = len(state["hardware"]["gpus"]) if state else 0
-    if host.settings["gpu_count"] or host.settings["gpus_ignored"] or not had.isdecimal() or has >= int(had):
-        return ""
-    return f"It had {had} GPUs, but its PCI bus has {has}. If that is intended, run `bootstrap cluster`."
-
-
-def _faults(survey: Survey, host: Host) -> list[str]:
-    if not survey.is_member(host):
-        return []
-    probe = survey.probe(host)
-    found = [
-        *hardware.shortfalls(host, probe),
-        *gpu_health.faults(host, probe),
-        *gpu_health.serious_xids(probe),
-    ]
-    if not found and (fewer := _fewer_gpus(survey, host)):
-        found.append(fewer)
-    if fault := survey.pod_fault(host):
+def _faults(survey: Survey, host: Host, verdicts: Sequence[Verdict]) -> list[str]:
+    found = health.describe(verdicts, with_advice=True)
+    if survey.is_member(host) and (fault := survey.pod_fault(host)):
         found.append(f"{fault} {pod_faults.ADVICE}")
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
@@ -158,7 +144,9 @@ def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
     )
 
 
-def host_status(survey: Survey, host: Host, plan: Plan | None = None) -> HostStatus:
+def host_status(
+    survey: Survey, host: Host, plan: Plan | None = None, faults: Sequence[Verdict] = ()
+) -> HostStatus:
     probe, node = survey.probes.get(host.name), survey.node(host)
     state, error = _state(survey, host)
     expiry = probe["membership"]["certificates_expire"] if probe else None
@@ -178,7 +166,7 @@ def host_status(survey: Survey, host: Host, plan: Plan | None = None) -> HostSta
         links=fabric.summary(probe) if probe else None,
         rollout=_rollout(survey, host),
         pending=pending.of_host(survey, plan.hosts[host.name]) if plan and host.name in plan.hosts else [],
-        faults=_faults(survey, host),
+        faults=_faults(survey, host, faults),
         drift=[
             line
             for r in receipts
@@ -214,12 +202,13 @@ def _plan(survey: Survey) -> tuple[Plan | None, list[str]]:
     return None, [f"Pending upgrades are not shown, since `bootstrap plan` refuses: {problems[0]}"]
 
 
-def of_survey(survey: Survey) -> Status:
+def of_survey(survey: Survey, evidence: Iterable[Facts] = ()) -> Status:
+    faults = health.faults(evidence)
     plan, warnings = _plan(survey)
     if no_quorum := quorum.lost(survey) or quorum.in_doubt(survey):
         warnings.append(str(no_quorum))
     hosts = {
-        name: host_status(survey, host, plan)
+        name: host_status(survey, host, plan, faults.get(name, ()))
         for name, host in survey.inventory.hosts.items()
         if name in survey.inventory.selected
     }
@@ -234,4 +223,18 @@ def of_survey(survey: Survey) -> Status:
 
 
 def status(run: Run) -> Status:
-    return of_survey(run.look())
+    survey = run.look()
+    hosts = [
+        host
+        for host in survey.members
+        if host.name in survey.inventory.selected
+        and hardware.matters(host, survey.probe(host), survey.admitted_parts(host))
+    ]
+
+    def read(host: Host) -> Facts:
+        subject = health.subject(host, survey.probe(host), survey.admitted_parts(host))
+        return node_health.read(run, host, subject)
+
+    if hosts:
+        run.phase(f"Judging the hardware of {len(hosts)} hosts")
+    return of_survey(survey, run.fleet.each(hosts, read))

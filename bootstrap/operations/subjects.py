@@ -19,6 +19,7 @@ from bootstrap.inventory.findings import Invalid
 from bootstrap.inventory.settings import catalog
 from bootstrap.model import Host, Inventory
 from bootstrap.plan.node_marks import wanted_labels
+from bootstrap.plan.parts import Parts
 
 FILE = "inventory.json"
 _OWN_TOPICS = ("validate", "load")
@@ -28,7 +29,13 @@ _FROM_ROLES = """gpu_count gpus_ignored nvidia_driver_version nvidia_driver_sour
     roce_cnp_dscp roce_pfc roce_ecn roce_software gpu_plugin"""
 
 
-class _Record(TypedDict):
+class _LaterRecord(TypedDict, total=False):
+    """The first release did not write these."""
+
+    admitted: Parts | None
+
+
+class _Record(_LaterRecord):
     pool: str
     node_name: str
     worker: bool
@@ -78,7 +85,15 @@ def from_text(name: str, text: str) -> Subject:
                 settings[key] = _checked(key, value)
             except Invalid as error:
                 raise ValueError(f"its {key} {str(error).rstrip('.')}") from None
-    return Subject(name, settings, record["pool"], record["node_name"], record["worker"], record["labels"])
+    return Subject(
+        name,
+        settings,
+        record["pool"],
+        record["node_name"],
+        record["worker"],
+        record["labels"],
+        record.get("admitted"),
+    )
 
 
 def _assignments(given: str) -> Any:

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Refused, name_hosts
-from bootstrap.host import etcd, probe, rollout_records
+from bootstrap.host import cluster_records, etcd, probe, rollout_records
 from bootstrap.model import Host
 from bootstrap.operations import packages, upgrade_load, upgrade_preview
 from bootstrap.operations.addon_upgrade import AddonUpgrade, AddonWorld
 from bootstrap.operations.plan import plan_for, refuse_blockers
 from bootstrap.operations.rollout_world import API_PATIENCE_SECONDS, RolloutContext, occupants
 from bootstrap.operations.run import HostOutcome, Outcome, Run
-from bootstrap.plan import cluster_checks, version_skew
+from bootstrap.plan import adoption, cluster_checks, version_skew
 from bootstrap.plan.preflight import grouped
 from bootstrap.plan.role_work import ROLES
 from bootstrap.plan.rollout_rules import command_of
@@ -138,6 +138,8 @@ def _stage(run: Run, survey: Survey, plan: UpgradePlan, api: ControlPlanes, outc
         and (roles := [role for role in node.roles if role in ROLES and ROLES[role].installs_packages])
     ]
     packages.require(run, "staged", work)
+    if adopted := adoption.to_store(survey):
+        api.call(cluster_records.update, cluster_records.ADOPTED, adopted)
     if plan.needs_snapshot:
         run.phase("Taking a snapshot of etcd")
         host = survey.serving[0]

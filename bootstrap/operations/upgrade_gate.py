@@ -67,7 +67,8 @@ class Gate:
                 faults = self._cluster_faults(candidate, record, probe)
             else:
                 self._healthy.pop((host.name, step), None)
-                patience = timeout
+                # The GPU Operator builds its driver after every boot, as a pod of the cluster.
+                patience = patience if host.settings["gpu_operator_drivers"] else timeout
         if faults:
             return (Failure if waited > patience else Waiting)(" ".join(faults)), None
         if fault := pod_check.drained_node_fault(self._run, self._api, host):

@@ -13,7 +13,7 @@ from bootstrap.operations import upgrade_load, verify
 from bootstrap.operations.node_steps import RELEASE_TAINT
 from bootstrap.operations.rollout_world import RolloutContext, RolloutWorld
 from bootstrap.operations.upgrade_gate import Candidate
-from bootstrap.plan import planner
+from bootstrap.plan import hardware, planner
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.types import CERTIFICATES
 from bootstrap.plan.upgrade_plan import KUBERNETES_UPGRADE, NodeUpgrade, UpgradePlan
@@ -193,7 +193,9 @@ class UpgradeWorld(RolloutWorld):
         its = dataclasses.replace(upgrade.plan, node_edit={}, held_back={})
         if record["touched"]:
             drained = "node_taints" in upgrade.parts and not record["failure"]
-            planner.mark(its, self._survey, self._gated.get(host.name, self._survey.probe(host)), drained)
+            probe = self._gated.get(host.name, self._survey.probe(host))
+            its.shortfalls = hardware.shortfalls(host, probe, its.admitted_parts)
+            planner.mark(its, self._survey, probe, drained)
         change = its.node_edit
         change["remove_taints"] = [*change.get("remove_taints", ()), RELEASE_TAINT]
         if not record["foreign_cordon"]:

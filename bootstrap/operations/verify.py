@@ -1,13 +1,20 @@
 """Success is what was observed, not what ran."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.checks import health
+from bootstrap.checks.facts import Facts, Subject
+from bootstrap.checks.verdict import Verdict
 from bootstrap.errors import Failed, Problem
 from bootstrap.host import cluster_view, dns, etcd, kube, units
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
+from bootstrap.operations import node_health
 from bootstrap.operations.run import Run
-from bootstrap.plan import gpu_health, hardware
+from bootstrap.plan import hardware
 from bootstrap.plan.requests import probe_request
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import HostPlan
@@ -16,6 +23,7 @@ _CHANGED_SECONDS = 240
 _UNTOUCHED_SECONDS = 45
 # For links to train, and for a subnet manager on another host to find them.
 _HARDWARE_SECONDS = 45
+_PEERS = 4
 
 
 def node_fault(host: Host, node: Node | None) -> str | None:
@@ -60,26 +68,68 @@ def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[
     return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
 
 
-def wait_for_hardware(run: Run, hosts: list[HostPlan]) -> dict[str, Probe | Problem]:
-    """By host, a fresh probe, taken once its GPUs and ports are in order or the wait is over."""
-    latest: dict[str, Probe | Problem] = {}
-    waiting = [its.host for its in hosts]
-    unsettled = {host.name for host in waiting}
+class Judged(NamedTuple):
+    probe: Probe
+    faults: list[Verdict]
 
-    def is_settled(host: Host) -> bool:
-        probe = latest[host.name]
-        return not (
-            isinstance(probe, Problem) or gpu_health.faults(host, probe) or hardware.shortfalls(host, probe)
-        )
+
+def _subject(its: HostPlan, probe: Probe) -> Subject:
+    subject = health.subject(its.host, probe, its.admitted_parts)
+    # The GPU Operator installs its driver only on a node that has been admitted.
+    if its.host.settings["gpu_operator_drivers"] and probe["gpu"] and not probe["gpu"]["loaded"]:
+        return replace(subject, settings={**subject.settings, "gpus_ignored": True})
+    return subject
+
+
+def _kind(host: Host, probe: Probe) -> tuple[object, ...]:
+    models = {gpu["id"] for gpu in probe["gpu"]["hardware"]["gpus"]} if probe["gpu"] else set()
+    return host.worker, host.pools[:1], frozenset(models)
+
+
+def _peers_in_service(survey: Survey, hosts: list[HostPlan]) -> list[Host]:
+    """A few for each kind of new node. Judged alone, a node that lacks a part would look whole."""
+    room = {_kind(its.host, survey.probe(its.host)): _PEERS for its in hosts if its.admit}
+    judged, peers = {its.host.name for its in hosts}, []
+    for host in survey.members:
+        kind = _kind(host, survey.probe(host))
+        if room.get(kind) and host.name not in judged and survey.in_service(host):
+            room[kind] -= 1
+            peers.append(host)
+    return peers
+
+
+def wait_for_hardware(run: Run, survey: Survey, hosts: list[HostPlan]) -> dict[str, Judged | Problem]:
+    """By host, a fresh probe and its faults, taken once it has none or the wait is over."""
+    plans = {its.host.name: its for its in hosts}
+    latest: dict[str, Judged | Problem] = {}
+    probes: dict[str, Probe] = {}
+    unsettled = set(plans)
+    of_peers = run.fleet.each(
+        _peers_in_service(survey, hosts),
+        lambda host: node_health.read(run, host, health.subject(host, survey.probe(host))),
+    )
+    evidence = {facts.name: facts for facts in of_peers}
+
+    def read(host: Host) -> Facts:
+        return node_health.read(run, host, _subject(plans[host.name], probes[host.name]))
 
     def all_settled() -> bool:
-        seen = run.fleet.observe(waiting, probe_request)
-        latest.update({**seen.probes, **{name: absence.problem for name, absence in seen.absent.items()}})
-        waiting[:] = [host for host in waiting if not is_settled(host)]
-        unsettled.intersection_update(host.name for host in waiting)
-        return not waiting
+        seen = run.fleet.observe([plans[name].host for name in unsettled], probe_request)
+        probes.update(seen.probes)
+        answered = [plans[name].host for name in seen.probes]
+        evidence.update({facts.name: facts for facts in run.fleet.each(answered, read)})
+        faults = health.faults(evidence.values())
+        latest.update({name: Judged(probes[name], faults[name]) for name in seen.probes})
+        latest.update({name: absence.problem for name, absence in seen.absent.items()})
+        # A link may have come up between the probe and the evidence.
+        unsettled.difference_update(
+            name
+            for name, probe in seen.probes.items()
+            if not (faults[name] or hardware.shortfalls(plans[name].host, probe, plans[name].admitted_parts))
+        )
+        return not unsettled
 
-    run.wait_until(all_settled, _HARDWARE_SECONDS, 2, what="GPUs and links to come up", hosts=unsettled)
+    run.wait_until(all_settled, _HARDWARE_SECONDS, 2, what="GPUs and links to be healthy", hosts=unsettled)
     return latest
 
 

@@ -12,12 +12,15 @@ from bootstrap.errors import name_hosts
 from bootstrap.host import addon_records
 from bootstrap.host.addon_records import Record
 from bootstrap.host.addon_view import Installed, Release
+from bootstrap.model import Host
 from bootstrap.plan import addon_facts, support
 from bootstrap.plan.survey import Survey, once_per_survey
 
 _WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
 # In a record's `remember`: the digest of the version and of all values but the harmless ones.
 _DISTURBING = "disturbing_digest"
+# There too, for the GPU Operator with its own drivers: the digest of all but the driver, which waits for each drain.
+_BESIDES_DRIVER = "besides_driver_digest"
 
 
 @dataclass
@@ -35,6 +38,8 @@ class AddonPlan:
     held: bool = False
     # The hosts whose MPS jobs a new release would end.
     awaits: list[str] = field(default_factory=list)
+    # Held, it changes more than the driver's pods, which wait for their drains.
+    may_restart_mps: bool = False
 
     @property
     def steps(self) -> list[str]:
@@ -73,10 +78,17 @@ def _disturbing_digest(rendered: Rendered) -> str:
     return digest([rendered.version, without(rendered.values, rendered.addon.harmless_values)])
 
 
+def _besides_driver_digest(rendered: Rendered) -> str:
+    return digest([rendered.version, without(rendered.values, ["driver"])])
+
+
 def to_remember(rendered: Rendered) -> dict[str, Any]:
-    if not rendered.addon.harmless_values:
-        return dict(rendered.remember)
-    return {**rendered.remember, _DISTURBING: _disturbing_digest(rendered)}
+    remembered = dict(rendered.remember)
+    if rendered.addon.harmless_values:
+        remembered[_DISTURBING] = _disturbing_digest(rendered)
+    if rendered.addon.advertises_gpus and rendered.restarts_in_drain:
+        remembered[_BESIDES_DRIVER] = _besides_driver_digest(rendered)
+    return remembered
 
 
 def objects_of(rendered: Rendered) -> dict[str, dict[str, Any]]:
@@ -120,13 +132,18 @@ def _with_another_plugin(survey: Survey) -> list[str]:
     return sorted(name for name, node in survey.view["nodes"].items() if node["ready"] and node["gpus"])
 
 
+def runs_mps(survey: Survey, host: Host) -> bool:
+    node = survey.node(host)
+    label = node["labels"].get(sharing.LABEL, "") if node else ""
+    return sharing.BY_NAME.get(label, sharing.Sharing()).mps > 1
+
+
 def mps_hosts(survey: Survey, addon: Addon) -> list[str]:
     """Those whose pods would lose their GPUs with this add-on's MPS daemon."""
     return [
         host.name
         for host in survey.answered
-        if addon.advertises_gpus and survey.probe(host)["gpu_pods"] and (node := survey.node(host))
-        if sharing.BY_NAME.get(node["labels"].get(sharing.LABEL, ""), sharing.Sharing()).mps > 1
+        if addon.advertises_gpus and survey.probe(host)["gpu_pods"] and runs_mps(survey, host)
     ]
 
 
@@ -178,6 +195,7 @@ def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
         its.chart = list(_chart_reasons(rendered, present, release))
         if its.chart and release:
             its.held = _would_disturb(survey, its) and not _is_harmless(its, release)
+            its.may_restart_mps = addon.advertises_gpus and not _changes_driver_alone(its, release)
         its.awaits = mps_hosts(survey, addon) if its.chart and release and not its.held else []
         if (
             present
@@ -188,14 +206,25 @@ def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
     return its
 
 
+def _as_recorded(its: AddonPlan, release: Release) -> Record | None:
+    """The record, unless the release has been changed by hand or has failed since."""
+    is_same = its.record and (release["status"], release["revision"]) == ("deployed", its.record["revision"])
+    return its.record if is_same else None
+
+
+def _changes_driver_alone(its: AddonPlan, release: Release) -> bool:
+    assert its.rendered
+    record = _as_recorded(its, release)
+    return bool(record and record["remember"].get(_BESIDES_DRIVER) == _besides_driver_digest(its.rendered))
+
+
 def _is_harmless(its: AddonPlan, release: Release) -> bool:
     """Whether the release differs from the inventory in nothing but its harmless values."""
     assert its.rendered
-    if not its.record or (release["status"], release["revision"]) != ("deployed", its.record["revision"]):
-        return False
+    record = _as_recorded(its, release)
     # A record without that digest is from a release of bootstrap that knew no harmless values.
     return bool(
-        its.record["remember"].get(_DISTURBING, its.record["digest"]) == _disturbing_digest(its.rendered)
+        record and record["remember"].get(_DISTURBING, record["digest"]) == _disturbing_digest(its.rendered)
     )
 
 

@@ -8,7 +8,7 @@ from bootstrap.host.cluster_view import ClusterView
 from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import Silence
-from bootstrap.plan import quorum
+from bootstrap.plan import adoption, quorum
 from bootstrap.plan.requests import data_folders
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import PlanOptions
@@ -113,6 +113,8 @@ def may_act(survey: Survey, options: PlanOptions) -> Iterator[Problem]:
     elif not survey.is_ours and not options.adopt:
         found = "These form a kubeadm cluster that bootstrap did not build."
         yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
+    elif not survey.is_ours:
+        yield from adoption.problems(survey)
 
 
 def without_api(survey: Survey) -> list[Problem]:

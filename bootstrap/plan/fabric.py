@@ -71,6 +71,14 @@ def _fault(port: Port | None, role: str, rate: int) -> str:
     return f"runs at {port['rate']:g} Gb/s, not {rate}" if port["rate"] < rate else ""
 
 
+def rails(host: Host, probe: Probe) -> list[Port]:
+    """The ports that the inventory names or, if it names none, those of InfiniBand."""
+    ports = probe["rdma"]["ports"]
+    if names := [name for role in LINK_LAYERS for name in host.settings[f"{role}_ports"]]:
+        return [port for name in names if (port := find(name, ports))]
+    return [port for port in ports if port["link_layer"] == INFINIBAND]
+
+
 def shortfalls(host: Host, probe: Probe) -> list[str]:
     """Only named ports count: most servers have some that are not cabled."""
     settings, ports = host.settings, probe["rdma"]["ports"]

@@ -7,25 +7,78 @@ from bootstrap.errors import Problem
 from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
-from bootstrap.plan import fabric, gpu, gpu_health
+from bootstrap.plan import fabric, gpu, parts
+from bootstrap.plan.parts import Parts
 
 GPU_TAINT = "nvidia.com/gpu=present:NoSchedule"
 SHORT_TAINT = "bootstrap/hardware-missing:NoSchedule"
 _FROM_DRIVER = ("bootstrap/gpu-model", "bootstrap/gpu-memory-mb", "bootstrap/gpu-driver")
 
 
-def matters(host: Host, probe: Probe) -> bool:
-    return bool(gpu.in_use(host, probe) or fabric.summary(probe) or shortfalls(host, probe))
+def matters(host: Host, probe: Probe, admitted: Parts | None = None) -> bool:
+    """Whether the host has, or should have, hardware for the health checks to judge."""
+    has_gpus = probe["gpu"] and not host.settings["gpus_ignored"]
+    return bool(has_gpus or fabric.summary(probe) or shortfalls(host, probe, admitted))
 
 
-def shortfalls(host: Host, probe: Probe) -> list[str]:
-    return [*gpu_health.shortfalls(host, probe), *(f"Its {lack}." for lack in fabric.shortfalls(host, probe))]
+def _on_bus(probe: Probe) -> list[str]:
+    return [each["bus"] for each in probe["gpu"]["hardware"]["gpus"]] if probe["gpu"] else []
 
 
-def warnings(host: Host, probe: Probe) -> list[str]:
-    """What is wrong, other than its shortfalls."""
-    short = gpu_health.shortfalls(host, probe)
-    return [*(f for f in gpu_health.faults(host, probe) if f not in short), *fabric.warnings(host, probe)]
+def _present(host: Host, probe: Probe) -> Parts:
+    """A GPU counts while it is on the bus, so that a host without a driver yet has lost none."""
+    found = parts.answering(probe)
+    return {**found, "gpus": _on_bus(probe), "nvlinks": {} if _silent(host, probe) else found["nvlinks"]}
+
+
+def _silent(host: Host, probe: Probe) -> list[str]:
+    return state["lost"] if (state := gpu.in_use(host, probe)) else []
+
+
+def _lost(host: Host, probe: Probe, admitted: Parts | None) -> list[parts.Loss]:
+    if not (admitted and host.worker):
+        return []
+    return parts.lost_since_admission(admitted, _present(host, probe), host.settings)
+
+
+def missing_gpus(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    """Those that are not on the PCI bus, which no driver and no new OS can bring back."""
+    # A control plane that takes no work needs no GPUs, whatever [all:vars] says.
+    stated = host.settings["gpu_count"] if host.worker and not host.settings["gpus_ignored"] else 0
+    if len(_on_bus(probe)) < stated:
+        return [f"gpu_count is {stated}, but its PCI bus has {len(_on_bus(probe))}."]
+    lost = [str(loss) for loss in _lost(host, probe, admitted) if loss.kind == "gpu"]
+    return [*lost, parts.how_to_accept(host.name)] if lost else []
+
+
+def lost_links(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    lost = [str(loss) for loss in _lost(host, probe, admitted) if loss.kind != "gpu"]
+    return [*lost, parts.how_to_accept(host.name)] if lost else []
+
+
+def shortfalls(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    """The parts that the inventory states, or that its node was admitted with, and that it lacks.
+
+    This only counts, so that it can run on every plan. Whether the parts are healthy is for `checks.health`.
+    """
+    found = lost_links(host, probe, admitted)
+    if host.worker and (silent := _silent(host, probe)):
+        found.insert(0, f"The GPU at {', '.join(silent)} does not answer.")
+    lacks = [f"Its {lack}." for lack in fabric.shortfalls(host, probe)]
+    return list(dict.fromkeys([*missing_gpus(host, probe, admitted), *lacks, *found]))
+
+
+def to_remember(host: Host, probe: Probe, admitted: Parts | None) -> Parts | None:
+    """The memory only grows: while anything is missing, it stays as it is."""
+    if not host.worker or shortfalls(host, probe, admitted):
+        return admitted
+    has = _present(host, probe)
+    has["ports"] = parts.active(fabric.rails(host, probe))
+    if host.settings["gpus_ignored"]:
+        has["gpus"], has["nvlinks"] = [], {}
+    elif admitted and len(admitted["gpus"]) == len(has["gpus"]):
+        has["nvlinks"] = admitted["nvlinks"] | has["nvlinks"]
+    return has if admitted or any(has.values()) else None
 
 
 def grouped_warnings(by_host: Mapping[str, list[str]]) -> list[str]:
@@ -37,7 +90,9 @@ def grouped_warnings(by_host: Mapping[str, list[str]]) -> list[str]:
 
 
 def short_problem(host: Host, found: list[str]) -> Problem:
-    step = "It takes no new work. Mend the hardware or correct the inventory, and run this again."
+    step = (
+        "It takes no new work until the hardware is mended or the inventory corrected. Then run this again."
+    )
     return Problem(" ".join(found), step, (host.name,))
 
 
@@ -45,11 +100,12 @@ def _label_value(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:63].strip("-_.")
 
 
-def labels(host: Host, probe: Probe, node: Node | None) -> dict[str, str]:
+def labels(host: Host, probe: Probe, node: Node | None, admitted: Parts | None) -> dict[str, str]:
     found = dict(fabric.labels(host, probe))
     if not (state := gpu.in_use(host, probe)):
         return found
-    found |= {gpu.PRESENT_LABEL: "true", "bootstrap/gpu-count": str(len(state["hardware"]["gpus"]))}
+    count = max(len(_on_bus(probe)), len(admitted["gpus"]) if admitted else 0)
+    found |= {gpu.PRESENT_LABEL: "true", parts.COUNT_LABEL: str(count)}
     if not state["gpus"]:
         # A driver that does not answer now has not changed the GPUs.
         return found | {

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.host import etcd
+from bootstrap.host.cluster_view import Node
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect
@@ -17,9 +18,9 @@ from bootstrap.plan import (
     cluster_checks,
     fabric,
     gpu,
-    gpu_health,
     hardware,
     node_marks,
+    parts,
     quorum,
     role_work,
     rollout_rules,
@@ -32,6 +33,7 @@ _RENEW_WITHIN_DAYS = 60
 _IN_CLUSTER_CONFIGURATION = (
     "api_extra_sans",
     "audit_log_days",
+    "bootstrap_adopted_patches",
     "cluster_name",
     "image_repository",
     "kubeadm_patches",
@@ -44,6 +46,8 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
     facts = addon_facts.facts(survey, sources) if options.addons else None
     if facts:
         problems += grouped(addon_checks.problems(survey, facts, options.remove_addons))
+    if unknown := [name for name in options.accept_hardware if name not in survey.inventory.hosts]:
+        problems.append(Problem(f"--accept-hardware names {name_hosts(unknown)}, which the inventory lacks."))
     if problems:
         raise Refused(*problems)
     plan = Plan({}, survey.serving, warnings=[*warnings, *_strangers(survey)])
@@ -69,7 +73,8 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
     for host in survey.inventory.hosts.values():
         if host.name not in survey.inventory.selected:
             continue
-        plan.hosts[host.name] = its = HostPlan(host)
+        admitted = None if host.name in options.accept_hardware else survey.admitted_parts(host)
+        plan.hosts[host.name] = its = HostPlan(host, admitted_parts=admitted)
         if absence := survey.observation.absent.get(host.name):
             its.set_aside = absence.problem
         elif taken := rollout_rules.keeps_from_cluster(survey, host, options.for_rollout):
@@ -77,7 +82,7 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         elif (
             not survey.is_member(host)
             and not host.control_plane
-            and (short := gpu_health.shortfalls(host, survey.probe(host)))
+            and (short := hardware.missing_gpus(host, survey.probe(host), admitted))
         ):
             its.set_aside = hardware.short_problem(host, short)
         elif not plan.api_down or (host.control_plane and survey.is_member(host)):
@@ -127,9 +132,7 @@ def _look_after_hardware(plan: Plan, survey: Survey) -> None:
         hosts[0].adds_runtime_class = True
     for name, its in plan.hosts.items():
         if not its.set_aside:
-            # What is wrong with GPUs that are about to be set up is no news.
-            judge = fabric.warnings if its.enters_by or its.roles else hardware.warnings
-            plan.hardware_warnings[name] = judge(its.host, survey.probe(its.host))
+            plan.hardware_warnings[name] = fabric.warnings(its.host, survey.probe(its.host))
     plan.warnings += hardware.grouped_warnings(plan.hardware_warnings)
 
 
@@ -145,7 +148,8 @@ def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> 
     labels, waiting = addon_nodes.labels(survey, its.host, probe, node)
     if waiting:
         its.held_back[addon_nodes.GPU_SHARING] = waiting
-    labels |= hardware.labels(its.host, probe, node) | node_marks.wanted_labels(its.host)
+    remembered = hardware.to_remember(its.host, probe, its.admitted_parts)
+    labels |= hardware.labels(its.host, probe, node, remembered) | node_marks.wanted_labels(its.host)
     taints = [*node_marks.wanted_taints(its.host), *hardware.taints(its.host, probe, bool(its.shortfalls))]
     taints = list(dict.fromkeys(taints))
     its.node_edit, its.node_changes = node_marks.node_edit(labels, taints, node)
@@ -154,6 +158,14 @@ def mark(its: HostPlan, survey: Survey, probe: Probe, drained: bool = False) -> 
         its.held_back["node_taints"] = [f"{taint} evicts its pods" for taint in evicting]
         harmless = [taint for taint in taints if taint not in evicting]
         its.node_edit, its.node_changes = node_marks.node_edit(labels, harmless, node)
+    _remember(its, remembered, node)
+
+
+def _remember(its: HostPlan, remembered: parts.Parts | None, node: Node | None) -> None:
+    text = parts.to_annotation(remembered) if remembered else None
+    if text != (node["annotations"].get(parts.ANNOTATION) if node else None):
+        its.node_edit["annotations"] = {**its.node_edit.get("annotations", {}), parts.ANNOTATION: text}
+        its.node_changes.append(f"remember its parts: {parts.summary(remembered) if remembered else 'none'}")
 
 
 def _tend(its: HostPlan, survey: Survey) -> None:
@@ -175,7 +187,8 @@ def _tend(its: HostPlan, survey: Survey) -> None:
         its.held_back[CERTIFICATES] = [
             f"they expire in {days} days; renewing them restarts the control plane's pods"
         ]
-    its.shortfalls = hardware.shortfalls(host, survey.probe(host))
+    its.shortfalls = hardware.shortfalls(host, survey.probe(host), its.admitted_parts)
+    its.inherits_marks = bool(survey.former_node(host))
     mark(its, survey, survey.probe(host))
 
 
@@ -188,6 +201,7 @@ def _enter(its: HostPlan, survey: Survey, founder: Host | None) -> None:
         # It is built from the cluster's stored configuration, so its receipt must not claim the inventory's.
         its.variables["bootstrap_receipts"]["control_plane"]["digest"] = ""
     its.stale_node = survey.node(host) is not None
+    its.inherits_marks = its.stale_node or bool(survey.former_node(host))
     if survey.view:
         its.stale_members = cluster_checks.etcd_members_of(survey, host, survey.view)
     mark(its, survey, survey.probe(host))
@@ -197,7 +211,7 @@ def _control_plane_lags(its: HostPlan, survey: Survey) -> bool:
     wanted = its.variables["bootstrap_receipts"]["control_plane"]["inputs"]
     receipts = [survey.probe(host)["receipts"].get("control_plane") for host in survey.serving]
     return any(
-        not r or any(r["inputs"].get(name) != wanted[name] for name in _IN_CLUSTER_CONFIGURATION)
+        not r or any(r["inputs"].get(name, "") != wanted[name] for name in _IN_CLUSTER_CONFIGURATION)
         for r in receipts
     )
 

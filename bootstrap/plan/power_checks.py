@@ -48,6 +48,9 @@ def _in_service(survey: Survey, host: Host, pods: Sequence[Pod]) -> Problem | No
     if pods:
         names = name_hosts([f"{pod['namespace']}/{pod['name']}" for pod in pods], 5)
         return problem(f"It is cordoned, but still runs {names}.", drain)
+    if not probe:
+        found = "Its kubelet runs, but it does not answer on SSH, so work outside pods cannot be seen."
+        return problem(found, "Mend its SSH access")
     return None
 
 

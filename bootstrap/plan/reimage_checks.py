@@ -6,9 +6,18 @@ from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.host.etcd import Member
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog
-from bootstrap.plan import cluster_checks, fabric, fleet_checks, gpu, gpu_health, planner, rollout_rules
+from bootstrap.plan import (
+    adoption,
+    cluster_checks,
+    fabric,
+    fleet_checks,
+    gpu,
+    hardware,
+    planner,
+    rollout_rules,
+)
 from bootstrap.plan.cluster_checks import is_member_of
-from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimagePlan, Stage
+from bootstrap.plan.reimage_types import COMMAND, NodeReimage, ReimageOptions, ReimagePlan, Stage
 from bootstrap.plan.rollout_rules import Budgets
 from bootstrap.plan.survey import Survey
 from bootstrap.plan.types import Plan, PlanOptions
@@ -24,13 +33,17 @@ def refuse_unusable_cluster(survey: Survey) -> None:
         raise Refused(*problems)
 
 
-def problems(survey: Survey, sources: RoleCatalog, plan: ReimagePlan, budgets: Budgets) -> list[Problem]:
+def problems(
+    survey: Survey, sources: RoleCatalog, plan: ReimagePlan, options: ReimageOptions
+) -> list[Problem]:
     return [
         *_left_out(survey),
         *(problem for problem in fleet_checks.pod_network(survey) if not problem.hosts),
-        *(problem for node in plan.nodes.values() for problem in _host_problems(survey, node)),
+        *(problem for node in plan.nodes.values() for problem in _host_problems(survey, node, options)),
         *_control_plane_problems(survey, sources, plan),
-        *_too_many_absent(survey, plan, budgets),
+        *_unknown_hosts(survey, options),
+        *_unproven_keys(plan, options),
+        *_too_many_absent(survey, plan, options.budgets),
     ]
 
 
@@ -58,7 +71,7 @@ def _left_out(survey: Survey) -> Iterator[Problem]:
             )
 
 
-def _host_problems(survey: Survey, node: NodeReimage) -> Iterator[Problem]:
+def _host_problems(survey: Survey, node: NodeReimage, options: ReimageOptions) -> Iterator[Problem]:
     host, method = node.host, node.host.settings["reimage_method"]
     findings = []
     if not method:
@@ -66,11 +79,13 @@ def _host_problems(survey: Survey, node: NodeReimage) -> Iterator[Problem]:
     elif method == "command" and not host.settings["reimage_command"]:
         findings.append(("Its reimage_method is command, and reimage_command is empty.", "Name the program."))
     if not node.stage and not node.is_dead:
-        findings += [*cluster_checks.matches_node(survey, host), *_hardware_findings(survey, node)]
+        findings += [*cluster_checks.matches_node(survey, host), *_hardware_findings(survey, node, options)]
     yield from (Problem(found, step, (host.name,)) for found, step in findings)
 
 
-def _hardware_findings(survey: Survey, node: NodeReimage) -> Iterator[tuple[str, str]]:
+def _hardware_findings(
+    survey: Survey, node: NodeReimage, options: ReimageOptions
+) -> Iterator[tuple[str, str]]:
     host, known = node.host, survey.node(node.host)
     probe = survey.probe(host)
     if known and not survey.is_member(host) and not node.earlier:
@@ -80,12 +95,19 @@ def _hardware_findings(survey: Survey, node: NodeReimage) -> Iterator[tuple[str,
                 f"What answers at its address is in no cluster, and is not the machine of the node {host.node_name}.",
                 "Correct its address. If the machine was replaced, `remove` the old node first.",
             )
-    if lack := gpu_health.missing_from_bus(host, probe):
-        yield f"{lack} It could not join again.", "Mend the hardware, or correct the inventory."
+    admitted = None if host.name in options.accept_hardware else survey.admitted_parts(host)
+    if lack := hardware.missing_gpus(host, probe, admitted) or hardware.lost_links(host, probe, admitted):
+        yield f"It could not join again. {' '.join(lack)}", "Mend the hardware, or correct the inventory."
 
 
 def doubts(survey: Survey, sources: RoleCatalog, plan: ReimagePlan) -> Iterator[Problem]:
     """The new OS may be another one, so what the old one rules out is no refusal."""
+    control_planes = tuple(name for name, node in plan.nodes.items() if node.host.control_plane)
+    if control_planes and (paths := adoption.own_paths(survey)):
+        found = (
+            f"The adopted cluster's flags name {name_hosts(paths)}, which bootstrap does not put on a new OS."
+        )
+        yield Problem(found, "Have your installer do that, or copy them and run this again.", control_planes)
     for node in plan.nodes.values():
         if not node.stage and not node.is_dead:
             findings = [*gpu.problems(survey, node.host, sources), *fabric.problems(survey, node.host)]
@@ -132,6 +154,38 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
         else:
             continue
         yield Problem(found, step, (host.name,))
+
+
+def issues_host_key(host: Host) -> bool:
+    method = host.settings["reimage_method"]
+    return bool(
+        method == "image" or (method == "command" and host.settings["reimage_command_installs_host_key"])
+    )
+
+
+def _unknown_hosts(survey: Survey, options: ReimageOptions) -> Iterator[Problem]:
+    given = {"--accept-host-key": options.accept_host_keys, "--accept-hardware": options.accept_hardware}
+    for flag, names in given.items():
+        if unknown := [name for name in names if name not in survey.inventory.hosts]:
+            yield Problem(f"{flag} names {name_hosts(unknown)}, which is not a host of the cluster.")
+
+
+def _unproven_keys(plan: ReimagePlan, options: ReimageOptions) -> Iterator[Problem]:
+    for name, node in plan.nodes.items():
+        method = node.host.settings["reimage_method"]
+        # An install that is under way was begun with the settings of its time.
+        began_unproven = node.stage is Stage.INSTALL and node.earlier and node.earlier.get("issued_key") == ""
+        is_unproven = (
+            method and node.stage is not Stage.JOIN and (began_unproven or not issues_host_key(node.host))
+        )
+        if node.host.control_plane and is_unproven and name not in options.accept_host_keys:
+            yield Problem(
+                f"With reimage_method={method}, nothing proves its new host key. "
+                "Whatever answers at its address would get the keys of the cluster's CAs.",
+                "Use the image method, or a reimage_command that installs the key that it is given. "
+                f"If you trust the network, pass --accept-host-key {name}.",
+                (name,),
+            )
 
 
 def _unaware_of(survey: Survey, sources: RoleCatalog, host: Host) -> list[str]:

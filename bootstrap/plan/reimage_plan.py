@@ -56,7 +56,7 @@ def make_reimage_plan(
     if options.again:
         plan.warnings.append("To go on after this run has stopped, leave --again out.")
     plan.warnings += map(str, grouped(reimage_checks.doubts(survey, sources, plan)))
-    problems += reimage_checks.problems(survey, sources, plan, options.budgets)
+    problems += reimage_checks.problems(survey, sources, plan, options)
     if problems:
         raise Refused(*grouped(problems))
     return plan

@@ -27,6 +27,10 @@ class ReimageOptions:
     erase_local_volumes: bool = False
     # Also the hosts that an unfinished reimage has reinstalled already.
     again: bool = False
+    # The control planes whose new host key is trusted although this run did not issue it.
+    accept_host_keys: tuple[str, ...] = ()
+    # As for `cluster`.
+    accept_hardware: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bootstrap.host.receipts import CheckedReceipt
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
-from bootstrap.plan import addon_plan, fabric, gpu
+from bootstrap.plan import addon_plan, adoption, fabric, gpu
 from bootstrap.plan.role_summaries import summary
 from bootstrap.plan.survey import Survey, subnet_of
 from bootstrap.plan.types import HostPlan
@@ -107,6 +107,8 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
         "bootstrap_control_plane_addresses": control_plane_addresses,
         "bootstrap_lone_control_plane": "" if has_endpoint else control_plane_addresses[0],
         "bootstrap_encrypt_secrets": survey.encrypts_secrets,
+        "bootstrap_adopted_patches": adoption.patches(survey, host),
+        "bootstrap_adopted_kubelet_flags": survey.probe(host)["kubelet_flags"],
         "bootstrap_gpu": gpu.has_runtime(host, survey.probe(host)),
         **gpu.variables(host, survey.probe(host)),
         **fabric.variables(survey, host),

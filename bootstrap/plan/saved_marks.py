@@ -2,9 +2,9 @@
 
 from bootstrap.host.node_belongings import Belongings
 from bootstrap.host.node_edits import NodeEdit
-from bootstrap.plan import node_marks
+from bootstrap.plan import node_marks, parts
 
-# The kubelet, kubeadm and the pod network set these anew, and the old values would be wrong.
+# The kubelet, kubeadm, the pod network and bootstrap set these anew, and the old values would be wrong.
 _OLD_OS_ANNOTATIONS = (
     "alpha.kubernetes.io/provided-node-ip",
     "csi.volume.kubernetes.io/",
@@ -18,6 +18,7 @@ _OLD_OS_ANNOTATIONS = (
     "projectcalico.org/Wireguard",
     "volumes.kubernetes.io/",
     node_marks.MANAGED,
+    parts.ANNOTATION,
 )
 _OLD_OS_TAINTS = ("node.kubernetes.io/", "node.cilium.io/", "node.cloudprovider.kubernetes.io/", "bootstrap/")
 

@@ -14,6 +14,7 @@ from bootstrap.host.network import Address
 from bootstrap.host.probe import Probe
 from bootstrap.model import Host, Inventory
 from bootstrap.observation import Observation
+from bootstrap.plan import parts
 
 T = TypeVar("T")
 
@@ -121,6 +122,16 @@ class Survey:
 
     def node(self, host: Host) -> Node | None:
         return self.view["nodes"].get(host.node_name) if self.view else None
+
+    def former_node(self, host: Host) -> Mapping[str, Any]:
+        """What was saved of the Node that `cluster` deleted for this reinstalled host, until its successor has it."""
+        return self.view["former_nodes"].get(host.node_name, {}) if self.view else {}
+
+    def admitted_parts(self, host: Host) -> parts.Parts | None:
+        """They outlast a reinstall, which deletes the Node."""
+        sources = (self.node(host), self.former_node(host), self.rollout_record(host).get("saved"))
+        remembered = (parts.admitted(each["labels"], each["annotations"]) for each in sources if each)
+        return next(filter(None, remembered), None)
 
     def pod_fault(self, host: Host) -> str:
         """Why its node cannot run pods although it is Ready, or nothing."""

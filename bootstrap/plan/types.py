@@ -9,9 +9,11 @@ from bootstrap.host.etcd import Member
 from bootstrap.host.node_edits import NodeEdit
 from bootstrap.model import Host
 from bootstrap.plan.addon_plan import AddonPlan
+from bootstrap.plan.parts import Parts
 
 # Pending like a role, though none does it.
 CERTIFICATES = "certificates"
+INHERITANCE = "restore the labels, annotations and taints of its former Node"
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class PlanOptions:
     # Without this, add-ons are neither checked nor touched.
     addons: bool = False
     remove_addons: tuple[str, ...] = ()
+    # The hosts whose present GPUs, NVLinks and ports replace those that their nodes remember.
+    accept_hardware: tuple[str, ...] = ()
 
 
 @dataclass
@@ -66,6 +70,8 @@ class HostPlan:
     erases_attempt: bool = False
     stale_members: list[Member] = field(default_factory=list)
     stale_node: bool = False
+    # Its new Node gets the labels, annotations and taints of the one that was deleted.
+    inherits_marks: bool = False
     register: bool = False
     # The node takes no work yet, and will once it has been seen to be healthy.
     admit: bool = False
@@ -74,7 +80,9 @@ class HostPlan:
     unready: bool = False
     node_edit: NodeEdit = field(default_factory=NodeEdit)
     node_changes: list[str] = field(default_factory=list)
-    # What it lacks of the GPUs and ports that the inventory states.
+    # What its node was admitted with. None if it is new, or if the operator accepts a change.
+    admitted_parts: Parts | None = None
+    # What it lacks of those, and of the GPUs and ports that the inventory states.
     shortfalls: list[str] = field(default_factory=list)
     # Set on one GPU host, if the cluster lacks it.
     adds_runtime_class: bool = False
@@ -92,6 +100,7 @@ class HostPlan:
             entering,
             "restart the kubelet to register its deleted Node" if self.register else "",
             *self.node_changes,
+            INHERITANCE if self.inherits_marks else "",
             "create RuntimeClass nvidia" if self.adds_runtime_class else "",
             self.verification,
         ]

@@ -171,8 +171,6 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
         for role in parts
         if role in ROLES and role not in receipts and role != "os_packages"
     ]
-    if "control_plane" in parts and "control_plane" not in receipts:
-        found.append("an adopted cluster's own flags, unless kubeadm_patches repeats them")
     found += ["the hand edits that this undoes"] * any(
         receipts[role]["drift"] for role in parts if role in receipts
     )

@@ -8,6 +8,8 @@ import pytest
 
 from tests.lab.driver import eventually, pod
 from tests.tools.cost import month, server
+from tests.unit.addons.sites import rendered
+from tests.unit.builders import Site
 
 LAB_OPTIONS = ("--control-plane", "1", "--workers", "0")
 PERIOD = ("--until", month.UNTIL, "--step", "1h", "-e", "gpu_prices=H100=3,A100=2,L4=1,L40S=1")
@@ -56,3 +58,30 @@ def test_it_reads_the_service_that_the_prometheus_operator_makes(shared_lab, tmp
     report = eventually(lambda: lab.run("cost", *PERIOD), timeout=15)
     assert report["total"]["gpu_hours"] == 1488 + 816 + 696 + 696
     assert report["total"]["spend"] == 1488 * 3 + 816 * 2 + 696 + 696
+
+
+def test_the_folder_that_prometheus_gets_by_default_outlives_its_pod(shared_lab):
+    """A pod stands in for the operator's: it has the chart's user and group, and the volumes of our values."""
+    lab, monitoring = shared_lab, rendered("monitoring", Site(1, 0, monitoring=True))
+    spec = monitoring.values["prometheus"]["prometheusSpec"]
+    claim = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "samples"}}
+    lab.create(monitoring.objects[-1], {**claim, "spec": spec["storageSpec"]["volumeClaimTemplate"]["spec"]})
+    mounts = [
+        {"name": "samples", "mountPath": "/prometheus", "subPath": "prometheus-db"},
+        *spec["volumeMounts"],
+    ]
+    standin = pod(
+        "keeper",
+        "echo started >>/prometheus/log; exec sleep 86400",
+        {"volumeMounts": mounts},
+        volumes=[{"name": "samples", "persistentVolumeClaim": {"claimName": "samples"}}, *spec["volumes"]],
+        securityContext={"runAsUser": 1000, "runAsGroup": 2000, "fsGroup": 2000},
+        tolerations=spec["tolerations"],
+    )
+
+    for starts in (1, 2):
+        lab.kubectl("delete pod keeper --ignore-not-found")
+        lab.create(standin)
+        assert (
+            eventually(lambda: lab.kubectl("exec keeper -- cat /prometheus/log")).count("started") == starts
+        )

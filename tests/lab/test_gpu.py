@@ -103,3 +103,25 @@ def test_a_worker_short_of_gpus_takes_no_work_until_that_is_put_right(lab):
     set_on(lab, V100, gpu_count=1)
     lab.run("cluster", "--limit", V100)
     assert taints(lab, V100) == []
+
+
+def test_without_gpu_count_a_lost_gpu_is_a_fault_everywhere_until_it_is_accepted(lab):
+    set_on(lab, B200, gpu_count=0, nvidia_driver_version="620.70.06")
+    only = ("--limit", B200)
+    lab.lab("fault", B200, "gpu-missing")
+    lab.lab("stop", B200)
+    lab.lab("start", B200)
+    eventually(lambda: B200 in lab.ready_nodes() and lab.sh(B200, "nvidia-smi -L | wc -l") == "7")
+
+    assert "is gone" in lab.run("cluster", *only, expect=3)["hosts"][B200]["error"]
+
+    assert "bootstrap/hardware-missing" in taints(lab, B200)
+    assert lab.get(f"node {B200}")["metadata"]["labels"]["bootstrap/gpu-count"] == "8"
+    assert "host.parts" in str(lab.run("status", *only)["hosts"][B200]["faults"])
+    checks = lab.run("validate", *only, expect=1)["checks"]
+    assert "host.parts" in {check["check"] for check in checks if check["status"] == "fail"}
+
+    lab.run("cluster", *only, "--accept-hardware", B200)
+
+    assert taints(lab, B200) == ["nvidia.com/gpu"]
+    assert "host.parts" not in str(lab.run("status", *only)["hosts"][B200]["faults"])

@@ -56,6 +56,10 @@ def test_a_local_volume_and_a_wrong_serial_are_refused_before_any_drain(lab):
     lab.create(
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "results"}, "spec": spec}
     )
+    of_driver = {**spec, "local": None, "csi": {"driver": "topolvm.io", "volumeHandle": "1"}}
+    lab.create(
+        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "logical"}, "spec": of_driver}
+    )
 
     assert "--limit" in lab.run("reimage", "--yes", expect=2)["error"]
     assert "--yes" in lab.run("reimage", "--limit", "w1", expect=2)["error"]
@@ -63,9 +67,13 @@ def test_a_local_volume_and_a_wrong_serial_are_refused_before_any_drain(lab):
     with running_bmcs(lab) as bmcs:
         bmcs.wrong_uuid.add("w1")
         refused = lab.run("reimage", "--limit", "w1,w2", "--yes", *PXE, expect=2)["hosts"]
+        unproven = lab.run("reimage", "--limit", "cp1", "--yes", *PXE, expect=2)["hosts"]
 
+    assert "--accept-host-key cp1" in unproven["cp1"]["error"]
     assert bmcs.uuids["w1"] in refused["w1"]["error"]
     assert "results (/opt/results)" in refused["w2"]["error"]
+    for error in (refused["w2"]["error"], lab.run("remove", "w2", "--yes", expect=2)["hosts"]["w2"]["error"]):
+        assert "logical (topolvm.io)" in error and "--erase-local-volumes" in error
     assert bmcs.actions == []
     assert (systems(lab), lab.running("w1"), lab.running("w2")) == before
     assert not is_cordoned(lab, "w1") and not is_cordoned(lab, "w2")
@@ -90,14 +98,23 @@ def test_an_image_is_booted_through_redfish(lab, tmp_path):
         "reimage_serve_address": "127.0.0.1",
     }
     with running_bmcs(lab, standin_installer) as bmcs:
-        done = lab.run("reimage", "--limit", "w2", "--yes", "-e", json.dumps(settings))
+        done = lab.run(
+            "reimage", "--limit", "w2", "--yes", "--erase-local-volumes", "-e", json.dumps(settings)
+        )
 
+    lab.kubectl("delete pv logical --ignore-not-found")
     assert (results(done), done["warnings"]) == ({"w2": "changed"}, [])
     assert "Erases /dev/sda (LAB-W2" in lab.said[-1]
     assert bmcs.actions == [("w2", "off"), ("w2", "image")]
     (answers,) = installs
     assert (answers.hostname, answers.user, answers.disk) == ("w2", "lab", "lab-w2")
-    assert answers.host_key_public in (lab.dir / "known_hosts").read_text()
+    own_key = lab.sh("w2", "ssh-keygen -y -f /etc/ssh/ssh_host_ed25519_key")
+    assert own_key != answers.host_key_public
+    for trusted in (
+        (lab.dir / "known_hosts").read_text(),
+        str(lab.get("-n kube-system cm bootstrap-host-keys")),
+    ):
+        assert own_key in trusted and answers.host_key_public not in trusted
     assert [host for host, system in systems(lab).items() if system != before[host]] == ["w2"]
     assert_serves(lab, "w2")
     assert [taint["key"] for taint in lab.get("node w2")["spec"]["taints"]] == ["set-by"]
@@ -167,6 +184,7 @@ def test_with_one_control_plane_down_only_that_one_is_reimaged(lab):
 
 
 def test_a_control_plane_that_was_reinstalled_by_hand_needs_its_key_accepted(lab):
+    lab.kubectl("taint node cp1 set-by=hand:PreferNoSchedule")
     lab.lab("wipe", "cp1")
     assert "--accept-host-key cp1" in lab.run("cluster", expect=3)["hosts"]["cp1"]["error"]
 
@@ -175,3 +193,7 @@ def test_a_control_plane_that_was_reinstalled_by_hand_needs_its_key_accepted(lab
     assert lab.sh("cp1", CA) == lab.sh("cp2", CA)
     assert lab.etcd_members() == CONTROL_PLANES
     assert lab.ready_nodes() == set(HOSTS)
+    node = lab.get("node cp1")
+    assert node["metadata"]["labels"]["set-by"] == "hand"
+    assert "set-by" in [taint["key"] for taint in node["spec"]["taints"]]
+    lab.run("plan", "--exit-code")

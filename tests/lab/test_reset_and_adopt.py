@@ -91,6 +91,10 @@ def test_reset_then_cluster(lab):
     assert eventually(lambda: lab.fetch("client", "web")) == "web"
 
 
+def command_line(lab, host, program):
+    return lab.sh(host, f"xargs -0 </proc/$(pidof -s {program})/cmdline")
+
+
 def build_by_hand(lab):
     """On the packages that are there, but with none of bootstrap's records, and a pod network of its own."""
     lab.run("reset", "--yes")
@@ -104,8 +108,13 @@ def build_by_hand(lab):
         )
     patches = yaml.safe_load(lab.setting("kubeadm_patches"))
     cluster = {"kubernetesVersion": "v1.34.3", "networking": {"podSubnet": "10.244.0.0/16"}}
+    cluster["controllerManager"] = {"extraArgs": [{"name": "terminated-pod-gc-threshold", "value": "77"}]}
+    patches["KubeProxyConfiguration"]["metricsBindAddress"] = "0.0.0.0:10249"
+    patches["KubeletConfiguration"] = {"maxPods": 55}
+    lab.sh("w1", "echo 'KUBELET_EXTRA_ARGS=\"--node-labels=own=flag\"' >/etc/default/kubelet")
     versions = {
         "ClusterConfiguration": "kubeadm.k8s.io/v1beta4",
+        "KubeletConfiguration": "kubelet.config.k8s.io/v1beta1",
         "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
     }
     patches["ClusterConfiguration"] |= cluster
@@ -116,6 +125,11 @@ def build_by_hand(lab):
         f"cat >/root/init.yaml; kubeadm init --config /root/init.yaml {lenient}",
         stdin=yaml.dump_all(documents),
     )
+    lab.sh(
+        "cp1",
+        "sed -i 's/^    - kube-scheduler$/&\\n    - --v=3/' /etc/kubernetes/manifests/kube-scheduler.yaml",
+    )
+    eventually(lambda: "--v=3" in command_line(lab, "cp1", "kube-scheduler"))
     lab.sh("w1", f"{lab.sh('cp1', 'kubeadm token create --print-join-command')} {lenient}")
     lab.kubectl("wait --for=condition=Ready pod --all -A --timeout=120s")
     lab.set(api_vip=None, cni="none")
@@ -128,6 +142,12 @@ def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restar
 
     assert "--adopt" in lab.run("cluster", expect=2)["error"]
     assert lab.contents("w1") == files
+    # As with Kubespray's own etcd, whose certificates are elsewhere.
+    lab.sh("cp1", "mv /etc/kubernetes/pki/etcd /etc/etcd-elsewhere")
+    before = lab.contents("cp1")
+    assert "cannot be read in full" in lab.run("cluster", "--adopt", expect=2)["hosts"]["cp1"]["error"]
+    assert lab.contents("cp1") == before
+    lab.sh("cp1", "mv /etc/etcd-elsewhere /etc/kubernetes/pki/etcd")
 
     adopted = lab.run("cluster", "--adopt")
 
@@ -137,3 +157,15 @@ def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restar
     lab.lab("up", "--workers", 2)
     assert results(lab.run("cluster"))["w2"] == "changed"
     assert len(lab.get("nodes")["items"]) == 3
+
+
+def test_the_adopted_clusters_own_settings_survive_its_upgrade(lab):
+    assert {results(lab.run("upgrade", "--yes"))[host] for host in HOSTS} == {"changed"}
+
+    assert "--audit-policy-file" in command_line(lab, "cp1", "kube-apiserver")
+    assert "--terminated-pod-gc-threshold=77" in command_line(lab, "cp1", "kube-controller-manager")
+    assert "--v=3" in command_line(lab, "cp1", "kube-scheduler")
+    assert "--node-labels=own=flag" in command_line(lab, "w1", "kubelet")
+    assert "maxPods: 55" in lab.get("-n kube-system cm kubelet-config")["data"]["kubelet"]
+    assert "0.0.0.0:10249" in lab.get("-n kube-system cm kube-proxy")["data"]["config.conf"]
+    lab.run("plan", "--exit-code")

@@ -1,5 +1,6 @@
 """Host keys behind a bastion, with the real ssh. One sshd plays both hosts, under two aliases."""
 
+import dataclasses
 import subprocess
 
 import pytest
@@ -7,9 +8,10 @@ import pytest
 from bootstrap.adapters.install_keys import new_host_key
 from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.inventory.load import load
-from bootstrap.model import InventoryOptions
+from bootstrap.model import Connection, InventoryOptions
 from bootstrap.observation import Silence
 from tests.tools import sshd
+from tests.unit.builders import make_host
 
 
 @pytest.fixture
@@ -73,3 +75,11 @@ def test_a_config_that_discards_host_keys_lets_no_changed_one_in(log_in, tmp_pat
 
     assert log_in(careless)[1].returncode == 255
     assert ours.read_text().startswith(before)
+
+
+def test_a_config_that_discards_host_keys_for_one_user_is_seen_through(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    (tmp_path / "config").write_text("Match user ubuntu\n  UserKnownHostsFile /dev/null\n")
+    connection = Connection("127.0.0.1", user="ubuntu", ssh_args=("-F", str(tmp_path / "config")))
+    host = dataclasses.replace(make_host("w1"), connection=connection)
+    assert Ssh(tmp_path).resolved(host)["userknownhostsfile"] == [f"{tmp_path}/bootstrap/known_hosts"]

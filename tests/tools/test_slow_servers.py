@@ -11,6 +11,7 @@ import pytest
 
 from bootstrap.adapters import image_store, kubeconfig_reader, prometheus
 from bootstrap.errors import Failed
+from bootstrap.host import download
 from bootstrap.host.shell import HostError
 from tests.lab.driver import Lab
 from tests.tools.bmc.hosts import failure
@@ -133,3 +134,12 @@ def test_a_dripping_image_server_leaves_no_image(dripping, monkeypatch, tmp_path
     with pytest.raises(Failed, match="no complete answer within 1 s"):
         store.verified(f"{dripping.url}/installer.iso", "0" * 64, tmp_path)
     assert list(store.folder.iterdir()) == []
+
+
+def test_a_hosts_download_and_its_check_of_a_mirror_end(monkeypatch):
+    monkeypatch.setattr(download, "_DOWNLOAD_SECONDS", 1)
+    monkeypatch.setattr(download, "_FIRST_BYTE_SECONDS", 1)
+    with slow_server(UNFINISHED_HEADER, b"x") as server:
+        with pytest.raises(HostError, match="no complete answer within 1 s"):
+            download.fetch(server.url, {}, attempts=1)
+        assert download.unreachable(server.url, {}) == "no complete answer within 1 s"

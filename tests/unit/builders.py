@@ -63,6 +63,7 @@ def bare_probe(host):
         },
         "receipts": {}, "installers": [], "gpu_processes": [], "lock": None, "last_run": "",
         "cluster": None, "cluster_error": "", "etcd_voters": [], "gpu": None, "gpu_pods": [], "containerd_packages": {},
+        "kubelet_flags": "",
         "rdma": {
             "adapters": [], "ports": [], "ofed": False, "peermem": False, "memlock": None,
             "lifelines": {"interfaces": {}, "networks": {}},
@@ -121,6 +122,9 @@ class Site:
             "configuration": json.dumps(configuration),
             "leftover_tokens": 0,
             "rollout": {},
+            "former_nodes": {},
+            "adopted": {},
+            "own_settings": None,
             "pod_faults": {},
             "addons": {"installed": {}, "releases": {}, "other_daemon_sets": {}, "has_bridge": False},
             "has_nvidia_runtime_class": True,

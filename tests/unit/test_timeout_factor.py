@@ -2,17 +2,19 @@
 
 import itertools
 import json
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.host import dpkg, helm, kubeadm, shell
+from bootstrap.host import dpkg, helm, kubeadm, shell, slow_probes
 from bootstrap.operations.run import Run
 from tests.unit.builders import Site
 
 
 @pytest.fixture
-def slow_host(monkeypatch):
+def slow_host(monkeypatch, tmp_path):
+    monkeypatch.setattr(slow_probes, "FOLDER", tmp_path)
     monkeypatch.setenv(shell.TIMEOUT_FACTOR, "10")
 
 
@@ -67,6 +69,8 @@ def test_kubeadm_gets_longer_timeouts_where_the_inventory_states_none(slow_host)
     join, cluster = map(json.loads, kubeadm.configuration(DOCUMENTS).split("\n---\n"))
     assert (join["timeouts"]["discovery"], join["timeouts"]["tlsBootstrap"]) == ("7m", "3000s")
     assert cluster == DOCUMENTS[1]
+    patch = json.loads(Path(join["patches"]["directory"], "kube-apiserver+strategic.json").read_text())
+    assert patch["spec"]["containers"][0]["livenessProbe"] == {"timeoutSeconds": 150, "failureThreshold": 80}
 
 
 def test_kubeadm_keeps_its_own_defaults_at_other_sites():

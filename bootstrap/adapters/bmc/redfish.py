@@ -94,9 +94,23 @@ class Redfish(Bmc):
             self._boot_source("network")
             return
         if not self._remote_media_switch():
-            self._drive()
+            self._check_scheme(self._drive())
         if not self._idrac:
             self._boot_source("cd")
+
+    def _check_scheme(self, slot: Any) -> None:
+        """As far as the drive tells. Most say nothing, and only an insert shows it."""
+        if self._target.settings["reimage_serve_http"]:
+            return
+        action = (slot.json.get("Actions") or {}).get("#VirtualMedia.InsertMedia") or {}
+        if "HTTPS" not in (action.get("TransferProtocolType@Redfish.AllowableValues") or ["HTTPS"]):
+            step = "Update its firmware, or set reimage_serve_http=true for this host."
+            raise self._target.failure("cannot fetch an image over HTTPS.", step)
+        if slot.verify_certificate:
+            step = "Turn VerifyCertificate off for its virtual CD drive, or reinstall another way."
+            raise self._target.failure(
+                "would reject the image's server, whose certificate is self-signed.", step
+            )
 
     def _remote_media_switch(self) -> str:
         """Empty unless the BMC has no drives for want of it."""
@@ -253,5 +267,8 @@ class Redfish(Bmc):
 
     @staticmethod
     def _not_attached(cause: Failed) -> Failed:
-        step = "Check that the BMC can reach the address from which the image is served."
+        step = (
+            "Check that the BMC can reach the address from which the image is served. "
+            "If it cannot use HTTPS, set reimage_serve_http=true for this host."
+        )
         return Failed(replace(cause.problems[0], next_step=step))

@@ -18,8 +18,8 @@ from sushy.auth import SessionOrBasicAuth
 from sushy.connector import Connector
 
 from bootstrap.adapters.bmc.target import Busy, NoAnswer, Target
-from bootstrap.adapters.deadline import within
 from bootstrap.errors import Failed
+from bootstrap.host.deadline import within
 
 R = TypeVar("R")
 

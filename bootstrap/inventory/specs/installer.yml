@@ -13,6 +13,13 @@ reimage_disk:
 reimage_mirror_url:
   type: str
   description: The apt mirror for the installer and the new OS. By default the distribution's own.
+reimage_security_mirror_url:
+  type: str
+  pattern: 'none|https?://\S+'
+  needs: an http:// or https:// URL, or none
+  description: >-
+    Where Debian gets security updates when reimage_mirror_url is set. By default that URL with -security added, as
+    public mirrors have it. With none, it gets no security updates.
 reimage_kernel_arguments:
   type: list
   elements: str
@@ -57,6 +64,12 @@ reimage_serve_address:
   description: >-
     Where BMCs fetch the image, as ADDRESS or ADDRESS:PORT: an address of this machine, or of
     reimage_serve_host. Without a port any free one is taken.
+reimage_serve_http:
+  type: bool
+  default: false
+  description: >-
+    Serves this host's image over plain HTTP, for a BMC that cannot use HTTPS. Whoever can watch the BMCs' network can
+    then read the image.
 reimage_serve_host:
   type: str
   description: An inventory host that relays the image to BMCs which cannot reach this machine.

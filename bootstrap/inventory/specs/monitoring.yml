@@ -15,7 +15,9 @@ monitoring_storage_class:
   cluster_wide: true
   pattern: "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?"
   needs: the name of a storage class, such as local-nvme
-  description: Where Prometheus keeps its samples. Unset, they are lost whenever its pod is replaced.
+  description: >-
+    Where Prometheus keeps its samples. By default in Ceph, else on a disk of local_disks, else in a folder on one
+    worker.
 monitoring_storage_gb:
   type: int
   default: 200

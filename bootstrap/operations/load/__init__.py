@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -14,19 +14,22 @@ from bootstrap.checks.load import record as names
 from bootstrap.checks.load.record import Record
 from bootstrap.checks.verdict import CLUSTER, Verdict
 from bootstrap.errors import Failed, Problem
+from bootstrap.host import load_tools
 from bootstrap.host.probe import Probe
 from bootstrap.inventory.settings import catalog
 from bootstrap.model import Host
 from bootstrap.operations.load import holds, pairs, pods, single
-from bootstrap.operations.load.bench import Bench, CannotRun, reason_of
+from bootstrap.operations.load.bench import CALL_SECONDS, Bench, CannotRun, reason_of
 from bootstrap.operations.load.lease import Lease, listed
 from bootstrap.operations.load.pod_checks import Node, PodChecks
 from bootstrap.operations.run import Progress, Run
 from bootstrap.plan.survey import Survey
+from bootstrap.waits import waiting
 
 Evidence = dict[str, dict[str, str]]
 # Values for the settings in specs/load.yml, which win over the inventory's.
 Options = Mapping[str, Any]
+_shared_storage = threading.Lock()
 
 
 def _evidence(records: Iterable[tuple[str, Record]]) -> Evidence:
@@ -181,6 +184,18 @@ def gate_problem(run: Run, host: Host, probe: Probe) -> Problem | None:
     return Problem(" ".join(["No load check can run on it.", *reasons]), step, (host.name,))
 
 
+@contextlib.contextmanager
+def _turn_at_storage(bench: Bench, record: Record) -> Iterator[None]:
+    """The nodes of a batch would slow each other's fio on shared storage, and a sound one would be rolled back."""
+    folder = bench.settings["load_storage_path"]
+    is_fio = record.check == names.STORAGE and folder
+    with contextlib.ExitStack() as stack:
+        if is_fio and not bench.run.fleet.call(bench.host, CALL_SECONDS, load_tools.is_on_own_disk, folder):
+            with waiting("its turn at the shared storage", [bench.host.name]):
+                stack.enter_context(_shared_storage)
+        yield
+
+
 def measure_drained(run: Run, host: Host, probe: Probe) -> tuple[list[Verdict], list[dict[str, Any]]]:
     """The single-node checks, on a node that the caller has drained. The figures are for `checks.load.slower`."""
     halt = threading.Event()
@@ -192,7 +207,8 @@ def measure_drained(run: Run, host: Host, probe: Probe) -> tuple[list[Verdict], 
         with holds.Reservations(run).kept(halt) as reservations:
             reservations.take(bench)
             for record, prepare in single.checks(bench):
-                bench.attempt(record, prepare)
+                with _turn_at_storage(bench, record):
+                    bench.attempt(record, prepare)
         records = bench.records
     except (CannotRun, Failed) as error:
         records = [Record(names.NODE, skipped=reason_of(error))]

@@ -4,4 +4,5 @@ audit_log_days: 30
 
 bootstrap_init: false
 bootstrap_encrypt_secrets: true
+bootstrap_adopted_patches: {}
 bootstrap_drained: false

@@ -16,6 +16,9 @@ argument_specs:
       bootstrap_encrypt_secrets:
         type: bool
         description: False for an adopted cluster that stores Secrets in the clear, whose peers could not read them.
+      bootstrap_adopted_patches:
+        type: dict
+        description: An adopted cluster's own settings. They go over the role's, and kubeadm_patches goes over them.
       bootstrap_drained:
         type: bool
         description: The node is out of service, so changed settings may restart the control plane's pods.

@@ -8,6 +8,14 @@ _api_server_flags:
   - {name: audit-log-maxbackup, value: "9"}
   - {name: audit-log-maxsize, value: "100"}
 _encryption_flag: {name: encryption-provider-config, value: /etc/kubernetes/pki/encryption.yaml}
+_audit_volumes:
+  - {name: audit-policy, hostPath: "{{ _audit_policy | dirname }}", mountPath: "{{ _audit_policy | dirname }}",
+     readOnly: true, pathType: DirectoryOrCreate}
+  - {name: audit-logs, hostPath: "{{ _audit_logs }}", mountPath: "{{ _audit_logs }}", pathType: DirectoryOrCreate}
+# An adopted cluster may have its own audit log, and a pod cannot mount one path twice.
+_adopted_api_server: "{{ bootstrap_adopted_patches.get('ClusterConfiguration', {}).get('apiServer', {}) }}"
+_adopted_flags: "{{ _adopted_api_server.get('extraArgs', []) | map(attribute='name') | list }}"
+_adopted_mounts: "{{ _adopted_api_server.get('extraVolumes', []) | map(attribute='mountPath') | list }}"
 _local_api:
   advertiseAddress: "{{ ip }}"
   bindPort: 6443
@@ -28,11 +36,12 @@ _kubeadm_defaults:
         dataDir: "{{ etcd_data_dir }}"
     apiServer:
       certSANs: "{{ api_extra_sans }}"
-      extraArgs: "{{ _api_server_flags + ([_encryption_flag] if bootstrap_encrypt_secrets else []) }}"
-      extraVolumes:
-        - {name: audit-policy, hostPath: "{{ _audit_policy | dirname }}", mountPath: "{{ _audit_policy | dirname }}",
-           readOnly: true, pathType: DirectoryOrCreate}
-        - {name: audit-logs, hostPath: "{{ _audit_logs }}", mountPath: "{{ _audit_logs }}", pathType: DirectoryOrCreate}
+      extraArgs: >-
+        {{ _api_server_flags | rejectattr('name', 'in', _adopted_flags) | list
+           + ([_encryption_flag] if bootstrap_encrypt_secrets else []) }}
+      extraVolumes: >-
+        {{ [] if 'audit-policy-file' in _adopted_flags and 'audit-log-path' in _adopted_flags
+           else _audit_volumes | rejectattr('mountPath', 'in', _adopted_mounts) | list }}
   # kubeadm's own check of the host looks here, not at the kubelet's drop-in.
   KubeletConfiguration: >-
     {{ {'apiVersion': 'kubelet.config.k8s.io/v1beta1', 'kind': 'KubeletConfiguration'}
@@ -51,7 +60,8 @@ _kubeadm_defaults:
       - {ttl: 15m, description: made by bootstrap for one run}
   JoinConfiguration: "{{ _join_configuration | combine({'controlPlane': {'localAPIEndpoint': _local_api}}) }}"
 
-_kubeadm: "{{ _kubeadm_defaults | combine(kubeadm_patches, recursive=true, list_merge='append') }}"
+_kubeadm: >-
+  {{ _kubeadm_defaults | combine(bootstrap_adopted_patches, kubeadm_patches, recursive=true, list_merge='append') }}
 _kubeadm_cluster_documents:
   - "{{ _kubeadm.ClusterConfiguration }}"
   - "{{ _kubeadm.KubeletConfiguration }}"

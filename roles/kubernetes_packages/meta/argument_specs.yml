@@ -24,3 +24,6 @@ argument_specs:
         type: str
         choices: [container, pod]
         description: Whether that policy aligns each container, or the pod as a whole.
+      bootstrap_adopted_kubelet_flags:
+        type: str
+        description: The flags that an adopted node had in KUBELET_EXTRA_ARGS, which it keeps.

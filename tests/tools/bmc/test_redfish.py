@@ -181,3 +181,24 @@ def test_a_supermicro_that_lists_no_targets_is_tried_all_the_same(serve):
     with bmc_at(machine.address) as bmc:
         bmc.boot_from_image(ISO)
     assert machine.booted == [ISO]
+
+
+@pytest.mark.parametrize(
+    ("protocols", "verifies", "said"),
+    [(["NFS", "HTTP"], False, "reimage_serve_http=true"), (["HTTPS"], True, "VerifyCertificate")],
+)
+def test_a_drive_that_cannot_take_our_https_is_refused_before_any_change(serve, protocols, verifies, said):
+    def slot(self, path, name):
+        drive = Standard.slot(self, path, name) | {"VerifyCertificate": verifies}
+        drive["Actions"]["#VirtualMedia.InsertMedia"]["TransferProtocolType@Redfish.AllowableValues"] = (
+            protocols
+        )
+        return drive
+
+    machine = serve(variant(slot=slot))
+
+    assert said in failure(machine.address, boot_image)
+    assert machine.changes == []
+    with bmc_at(machine.address, reimage_serve_http=True) as bmc:
+        boot_image(bmc)
+    assert ISO in machine.images.values()

@@ -100,6 +100,13 @@ def test_namesakes_in_two_clusters_are_never_summed(prometheus_with):
     assert hours(cost("-e", "cluster_name=b", "--step", "1h")["nodes"]) == {"g1": 4}
 
 
+def test_a_labelled_namesake_does_not_take_the_place_of_unlabelled_nodes(prometheus_with):
+    cost = prometheus_with(gpu("g1"), gpu("g1", end=4, cluster="b", UUID="other"))
+    with pytest.raises(Refused, match="b, without the label cluster"):
+        cost()
+    assert hours(cost("--series", 'cluster=""')["nodes"]) == {"g1": 10}
+
+
 def test_the_login_comes_from_vault(tmp_path):
     from ansible.parsing.vault import VaultLib, VaultSecret
 

@@ -31,7 +31,7 @@ def render(folder, os_name):
     installation = planned(facts(), reimage_kernel_arguments=["console=ttyS0,115200"], **settings)
     installation.login["sudo_asks_password"] = True
     secrets = Secrets(key.private, key.public, password_hash("it's $ecret"))
-    for path, text in files_for(Medium(os_name, "", "amd64", True), installation, secrets).items():
+    for path, text in files_for(Medium(os_name, "", "amd64", True, "trixie"), installation, secrets).items():
         (folder / path[1:]).parent.mkdir(parents=True, exist_ok=True)
         (folder / path[1:]).write_text(text)
     run("grub-script-check", folder / "boot/grub/grub.cfg")
@@ -57,6 +57,8 @@ def test_debians_answers_are_valid(tmp_path):
         ["debconf-set-selections", "--checkonly", tmp_path / "preseed.cfg"], capture_output=True
     )
     assert (checked.returncode, checked.stderr) == (0, b"")
+    security = "apt-setup/local0/repository string http://mirror.example/os-security trixie-security main"
+    assert security in (tmp_path / "preseed.cfg").read_text()
     for script in ("before-partitioning", "network", "finish"):
         run("busybox", "sh", "-n", tmp_path / "bootstrap" / script)
     query = ["ifquery", "--interfaces", tmp_path / "bootstrap/interfaces", "--state-dir", tmp_path]

@@ -24,6 +24,8 @@ from tests.tools import sshd
 from tests.unit.builders import make_host
 from tests.unit.installer.servers import KEY, facts, planned
 
+pytestmark = pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+
 
 @pytest.fixture(autouse=True)
 def store(tmp_path, monkeypatch):
@@ -56,8 +58,9 @@ def test_an_image_keeps_its_boot_records_and_is_gone_afterwards(tmp_path, store,
         with media.serve(host, installation, key) as url:
             (built,) = store.folder.glob("*/installer.iso")
             assert (built.stat().st_mode & 0o777, built.parent.stat().st_mode & 0o777) == (0o600, 0o700)
-            (tmp_path / "got.iso").write_bytes(requests.get(url).content)
-        assert requests.get(url).status_code == 404
+            (tmp_path / "got.iso").write_bytes(requests.get(url, verify=False).content)
+            assert requests.get(url.replace("https:", "http:")).status_code == 404
+        assert requests.get(url, verify=False).status_code == 404
     assert list(store.folder.iterdir()) == []
     assert boot_records(tmp_path / "got.iso") == boot_records(tmp_path / "os.iso")
     assert boot_records(tmp_path / "got.iso")[0] == ["BIOS", "UEFI"]
@@ -97,13 +100,26 @@ def test_preflight_refuses(tmp_path, settings, said):
     assert said in problem.detail
 
 
-def test_the_server_answers_head_and_ranges_for_one_file_alone(tmp_path):
+def test_plain_http_is_for_the_host_that_asks_for_it(tmp_path):
+    key = new_host_key()
+    with (
+        media_for(tmp_path, reimage_serve_http=True) as (media, host),
+        media.serve(host, planned(facts()), key) as url,
+    ):
+        assert url.startswith("http://")
+        (tmp_path / "got.iso").write_bytes(requests.get(url).content)
+    assert standin.read_as_ubuntu_installer(tmp_path / "got.iso").host_key == key.private
+
+
+@pytest.mark.parametrize("scheme", ["https", "http"])
+def test_the_server_answers_head_and_ranges_for_one_file_alone(tmp_path, scheme):
     (tmp_path / "image").write_bytes(b"0123456789")
     with (
         serve_here("127.0.0.1", 0) as server,
-        server.offer(tmp_path / "image") as url,
+        server.offer(tmp_path / "image", scheme) as url,
         requests.Session() as bmc,
     ):
+        bmc.verify = bmc.trust_env = False
         assert bmc.head(url).headers["Content-Length"] == "10"
         for asked, status, body in [
             ("2-4", 206, "234"),
@@ -119,7 +135,7 @@ def test_the_server_answers_head_and_ranges_for_one_file_alone(tmp_path):
 
 def test_a_download_is_verified_and_kept(tmp_path, store):
     sha256 = standin.build_standin_ubuntu(tmp_path / "os.iso")
-    with serve_here("127.0.0.1", 0) as server, server.offer(tmp_path / "os.iso") as url:
+    with serve_here("127.0.0.1", 0) as server, server.offer(tmp_path / "os.iso", "http") as url:
         with pytest.raises(Failed, match="has the SHA-256"):
             store.verified(url, "0" * 64, tmp_path)
         assert list(store.folder.iterdir()) == []
@@ -149,6 +165,6 @@ def test_a_host_without_gateway_ports_relays_the_image(tmp_path):
             media_for(tmp_path, relay, reimage_serve_host="cp1", reimage_serve_address="") as (media, host),
             media.serve(host, planned(facts()), key) as url,
         ):
-            (tmp_path / "got.iso").write_bytes(requests.get(url, timeout=20).content)
+            (tmp_path / "got.iso").write_bytes(requests.get(url, timeout=20, verify=False).content)
         assert standin.read_as_ubuntu_installer(tmp_path / "got.iso").host_key_public == key.public
         assert wait_until(lambda: not sshd.listens(int(url.split(":")[2].split("/")[0])), 10, 0.05)

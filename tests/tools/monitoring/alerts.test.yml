@@ -1,6 +1,6 @@
 ---
 # For `promtool test rules`. In each case w1 has the fault and w2 comes near it. A sample is a minute.
-rule_files: [../../../bootstrap/addons/entries/monitoring/alerts.yml]
+rule_files: [alerts.yml]
 evaluation_interval: 1m
 tests:
   - name: NodeDown

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -20,13 +21,15 @@ CASES = Path(__file__).with_name("alerts.test.yml")
 @pytest.fixture(scope="module")
 def installed():
     site = gpu_site(monitoring=True)
-    rules, dashboard = rendered("monitoring", site).objects
+    rules, dashboard, _ = rendered("monitoring", site).objects
     counters = rendered("dcgm-exporter", site).values["customMetrics"]
     return rules["spec"], json.loads(dashboard["data"]["gpus.json"]), counters
 
 
-def test_each_alert_fires_and_keeps_quiet(installed):
-    done = subprocess.run(["promtool", "test", "rules", CASES], capture_output=True, text=True, check=False)
+def test_each_alert_fires_and_keeps_quiet(installed, tmp_path):
+    (tmp_path / "alerts.yml").write_text(yaml.safe_dump(installed[0]))
+    cases = shutil.copy(CASES, tmp_path)
+    done = subprocess.run(["promtool", "test", "rules", cases], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     checks = [
         check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case["alert_rule_test"]

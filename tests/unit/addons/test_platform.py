@@ -81,7 +81,50 @@ def test_prometheus_keeps_a_month_and_warns_where_it_would_not():
     assert int(prometheus["retention"].removesuffix("d")) > 30
     assert list(catalog()["monitoring"].ask("warnings", facts_of(site))) == []
     forgetful = facts_of(Site(monitoring=True, monitoring_retention_days=7))
-    assert len(list(catalog()["monitoring"].ask("warnings", forgetful))) == 2
+    assert len(list(catalog()["monitoring"].ask("warnings", forgetful))) == 1
+
+
+def where_prometheus_keeps_samples(site, remembered=None):
+    done = render(catalog()["monitoring"], dataclasses.replace(facts_of(site), remembered=remembered or {}))
+    spec = done.values["prometheus"]["prometheusSpec"]
+    volumes = [each["metadata"]["name"] for each in done.objects if each["kind"] == "PersistentVolume"]
+    storage_class = spec["storageSpec"]["volumeClaimTemplate"]["spec"]["storageClassName"]
+    return (storage_class, volumes, spec.get("retentionSize")), done.remember
+
+
+@pytest.mark.parametrize(
+    ("settings", "storage_class"),
+    [
+        ({"local_disks": [DISK]}, "local-nvme"),
+        ({"local_disks": [DISK], "ceph_disks": [OTHER]}, "ceph-block"),
+        ({"ceph_disks": [OTHER], "monitoring_storage_class": "fast"}, "fast"),
+    ],
+)
+def test_prometheus_takes_the_storage_that_the_cluster_has(settings, storage_class):
+    assert where_prometheus_keeps_samples(Site(monitoring=True, **settings))[0] == (storage_class, [], None)
+
+
+def test_without_storage_prometheus_gets_a_bounded_folder_that_stays_where_it_is():
+    site = gpu_site(monitoring=True)
+    site.add("w3")
+    first, remembered = where_prometheus_keeps_samples(site)
+    assert first == ("bootstrap-prometheus", ["prometheus-on-w3"], "25000MB")
+
+    site.lose("w3")
+    site.add("w4", local_disks=[DISK])
+    assert where_prometheus_keeps_samples(site, remembered)[0] == first
+
+
+def test_a_volume_from_addon_values_is_left_as_it_is():
+    own = {"storageSpec": {"volumeClaimTemplate": {"spec": {"storageClassName": "own"}}}}
+    site = Site(monitoring=True, addon_values={"monitoring": {"prometheus": {"prometheusSpec": own}}})
+    assert where_prometheus_keeps_samples(site)[0] == ("own", [], None)
+
+
+def test_no_team_can_write_to_the_models():
+    site = Site(nfs_export="nfs1.example.test:/srv", nfs_mount_options=["rw", "hard"])
+    options = {each["metadata"]["name"]: each["mountOptions"] for each in rendered("nfs", site).objects}
+    assert options == {"nfs": ["rw", "hard"], "nfs-models": ["hard", "ro"]}
 
 
 def test_the_exporter_names_every_pod_only_where_gpus_are_shared():

@@ -1,12 +1,9 @@
 import copy
 
-import pytest
-
 from bootstrap.adapters import role_sources
-from bootstrap.host import gpu_state, kernel_log, receipts
+from bootstrap.host import gpu_state, receipts
 from bootstrap.observation import RoleEffect
-from bootstrap.operations.status import host_status
-from bootstrap.plan import gpu_health, hardware
+from bootstrap.plan import hardware
 from bootstrap.plan.planner import make_plan
 from bootstrap.plan.types import PlanOptions
 from tests.unit.builders import HARMLESS, Site, busy
@@ -73,13 +70,13 @@ def test_a_member_that_loses_its_gpus_is_tainted_and_not_disturbed():
     assert not (its.roles or its.to_rehearse or its.pending)
 
 
-def test_a_failing_driver_is_named_and_keeps_its_labels():
+def test_a_node_whose_gpus_are_all_silent_is_tainted_and_keeps_its_labels():
     site = gpu_site(OLD).built()
-    site.probes["w1"]["gpu"].update(gpus=[], error="Driver/library version mismatch", library=NEW)
-    plan = site.plan()
-    assert not plan.hosts["w1"].node_changes
-    assert "w1: nvidia-smi fails: Driver/library version mismatch." in plan.warnings
-    assert f"the libraries are {NEW}" in host_status(site.survey(), site.hosts["w1"]).faults[0]
+    gpu = site.probes["w1"]["gpu"]
+    gpu.update(gpus=[], lost=[each["bus"] for each in gpu["gpus"]], error="Driver/library version mismatch")
+    its = site.plan().hosts["w1"]
+    assert its.node_changes == [f"taint {hardware.SHORT_TAINT}"]
+    assert "does not answer" in its.shortfalls[0]
 
 
 def test_what_follows_a_held_back_driver_is_held_back_too():
@@ -90,34 +87,6 @@ def test_what_follows_a_held_back_driver_is_held_back_too():
     assert not (its.changes or its.to_rehearse)
     assert its.held_back["nvidia_driver"] == [f"nvidia_driver_version {OLD} to {NEW}", "reloads it"]
     assert its.held_back["nvidia_fabric_manager"][-1] == "waits for nvidia_driver"
-    assert gpu_health.faults(site.hosts["w1"], site.probes["w1"]) == []
-
-
-@pytest.mark.parametrize(
-    ("whole", "first_gpu", "words"),
-    [
-        ({"loaded": ""}, {}, "not loaded"),
-        ({"installed": NEW}, {}, f"installed module is {NEW}"),
-        ({"loaded": NEW, "installed": NEW, "library": NEW}, {}, f"wanted version is {OLD}"),
-        ({"lost": ["0000:17:00.0"]}, {}, "No answer from the GPU at 0000:17:00.0"),
-        ({"fabric_manager_runs": False}, {}, "Fabric Manager is not running"),
-        ({}, {"persistent": False}, "Persistence mode is off on GPU 0"),
-        ({}, {"fabric_state": "In Progress", "fabric_status": ""}, "not ready on GPU 0: In Progress"),
-    ],
-)
-def test_each_fault_is_named(whole, first_gpu, words):
-    site = gpu_site(OLD).built()
-    probe = site.probes["w1"]
-    probe["gpu"].update(whole)
-    probe["gpu"]["gpus"][0].update(first_gpu)
-    [fault] = gpu_health.faults(site.hosts["w1"], probe)
-    assert words in fault
-
-
-def test_only_serious_xids_count():
-    line = "[1] NVRM: Xid (PCI:0000:9b:00): {}, pid=1\n".format
-    (found,) = gpu_health.serious_xids({"gpu": {"xids": kernel_log.gpu_faults(line(119) + line(13))}})
-    assert "Xid 119; the advice is to reset the GPU" in found
 
 
 def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):

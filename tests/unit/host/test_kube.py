@@ -3,12 +3,12 @@
 import pytest
 
 from bootstrap.host import (
+    cluster_records,
     cluster_view,
     credentials,
     kube,
     node_belongings,
     node_edits,
-    reimage_records,
     restoration,
     rollout_records,
     workloads,
@@ -16,7 +16,7 @@ from bootstrap.host import (
 from bootstrap.host.shell import HostError
 
 THROTTLED = "Too many requests, please try again later."
-LOOKUPS = [cluster_view.node_if_any, node_belongings.belongings, reimage_records.load]
+LOOKUPS = [cluster_view.node_if_any, node_belongings.belongings, cluster_records.load]
 DELETIONS = [node_edits.delete, rollout_records.remove]
 
 
@@ -29,7 +29,7 @@ def test_a_missing_object_is_no_error(answer):
     answer(404, {"message": "not found"})
     assert cluster_view.node_if_any("w1") is None
     assert not any(node_belongings.belongings("w1").values())
-    assert reimage_records.load(reimage_records.PROGRESS) == {}
+    assert cluster_records.load(cluster_records.PROGRESS) == {}
     for delete in DELETIONS:
         delete("w1")
 
@@ -39,7 +39,7 @@ def test_an_object_that_is_there_is_read(answer):
     assert (
         cluster_view.node_if_any("w1")["labels"] == node_belongings.belongings("w1")["labels"] == {"a": "b"}
     )
-    assert reimage_records.load(reimage_records.PROGRESS) == {"w1": "due"}
+    assert cluster_records.load(cluster_records.PROGRESS) == {"w1": "due"}
 
 
 @pytest.mark.parametrize("function", [*LOOKUPS, *DELETIONS])

@@ -146,3 +146,18 @@ def test_the_last_sudo_rule_counts():
     asks, does_not = "    (ALL : ALL) ALL\n", "    (ALL) NOPASSWD: ALL\n"
     assert not asks_password(asks + does_not)
     assert asks_password(does_not + asks)
+
+
+@pytest.mark.parametrize(
+    ("mirror", "stated", "chosen"),
+    [
+        ("https://u:p@m.example/debian/", "", "https://u:p@m.example/debian-security"),
+        ("http://m.example", "", "http://m.example/debian-security"),
+        ("http://m.example/debian", "http://s.example/updates/", "http://s.example/updates"),
+        ("http://m.example/debian", "none", ""),
+        ("", "", ""),
+    ],
+)
+def test_a_mirror_comes_with_one_for_security_updates(mirror, stated, chosen):
+    installation = planned(facts(), reimage_mirror_url=mirror, reimage_security_mirror_url=stated)
+    assert installation.security_mirror == chosen

@@ -1,14 +1,10 @@
 """Faults and pending upgrades in the table of the fleet."""
 
-import pytest
-
 from bootstrap.operations.status import of_survey
 from bootstrap.output import status
 from tests.unit.builders import RESTARTS, Site, busy
-from tests.unit.gpu.hardware import board, state
 from tests.unit.output.test_output import shown
 
-DRIVER = "580.178.04"
 NO_PODS = "It cannot start pods, such as default/job: no address."
 
 
@@ -23,22 +19,6 @@ def rows_with(word, site):
 def test_a_fleet_that_matches_its_inventory_shows_nothing_pending_or_faulty():
     text = str(lines(Site().built()))
     assert not [word for word in ("UPGRADE", "ending", "faulty", "Warning") if word in text]
-
-
-@pytest.mark.parametrize("gpu_count", [0, 8])
-@pytest.mark.parametrize("has_rebooted", [False, True])
-def test_a_node_with_a_lost_gpu_is_faulty_in_its_row(gpu_count, has_rebooted):
-    site = Site(nvidia_driver_version=DRIVER, gpu_count=gpu_count)
-    for name in ("w1", "w2"):
-        site.probes[name]["gpu"] = state(board(), DRIVER)
-    assert rows_with("faulty", site.built()) == []
-
-    gpu = site.probes["w1"]["gpu"]
-    gpu["lost"] = [gpu["gpus"].pop()["bus"]]
-    if has_rebooted:
-        site.probes["w1"]["gpu"] = state(board(count=7), DRIVER)
-
-    assert rows_with("faulty", site) == ["w1"]
 
 
 def test_a_node_that_cannot_start_pods_is_faulty_and_alone_is_tested_again():

@@ -44,6 +44,8 @@ def test_a_silent_host_is_dead_only_if_its_kubelet_is_silent_too(site):
     assert not objection(site, "w1")
     site.view["nodes"]["w1"]["reporting"] = True
     assert "in service" in objection(site, "w1")
+    cordon(site, "w1")
+    assert "work outside pods cannot be seen" in objection(site, "w1")
     site.lose("w2", Silence.UNUSABLE)
     assert "cannot be asked" in objection(site, "w2")
 

@@ -28,6 +28,7 @@ def site():
 def planned(site, *limit, progress=None, **options):
     survey = site.survey(limit)
     refuse_unusable_cluster(survey)
+    options.setdefault("accept_host_keys", tuple(site.hosts))
     return make_reimage_plan(survey, role_sources.catalog(), progress or {}, ReimageOptions(**options))
 
 
@@ -275,3 +276,27 @@ def test_what_was_set_by_hand_returns_and_what_belonged_to_the_old_os_does_not()
         "annotations": {"ticket": "42"},
         "add_taints": ["team=vision:NoSchedule"],
     }
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_proven"),
+    [
+        ({"reimage_method": "pxe"}, False),
+        ({"reimage_method": "command", "reimage_command": ["maas"]}, False),
+        (
+            {
+                "reimage_method": "command",
+                "reimage_command": ["maas"],
+                "reimage_command_installs_host_key": True,
+            },
+            True,
+        ),
+        ({"reimage_method": "image"}, True),
+    ],
+)
+def test_a_control_plane_is_reinstalled_only_with_a_key_that_is_issued_or_accepted(site, settings, is_proven):
+    site.set(**settings)
+    assert list(planned(site, "w1", accept_host_keys=()).nodes) == ["w1"]
+    assert list(planned(site, "cp1", accept_host_keys=() if is_proven else ("cp1",)).nodes) == ["cp1"]
+    if not is_proven:
+        assert "--accept-host-key cp1" in refusal(site, "cp1", accept_host_keys=("cp2",))

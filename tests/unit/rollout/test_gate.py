@@ -40,7 +40,7 @@ class Gated:
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
-        (lambda g: g.gpu["gpus"].pop(), "0000:11:00.0 was there before"),
+        (lambda g: g.gpu["gpus"].pop(), "0000:11:00.0 is gone"),
         (lambda g: g.server.driver.update(library="595.91.07"), "the libraries are 595.91.07"),
         (lambda g: g.server.driver.update(fabric_manager_runs=False), "Fabric Manager: it is not running"),
         (lambda g: g.server.set(1, remapped_row_pending="Yes"), "gpu.remapped_rows fails for GPU 1"),

@@ -1,6 +1,7 @@
 ---
 # The exporter repeats a GPU's value for each MIG instance and each pod on it, hence `max by`.
 # `node` comes from our ServiceMonitors, and `exported_namespace` is that of the pod that holds the GPU.
+# rules.py replaces HARMLESS_XIDS and NVLINK5_XIDS with the codes in bootstrap/host/fault_catalog.py.
 groups:
   - name: bootstrap-nodes
     rules:
@@ -72,13 +73,9 @@ groups:
             {{ $labels.exported_namespace }} has held GPU {{ $labels.gpu }} of {{ $labels.node }} for two hours
             at under 10% use.
       # DCGM_FI_DEV_XID_ERRORS keeps the last code for good, so an alert on it would never end.
-      # The codes left out are those that bootstrap/host/fault_catalog.py calls harmless, and a test keeps the two alike.
       - alert: GpuXidError
         expr: >-
-          max by (node, gpu, xid) (max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid!="",
-            xid!~"8|11|13|25|31|32|37|38|39|40|41|43|44|45|60|63|66|67|68|69|70|71|72|75",
-            xid!~"76|77|80|82|83|84|85|86|88|89|92|93|94|96|97|98|99|100|101|102|103|104|105|106|107|121",
-            xid!~"126|127|128|129|130|131|132|133|134|135|137|139|141|152|153|154|157|160|161"}[30m])) > 0
+          max by (node, gpu, xid) (max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid!="", xid!~"HARMLESS_XIDS"}[30m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} had Xid {{ $labels.xid }}. See `bootstrap status`."
@@ -94,7 +91,7 @@ groups:
             increase(DCGM_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL[15m]) > 0
             or increase(DCGM_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL[15m]) > 100
             or increase(DCGM_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL[15m]) > 100
-            or max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid=~"14[4-9]|150"}[15m]) > 0
+            or max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid=~"NVLINK5_XIDS"}[15m]) > 0
             or increase(DCGM_FI_DEV_PCIE_REPLAY_COUNTER[15m]) > 100)
         labels: {severity: warning}
         annotations:

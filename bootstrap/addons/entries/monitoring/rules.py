@@ -1,12 +1,14 @@
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from bootstrap.addons.entries.monitoring import history
 from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem
+from bootstrap.host import fault_catalog
 
 _DAYS_OF_COST = 30
 
@@ -18,20 +20,43 @@ def problems(facts: Facts) -> Iterator[Problem]:
     if storage_class in ("nfs", "nfs-models"):
         found = f"monitoring_storage_class is {storage_class}, and Prometheus does not support NFS."
         yield Problem(found, "Use local-nvme, ceph-block or a class of your own.")
-    disks = {"local-nvme": "local_disks", "ceph-block": "ceph_disks"}.get(storage_class)
-    if disks and not any(host.settings[disks] for host in facts.workers):
-        yield Problem(
-            f"monitoring_storage_class is {storage_class}, but no worker has {disks}.", "Name some."
+    if storage_class in history.DISKS and not history.has_disks(facts, storage_class):
+        found = (
+            f"monitoring_storage_class is {storage_class}, but no worker has {history.DISKS[storage_class]}."
         )
+        yield Problem(found, "Name some.")
 
 
 def warnings(facts: Facts) -> Iterator[str]:
-    if not facts.settings["monitoring_storage_class"]:
-        yield "Without monitoring_storage_class, a drain of Prometheus' node loses the history that `cost` needs."
     if (days := facts.settings["monitoring_retention_days"]) < _DAYS_OF_COST:
         yield f"monitoring_retention_days is {days}, so `cost --since {_DAYS_OF_COST}d` will report a gap."
 
 
+def remember(facts: Facts) -> Mapping[str, Any]:
+    return history.place(facts)
+
+
+def _any_of(codes: Iterable[int]) -> str:
+    return "|".join(map(str, sorted(codes)))
+
+
+def _alerts() -> Any:
+    """With the Xids of the catalog that the health checks use."""
+    harmless = (code for codes in fault_catalog.HARMLESS_XIDS.values() for code in codes)
+    text = Path(__file__).with_name("alerts.yml").read_text(encoding="utf-8")
+    text = text.replace("HARMLESS_XIDS", _any_of(harmless))
+    return yaml.load(
+        text.replace("NVLINK5_XIDS", _any_of(fault_catalog.NVLINK5_XIDS)), Loader=yaml.CSafeLoader
+    )
+
+
 def context(facts: Facts) -> dict[str, Any]:
     dashboard = yaml.load(Path(__file__).with_name("dashboard.yml").read_bytes(), Loader=yaml.CSafeLoader)
-    return {"dashboard": json.dumps(dashboard)}
+    place = history.place(facts)
+    folder = place["folder"] and {**place["folder"], "most_mb": history.most_mb(facts, place["folder"])}
+    return {
+        "dashboard": json.dumps(dashboard),
+        "alerts": _alerts(),
+        "storage_class": place["storage_class"],
+        "folder": folder,
+    }

@@ -1,5 +1,7 @@
 """A limit on the whole of a network request."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future

@@ -1,4 +1,4 @@
-"""What a reimage keeps in the cluster besides each node's step: how far it got, and the hosts' new keys."""
+"""Records about the whole cluster, one ConfigMap each."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from . import files, kube
 from .shell import HostError
 
 _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
-# By node, "due" or "done", until all are done. Without it, a second run would wipe the first one's hosts again.
+# By node of a reimage, "due" or "done", until all are done.
+# Without it, a second run would wipe the first one's hosts again.
 PROGRESS = "bootstrap-reimage"
 # By node, the public key that its present OS was installed with.
 HOST_KEYS = "bootstrap-host-keys"
+# An adopted cluster's own settings, as patches of kubeadm's documents.
+ADOPTED = "bootstrap-adopted"
 _FORMAT = "bootstrap/format"
 
 

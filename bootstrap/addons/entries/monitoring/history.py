@@ -1,0 +1,57 @@
+"""Where Prometheus keeps its samples when monitoring_storage_class does not say."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bootstrap.addons.facts import Facts, HostFacts
+
+# By storage class, the setting that gives a worker its disks. The first that the cluster has is taken.
+DISKS = {"ceph-block": "ceph_disks", "local-nvme": "local_disks"}
+# No provisioner has this class. It only binds the claim to the volume of the folder.
+_OWN_CLASS = "bootstrap-prometheus"
+_UNSEEN_FREE_MB = 40_000
+
+
+def has_disks(facts: Facts, storage_class: str) -> bool:
+    return any(host.settings[DISKS[storage_class]] for host in facts.workers)
+
+
+def _free_mb(host: HostFacts) -> int:
+    return min(host.probe["machine"]["free_mb"].values()) if host.probe else _UNSEEN_FREE_MB
+
+
+def _folder(facts: Facts) -> dict[str, Any]:
+    """GPU nodes come last among the workers, since they are drained for every new driver."""
+    hosts = facts.workers or facts.control_planes
+    host = max(
+        hosts, key=lambda host: (bool(host.probe), host.is_member or host.is_selected, not host.has_gpus)
+    )
+    return {
+        "node": host.node_name,
+        "path": f"{host.settings['kubelet_data_dir']}/bootstrap-prometheus",
+        "spare_mb": _free_mb(host) // 4,
+    }
+
+
+def _has_own_volume(facts: Facts) -> bool:
+    values = facts.settings["addon_values"].get("monitoring") or {}
+    return bool(((values.get("prometheus") or {}).get("prometheusSpec") or {}).get("storageSpec"))
+
+
+def place(facts: Facts) -> Mapping[str, Any]:
+    """The storage class and, for bootstrap's own, the folder. A claim cannot move, so the first choice stays."""
+    if named := facts.settings["monitoring_storage_class"]:
+        return {"storage_class": named, "folder": None}
+    if _has_own_volume(facts):
+        return {"storage_class": "", "folder": None}
+    earlier: Mapping[str, Any] = facts.remembered
+    nodes = {host.node_name for host in facts.hosts}
+    if earlier.get("storage_class") and (not earlier["folder"] or earlier["folder"]["node"] in nodes):
+        return earlier
+    if found := next((name for name in DISKS if has_disks(facts, name)), None):
+        return {"storage_class": found, "folder": None}
+    return {"storage_class": _OWN_CLASS, "folder": _folder(facts)}
+
+
+def most_mb(facts: Facts, folder: Mapping[str, Any]) -> int:
+    return int(min(folder["spare_mb"], facts.settings["monitoring_storage_gb"] * 1024))

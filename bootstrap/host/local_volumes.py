@@ -1,0 +1,78 @@
+"""The persistent data that lies on a node: local volumes, and what storage drivers keep there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from . import ceph, kube, workloads
+
+_LONGHORN_REPLICAS = "/apis/longhorn.io/v1beta2/replicas"
+HOSTNAME = "kubernetes.io/hostname"
+
+
+class LocalVolume(TypedDict):
+    name: str
+    # A folder or a block device. Empty if only its driver knows.
+    path: str
+    # NAMESPACE/NAME, or empty.
+    claim: str
+    # Whether bootstrap knows it to be on this node. A hostPath volume that names no node may have data on any.
+    is_pinned: bool
+    # The CSI driver or operator that keeps it. Empty for a local or hostPath volume.
+    keeper: str
+
+
+def _matches(term: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> bool:
+    return workloads.selects(
+        {"matchExpressions": term.get("matchExpressions", ())}, labels
+    ) and workloads.selects({"matchExpressions": term.get("matchFields", ())}, {"metadata.name": name})
+
+
+def _names(term: Mapping[str, Any], names: set[str]) -> bool:
+    """Each driver has its own label for the node. One for a zone or a rack says nothing about a node's disks."""
+    rules = (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+    return any(rule["operator"] == "In" and names.intersection(rule["values"]) for rule in rules)
+
+
+def _persistent(volume: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> Iterator[LocalVolume]:
+    spec, claim = volume["spec"], volume["spec"].get("claimRef")
+    terms = spec.get("nodeAffinity", {}).get("required", {}).get("nodeSelectorTerms", ())
+    if source := spec.get("local") or spec.get("hostPath"):
+        is_here = not terms or any(_matches(term, name, labels) for term in terms)
+    else:
+        is_here = "csi" in spec and any(_names(term, {name, labels.get(HOSTNAME, name)}) for term in terms)
+    if is_here:
+        yield {
+            "name": volume["metadata"]["name"],
+            "path": source["path"] if source else "",
+            "claim": f"{claim['namespace']}/{claim['name']}" if claim else "",
+            "is_pinned": bool(terms),
+            "keeper": "" if source else spec["csi"]["driver"],
+        }
+
+
+def _kept(keeper: str, name: str, path: str) -> LocalVolume:
+    return {"name": name, "path": path, "claim": "", "is_pinned": True, "keeper": keeper}
+
+
+def on_nodes(labels_by_node: Mapping[str, Mapping[str, str]]) -> dict[str, list[LocalVolume]]:
+    volumes = kube.expect("GET", "/api/v1/persistentvolumes")["items"]
+    replicas: Sequence[Any] = (kube.find(_LONGHORN_REPLICAS) or {}).get("items", ())
+    daemons = ceph.daemons()
+    return {
+        name: [
+            *(found for volume in volumes for found in _persistent(volume, name, labels)),
+            *(
+                _kept("Longhorn", replica["metadata"]["name"], replica["spec"].get("diskPath", ""))
+                for replica in replicas
+                if replica["spec"].get("nodeID") == name
+            ),
+            *(
+                _kept("Rook", daemon["name"], daemon["path"])
+                for daemon in daemons
+                if daemon["hostname"] == labels.get(HOSTNAME, name)
+            ),
+        ]
+        for name, labels in labels_by_node.items()
+    }
