@@ -20,15 +20,15 @@ from typing import Any
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.fleet import open_fleet
 from bootstrap.adapters.session import decode_answer
+from bootstrap.cluster.plan.planner import make_plan
+from bootstrap.cluster.plan.types import Plan, PlanOptions
 from bootstrap.host.probe import Probe
 from bootstrap.inventory.load import load
 from bootstrap.lab.layout import ADDRESSES
 from bootstrap.model import Inventory, InventoryOptions
 from bootstrap.observation import Observation
-from bootstrap.plan.planner import make_plan
-from bootstrap.plan.requests import probe_request
-from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import Plan, PlanOptions
+from bootstrap.state.requests import probe_request
+from bootstrap.state.survey import Survey
 from tests.lab.driver import Lab
 from tests.unit.builders import busy
 

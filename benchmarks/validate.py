@@ -15,8 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from bootstrap.checks.load import record
-from bootstrap.operations import evidence_folder
+from bootstrap.load.checks import record
+from bootstrap.validate import evidence_folder
 from tests.unit.validate.server import DOWN, DRIVER, MODEL, Server
 
 RECORDINGS = Path(__file__).parents[2] / "shared/recordings"

@@ -6,3 +6,4 @@ PACKAGE = Path(__file__).resolve().parent
 _ROOT = PACKAGE / "content" if (PACKAGE / "content").is_dir() else PACKAGE.parent
 ROLES = _ROOT / "roles"
 PLAYBOOKS = _ROOT / "playbooks"
+HOST_CODE = PACKAGE / "host"

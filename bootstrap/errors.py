@@ -1,5 +1,6 @@
 """Errors meant for the operator, each with its exit code."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -29,6 +30,14 @@ class Problem:
         return f"{name_hosts(self.hosts)}: {self.detail}" if self.hosts else self.detail
 
 
+def grouped(problems: Iterable[Problem]) -> list[Problem]:
+    """One problem for all the hosts that have it."""
+    hosts: dict[tuple[str, str], list[str]] = {}
+    for problem in problems:
+        hosts.setdefault((problem.found, problem.next_step), []).extend(problem.hosts)
+    return [Problem(found, step, tuple(dict.fromkeys(names))) for (found, step), names in hosts.items()]
+
+
 def name_hosts(hosts: tuple[str, ...] | list[str], most: int = 8) -> str:
     rest = f" and {len(hosts) - most} more" if len(hosts) > most else ""
     return ", ".join(hosts[:most]) + rest
@@ -42,6 +51,20 @@ class BootstrapError(Exception):
     def __init__(self, *problems: Problem | str) -> None:
         self.problems = [Problem(p) if isinstance(p, str) else p for p in problems]
         super().__init__("\n".join(map(str, self.problems)))
+
+    @property
+    def found(self) -> str:
+        """What the first problem found, without its host and its next step."""
+        return self.problems[0].found
+
+    @property
+    def detail(self) -> str:
+        """The first problem and its next step, for a message that names the host already."""
+        return self.problems[0].detail
+
+    def detail_for(self, host: str) -> str:
+        """The text for this host's result. It names a host only if another one is at fault."""
+        return self.detail if self.problems[0].hosts in ((), (host,)) else str(self)
 
 
 class Failed(BootstrapError):

@@ -9,7 +9,7 @@ from bootstrap.errors import Problem
 from bootstrap.host.probe import Probe
 
 
-class Silence(Enum):
+class UnreachableReason(Enum):
     DOWN = auto()
     KEY_CHANGED = auto()
     # It answers, but a login, sudo or Python is wanting: a mistake to correct, not a dead host.
@@ -18,7 +18,7 @@ class Silence(Enum):
 
 @dataclass(frozen=True)
 class Absence:
-    kind: Silence
+    kind: UnreachableReason
     problem: Problem
 
 
@@ -39,6 +39,9 @@ class RoleEffect:
     disturbs: tuple[str, ...] = ()
     error: str = ""
     lost_connection: bool = False
+    reboots: bool = False
+    # The failed task's own message. `error` has the task's name as well.
+    message: str = ""
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@
     - name: Stop if no cluster can be started
       ansible.builtin.assert:
         that: bootstrap_leader in ansible_play_hosts or bootstrap_leader not in ansible_play_hosts_all
-        fail_msg: "{{ bootstrap_leader }} was to start the cluster, and has failed. Mend it, and run this again."
+        fail_msg: "{{ bootstrap_leader }} was to start the cluster, and has failed. Fix it, and run this again."
         quiet: true
       run_once: true  # noqa: run-once[task]
 

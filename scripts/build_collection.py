@@ -16,7 +16,7 @@ IN_COLLECTION = "ansible_collections.bootstrap.cluster.plugins.module_utils.boot
 
 
 def copy_code(files: Iterable[Path], folder: Path) -> None:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for file in files:
         with (folder / file.name).open("x") as copy:
             copy.write(file.read_text().replace(IN_ROLES, IN_COLLECTION))
@@ -27,7 +27,10 @@ def lay_out(top: Path) -> None:
     for folder in ("roles", "playbooks"):
         shutil.copytree(ROOT / folder, top / folder, ignore=left_out)
     copy_code(ROOT.glob("roles/*/library/*.py"), top / "plugins/modules")
-    copy_code(ROOT.glob("bootstrap/host/*.py"), top / "plugins/module_utils/bootstrap_host")
+    host_code = ROOT / "bootstrap/host"
+    for package in (marker.parent for marker in host_code.rglob("__init__.py")):
+        target = top / "plugins/module_utils/bootstrap_host" / package.relative_to(host_code)
+        copy_code(package.glob("*.py"), target)
     (top / "docs").mkdir()
     shutil.copy(ROOT / "docs/settings.md", top / "docs")
     shutil.copy(ROOT / "docs/ansible.md", top / "README.md")

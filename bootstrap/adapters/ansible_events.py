@@ -40,7 +40,9 @@ class EventReader:
         self._current: dict[str, str] = {}
         self._changes: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._reboots: set[tuple[str, str]] = set()
         self._errors: dict[str, str] = {}
+        self._messages: dict[str, str] = {}
         self._other_output: deque[str] = deque(maxlen=8)
 
     def read(self, event: Mapping[str, Any]) -> None:
@@ -76,6 +78,8 @@ class EventReader:
             if status == "unreachable":
                 cause = "lost the SSH connection"
                 self._lost.add(host)
+            elif "Mitogen was disconnected" not in detail:
+                self._messages[host] = self._journal.scrub(_message(result))
             # Mitogen's account of a connection that broke adds only a plea to file a bug.
             shown = "." if "Mitogen was disconnected" in detail else detail
             self._errors[host] = self._journal.scrub(f'"{task}" {cause}{shown}')
@@ -84,6 +88,8 @@ class EventReader:
             self._changes[host, role].append(task)
             if "disturbs" in result:
                 self._disturbs[host, role].append(result["disturbs"])
+            if result.get("reboots"):
+                self._reboots.add((host, role))
         if result.get("log"):
             detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
         seconds = data.get("duration") or 0
@@ -99,7 +105,14 @@ class EventReader:
         for role in self._roles[host]:
             error = self._errors.get(host, "") if role == self._role(host) else ""
             changes, disturbs = tuple(self._changes[host, role]), tuple(self._disturbs[host, role])
-            effects[role] = RoleEffect(changes, disturbs, error, bool(error) and host in self._lost)
+            effects[role] = RoleEffect(
+                changes,
+                disturbs,
+                error,
+                lost_connection=bool(error) and host in self._lost,
+                reboots=(host, role) in self._reboots,
+                message=self._messages.get(host, "") if error else "",
+            )
             if error:
                 break
         self._on_done(host, effects)

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.errors import Failed
-from bootstrap.host import kube
+from bootstrap.host.api import kube
 from bootstrap.model import Host
 from bootstrap.waits import waiting
 
@@ -16,6 +16,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CALL_SECONDS = 120
+# The patience of a rollout, in which the only control plane may be restarting.
+RESTART_SECONDS = 420
 
 
 class ControlPlanes:

@@ -12,7 +12,7 @@ from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.adapters.ssh import Ssh
 from bootstrap.host import probe
 from bootstrap.model import Host
-from bootstrap.observation import Absence, Observation, Silence
+from bootstrap.observation import Absence, Observation, UnreachableReason
 from bootstrap.waits import waiting
 
 P = ParamSpec("P")
@@ -65,7 +65,9 @@ class Fleet:
                 absent[host.name] = error.absence
             except HostFailed as error:
                 # A read-only disk or a hung systemd makes a host as good as dead.
-                kind = Silence.UNUSABLE if probe.NO_SYSTEMD in error.problems[0].found else Silence.DOWN
+                kind = (
+                    UnreachableReason.UNUSABLE if probe.NO_SYSTEMD in error.found else UnreachableReason.DOWN
+                )
                 absent[host.name] = Absence(kind, error.problems[0])
 
         hosts = list(hosts)

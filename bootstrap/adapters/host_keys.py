@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bootstrap.adapters.fleet import Fleet
 from bootstrap.errors import Failed
-from bootstrap.host import host_key, installed_os
+from bootstrap.host.os import host_key, installed_os
 from bootstrap.model import Host
 
 _ALIAS = "reinstalled"

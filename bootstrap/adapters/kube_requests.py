@@ -7,7 +7,7 @@ import urllib3
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed
-from bootstrap.host import kube
+from bootstrap.host.api import kube
 
 _SECONDS = 30
 

@@ -50,7 +50,7 @@ def catalog() -> RoleCatalog:
     }
     shared_vars = {k: v for name in _SHARED_ROLES for k, v in _load(ROLES / name / "vars/main.yml").items()}
     shared_files = [path for name in _SHARED_ROLES for path in _files(ROLES / name, "library", "vars")]
-    shared_code = _digest([*PACKAGE.glob("host/*.py"), *shared_files])
+    shared_code = _digest([*PACKAGE.glob("host/**/*.py"), *shared_files])
     roles = {}
     for role in (spec.parents[1] for spec in ROLES.glob("*/tasks/main.yml")):
         text = "\n".join(path.read_text() for path in _files(role, "tasks", "templates", "vars"))

@@ -16,11 +16,11 @@ from functools import cache
 from typing import Any, ParamSpec, TypeVar, cast
 
 from bootstrap.adapters.ssh import Ssh, explain
-from bootstrap.content_paths import PACKAGE
+from bootstrap.content_paths import HOST_CODE
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.agent import ANSWER
 from bootstrap.model import Host
-from bootstrap.observation import Absence, Silence
+from bootstrap.observation import Absence, UnreachableReason
 from bootstrap.waits import waiting
 
 P = ParamSpec("P")
@@ -37,8 +37,9 @@ _LOADER = ";".join(
         f'print(os.linesep+"{_READY}"+os.environ.get("SUDO_USER",""),flush=True)',
         "code=json.loads(zlib.decompress(base64.b64decode(sys.stdin.readline())))",
         'finder=type("Finder",(),dict(create_module=lambda *a:None,'
-        "exec_module=lambda s,m:exec(code[m.__name__],vars(m)),"
-        'find_spec=lambda s,n,*a:u.spec_from_loader(n,s,is_package="." not in n) if n in code else None))',
+        'exec_module=lambda s,m:exec(code.get(m.__name__,""),vars(m)),'
+        "find_spec=lambda s,n,*a:u.spec_from_loader(n,s,is_package=n not in code)"
+        ' if n in code or n+".__init__" in code else None))',
         "sys.meta_path.insert(0,finder())",
         '__import__("bootstrap_host.agent").agent.serve()',
     )
@@ -66,8 +67,8 @@ class Unreachable(Failed):
 @cache
 def _bundle() -> bytes:
     code = {
-        f"bootstrap_host.{path.stem}".removesuffix(".__init__"): path.read_text()
-        for path in PACKAGE.glob("host/*.py")
+        ".".join(["bootstrap_host", *path.relative_to(HOST_CODE).with_suffix("").parts]): path.read_text()
+        for path in HOST_CODE.rglob("*.py")
     }
     return base64.b64encode(zlib.compress(json.dumps(code).encode())) + b"\n"
 
@@ -119,8 +120,9 @@ class Session:
         return self._process.poll() is None
 
     def call(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        request = {"module": function.__module__.rpartition(".")[2], "function": function.__name__}
-        subject = " ".join(dict.fromkeys(request.values())).replace("_", " ")
+        module = function.__module__.removeprefix("bootstrap.host.")
+        request = {"module": module, "function": function.__name__}
+        subject = " ".join(dict.fromkeys([module.rpartition(".")[2], function.__name__])).replace("_", " ")
         with self._busy, waiting(f"its answer ({subject})", [self.host.name]):
             call = {**request, "args": args, "kwargs": kwargs, "timeout_factor": self.host.timeout_factor}
             self._unsent += json.dumps(call).encode() + b"\n"
@@ -136,7 +138,7 @@ class Session:
         for pipe in (self._stdin, self._stdout, self._stderr):
             pipe.close()
 
-    def _give_up(self, kind: Silence, found: str, next_step: str) -> Unreachable:
+    def _give_up(self, kind: UnreachableReason, found: str, next_step: str) -> Unreachable:
         self.close()
         return Unreachable(Absence(kind, Problem(found, next_step, (self.host.name,))))
 
@@ -171,10 +173,14 @@ class Session:
                         if line.startswith(marker.encode()):
                             return line[len(marker) :].decode(errors="replace")
             if received > _MOST_OUTPUT:
-                raise self._give_up(Silence.DOWN, "It floods the SSH session.", "Check its login scripts.")
+                raise self._give_up(
+                    UnreachableReason.DOWN, "It floods the SSH session.", "Check its login scripts."
+                )
             if time.monotonic() >= deadline:
                 raise self._give_up(
-                    Silence.DOWN, f"It gave no answer within {timeout:.0f} s.", "Check whether it hangs."
+                    UnreachableReason.DOWN,
+                    f"It gave no answer within {timeout:.0f} s.",
+                    "Check whether it hangs.",
                 )
 
     def _hear_complaint(self, marker: str) -> None:
@@ -187,7 +193,7 @@ class Session:
         # A second try with the same password would only help to lock the account.
         if not password or self._prompts > 1:
             found = "sudo rejects the password." if password else "sudo asks for a password."
-            raise self._give_up(Silence.UNUSABLE, found, "Pass -K, or set ansible_become_password.")
+            raise self._give_up(UnreachableReason.UNUSABLE, found, "Pass -K, or set ansible_become_password.")
         self._unsent = password.encode() + b"\n"
 
     def _ended(self) -> Unreachable:

@@ -10,7 +10,7 @@ from pathlib import Path
 from bootstrap.adapters.private_folders import state_folder
 from bootstrap.errors import Problem
 from bootstrap.model import Connection, Host
-from bootstrap.observation import Absence, Silence
+from bootstrap.observation import Absence, UnreachableReason
 
 _ASKPASS = '#!/bin/sh\nprintf "%s\\n" "$BOOTSTRAP_SSH_PASSWORD"\n'
 
@@ -141,24 +141,24 @@ def explain(host: Host, code: int | None, complaint: str) -> Absence:
     lines = [line.strip() for line in complaint.splitlines() if line.strip()]
     said = lines[-1][:300] if lines else "the connection was closed"
 
-    def absence(kind: Silence, found: str, next_step: str) -> Absence:
+    def absence(kind: UnreachableReason, found: str, next_step: str) -> Absence:
         return Absence(kind, Problem(found, next_step, (host.name,)))
 
     if "REMOTE HOST IDENTIFICATION HAS CHANGED" in complaint:
         step = f"If it was reinstalled, run `bootstrap cluster` with --accept-host-key {host.name}."
-        return absence(Silence.KEY_CHANGED, "Its SSH host key has changed.", step)
+        return absence(UnreachableReason.KEY_CHANGED, "Its SSH host key has changed.", step)
     if code == 255 and (
         unknown := re.search(r"host key is known for (\S+) and you have requested", complaint)
     ):
         found = f"Your SSH config demands known host keys, and has none for {unknown[1]}."
-        return absence(Silence.UNUSABLE, found, "Add it to known_hosts.")
+        return absence(UnreachableReason.UNUSABLE, found, "Add it to known_hosts.")
     if code == 255 and any(sign in complaint for sign in ("Permission denied (", "authentication failures")):
         step = "Check the user and key (-u, --private-key), or pass -k for a password."
-        return absence(Silence.UNUSABLE, f"SSH refuses the login: {said}", step)
+        return absence(UnreachableReason.UNUSABLE, f"SSH refuses the login: {said}", step)
     if code == 255 and any(
         sign in complaint.lower() for sign in ("bad configuration", "can't open user config")
     ):
-        return absence(Silence.UNUSABLE, f"ssh cannot start: {said}.", "Correct its options.")
+        return absence(UnreachableReason.UNUSABLE, f"ssh cannot start: {said}.", "Correct its options.")
     if code in (255, None):
         found = f"It does not answer on SSH at {host.connection.address}: {said.rstrip('.')}."
         step = "Check its power, its network and its address."
@@ -167,8 +167,8 @@ def explain(host: Host, code: int | None, complaint: str) -> Absence:
             step += f" Check too that plain ssh logs in to the bastion, {bastion.address}."
         elif "kex_exchange_identification" in complaint or "by UNKNOWN port" in complaint:
             step += " If it is behind a jump host, check that plain ssh logs in to that."
-        return absence(Silence.DOWN, found, step)
+        return absence(UnreachableReason.DOWN, found, step)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(
-        Silence.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step
+        UnreachableReason.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step
     )

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bootstrap.addons.render import digest
+from bootstrap.host.fabric.rdma_sysfs import INFINIBAND, find
 from bootstrap.host.probe import Probe
-from bootstrap.host.rdma_sysfs import INFINIBAND, find
 
 LABEL = "bootstrap/rdma-ports"
 

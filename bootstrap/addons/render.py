@@ -25,6 +25,7 @@ from jinja2.runtime import Context
 
 from bootstrap.addons.catalog import ENTRIES, Addon
 from bootstrap.addons.facts import Facts
+from bootstrap.mappings import merged
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,6 @@ class Rendered:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
-    """As Helm merges values files: mappings by key, and all else replaced."""
-    result = dict(base)
-    for key, value in override.items():
-        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        result[key] = merged(base[key], value) if both else value
-    return result
 
 
 def without(values: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:

@@ -49,8 +49,9 @@ def plan(
     Example: bootstrap plan inventory/prod.ini --exit-code
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.plan import plan
-    from bootstrap.plan.types import PlanOptions, Share
+    from bootstrap.cluster.plan.types import PlanOptions
+    from bootstrap.preview.command import plan
+    from bootstrap.state.share import Share
 
     options = PlanOptions(
         Share.parse(max_absent, "--max-absent"),
@@ -78,14 +79,15 @@ def cluster(
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Build, grow or mend the cluster. Never disturbs a node in service.
+    """Build, grow or fix the cluster. Never disturbs a node in service.
 
     \b
     Example: bootstrap cluster inventory/prod.ini
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.cluster import cluster
-    from bootstrap.plan.types import PlanOptions, Share
+    from bootstrap.cluster.command import cluster
+    from bootstrap.cluster.plan.types import PlanOptions
+    from bootstrap.state.share import Share
 
     options = PlanOptions(
         Share.parse(max_absent, "--max-absent"),
@@ -100,7 +102,7 @@ def cluster(
         )
         is_proxied = run.fleet.ssh.is_proxied(run.inventory.control_planes[0])
     if outcome.exit_code is Exit.FAILED:
-        closing = "Mend what is named above; the same command then goes on from here."
+        closing = "Fix what is named above; the same command then goes on from here."
     else:
         closing = hints.reaching_the_cluster(path, is_proxied)
     terminal.finish(outcome, outcome.exit_code, closing=closing)
@@ -115,9 +117,9 @@ def status(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> N
     """
     import dataclasses
 
+    from bootstrap.cli.output.status import show
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.status import status
-    from bootstrap.output.status import show
+    from bootstrap.status.command import status
 
     terminal = Terminal("status", path, flags, as_json)
     with terminal.run(only_reads=True) as run:
@@ -149,7 +151,7 @@ def kubeconfig(
     import yaml
 
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations import kubeconfig as operation
+    from bootstrap.kubeconfig import command as operation
 
     if tunnel and not output:
         raise Refused("--tunnel keeps running, so it needs -o FILE for the kubeconfig.")
@@ -184,7 +186,7 @@ def reset(
     Example: bootstrap reset inventory/prod.ini --yes
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.reset import reset
+    from bootstrap.recovery.reset import reset
 
     terminal = Terminal("reset", path, flags, as_json)
     with terminal.run() as run:

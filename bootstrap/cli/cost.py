@@ -84,12 +84,12 @@ def cost(
     \b
     Example: bootstrap cost inventory/prod.ini --since 30d --by team --csv
     """
-    from bootstrap.adapters.prometheus import at_url
     from bootstrap.cli.interrupt import ending_promptly
+    from bootstrap.cli.output import cost as output
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.cost.report import GROUPINGS
-    from bootstrap.operations import cost as operation
-    from bootstrap.output import cost as output
+    from bootstrap.cost import command as operation
+    from bootstrap.cost.accounting.report import GROUPINGS
+    from bootstrap.cost.prometheus import at_url
 
     if as_json and as_csv:
         raise Refused("--json and --csv both want stdout. Give one of them.")

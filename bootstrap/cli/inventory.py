@@ -20,7 +20,7 @@ def init(
     \b
     Example: bootstrap init site
     """
-    from bootstrap.operations.init import init as write_inventory
+    from bootstrap.authoring.init import init as write_inventory
 
     path = write_inventory(directory)
     if as_json:
@@ -43,9 +43,9 @@ def inventory(
     \b
     Example: bootstrap inventory site/inventory.ini
     """
+    from bootstrap.authoring.inventory import checked
+    from bootstrap.cli.output.inventory import document, show
     from bootstrap.inventory.load import load
-    from bootstrap.operations.inventory import checked
-    from bootstrap.output.inventory import document, show
 
     understood = checked(load(path, flags.inventory))
     if as_json:

@@ -24,7 +24,7 @@ def _progress(message: str) -> None:
 @contextlib.contextmanager
 def _reporting(what: str, *hosts: str) -> Iterator[Callable[[str], None]]:
     """Yields the way to print a message while the wait is shown."""
-    from bootstrap.output.progress import LiveProgress
+    from bootstrap.cli.output.progress import LiveProgress
 
     progress = LiveProgress()
     with progress.showing(), waiting(what, hosts):
@@ -63,7 +63,7 @@ def up(
         typer.Option("--vm", help="Make the hosts virtual machines, with real kernels, disks and reboots."),
     ] = False,
 ) -> None:
-    """Start bare hosts and write their inventory. Run it again to grow or mend the lab.
+    """Start bare hosts and write their inventory. Run it again to grow or fix the lab.
 
     \b
     Example: bootstrap lab up --dir demo --gpus 8 --fabric infiniband

@@ -31,9 +31,9 @@ def power(
     \b
     Example: bootstrap power inventory/prod.ini cycle --limit gpu07.example.test
     """
+    from bootstrap.cli.output import power as output
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.power import power
-    from bootstrap.output import power as output
+    from bootstrap.power.command import power
 
     cuts = action in ("off", "cycle")
     if cuts and flags.inventory.limit is None:

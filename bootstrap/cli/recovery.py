@@ -40,7 +40,7 @@ def remove(
     Example: bootstrap remove inventory/prod.ini gpu07.example.test --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.remove import remove
+    from bootstrap.recovery.remove import remove
 
     names = [name for given in hosts for name in given.replace(",", " ").split()]
     if not names:
@@ -83,7 +83,7 @@ def backup(
     import dataclasses
 
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.backup import backup
+    from bootstrap.recovery.backup import backup
 
     if output:
         check_is_no_inventory(output, path)
@@ -124,9 +124,9 @@ def restore(
     \b
     Example: bootstrap restore inventory/prod.ini prod.backup --accept-host-key cp1.example.test
     """
-    from bootstrap.adapters import backup_file
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.restore import restore
+    from bootstrap.recovery import backup_file
+    from bootstrap.recovery.restore import restore
 
     terminal = Terminal("restore", path, flags, as_json)
     with backup_file.open_for_reading(file) as opened, terminal.run() as run:
@@ -139,7 +139,7 @@ def restore(
             lambda plan: terminal.confirm(plan, yes, destructive=True),
         )
     failed = outcome.exit_code is Exit.FAILED
-    closing = "Mend what is named above; the same command then goes on from here." if failed else ""
+    closing = "Fix what is named above; the same command then goes on from here." if failed else ""
     terminal.finish(outcome, outcome.exit_code, closing=closing)
 
 

@@ -51,8 +51,8 @@ def reimage(
     Example: bootstrap reimage inventory/prod.ini --limit rack_a1 --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.reimage import reimage
-    from bootstrap.plan.reimage_types import ReimageOptions
+    from bootstrap.reimage.command import reimage
+    from bootstrap.reimage.plan.reimage_types import ReimageOptions
 
     if not (flags.inventory.limit or "").strip():
         raise Refused("reimage needs --limit, to name the hosts that are erased.")

@@ -8,8 +8,8 @@ import typer
 from bootstrap.errors import Refused
 
 if TYPE_CHECKING:
-    from bootstrap.plan.rollout_rules import Budgets
-    from bootstrap.rollout.drain import DrainPolicy
+    from bootstrap.maintenance.core.drain import DrainPolicy
+    from bootstrap.maintenance.core.rollout_rules import Budgets
 
 MaxUnavailable = Annotated[
     str, typer.Option(metavar="N|N%", help="How many nodes this rollout may have out of service.")
@@ -41,8 +41,8 @@ def seconds(text: str, flag: str) -> float:
 
 
 def budgets(max_unavailable: str, max_absent: str, max_failures: int) -> "Budgets":
-    from bootstrap.plan.rollout_rules import Budgets
-    from bootstrap.plan.types import Share
+    from bootstrap.maintenance.core.rollout_rules import Budgets
+    from bootstrap.state.share import Share
 
     return Budgets(
         Share.parse(max_unavailable, "--max-unavailable"),
@@ -52,7 +52,7 @@ def budgets(max_unavailable: str, max_absent: str, max_failures: int) -> "Budget
 
 
 def drain_policy(wait_for_jobs: str, evict_jobs: bool, force: bool, drain_timeout: str) -> "DrainPolicy":
-    from bootstrap.rollout.drain import DrainPolicy
+    from bootstrap.maintenance.core.drain import DrainPolicy
 
     return DrainPolicy(
         seconds(wait_for_jobs, "--wait-for-jobs"),

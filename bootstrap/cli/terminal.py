@@ -10,13 +10,14 @@ from typing import NoReturn
 import typer
 from rich.console import Console
 
-from bootstrap.cli.interrupt import ending_promptly
+from bootstrap.cli.interrupt import ending_promptly, winding_down_first
 from bootstrap.cli.options import AnsibleFlags
+from bootstrap.cli.output import outcome as outcome_output
+from bootstrap.cli.output.progress import LiveProgress
 from bootstrap.errors import BootstrapError, Exit, Refused
 from bootstrap.inventory.load import load
-from bootstrap.operations.run import Outcome, Run, open_run
-from bootstrap.output import outcome as outcome_output
-from bootstrap.output.progress import LiveProgress
+from bootstrap.outcome import Outcome
+from bootstrap.run import Run, open_run
 
 
 class Terminal:
@@ -41,6 +42,7 @@ class Terminal:
                 ending_promptly() if only_reads else contextlib.nullcontext(),
                 self.progress.showing(),
                 open_run(self.command, self.inventory, self.flags.forks, self.progress, verbose) as run,
+                contextlib.nullcontext() if only_reads else winding_down_first(run),
             ):
                 self.log = run.journal.path
                 self.progress.scrub = run.journal.scrub

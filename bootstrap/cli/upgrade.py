@@ -66,8 +66,8 @@ def upgrade(
     Example: bootstrap upgrade inventory/prod.ini --only driver --max-unavailable 10% --wait-for-jobs 2h
     """
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations.upgrade import upgrade
-    from bootstrap.plan.upgrade_plan import UpgradeOptions
+    from bootstrap.upgrade.command import upgrade
+    from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
 
     options = UpgradeOptions(
         tuple(part.strip().lower() for given in only or () for part in given.split(",")),

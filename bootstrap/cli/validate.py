@@ -15,7 +15,7 @@ from bootstrap.cli.output_files import check_is_no_inventory
 from bootstrap.errors import Exit, Refused, name_hosts
 
 if TYPE_CHECKING:
-    from bootstrap.operations.evidence_folder import Evidence
+    from bootstrap.validate.evidence_folder import Evidence
 
 OptionalInventory = Annotated[
     Path | None, typer.Argument(metavar="[INV]", help="An Ansible inventory.", show_default=False)
@@ -40,7 +40,7 @@ LevelOption = Annotated[
 
 def _overrides(path: Path | None, flags: AnsibleFlags) -> dict[str, Any]:
     """An inventory reads -e itself."""
-    from bootstrap.operations import subjects
+    from bootstrap.validate import subjects
 
     if not path and flags.inventory.limit:
         raise Refused("--limit needs an inventory.")
@@ -51,9 +51,9 @@ def _gather(
     command: str, path: Path | None, kubeconfig: Path | None, level: Level, flags: AnsibleFlags
 ) -> "list[Evidence]":
     from bootstrap.cli.interrupt import ending_promptly
+    from bootstrap.cli.output.progress import LiveProgress
     from bootstrap.cli.terminal import Terminal
-    from bootstrap.operations import collect
-    from bootstrap.output.progress import LiveProgress
+    from bootstrap.validate import collect
 
     if kubeconfig and not kubeconfig.is_file():
         raise Refused(f"--kubeconfig names {kubeconfig}, which is not a file.")
@@ -93,9 +93,9 @@ def validate(
     """
     from rich.console import Console
 
-    from bootstrap.operations import evidence_folder
-    from bootstrap.operations.validate import judge
-    from bootstrap.output import verdict_page, verdicts
+    from bootstrap.cli.output import verdict_page, verdicts
+    from bootstrap.validate import evidence_folder
+    from bootstrap.validate.command import judge
 
     if folder and (path or kubeconfig):
         raise Refused("--from judges a folder by itself. Leave out the inventory and --kubeconfig.")
@@ -135,9 +135,9 @@ def collect(
     \b
     Example: bootstrap collect inventory/prod.ini -o evidence --limit gpu07.example.test
     """
-    from bootstrap.checks.outputs import UNREACHABLE
-    from bootstrap.operations import evidence_folder
-    from bootstrap.output.verdicts import plain
+    from bootstrap.cli.output.verdicts import plain
+    from bootstrap.health.checks.outputs import UNREACHABLE
+    from bootstrap.validate import evidence_folder
 
     evidence_folder.check_unused(output)
     evidence = _gather("collect", path, kubeconfig, level, flags)

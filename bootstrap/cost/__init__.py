@@ -1,1 +1,1 @@
-"""GPU spend and waste: what to ask Prometheus, and what its answers add up to."""
+"""`bootstrap cost`. Start at command.py."""

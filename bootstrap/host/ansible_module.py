@@ -9,75 +9,83 @@ from .shell import HostError
 
 if TYPE_CHECKING:
     # Mitogen ships only the modules that it sees imported by their full name.
-    from ansible.module_utils.bootstrap_host import (  # noqa: F401
+    from ansible.module_utils.bootstrap_host import deadline, download, files, lock, receipts, shell  # noqa: F401
+    from ansible.module_utils.bootstrap_host.addons import (  # noqa: F401
         addon_objects,
         addon_records,
         addon_view,
         addon_workloads,
-        apt,
-        apt_families,
-        apt_keys,
-        apt_sources,
-        cdi,
+        helm_archive,
+    )
+    from ansible.module_utils.bootstrap_host.api import (  # noqa: F401
         cluster_records,
         cluster_view,
-        containerd,
-        containerd_archive,
-        containerd_packages,
-        control_plane_pods,
-        credentials,
-        deadline,
-        disks,
-        download,
-        dpkg,
-        etcd,
-        etcd_image,
+        kube,
+        node_records,
+        pod_faults,
+        rollout_records,
+    )
+    from ansible.module_utils.bootstrap_host.fabric import (  # noqa: F401
         fabric_boot,
         fabric_guard,
         fabric_knobs,
         fabric_rails,
         fabric_state,
         fabric_wants,
-        fault_catalog,
-        files,
+        rdma_ports,
+        rdma_sysfs,
+    )
+    from ansible.module_utils.bootstrap_host.gpu import (  # noqa: F401
+        cdi,
         gpu_hardware,
         gpu_state,
-        helm_archive,
-        images,
-        kernel,
-        kernel_boot,
-        kernel_log,
-        kube,
-        kubeadm,
-        lock,
-        machine,
-        membership,
         mig,
         mig_layout,
-        network,
-        node_records,
         nvidia_module,
         nvidia_smi,
         nvidia_stack,
         nvswitch,
-        openpgp,
+    )
+    from ansible.module_utils.bootstrap_host.kubernetes import (  # noqa: F401
+        containerd,
+        containerd_archive,
+        control_plane_pods,
+        credentials,
+        etcd,
+        etcd_image,
+        images,
+        kubeadm,
+        membership,
         own_settings,
-        pod_faults,
-        processes,
-        rdma_ports,
-        rdma_sysfs,
-        receipts,
         registries,
-        resolver,
         restoration,
-        rollout_records,
-        shell,
         slow_probes,
         standing,
-        swap,
         teardown,
+    )
+    from ansible.module_utils.bootstrap_host.os import (  # noqa: F401
+        disks,
+        fault_catalog,
+        kernel,
+        kernel_boot,
+        kernel_log,
+        machine,
+        network,
+        processes,
+        resolver,
+        swap,
         unit_proxy,
         units,
+    )
+    from ansible.module_utils.bootstrap_host.packages import (  # noqa: F401
+        apt,
+        apt_families,
+        apt_keys,
+        apt_sources,
+        containerd_packages,
+        dpkg,
+        manager,
+        openpgp,
     )
 
 PROXY = {
@@ -90,7 +98,8 @@ PROXY = {
 def respond(module: Any, work: Callable[[dict[str, Any], bool], dict[str, Any]]) -> None:
     """Calls `work(parameters, check_mode)` and reports its result.
 
-    A result says in `disturbs` what the change does to a node in service. The planner reads that in check mode.
+    A result says in `disturbs` what the change does to a node in service, and sets `reboots` if that includes a
+    reboot. The planner reads both in check mode.
     """
     try:
         result = work(module.params, module.check_mode)

@@ -11,21 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypedDict
 
-from . import (
-    fabric_knobs,
-    files,
-    gpu_hardware,
-    gpu_state,
-    kernel,
-    kube,
-    membership,
-    nvidia_smi,
-    nvswitch,
-    pci_topology,
-    processes,
-    rdma_ports,
-    rdma_sysfs,
-)
+from . import files
+from .api import kube
+from .fabric import fabric_knobs, rdma_ports, rdma_sysfs
+from .gpu import gpu_hardware, gpu_state, nvidia_smi, nvswitch
+from .kubernetes import membership
+from .os import kernel, pci_topology, processes
 from .shell import Output, attempt
 
 HOST, SMI, GPU_LIST, NVLINK, TOPOLOGY = (

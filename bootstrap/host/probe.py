@@ -6,27 +6,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
-from . import (
-    apt_sources,
-    cluster_view,
-    containerd_packages,
-    download,
-    dpkg,
-    etcd,
-    files,
-    gpu_pods,
-    gpu_state,
-    kube,
-    lock,
-    machine,
-    membership,
-    network,
-    own_settings,
-    processes,
-    rdma_ports,
-    receipts,
-    resolver,
-)
+from . import download, files, lock, receipts
+from .api import cluster_view, kube
+from .fabric import rdma_ports
+from .gpu import gpu_pods, gpu_state
+from .kubernetes import etcd, membership, own_settings
+from .os import machine, network, processes, resolver
+from .packages import containerd_packages, manager
 from .shell import HostError, attempt
 
 NO_SYSTEMD = "without systemd, which is needed"
@@ -86,7 +72,7 @@ def installers() -> list[str]:
 def _fitness(request: Request, system: machine.Machine, addresses: list[network.Address]) -> Fitness:
     subnets = (f"{entry['address']}/{entry['prefix']}" for entry in addresses)
     proxy = {**request["proxy"], "no_proxy": ",".join([request["proxy"]["no_proxy"], *subnets])}
-    site_sources = [entry for entry in apt_sources.entries() if not entry.file.name.startswith("bootstrap-")]
+    site_sources = [entry for entry in manager.repositories() if not entry.file.name.startswith("bootstrap-")]
     # apt's own proxy and TLS settings would make our answer differ from its own; its refresh is checked later.
     apt_differs = "proxy" in attempt(["apt-config", "dump", "Acquire"]).out.lower()
     urls = {e.release_url: "" for e in site_sources[:1] if e.uri.startswith("http") and not apt_differs}
@@ -139,7 +125,7 @@ def probe(request: Request) -> Probe:
     facts = {**gpu_state.driver_facts(gpu), **gpu_state.mig_facts(gpu)} if gpu else {}
     facts["the running kernel"] = system["kernel"]
     facts.update(resolver.facts())
-    packages = dpkg.installed()
+    packages = manager.installed()
     return {
         "machine": system,
         "network": links,

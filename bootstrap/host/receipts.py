@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from . import dpkg, fabric_state, files, kernel, swap, units
+from . import files
+from .fabric import fabric_state
+from .os import kernel, swap, units
+from .packages import manager
 
 FOLDER = files.STATE / "receipts"
 
@@ -19,7 +22,7 @@ class CheckedReceipt(TypedDict):
 
 def write(role: str, stamp: Mapping[str, Any], owns: Mapping[str, Any]) -> None:
     """Records the present state of what the role owns."""
-    present = dpkg.installed() if owns["packages"] else {}
+    present = manager.installed() if owns["packages"] else {}
     record = {
         "digest": stamp.get("digest", ""),
         "inputs": stamp.get("inputs", {}),
@@ -45,7 +48,7 @@ def load() -> dict[str, dict[str, Any]]:
 
 
 def check(
-    present: Mapping[str, dpkg.Package], missing_objects: set[str], facts: Mapping[str, str] = {}
+    present: Mapping[str, manager.Package], missing_objects: set[str], facts: Mapping[str, str] = {}
 ) -> dict[str, CheckedReceipt]:
     """`facts` is what the probe has seen for itself, under the names that the roles recorded it by."""
     records = load()
@@ -75,7 +78,7 @@ def _changed_facts(record: Mapping[str, Any], facts: Mapping[str, str]) -> list[
 
 
 def _drift(
-    record: Mapping[str, Any], present: Mapping[str, dpkg.Package], missing_objects: set[str]
+    record: Mapping[str, Any], present: Mapping[str, manager.Package], missing_objects: set[str]
 ) -> list[str]:
     found = []
     for path, recorded in record["files"].items():

@@ -39,7 +39,7 @@ def _is_within(slips: int, one: str, other: str) -> bool:
     if first is None:
         return True
     one, other = one[first:], other[first:]
-    mended = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
+    fixed = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
     if one[:2] == other[1::-1]:
-        mended.append((one[2:], other[2:]))
-    return slips > 0 and any(_is_within(slips - 1, *pair) for pair in mended)
+        fixed.append((one[2:], other[2:]))
+    return slips > 0 and any(_is_within(slips - 1, *pair) for pair in fixed)

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from bootstrap.host import mig_layout
+from bootstrap.host.gpu import mig_layout
 from bootstrap.inventory.findings import quote
 from bootstrap.inventory.settings import Setting
 

@@ -45,7 +45,7 @@ class Order:
 
 
 def up(lab: Lab, order: Order, progress: Progress) -> None:
-    """Creates, grows or mends the lab. A host that was switched off on purpose stays off."""
+    """Creates, grows or fixes the lab. A host that was switched off on purpose stays off."""
     vms = order.vms or lab.has_vms
     _require(vms)
     lab.refuse_unquotable_directory()
@@ -179,7 +179,7 @@ def _require(vms: bool) -> Machines:
 
 def _require_network(lab: Lab) -> None:
     if not network.exists(lab):
-        raise Refused(Problem("The lab's network is gone.", "Run `bootstrap lab up` to mend it."))
+        raise Refused(Problem("The lab's network is gone.", "Run `bootstrap lab up` to fix it."))
 
 
 @contextmanager

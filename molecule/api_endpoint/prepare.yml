@@ -4,7 +4,7 @@
   roles: [common]
   tasks:
     - name: Install OpenSSL
-      apt_packages:
+      package_sets:
         sets: [{packages: {openssl: ""}}]
 
     - name: Answer every request on 6443 with 200, under the host's name

@@ -5,5 +5,5 @@
   roles: [common]
   tasks:
     - name: Install an exact package from a signed source
-      apt_packages:
+      package_sets:
         sets: [{sources: ["{{ source }}"], packages: {kubectl: "{{ kubernetes_version }}"}}]

@@ -30,7 +30,7 @@
       changed_when: true
 
     - name: An install gives up and names the holder
-      apt_packages:
+      package_sets:
         sets: [{packages: {hello: ""}}]
         lock_timeout: 1
       register: locked
@@ -42,7 +42,7 @@
         state: stopped
 
     - name: A source with another key than the pinned one is refused
-      apt_packages:
+      package_sets:
         sets:
           - sources:
               - "{{ source | combine({'name': 'other', 'uri': repository | replace(_kubernetes_minor, '1.33'),
@@ -66,7 +66,7 @@
       changed_when: true
 
     - name: Install from that repository
-      apt_packages:
+      package_sets:
         sets: [{sources: ["{{ source }}"], packages: {kubeadm: "{{ kubernetes_version }}"}}]
 
     - name: The site's source was used, and no second one added

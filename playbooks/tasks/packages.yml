@@ -9,7 +9,7 @@
     loop_var: bootstrap_role
 
 - name: "{{ 'Install the packages' if bootstrap_package_state == 'installed' else 'Check the packages' }}"
-  apt_packages:
+  package_sets:
     state: "{{ bootstrap_package_state }}"
     sets: "{{ query('vars', *(bootstrap_package_roles | map('regex_replace', '$', '_package_set'))) }}"
     keep_old: "{{ bootstrap_keep_old | default(false) }}"

@@ -142,7 +142,7 @@ def test_drift_is_mended_and_a_pending_release_recovered(lab):
     assert "pending-upgrade" in lab.sh("cp1", f"helm history {PLUGIN} -n {PLUGIN}")
 
     planned = lab.run("plan", "--exit-code", expect=3)["addons"]
-    assert planned["teams"]["changes"] == ["mend ResourceQuota vision/team"]
+    assert planned["teams"]["changes"] == ["fix ResourceQuota vision/team"]
     assert planned[PLUGIN]["changes"] == ["recover its release, which was left pending-upgrade"]
     lab.run("cluster")
 

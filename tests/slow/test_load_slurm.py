@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 from bootstrap.adapters.fleet import open_fleet
+from bootstrap.cli.output.progress import LiveProgress
 from bootstrap.content_paths import ROLES
-from bootstrap.host import load_holds
+from bootstrap.host.load import load_holds
 from bootstrap.inventory.load import load
+from bootstrap.load.runner import gate_problem, measure_drained
 from bootstrap.model import InventoryOptions
-from bootstrap.operations.load import gate_problem, measure_drained
-from bootstrap.operations.run import open_run
-from bootstrap.output.progress import LiveProgress
+from bootstrap.run import open_run
 from tests.lab.driver import eventually, running_lab
 from tests.lab.load_results import load_checks
 

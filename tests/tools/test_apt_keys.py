@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.host import apt, apt_sources, dpkg, openpgp
+from bootstrap.host.packages import apt, apt_sources, dpkg, openpgp
 from bootstrap.host.shell import HostError
 
 pytestmark = pytest.mark.skipif(

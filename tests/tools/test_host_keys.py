@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from bootstrap.adapters.install_keys import new_host_key
 from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.inventory.load import load
 from bootstrap.model import Connection, InventoryOptions
-from bootstrap.observation import Silence
+from bootstrap.observation import UnreachableReason
+from bootstrap.reimage.media.install_keys import new_host_key
 from tests.tools import sshd
 from tests.unit.builders import make_host
 
@@ -51,7 +51,7 @@ def test_a_strict_site_trusts_no_new_key_and_the_host_is_not_taken_for_dead(log_
     absence = explain(host, done.returncode, done.stderr)
 
     assert known == {"gate"}
-    assert absence.kind is Silence.UNUSABLE
+    assert absence.kind is UnreachableReason.UNUSABLE
     assert "has none for cp1" in absence.problem.found
 
 

@@ -13,15 +13,16 @@ from pathlib import Path
 import pytest
 
 from bootstrap.adapters import role_sources
+from bootstrap.cluster.plan import role_work
+from bootstrap.cluster.plan.planner import make_plan
+from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import settings
 from bootstrap.model import Connection, Host, Inventory
-from bootstrap.observation import Absence, Observation, RoleEffect, Silence
-from bootstrap.plan import node_marks, role_work
-from bootstrap.plan.planner import make_plan
-from bootstrap.plan.requests import data_folders
-from bootstrap.plan.survey import Survey
-from bootstrap.plan.types import PlanOptions
+from bootstrap.observation import Absence, Observation, RoleEffect, UnreachableReason
+from bootstrap.state import node_marks
+from bootstrap.state.requests import data_folders
+from bootstrap.state.survey import Survey
 
 CA = "a" * 64
 VERSION = "1.34.3"
@@ -151,7 +152,7 @@ class Site:
             probe.update(fitness=None, cluster=self.view if host.control_plane else None)
         return self
 
-    def lose(self, name, kind=Silence.DOWN):
+    def lose(self, name, kind=UnreachableReason.DOWN):
         del self.probes[name]
         self.absent[name] = Absence(kind, Problem(f"It is {kind.name}.", "Look at it.", (name,)))
         self._leave(name)

@@ -7,59 +7,106 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-HOST = ROOT / "bootstrap/host"
+PACKAGE = ROOT / "bootstrap"
+HOST = PACKAGE / "host"
 ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
-BASE = {"bmc_address", "content_paths", "errors", "host", "model", "observation", "waits"}
-PURE = {"addons", "checks", "cost", "installer", "plan", "rollout"}
-MAY_IMPORT = {
-    "__main__": {"cli"},
-    **dict.fromkeys([*BASE, "adapters", "addons", "inventory"], BASE),
-    "plan": {*BASE, "addons"},
-    "lab": {"errors"},
-    **dict.fromkeys(["checks", "cost", "installer"], BASE | {"addons", "plan"}),
-    "rollout": {*BASE, "checks", "plan"},
-    "operations": {*BASE, *PURE, "adapters", "inventory"},
-    "output": {*BASE, *PURE, "inventory", "operations"},
-    "cli": {*BASE, *PURE, "adapters", "inventory", "lab", "operations", "output"},
-}
+# From the bottom up. A package may import only those in earlier rows.
+LAYERS = [
+    {"errors", "host", "content_paths", "mappings", "waits"},
+    {"model", "bmc_address", "observation"},
+    {"adapters", "inventory", "outcome", "state"},
+    {"run"},
+    {"addons", "health"},
+    {"load", "maintenance"},
+    {"cluster"},
+    {"cost", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
+    {"authoring", "preview", "lab"},
+    {"cli"},
+    {"__main__", "__init__"},
+]
+# These decide, and do no I/O.
+PURE = [
+    "state/*.py",
+    "*/plan/*.py",
+    "*/checks/*.py",
+    "maintenance/core/*.py",
+    "cost/accounting/*.py",
+    "reimage/installer/*.py",
+    "addons/entries/*/*.py",
+]
 
 
 def imports(path):
-    """Full dotted names. A relative one starts with a dot."""
+    """Full dotted names, with relative imports resolved."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            prefix = "." * node.level + (f"{node.module}." if node.module else "")
-            yield from (prefix + alias.name for alias in node.names)
+            base = path.relative_to(ROOT).parts[: -node.level] if node.level else ()
+            yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
 def below(prefix, path):
     return {name.removeprefix(prefix).split(".")[0] for name in imports(path) if name.startswith(prefix)}
 
 
+def modules(prefix, path, folder):
+    """The files in `folder` that `path` imports by a name that starts with `prefix`."""
+    names = [name.removeprefix(prefix).split(".") for name in imports(path) if name.startswith(prefix)]
+    candidates = [folder.joinpath(*parts).with_suffix(".py") for name in names for parts in (name, name[:-1])]
+    return {file for file in candidates if file.is_file()}
+
+
+def reached_from(files):
+    reached, new = set(), set(files)
+    while new:
+        reached |= new
+        new = {file for path in new for file in modules("bootstrap.", path, PACKAGE)} - reached
+    return reached
+
+
 def test_layers_import_downward_only():
+    row = {name: number for number, names in enumerate(LAYERS) for name in names}
     upward = []
-    for path in ROOT.glob("bootstrap/**/*.py"):
-        layer = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        upward += [(path, name) for name in below("bootstrap.", path) - {layer, *MAY_IMPORT.get(layer, ())}]
+    for path in PACKAGE.rglob("*.py"):
+        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        upward += [(path, name) for name in below("bootstrap.", path) - {own} if row[name] >= row[own]]
     assert upward == []
 
 
-def test_host_code_is_flat_and_needs_only_the_standard_library():
-    assert set(HOST.rglob("*.py")) == set(HOST.glob("*.py"))
-    for path in HOST.glob("*.py"):
-        allowed = {"", "ansible"} if path.stem == "ansible_module" else {""}
+def test_the_lab_and_the_product_do_not_know_each_other():
+    for path in PACKAGE.rglob("*.py"):
+        own, used = path.relative_to(PACKAGE).parts[0], below("bootstrap.", path)
+        assert used <= {"lab", "errors"} if own == "lab" else own == "cli" or "lab" not in used, path
+
+
+def test_the_code_that_decides_reaches_no_adapter():
+    pure = [path for pattern in PURE for path in PACKAGE.glob(pattern)]
+    assert len(pure) > 100
+    assert [path for path in reached_from(pure) if path.is_relative_to(PACKAGE / "adapters")] == []
+
+
+def test_host_code_needs_only_the_standard_library():
+    for path in HOST.rglob("*.py"):
+        allowed = {"bootstrap", "ansible"} if path.stem == "ansible_module" else {"bootstrap"}
         assert below("", path) - sys.stdlib_module_names <= allowed, path
+        # Hosts import this code under other package names, so its own imports must be relative.
+        assert "from bootstrap" not in path.read_text(), path
+
+
+def test_only_the_packages_folder_knows_which_package_manager_a_host_has():
+    debian = {*HOST.glob("packages/apt*.py"), HOST / "packages/dpkg.py"}
+    for path in PACKAGE.rglob("*.py"):
+        assert path.parent.name == "packages" or not modules("bootstrap.", path, PACKAGE) & debian, path
 
 
 def test_mitogen_is_told_of_every_host_module_that_the_roles_reach():
     package = "ansible.module_utils.bootstrap_host."
-    reached = {name for path in ROOT.glob("roles/*/library/*.py") for name in below(package, path)}
-    while more := {name for module in reached for name in below(".", HOST / f"{module}.py")} - reached:
-        reached |= more
-    assert "apt" in reached
-    assert reached - below(package, HOST / "ansible_module.py") == {"ansible_module"}
+    reached = reached_from(
+        {file for path in ROOT.glob("roles/*/library/*.py") for file in modules(package, path, HOST)}
+    )
+    assert HOST / "packages/apt.py" in reached
+    assert reached - modules(package, HOST / "ansible_module.py", HOST) == {HOST / "ansible_module.py"}
 
 
 @pytest.mark.parametrize("role", ROLES, ids=lambda role: role.name)

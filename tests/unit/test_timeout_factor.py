@@ -7,8 +7,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.host import dpkg, helm, kubeadm, shell, slow_probes
-from bootstrap.operations.run import Run
+from bootstrap.host import shell
+from bootstrap.host.addons import helm
+from bootstrap.host.kubernetes import kubeadm, slow_probes
+from bootstrap.host.packages import dpkg
+from bootstrap.run import Run
 from tests.unit.builders import Site
 
 
@@ -24,7 +27,7 @@ def clock(monkeypatch):
     seconds = itertools.count()
     time = Mock(monotonic=lambda: next(seconds))
     monkeypatch.setattr("bootstrap.host.shell.time", time)
-    monkeypatch.setattr("bootstrap.operations.run.time", time)
+    monkeypatch.setattr("bootstrap.run.time", time)
     return seconds
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from bootstrap.adapters.bmc.target import Target
 from bootstrap.errors import Failed
-from bootstrap.host.dmi import Identity
+from bootstrap.host.os.dmi import Identity
 
 Power = Literal["on", "off", "changing"]
 Method = Literal["image", "pxe"]

@@ -8,7 +8,7 @@ from uuid import UUID
 from bootstrap.adapters.bmc.base import Bmc, BootDevice, Method, Power
 from bootstrap.adapters.bmc.target import Busy, NoAnswer
 from bootstrap.errors import Failed, Problem
-from bootstrap.host.dmi import Identity
+from bootstrap.host.os.dmi import Identity
 
 _CALL_SECONDS = 60
 _LONGEST_PASSWORD = 20

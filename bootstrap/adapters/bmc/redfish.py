@@ -13,7 +13,7 @@ from bootstrap.adapters.bmc.base import Bmc, BootDevice, Method, Power
 from bootstrap.adapters.bmc.redfish_connection import Connection, Rejected
 from bootstrap.adapters.bmc.target import Target
 from bootstrap.errors import Failed, name_hosts
-from bootstrap.host.dmi import Identity
+from bootstrap.host.os.dmi import Identity
 
 _STATES: dict[str, Power] = {
     "On": "on",

@@ -26,7 +26,7 @@
   register: api_endpoint_keepalived
 
 - name: Install HAProxy and keepalived
-  apt_packages:
+  package_sets:
     sets: ["{{ api_endpoint_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, cluster_view, credentials
+from ansible.module_utils.bootstrap_host import ansible_module
+from ansible.module_utils.bootstrap_host.api import cluster_view
+from ansible.module_utils.bootstrap_host.kubernetes import credentials
 
 ARGUMENTS = {
     "state": {"choices": ["issued", "revoked"], "required": True},

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, control_plane_pods, kubeadm, shell
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.kubernetes import control_plane_pods, kubeadm
 
 ARGUMENTS = {
     "node": {"type": "dict", "required": True},

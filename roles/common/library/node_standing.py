@@ -6,15 +6,10 @@ import os
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import (
-    ansible_module,
-    dpkg,
-    gpu_hardware,
-    gpu_state,
-    lock,
-    membership,
-    standing,
-)
+from ansible.module_utils.bootstrap_host import ansible_module, lock
+from ansible.module_utils.bootstrap_host.gpu import gpu_hardware, gpu_state
+from ansible.module_utils.bootstrap_host.kubernetes import membership, standing
+from ansible.module_utils.bootstrap_host.packages import manager
 
 ARGUMENTS = {
     "node": {"type": "dict", "required": True},
@@ -29,7 +24,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         gpu_hardware.describe(os.uname().release),
         lock.read(),
     )
-    address, kubelet = params["node"]["address"], dpkg.installed().get("kubelet")
+    address, kubelet = params["node"]["address"], manager.installed().get("kubelet")
     return {
         "changed": False,
         "address": address,
@@ -40,7 +35,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         "is_locked": bool(holder and holder["seconds_left"] > 0),
         "has_gpus": bool(gpus),
         "has_switches": bool(gpus and gpu_hardware.has_switches(gpus)),
-        "version": dpkg.upstream(kubelet.version) if kubelet else "",
+        "version": manager.upstream(kubelet.version) if kubelet else "",
         "obstacles": list(
             standing.obstacles(member, address, params["control_plane"], params["cni"], gpu_state.users())
         ),

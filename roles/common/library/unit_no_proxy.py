@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, files, unit_proxy
+from ansible.module_utils.bootstrap_host import ansible_module, files
+from ansible.module_utils.bootstrap_host.os import unit_proxy
 
 ARGUMENTS = {
     "name": {"required": True},

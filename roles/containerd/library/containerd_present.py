@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, containerd, containerd_packages, dpkg, shell
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.kubernetes import containerd
+from ansible.module_utils.bootstrap_host.packages import containerd_packages, manager
 
 ARGUMENTS = {
     "source": {"required": True},
@@ -16,10 +18,10 @@ ARGUMENTS = {
 
 def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     if conflict := containerd_packages.conflict(
-        params["source"], containerd_packages.among(dpkg.installed())
+        params["source"], containerd_packages.among(manager.installed())
     ):
         raise shell.HostError(" ".join(conflict))
-    stays = containerd.version_of(params["binary"]) == dpkg.upstream(params["version"])
+    stays = containerd.version_of(params["binary"]) == manager.upstream(params["version"])
     return {"changed": False, "keeps_deprecated_keys": stays and containerd.has_deprecated_keys()}
 
 

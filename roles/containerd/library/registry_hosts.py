@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, registries
+from ansible.module_utils.bootstrap_host import ansible_module
+from ansible.module_utils.bootstrap_host.kubernetes import registries
 
 MIRROR = {"registry": {}, "url": {}, "username": {}, "password": {"no_log": True}, "ca": {}}
 ARGUMENTS = {

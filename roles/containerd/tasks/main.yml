@@ -36,7 +36,7 @@
   register: containerd_registries
 
 - name: Install containerd
-  apt_packages:
+  package_sets:
     sets: ["{{ containerd_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

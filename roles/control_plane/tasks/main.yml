@@ -27,6 +27,7 @@
     join: "{{ _kubeadm.JoinConfiguration }}"
     token: "{{ bootstrap_credentials.token | default('') }}"
     files: "{{ bootstrap_credentials.files | default({}) }}"
+    # The planner empties the digest when this host joins a cluster whose configuration is behind the inventory.
     config_digest: >-
       {{ _kubeadm_cluster_documents | to_json(sort_keys=true) | hash('sha256')
          if bootstrap_receipts.control_plane.digest | default(true) else 'that of the cluster' }}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, helm_archive, shell
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.addons import helm_archive
 
 ARGUMENTS = {
     "version": {"required": True},

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, swap
+from ansible.module_utils.bootstrap_host import ansible_module
+from ansible.module_utils.bootstrap_host.os import swap
 
 ARGUMENTS: dict[str, Any] = {}
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, shell, units
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.os import units
 
 ARGUMENTS = {"name": {"required": True}}
 

@@ -6,7 +6,7 @@
     quiet: true
 
 - name: Look for an OpenSM of the site's own
-  apt_packages:
+  package_sets:
     sets: ["{{ infiniband_package_set }}"]
   check_mode: true
   changed_when: false
@@ -23,7 +23,7 @@
   when: "'opensm' in infiniband_opensm.installs"
 
 - name: Install OpenSM
-  apt_packages:
+  package_sets:
     sets: ["{{ infiniband_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -32,7 +32,7 @@
   register: kubernetes_packages_no_proxy
 
 - name: Install kubeadm, kubectl and the kubelet
-  apt_packages:
+  package_sets:
     sets: ["{{ kubernetes_packages_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -7,7 +7,7 @@
 
 # The kubelet follows later, as it must never be newer than the API server.
 - name: Install the new kubeadm
-  apt_packages:
+  package_sets:
     sets: ["{{ kubernetes_packages_package_set | combine({'packages': {'kubeadm': kubernetes_version}}) }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

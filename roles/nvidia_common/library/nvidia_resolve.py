@@ -5,14 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import (
-    ansible_module,
-    gpu_hardware,
-    machine,
-    mig_layout,
-    nvidia_stack,
-    shell,
-)
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.gpu import gpu_hardware, mig_layout, nvidia_stack
+from ansible.module_utils.bootstrap_host.os import machine
 
 PARTS = {
     "driver": nvidia_stack.driver,

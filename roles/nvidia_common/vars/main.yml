@@ -6,7 +6,7 @@ _nvidia_driver_settings:
   nvidia_apt_repository: "{{ nvidia_apt_repository }}"
   nvidia_apt_key_fingerprints: "{{ nvidia_apt_key_fingerprints }}"
 
-# Hardware and naming rules for bootstrap/host/nvidia_stack.py. The planner reads them too, so no Jinja.
+# Hardware and naming rules for bootstrap/host/gpu/nvidia_stack.py. The planner reads them too, so no Jinja.
 _nvidia_rules:
   oldest_branch: 535
   last_proprietary_branch: 610

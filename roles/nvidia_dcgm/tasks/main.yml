@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: packages.yml
 
 - name: Install DCGM
-  apt_packages:
+  package_sets:
     sets: ["{{ nvidia_dcgm_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -5,7 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, dpkg, gpu_state, kernel, nvidia_module, shell
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.gpu import gpu_state, nvidia_module
+from ansible.module_utils.bootstrap_host.os import kernel
+from ansible.module_utils.bootstrap_host.packages import manager
 
 ARGUMENTS = {
     # `released` leaves no other driver in the kernel, or says that it takes a reboot.
@@ -23,10 +26,10 @@ def release(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     cause, is_wrong = nvidia_module.reboot_cause(version, flavour), nvidia_module.is_wrong(version, flavour)
     result: dict[str, Any] = {"changed": bool(cause) or is_wrong, "needs_reboot": False}
     if cause:
-        result["disturbs"] = f"reboots to load driver {version}, since {cause}"
+        result.update(reboots=True, disturbs=f"reboots to load driver {version}, since {cause}")
     elif is_wrong:
         result["disturbs"] = f"reloads the NVIDIA driver, from {loaded} to {version} ({flavour})"
-    elif loaded and {name for name, exact in params["packages"].items() if exact} - set(dpkg.installed()):
+    elif loaded and {name for name, exact in params["packages"].items() if exact} - set(manager.installed()):
         # The same version from another source has other names, so apt would report no replacement.
         result.update(changed=True, disturbs="replaces the files of the running NVIDIA driver")
     if not check_mode:

@@ -23,7 +23,7 @@
     packages: "{{ nvidia_driver_package_set.packages }}"
 
 - name: Install the driver
-  apt_packages:
+  package_sets:
     sets: ["{{ nvidia_driver_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -16,7 +16,7 @@
         modules: "{{ _nvidia_fabric.modules }}"
 
 - name: Install Fabric Manager
-  apt_packages:
+  package_sets:
     sets: ["{{ nvidia_fabric_manager_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, gpu_state, mig, nvidia_module, shell
+from ansible.module_utils.bootstrap_host import ansible_module, shell
+from ansible.module_utils.bootstrap_host.gpu import gpu_state, mig, nvidia_module
 
 ARGUMENTS = {
     "layout": {"type": "list", "elements": "list", "required": True},
@@ -26,6 +27,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         result["disturbs"] = f"repartitions GPU {', '.join(str(gpu['index']) for gpu in gpus)}"
         if any("A100" in gpu["model"] and gpu["mig"] != bool(layout[gpu["index"]]) for gpu in gpus):
             result["disturbs"] += ", and reboots if they cannot be reset"
+            result["reboots"] = True
     if gpus and not check_mode:
         result["needs_reboot"] = not mig.apply(gpus, layout) and params["may_reboot"]
         state = nvidia_module.state()

@@ -6,7 +6,8 @@ import os
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, files, kernel_boot
+from ansible.module_utils.bootstrap_host import ansible_module, files
+from ansible.module_utils.bootstrap_host.os import kernel_boot
 
 ARGUMENTS = {
     "release": {"required": True},
@@ -21,7 +22,9 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         kernel_boot.build_modules(release)
         kernel_boot.select(release)
     result = {"changed": changed, "needs_reboot": needs_reboot}
-    return {**result, "disturbs": f"reboots into kernel {release}"} if needs_reboot else result
+    return (
+        {**result, "reboots": True, "disturbs": f"reboots into kernel {release}"} if needs_reboot else result
+    )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
   ansible.builtin.import_tasks: packages.yml
 
 - name: Install the packages
-  apt_packages:
+  package_sets:
     sets: ["{{ os_packages_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, fabric_boot, fabric_state, files
+from ansible.module_utils.bootstrap_host import ansible_module, files
+from ansible.module_utils.bootstrap_host.fabric import fabric_boot, fabric_state
 
 _LIST = {"type": "list", "elements": "str"}
 _NUMBER = {"type": "int"}

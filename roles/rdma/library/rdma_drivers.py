@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.bootstrap_host import ansible_module, files, rdma_sysfs, shell
+from ansible.module_utils.bootstrap_host import ansible_module, files, shell
+from ansible.module_utils.bootstrap_host.fabric import rdma_sysfs
 
 ARGUMENTS = {
     "driver": {"choices": ["inbox", "doca", "preinstalled"], "required": True},
@@ -35,7 +36,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
         "stale": driver == "doca" and has_ofed and _is_stale(),
     }
     if result["stale"] or (check_mode and params["installs"]):
-        result.update(changed=True, disturbs="reboots to load DOCA-OFED")
+        result.update(changed=True, reboots=True, disturbs="reboots to load DOCA-OFED")
     return result
 
 

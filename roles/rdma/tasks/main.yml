@@ -24,7 +24,7 @@
   when: not rdma_found.renames_devices
 
 - name: Install the RDMA packages
-  apt_packages:
+  package_sets:
     sets: ["{{ rdma_package_set }}"]
     proxy: "{{ _proxy }}"
     lock_timeout: "{{ dpkg_lock_timeout }}"

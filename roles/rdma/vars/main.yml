@@ -37,13 +37,15 @@ _fabric_module_files: >-
      | map('join', '/') | map('regex_replace', '$', '.py') }}
 _fabric_modules:
   - __init__
-  - fabric_boot
-  - fabric_guard
-  - fabric_knobs
-  - fabric_rails
-  - fabric_state
-  - fabric_wants
+  - fabric/__init__
+  - fabric/fabric_boot
+  - fabric/fabric_guard
+  - fabric/fabric_knobs
+  - fabric/fabric_rails
+  - fabric/fabric_state
+  - fabric/fabric_wants
+  - fabric/rdma_sysfs
   - files
-  - kernel
-  - rdma_sysfs
+  - os/__init__
+  - os/kernel
   - shell

@@ -5,7 +5,7 @@ import contextlib
 import socket
 import subprocess
 
-from bootstrap.host import kube
+from bootstrap.host.api import kube
 from bootstrap.host.shell import wait_until
 from bootstrap.lab.artifacts import conda, debian
 from bootstrap.lab.artifacts.versions import KUBERNETES
@@ -32,7 +32,7 @@ def _free_port():
 
 @contextlib.contextmanager
 def api_server(folder, monkeypatch):
-    """Points `bootstrap.host.kube` at it. One certificate is the CA's, the server's and the admin's."""
+    """Points `bootstrap.host.api.kube` at it. One certificate is the CA's, the server's and the admin's."""
     programs = conda.kubernetes(KUBERNETES[0], print)
     port, client, peer = _free_port(), _free_port(), _free_port()
     new_certificate = "openssl req -x509 -newkey rsa:2048 -nodes -keyout ca.key -out ca.crt -days 1"

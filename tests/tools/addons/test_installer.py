@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from bootstrap.addons.installer import Installer
 from bootstrap.errors import Failed, Problem
-from bootstrap.host import addon_view, helm, kube
+from bootstrap.host.addons import addon_view, helm
+from bootstrap.host.api import kube
 from bootstrap.host.shell import HostError
 from bootstrap.lab.artifacts import conda
 from bootstrap.lab.artifacts.helm import charts
-from bootstrap.operations.addons import Installer
-from bootstrap.operations.run import Outcome
+from bootstrap.outcome import Outcome
 from tests.tools.addons.api_server import api_server
 from tests.unit.addons.sites import gpu_site
 from tests.unit.builders import Site
@@ -119,7 +120,7 @@ def test_teams_are_mended_and_outlive_the_inventory():
     assert plan(site, "teams").changes == []
     kube.expect("PATCH", space, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}}, MERGE)
     kube.expect("PATCH", f"{space}/resourcequotas/team", {"spec": {"hard": {"requests.cpu": "99"}}}, MERGE)
-    assert install(site, "teams").changes == ["mend Namespace vision, ResourceQuota vision/team"]
+    assert install(site, "teams").changes == ["fix Namespace vision, ResourceQuota vision/team"]
     assert kube.expect("GET", f"{space}/resourcequotas/team")["spec"]["hard"]["requests.cpu"] == "8"
     assert plan(site, "teams").changes == []
 

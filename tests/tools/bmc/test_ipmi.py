@@ -10,7 +10,7 @@ from uuid import UUID
 
 import pytest
 
-from bootstrap.plan.bmc_identity import disproof
+from bootstrap.maintenance.core.bmc_identity import disproof
 from tests.lab.driver import eventually
 from tests.tools.bmc import hosts
 from tests.tools.bmc.redfish_standin import USER

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import yaml
 
-from bootstrap.adapters.install_keys import new_host_key, password_hash
-from bootstrap.installer.installation import Secrets
-from bootstrap.installer.medium import Medium, files_for
-from tests.unit.installer.servers import facts, planned
+from bootstrap.reimage.installer.installation import Secrets
+from bootstrap.reimage.installer.medium import Medium, files_for
+from bootstrap.reimage.media.install_keys import new_host_key, password_hash
+from tests.unit.reimage.servers import facts, planned
 
 UDEV = """\
 P: /block/sda\nN: sda\nS: disk/by-id/ata-PM893_S1\nE: DEVTYPE=disk\nE: ID_SERIAL_SHORT=S1\nE: ID_SCSI_SERIAL=RAID\n

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bootstrap.adapters.prometheus import at_url
-from bootstrap.cost.series import selectors
-from bootstrap.host import fault_catalog
+from bootstrap.cost.accounting.series import selectors
+from bootstrap.cost.prometheus import at_url
+from bootstrap.host.os import fault_catalog
 from tests.tools.cost import month, server
 from tests.unit.addons.sites import gpu_site, rendered
 

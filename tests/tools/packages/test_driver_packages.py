@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from bootstrap.host import apt, apt_families, dpkg, kernel_boot
+from bootstrap.host.os import kernel_boot
+from bootstrap.host.packages import apt, apt_families, dpkg
 from bootstrap.lab.artifacts import nvidia_packages
 from tests.unit.gpu.test_resolver import resolve
 

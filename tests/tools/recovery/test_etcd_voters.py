@@ -3,7 +3,8 @@
 import shutil
 import subprocess
 
-from bootstrap.host import etcd, kube
+from bootstrap.host.api import kube
+from bootstrap.host.kubernetes import etcd
 from bootstrap.host.shell import wait_until
 from bootstrap.lab.artifacts import debian
 from tests.tools.addons.api_server import _free_port

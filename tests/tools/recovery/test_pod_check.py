@@ -6,10 +6,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.host import check_pods, cluster_view, dns, kube, node_edits, pod_faults, pod_sandbox
-from bootstrap.host.cluster_view import SYSTEM
-from bootstrap.operations import pod_check
-from bootstrap.plan.survey import UNVERIFIED
+from bootstrap.health import pod_check
+from bootstrap.host.api import check_pods, cluster_view, dns, kube, node_edits, pod_faults
+from bootstrap.host.api.cluster_view import SYSTEM
+from bootstrap.host.kubernetes import pod_sandbox
+from bootstrap.state.survey import UNVERIFIED
 from tests.tools.addons.api_server import api_server
 from tests.unit.builders import make_host
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.host import disks
+from bootstrap.host.os import disks
 from bootstrap.host.shell import HostError, run
 
 SIZE = 256 << 20

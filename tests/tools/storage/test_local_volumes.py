@@ -2,7 +2,7 @@
 
 import pytest
 
-from bootstrap.host import ceph, kube, local_volumes
+from bootstrap.host.api import ceph, kube, local_volumes
 from bootstrap.host.shell import wait_until
 from tests.tools.addons.api_server import api_server
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bootstrap.host.cluster_evidence import dns_fault
+from bootstrap.host.api.cluster_evidence import dns_fault
 from tests.unit.validate.standin_api import StandinApi
 
 TOKEN = "kubeconfig-secret"

@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from bootstrap.checks.verdict import Measurement
-from bootstrap.operations.evidence_folder import Evidence
-from bootstrap.output import verdict_page
+from bootstrap.cli.output import verdict_page
+from bootstrap.health.checks.verdict import Measurement
+from bootstrap.validate.evidence_folder import Evidence
 from tests.tools.validate.browser import chromium
 from tests.unit.validate.server import Server, fleet, report
 

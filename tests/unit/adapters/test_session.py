@@ -11,9 +11,10 @@ import pytest
 from bootstrap.adapters import session as session_module
 from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.adapters.ssh import Ssh
-from bootstrap.host import dpkg, files, probe, shell
+from bootstrap.host import files, probe, shell
+from bootstrap.host.packages import dpkg
 from bootstrap.model import Connection
-from bootstrap.observation import Silence
+from bootstrap.observation import UnreachableReason
 from tests.unit.builders import make_host
 
 # As `sudo -S -p PROMPT COMMAND…`: prompts on stderr, and asks again after a wrong password.
@@ -90,15 +91,19 @@ def test_a_wrong_password_is_tried_once(connect, tmp_path):
 @pytest.mark.parametrize(
     ("login", "kind", "words"),
     [
-        (ASKS, Silence.UNUSABLE, "sudo asks for a password"),
-        ("echo 'u@w1: Permission denied (publickey).' >&2; exit 255", Silence.UNUSABLE, "refuses the login"),
-        ("echo 'port 22: No route to host' >&2; exit 255", Silence.DOWN, "No route to host"),
+        (ASKS, UnreachableReason.UNUSABLE, "sudo asks for a password"),
+        (
+            "echo 'u@w1: Permission denied (publickey).' >&2; exit 255",
+            UnreachableReason.UNUSABLE,
+            "refuses the login",
+        ),
+        ("echo 'port 22: No route to host' >&2; exit 255", UnreachableReason.DOWN, "No route to host"),
         (
             "echo '@ WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED! @' >&2; exit 255",
-            Silence.KEY_CHANGED,
+            UnreachableReason.KEY_CHANGED,
             "--accept-host-key w1",
         ),
-        ("exec yes", Silence.DOWN, "floods"),
+        ("exec yes", UnreachableReason.DOWN, "floods"),
     ],
 )
 def test_failures_are_told_apart(connect, monkeypatch, login, kind, words):

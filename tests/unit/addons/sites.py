@@ -2,8 +2,8 @@
 
 from bootstrap.adapters import role_sources
 from bootstrap.addons.catalog import catalog
+from bootstrap.addons.plan import addon_facts, addon_plan
 from bootstrap.addons.render import digest, is_wanted, render
-from bootstrap.plan import addon_facts, addon_plan
 from tests.unit.builders import Site
 from tests.unit.gpu.hardware import board, state
 

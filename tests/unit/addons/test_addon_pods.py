@@ -2,7 +2,8 @@
 
 import pytest
 
-from bootstrap.host import addon_pods, addon_workloads, kube
+from bootstrap.host.addons import addon_pods, addon_workloads
+from bootstrap.host.api import kube
 
 
 def pod(node="w1", ready=False, waiting=None, restarts=0, unschedulable=None):

@@ -5,9 +5,9 @@ from unittest.mock import Mock
 import pytest
 
 from bootstrap.errors import Refused
-from bootstrap.operations.addon_upgrade import AddonUpgrade
-from bootstrap.plan.upgrade_plan import UpgradeOptions
-from bootstrap.rollout.drain import DrainPolicy
+from bootstrap.maintenance.core.drain import DrainPolicy
+from bootstrap.upgrade.addon_upgrade import AddonUpgrade
+from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
 from tests.unit.addons.sites import gpu_site, installed
 
 JOB = {

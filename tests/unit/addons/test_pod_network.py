@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from bootstrap.addons.installer import Installer, Started
 from bootstrap.addons.render import digest, without
-from bootstrap.operations.addon_steps import AddonSteps
-from bootstrap.operations.addons import Installer, Started
-from bootstrap.operations.run import Outcome
+from bootstrap.cluster.addon_steps import start_pod_network
+from bootstrap.cluster.apply import ClusterApply
 from tests.unit.addons.sites import installed, rendered, work
 from tests.unit.builders import Site
 
@@ -99,7 +99,13 @@ def test_a_kubernetes_that_calico_is_not_tested_with_is_named(version, warns):
 def test_a_pod_that_cannot_pull_fails_only_the_nodes_that_need_it(monkeypatch, pod, failed):
     site = Site(cni="calico")
     nodes = {name: {"ready": False, "reason": "NetworkReady=false"} for name in ("w1", "w2")}
-    lack = {"what": f"Pod ns/{pod} on w1", "reason": "ErrImagePull", "detail": "", "final": True}
+    lack = {
+        "what": f"Pod ns/{pod} on w1",
+        "node": "w1",
+        "reason": "ErrImagePull",
+        "detail": "",
+        "final": True,
+    }
 
     def readiness(_, started, explain):
         return {
@@ -118,8 +124,12 @@ def test_a_pod_that_cannot_pull_fails_only_the_nodes_that_need_it(monkeypatch, p
     run = SimpleNamespace(
         inventory=site.survey().inventory, journal=quiet, progress=quiet, phase=print, wait_until=wait_until
     )
-    api, outcome = SimpleNamespace(call=lambda _: nodes), Outcome({})
-    steps = AddonSteps(run, api, site.survey(), site.plan(addons=True), [], outcome)
+    run.fleet = None
+    state = ClusterApply(run, site.survey(), site.plan(["w1", "w2", "cp1"], addons=True), None)
+    state.api, outcome = SimpleNamespace(call=lambda _: nodes), state.outcome
+    nodes["cp1"] = {"ready": True, "reason": ""}
 
-    assert set(steps.pod_network([site.hosts["w1"], site.hosts["w2"]])) == failed
+    start_pod_network(state)
+
+    assert {name for name, host in outcome.hosts.items() if host.error} == failed
     assert pod in outcome.addons["calico"].error

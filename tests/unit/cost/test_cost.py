@@ -4,15 +4,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bootstrap.cost import gaps, series
-from bootstrap.cost.advice import Adviser
-from bootstrap.cost.ledger import Account, Ledger
-from bootstrap.cost.nodes import Nodes
-from bootstrap.cost.period import HOUR, MINUTE, Period, divide
-from bootstrap.cost.prices import price_of
-from bootstrap.cost.report import report
+from bootstrap.cli.output.cost import _cell
+from bootstrap.cost.accounting import gaps, series
+from bootstrap.cost.accounting.advice import Adviser
+from bootstrap.cost.accounting.ledger import Account, Ledger
+from bootstrap.cost.accounting.nodes import Nodes
+from bootstrap.cost.accounting.period import HOUR, MINUTE, Period, divide
+from bootstrap.cost.accounting.prices import price_of
+from bootstrap.cost.accounting.report import report
 from bootstrap.errors import Refused
-from bootstrap.output.cost import _cell
 from tests.unit.builders import Site
 
 MONTH = 720 * HOUR

@@ -1,11 +1,12 @@
 import copy
 
 from bootstrap.adapters import role_sources
-from bootstrap.host import gpu_state, receipts
+from bootstrap.cluster.plan.planner import make_plan
+from bootstrap.cluster.plan.types import PlanOptions
+from bootstrap.host import receipts
+from bootstrap.host.gpu import gpu_state
 from bootstrap.observation import RoleEffect
-from bootstrap.plan import hardware
-from bootstrap.plan.planner import make_plan
-from bootstrap.plan.types import PlanOptions
+from bootstrap.state import hardware
 from tests.unit.builders import HARMLESS, Site, busy
 from tests.unit.gpu.hardware import board, state
 

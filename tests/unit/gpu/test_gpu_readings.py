@@ -2,7 +2,9 @@ import re
 
 import pytest
 
-from bootstrap.host import gpu_hardware, gpu_state, kernel_log, nvidia_smi, nvswitch, shell
+from bootstrap.host import shell
+from bootstrap.host.gpu import gpu_hardware, gpu_state, nvidia_smi, nvswitch
+from bootstrap.host.os import kernel_log
 from tests.unit.gpu.hardware import board, recording, state
 
 ROW = "{0}, GPU-{0}, NVIDIA L4, 00000000:1{0}:00.0, 23034, Enabled, [N/A], [N/A], N/A, N/A\n"

@@ -2,8 +2,10 @@ import shutil
 
 import pytest
 
-from bootstrap.host import apt_families, dpkg, gpu_hardware, kernel_boot, mig_layout, nvidia_stack
-from bootstrap.host.nvidia_stack import Impossible, System
+from bootstrap.host.gpu import gpu_hardware, mig_layout, nvidia_stack
+from bootstrap.host.gpu.nvidia_stack import Impossible, System
+from bootstrap.host.os import kernel_boot
+from bootstrap.host.packages import apt_families, dpkg
 from bootstrap.host.shell import HostError, run
 from tests.unit.builders import make_host
 from tests.unit.gpu.hardware import RULES, board

@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host import apt, apt_sources, dpkg
+from bootstrap.host.packages import apt, apt_sources, dpkg
 from bootstrap.host.shell import HostError
 
 URI = "https://packages.test/v1.34/deb/"

@@ -7,9 +7,9 @@ import yaml
 from ansible.parsing.dataloader import DataLoader
 from ansible.template import Templar, trust_as_template
 
+from bootstrap.authoring.init import init
 from bootstrap.content_paths import ROLES
-from bootstrap.host import containerd, registries
-from bootstrap.operations.init import init
+from bootstrap.host.kubernetes import containerd, registries
 
 PAUSE = "registry.k8s.io/pause:3.10.1"
 ODD_FOLDER = '/data/a "b" \\c'

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from bootstrap.host import control_plane_pods, files, kube
+from bootstrap.host import files
+from bootstrap.host.api import kube
+from bootstrap.host.kubernetes import control_plane_pods
 from bootstrap.host.shell import HostError
 
 PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bootstrap.host import etcd_image
+from bootstrap.host.kubernetes import etcd_image
 from bootstrap.host.shell import HostError, Output
 
 RESTORES = Output(0, "      --bump-revision uint\n      --data-dir string\n", "")

@@ -5,9 +5,9 @@ import pytest
 import yaml
 
 from bootstrap.content_paths import PACKAGE, ROLES
-from bootstrap.host import fabric_boot, fabric_guard, fabric_state, rdma_sysfs
-from bootstrap.host import fabric_knobs as knobs
-from bootstrap.host.fabric_state import Fabric
+from bootstrap.host.fabric import fabric_boot, fabric_guard, fabric_state, rdma_sysfs
+from bootstrap.host.fabric import fabric_knobs as knobs
+from bootstrap.host.fabric.fabric_state import Fabric
 from bootstrap.host.shell import HostError
 
 DEFAULTS = {**yaml.safe_load((ROLES / "roce/defaults/main.yml").read_text()), "ip": "192.0.2.11"}

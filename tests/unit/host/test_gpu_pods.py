@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from bootstrap.host import gpu_pods, processes
+from bootstrap.host.gpu import gpu_pods
+from bootstrap.host.os import processes
 
 
 @pytest.fixture

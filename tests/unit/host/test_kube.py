@@ -2,21 +2,20 @@
 
 import pytest
 
-from bootstrap.host import (
+from bootstrap.host.api import (
     cluster_records,
     cluster_view,
-    credentials,
     kube,
-    node_belongings,
     node_edits,
-    restoration,
+    node_metadata,
     rollout_records,
     workloads,
 )
+from bootstrap.host.kubernetes import credentials, restoration
 from bootstrap.host.shell import HostError
 
 THROTTLED = "Too many requests, please try again later."
-LOOKUPS = [cluster_view.node_if_any, node_belongings.belongings, cluster_records.load]
+LOOKUPS = [cluster_view.node_if_any, node_metadata.read, cluster_records.load]
 DELETIONS = [node_edits.delete, rollout_records.remove]
 
 
@@ -28,7 +27,7 @@ def answer(monkeypatch):
 def test_a_missing_object_is_no_error(answer):
     answer(404, {"message": "not found"})
     assert cluster_view.node_if_any("w1") is None
-    assert not any(node_belongings.belongings("w1").values())
+    assert not any(node_metadata.read("w1").values())
     assert cluster_records.load(cluster_records.PROGRESS) == {}
     for delete in DELETIONS:
         delete("w1")
@@ -36,9 +35,7 @@ def test_a_missing_object_is_no_error(answer):
 
 def test_an_object_that_is_there_is_read(answer):
     answer(200, {"metadata": {"labels": {"a": "b"}}, "spec": {}, "status": {}, "data": {"w1": "due"}})
-    assert (
-        cluster_view.node_if_any("w1")["labels"] == node_belongings.belongings("w1")["labels"] == {"a": "b"}
-    )
+    assert cluster_view.node_if_any("w1")["labels"] == node_metadata.read("w1")["labels"] == {"a": "b"}
     assert cluster_records.load(cluster_records.PROGRESS) == {"w1": "due"}
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.host import download, kustomized_chart
+from bootstrap.host import download
+from bootstrap.host.addons import kustomized_chart
 from bootstrap.host.shell import HostError
 
 RELEASE = {

@@ -1,4 +1,4 @@
-from bootstrap.host import load_tools
+from bootstrap.host.load import load_tools
 
 
 def test_perftest_is_asked_where_it_will_be_run_from(tmp_path, monkeypatch):

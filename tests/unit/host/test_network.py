@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from bootstrap.host import network
+from bootstrap.host.os import network
 
 SETUP = """
 for link in eth0 cni0 cilium_host cali0123456789a; do ip link add $link type bridge; ip link set $link up; done

@@ -4,7 +4,7 @@ import tempfile
 
 import pytest
 
-from bootstrap.host import openpgp
+from bootstrap.host.packages import openpgp
 from bootstrap.host.shell import HostError
 
 pytestmark = pytest.mark.skipif(not shutil.which("gpg"), reason="needs gpg")

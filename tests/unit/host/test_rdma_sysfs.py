@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.host import fabric_boot, fabric_guard, rdma_ports, rdma_sysfs
+from bootstrap.host.fabric import fabric_boot, fabric_guard, rdma_ports, rdma_sysfs
 from bootstrap.host.shell import HostError
 
 RECORDINGS = Path(__file__).parents[4] / "shared/recordings"

@@ -1,6 +1,8 @@
 import pytest
 
-from bootstrap.host import dpkg, files, receipts, swap, units
+from bootstrap.host import files, receipts
+from bootstrap.host.os import swap, units
+from bootstrap.host.packages import manager
 from bootstrap.host.shell import HostError
 
 
@@ -24,9 +26,9 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 def test_a_receipt_shows_each_kind_of_drift(tmp_path, monkeypatch):
-    present = {name: dpkg.Package("1.0", True) for name in ("moved", "freed", "gone", "loose")}
+    present = {name: manager.Package("1.0", True) for name in ("moved", "freed", "gone", "loose")}
     monkeypatch.setattr(receipts, "FOLDER", tmp_path / "receipts")
-    monkeypatch.setattr(dpkg, "installed", lambda: present)
+    monkeypatch.setattr(manager, "installed", lambda: present)
     monkeypatch.setattr(units, "show", lambda *names: {})
     edited, opened, removed = paths = [tmp_path / name for name in "abc"]
     for path in paths:
@@ -40,7 +42,7 @@ def test_a_receipt_shows_each_kind_of_drift(tmp_path, monkeypatch):
     opened.chmod(0o666)
     removed.unlink()
     now = {"moved": ("2.0", True), "freed": ("1.0", False), "loose": ("2.0", False)}
-    checked = receipts.check({name: dpkg.Package(*state) for name, state in now.items()}, {"/apis/x"})
+    checked = receipts.check({name: manager.Package(*state) for name, state in now.items()}, {"/apis/x"})
     assert set(checked["role"]["drift"]) == {
         f"{edited} was edited",
         f"{opened} was edited",

@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host import resolver
+from bootstrap.host.os import resolver
 
 STUB, REAL = "nameserver 127.0.0.53\n", "search dc.test\nnameserver 192.0.2.53\n"
 

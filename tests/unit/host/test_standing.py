@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host.standing import obstacles
+from bootstrap.host.kubernetes.standing import obstacles
 
 BARE = {
     "joined": False, "control_plane": False, "record": None, "restoring": None, "leftovers": [], "unfinished": "",

@@ -1,6 +1,7 @@
 import pytest
 
-from bootstrap.host import shell, unit_proxy
+from bootstrap.host import shell
+from bootstrap.host.os import unit_proxy
 
 DIRECT = ["localhost", ".svc", "10.96.0.0/12", "192.0.2.10"]
 PROXY = "http://proxy.test:3128"

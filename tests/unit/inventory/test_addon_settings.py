@@ -2,7 +2,7 @@
 
 import pytest
 
-from bootstrap.operations.inventory import checked
+from bootstrap.authoring.inventory import checked
 
 
 @pytest.mark.parametrize(

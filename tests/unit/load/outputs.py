@@ -2,8 +2,8 @@
 
 import json
 
-from bootstrap.checks.load import judge
-from bootstrap.checks.load.record import Record
+from bootstrap.load.checks import judge
+from bootstrap.load.checks.record import Record
 
 H100 = "NVIDIA H100 80GB HBM3"
 NDR = {"rail": "infiniband rail 1", "link": "InfiniBand", "rate": 400}

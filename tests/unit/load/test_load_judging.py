@@ -2,10 +2,10 @@ from dataclasses import asdict
 
 import pytest
 
-from bootstrap.checks.load import any_ran, judge, slower
-from bootstrap.checks.load import record as names
-from bootstrap.checks.load.record import Record
-from bootstrap.checks.verdict import Measurement
+from bootstrap.health.checks.verdict import Measurement
+from bootstrap.load.checks import any_ran, judge, slower
+from bootstrap.load.checks import record as names
+from bootstrap.load.checks.record import Record
 from tests.unit.gpu.hardware import recording
 from tests.unit.load.outputs import H100, dcgm, files, nccl, paired, statuses, verdicts, write_bw, write_lat
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from bootstrap.checks.load import record as names
-from bootstrap.checks.load.pairing import next_round
-from bootstrap.operations.load import pairs, tools
+from bootstrap.load import pairs, tools
+from bootstrap.load.checks import record as names
+from bootstrap.load.checks.pairing import next_round
 from tests.unit.load.outputs import NDR, files, statuses, write_bw
 
 

@@ -3,9 +3,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.host import nvidia_stack
-from bootstrap.operations.load import holds, lease, single
-from bootstrap.operations.load.bench import Bench
+from bootstrap.host.gpu import nvidia_stack
+from bootstrap.load import holds, lease, single
+from bootstrap.load.bench import Bench
 from tests.unit.builders import make_host
 from tests.unit.gpu.hardware import RULES, board
 

@@ -4,9 +4,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.checks.load import record as names
-from bootstrap.checks.load.record import Record
-from bootstrap.operations import load
+from bootstrap.load import runner
+from bootstrap.load.checks import record as names
+from bootstrap.load.checks.record import Record
 
 
 @pytest.mark.parametrize("is_own_disk", [True, False])
@@ -15,7 +15,7 @@ def test_two_gated_nodes_run_fio_together_only_on_their_own_disks(is_own_disk):
     both_run = threading.Barrier(2)
 
     def run_fio(_):
-        with load._turn_at_storage(bench, Record(names.STORAGE)):
+        with runner._turn_at_storage(bench, Record(names.STORAGE)):
             try:
                 both_run.wait(60 if is_own_disk else 0.2)
             except threading.BrokenBarrierError:

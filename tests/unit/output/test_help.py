@@ -36,7 +36,7 @@ def test_each_command_has_an_example_that_parses(words, command):
 def test_the_list_of_commands_cuts_no_summary_short(words):
     listing = CliRunner().invoke(app, [*words, "--help"], terminal_width=78).stdout.partition("Commands:")[2]
 
-    assert "Start bare hosts" in listing or "Build, grow or mend" in listing
+    assert "Start bare hosts" in listing or "Build, grow or fix" in listing
     assert "..." not in listing
 
 

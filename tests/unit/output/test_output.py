@@ -3,12 +3,12 @@ import io
 import pytest
 from rich.console import Console
 
+from bootstrap.cli.output import outcome, status
+from bootstrap.cli.output.progress import LiveProgress
+from bootstrap.cluster.planning import as_outcome
 from bootstrap.model import Connection
-from bootstrap.operations.plan import as_outcome
-from bootstrap.operations.run import HostOutcome, Outcome
-from bootstrap.operations.status import Status, host_status
-from bootstrap.output import outcome, status
-from bootstrap.output.progress import LiveProgress
+from bootstrap.outcome import HostOutcome, Outcome
+from bootstrap.status.command import Status, host_status
 from tests.unit.builders import Site
 
 DEAD = HostOutcome(error="It is off.", set_aside=True)

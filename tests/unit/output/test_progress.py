@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from bootstrap.output import progress as progress_module
-from bootstrap.output.progress import LiveProgress
+from bootstrap.cli.output import progress as progress_module
+from bootstrap.cli.output.progress import LiveProgress
 from bootstrap.waits import waiting
 
 

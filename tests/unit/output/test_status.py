@@ -1,7 +1,7 @@
 """Faults and pending upgrades in the table of the fleet."""
 
-from bootstrap.operations.status import of_survey
-from bootstrap.output import status
+from bootstrap.cli.output import status
+from bootstrap.status.command import of_survey
 from tests.unit.builders import RESTARTS, Site, busy
 from tests.unit.output.test_output import shown
 

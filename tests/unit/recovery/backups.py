@@ -1,6 +1,6 @@
 import json
 
-from bootstrap.host.backup_source import KEY_FILES
+from bootstrap.host.kubernetes.backup_source import KEY_FILES
 from tests.unit.builders import CA, VERSION, Site
 
 

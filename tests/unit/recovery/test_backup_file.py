@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from bootstrap.adapters import backup_file
 from bootstrap.errors import Failed, Refused
+from bootstrap.recovery import backup_file
 from tests.unit.recovery.backups import a_backup
 
 BACKUP = a_backup()

@@ -2,8 +2,8 @@ import pytest
 
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
-from bootstrap.observation import Silence
-from bootstrap.plan import remove_plan
+from bootstrap.observation import UnreachableReason
+from bootstrap.recovery.plan import remove_plan
 from tests.unit.builders import Site, busy
 
 
@@ -31,7 +31,7 @@ def unlist(site, name):
 def test_a_live_worker_is_drained_and_reset_and_a_dead_one_only_forgotten():
     site = Site().built()
     site.lose("w2")
-    site.view["rollout"]["w2"] = {"step": "stuck"}
+    site.view["rollout"]["w2"] = {"command": "upgrade", "step": "stuck"}
     made = plan(site, "W1", "w2", "w1")
     assert steps(made) == {"w1": ["drain", "reset", "delete"], "w2": ["delete", "delete"]}
     assert made.balancers == []
@@ -100,7 +100,7 @@ def test_the_sites_own_load_balancer_is_mentioned_and_the_endpoint_itself_stays(
 
 def test_mistakes_are_refused():
     site = Site().built()
-    site.lose("w1", Silence.UNUSABLE)
+    site.lose("w1", UnreachableReason.UNUSABLE)
     site.wipe("w2")
     assert "Neither the inventory nor the cluster has w9" in refusal(site, "w9")
     assert "w1: It is UNUSABLE" in refusal(site, "w1")

@@ -4,10 +4,10 @@ import pytest
 
 from bootstrap.adapters import role_sources
 from bootstrap.errors import Refused
-from bootstrap.host.restoration import revision_bump
-from bootstrap.observation import Silence
-from bootstrap.plan.reset_plan import hosts_to_reset
-from bootstrap.plan.restore_plan import make_restore_plan, once_seeded
+from bootstrap.host.kubernetes.restoration import revision_bump
+from bootstrap.observation import UnreachableReason
+from bootstrap.recovery.plan.reset_plan import hosts_to_reset
+from bootstrap.recovery.plan.restore_plan import make_restore_plan, once_seeded
 from tests.unit.builders import VIP, Site
 from tests.unit.recovery.backups import a_backup
 
@@ -88,7 +88,10 @@ def test_an_inventory_that_contradicts_the_backup_is_refused():
 
 @pytest.mark.parametrize(
     ("kind", "said"),
-    [(Silence.KEY_CHANGED, "--accept-host-key cp2"), (Silence.UNUSABLE, "cp2: It is UNUSABLE")],
+    [
+        (UnreachableReason.KEY_CHANGED, "--accept-host-key cp2"),
+        (UnreachableReason.UNUSABLE, "cp2: It is UNUSABLE"),
+    ],
 )
 def test_a_control_plane_that_is_up_is_not_done_without(kind, said):
     site = wiped()

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bootstrap.host import backup_source, etcd, membership, restoration
+from bootstrap.host.kubernetes import backup_source, etcd, membership, restoration
 from bootstrap.host.shell import HostError
 
 DATA = bytes(range(256)) * 40

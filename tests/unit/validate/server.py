@@ -4,10 +4,10 @@ import dataclasses
 import json
 import re
 
-from bootstrap.checks.facts import Subject
-from bootstrap.operations import subjects
-from bootstrap.operations.evidence_folder import Evidence
-from bootstrap.operations.validate import judge
+from bootstrap.health.checks.facts import Subject
+from bootstrap.validate import subjects
+from bootstrap.validate.command import judge
+from bootstrap.validate.evidence_folder import Evidence
 
 DRIVER, MODEL, NOW = "580.178.04", "NVIDIA H100 80GB HBM3", 1_800_000_000
 GPU = """<gpu id="0000{bus}"><product_name>{model}</product_name><persistence_mode>Enabled</persistence_mode>

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from bootstrap.checks.verdict import CLUSTER
-from bootstrap.host import cluster_evidence
-from bootstrap.operations.evidence_folder import Evidence
+from bootstrap.health.checks.verdict import CLUSTER
+from bootstrap.host.api import cluster_evidence
+from bootstrap.validate.evidence_folder import Evidence
 from tests.unit.validate.server import NOW, Server, flaws, fleet, report, verdict
 from tests.unit.validate.standin_api import StandinApi
 

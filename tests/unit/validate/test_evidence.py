@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from bootstrap.operations.evidence_folder import Evidence
-from bootstrap.operations.validate import judge
+from bootstrap.validate.command import judge
+from bootstrap.validate.evidence_folder import Evidence
 from tests.unit.gpu.hardware import recording
 from tests.unit.validate.server import DRIVER, Server, flaws, fleet, report, verdict
 

@@ -4,9 +4,10 @@ import textwrap
 
 import pytest
 
-from bootstrap.host import evidence, fault_catalog
+from bootstrap.host import evidence
+from bootstrap.host.os import fault_catalog
 from bootstrap.host.shell import Output
-from bootstrap.operations.evidence_folder import Evidence
+from bootstrap.validate.evidence_folder import Evidence
 from tests.unit.validate.server import flaws, verdict
 
 XID = "NVRM: Xid (PCI:0000:3b:00): "

@@ -5,11 +5,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bootstrap.checks.outputs import NAMES, UNREACHABLE
 from bootstrap.cli.main import main
-from bootstrap.host import evidence, pci_topology, shell
+from bootstrap.health.checks.outputs import NAMES, UNREACHABLE
+from bootstrap.host import evidence, shell
+from bootstrap.host.os import pci_topology
 from bootstrap.host.shell import Output
-from bootstrap.operations import evidence_folder
+from bootstrap.validate import evidence_folder
 from tests.unit.gpu.hardware import board
 from tests.unit.load.outputs import nccl
 from tests.unit.validate.server import Server, fleet

@@ -12,10 +12,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bootstrap.operations import evidence_folder
-from bootstrap.operations.evidence_folder import Evidence
-from bootstrap.operations.validate import judge
-from bootstrap.output import verdicts
+from bootstrap.cli.output import verdicts
+from bootstrap.validate import evidence_folder
+from bootstrap.validate.command import judge
+from bootstrap.validate.evidence_folder import Evidence
 from tests.unit.load.outputs import nccl
 from tests.unit.validate.server import DOWN, MODEL, Server, flaws, fleet, report, verdict
 from tests.unit.validate.test_kernel_faults import SERIOUS

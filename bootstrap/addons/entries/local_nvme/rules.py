@@ -3,7 +3,7 @@ from typing import Any
 
 from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem
-from bootstrap.host import disks
+from bootstrap.host.os import disks
 
 
 def problems(facts: Facts) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 ---
 # The exporter repeats a GPU's value for each MIG instance and each pod on it, hence `max by`.
 # `node` comes from our ServiceMonitors, and `exported_namespace` is that of the pod that holds the GPU.
-# rules.py replaces HARMLESS_XIDS and NVLINK5_XIDS with the codes in bootstrap/host/fault_catalog.py.
+# rules.py replaces HARMLESS_XIDS and NVLINK5_XIDS with the codes in bootstrap/host/os/fault_catalog.py.
 groups:
   - name: bootstrap-nodes
     rules:

@@ -8,7 +8,7 @@ import yaml
 from bootstrap.addons.entries.monitoring import history
 from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem
-from bootstrap.host import fault_catalog
+from bootstrap.host.os import fault_catalog
 
 _DAYS_OF_COST = 30
 

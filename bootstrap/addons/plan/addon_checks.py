@@ -1,0 +1,116 @@
+"""Why the add-ons cannot be as the inventory asks."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from bootstrap.addons.catalog import Addon, catalog
+from bootstrap.addons.facts import Facts
+from bootstrap.addons.plan import addon_facts, addon_plan
+from bootstrap.addons.render import is_wanted, own_values, repository
+from bootstrap.errors import Problem
+from bootstrap.model import Inventory
+from bootstrap.observation import Observation, RoleCatalog
+from bootstrap.state.survey import Survey
+
+_SHAPES = {
+    "addon_versions": (r"[vV]?\d+\.\d+\.\d+[\w.+-]*", "an exact version with three parts"),
+    "addon_repositories": (
+        r"(https?|oci)://[^\s/]+\S*",
+        "a URL that starts with https://, http:// or oci://",
+    ),
+    "addon_registries": (r"[A-Za-z0-9][\w.-]*(:\d{1,5})?(/[a-z0-9][a-z0-9._-]*)*/?", "HOST[:PORT][/PATH]"),
+}
+_KINDS = {dict: "a mapping", list: "a list", int: "a whole number", str: "text"}
+
+
+def _unknown(where: str, name: str) -> Problem:
+    near = get_close_matches(name.lower(), catalog(), 1)
+    advice = f"Did you mean {near[0]}?" if near else f"They are {', '.join(sorted(catalog()))}."
+    return Problem(f"{where} names {name}, which is no add-on.", advice)
+
+
+def settings_problems(settings: Mapping[str, Any]) -> Iterator[Problem]:
+    """No value is quoted: it may hold a secret."""
+    for setting in ("addon_versions", "addon_repositories", "addon_values"):
+        yield from (_unknown(setting, name) for name in settings[setting] if name not in catalog())
+    for setting, (pattern, needs) in _SHAPES.items():
+        for name, value in settings[setting].items():
+            if not isinstance(value, str) or not re.fullmatch(pattern, value, re.ASCII):
+                yield Problem(f"In {setting}, {name} must be {needs}.")
+    for name, values in settings["addon_values"].items():
+        if not isinstance(values, Mapping | None):
+            yield Problem(f"In addon_values, {name} must be a mapping, as in a values file.")
+        elif name in catalog():
+            for path in catalog()[name].fixed_values:
+                if _sets(values or {}, path.split(".")):
+                    yield Problem(
+                        f"addon_values sets {path} for {name}, which bootstrap relies on.", "Drop it."
+                    )
+
+
+def _sets(values: Any, path: list[str]) -> bool:
+    if not path or not isinstance(values, Mapping):
+        return True
+    return path[0] in values and _sets(values[path[0]], path[1:])
+
+
+def _override_problems(addon: Addon, facts: Facts) -> Iterator[Problem]:
+    """A chart takes keys that we do not set. Our own templates would pass over them, or break on another type."""
+    override = facts.settings["addon_values"].get(addon.name)
+    if addon.chart or not isinstance(override, Mapping):
+        return
+    ours = own_values(addon, facts)
+    for key, value in override.items():
+        if key not in ours:
+            yield Problem(f"In addon_values, {addon.name} has no key {key}.", f"It has {', '.join(ours)}.")
+        elif type(value) is not type(ours[key]):
+            yield Problem(f"In addon_values, {key} of {addon.name} must be {_KINDS[type(ours[key])]}.")
+
+
+def _source_problems(addon: Addon, settings: Mapping[str, Any]) -> Iterator[Problem]:
+    if addon.kustomization and str(repository(addon, settings)).startswith("oci://"):
+        found = f"The add-on {addon.name} comes as a source archive, which an oci:// mirror cannot serve."
+        yield Problem(found, "Give it an https:// URL in addon_repositories.")
+
+
+def _removal(survey: Survey, addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
+    if addon.not_removable:
+        yield Problem(f"The add-on {addon.name} cannot be removed.", addon.not_removable)
+    elif addon.name in wanted:
+        found = f"--remove-addon names {addon.name}, which the inventory still asks for."
+        yield Problem(found, "Turn it off there, or the next run would bring it back.")
+    elif addon_plan.is_installed(survey, addon) and (hosts := addon_plan.mps_hosts(survey, addon)):
+        found = f"Removing {addon.name} would stop MPS under its GPU pods."
+        yield Problem(found, "Drain it, and run this again.", tuple(hosts))
+
+
+def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator[Problem]:
+    yield from (faulty := list(settings_problems(survey.settings)))
+    wanted = [name for name, addon in catalog().items() if is_wanted(addon, facts)]
+    for name in removed:
+        yield from (
+            _removal(survey, catalog()[name], wanted)
+            if name in catalog()
+            else [_unknown("--remove-addon", name)]
+        )
+    for name, addon in catalog().items():
+        its_facts = addon_plan.facts_for(survey, addon, facts)
+        yield from (own := list(addon.ask("problems", its_facts) or ()))
+        # Its template counts on sound settings.
+        if not (faulty or own):
+            yield from _override_problems(addon, its_facts)
+        if name not in wanted:
+            continue
+        yield from _source_problems(addon, survey.settings)
+        for other in addon.excludes:
+            if other not in removed and addon_plan.is_installed(survey, catalog()[other]):
+                found = f"The inventory asks for the add-on {name}, and the cluster has {other}."
+                yield Problem(found, f"Set it back, or run `bootstrap cluster --remove-addon {other}`.")
+
+
+def inventory_problems(inventory: Inventory, roles: RoleCatalog) -> Iterator[Problem]:
+    """Those that show without a look at the hosts."""
+    survey = Survey(inventory, Observation({}))
+    return problems(survey, addon_facts.as_declared(survey, roles), ())

@@ -1,0 +1,295 @@
+"""What has to be done about each add-on."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bootstrap.addons import sharing
+from bootstrap.addons.catalog import Addon, catalog
+from bootstrap.addons.facts import Facts
+from bootstrap.addons.plan import addon_facts
+from bootstrap.addons.render import Rendered, digest, is_wanted, render, without
+from bootstrap.errors import name_hosts
+from bootstrap.host.addons import addon_records
+from bootstrap.host.addons.addon_records import Record
+from bootstrap.host.addons.addon_view import Installed, Release
+from bootstrap.model import Host
+from bootstrap.state import support
+from bootstrap.state.survey import Survey, once_per_survey
+
+_WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
+# In a record's `remember`: the digest of the version and of all values but the harmless ones.
+_DISTURBING = "disturbing_digest"
+# There too, for the GPU Operator with its own drivers: the digest of all but the driver, which waits for each drain.
+_BESIDES_DRIVER = "besides_driver_digest"
+
+
+@dataclass
+class AddonPlan:
+    addon: Addon
+    record: Record | None
+    # None for one that is removed.
+    rendered: Rendered | None = None
+    # Why Helm runs.
+    chart: list[str] = field(default_factory=list)
+    # By "KIND NAMESPACE/NAME", the verb for each object that is applied; and those that have left the inventory.
+    applied: dict[str, str] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)
+    # It would restart what running work depends on, so it is for `upgrade`.
+    held: bool = False
+    # The hosts whose MPS jobs a new release would end.
+    awaits: list[str] = field(default_factory=list)
+    # Held, it changes more than the driver's pods, which wait for their drains.
+    may_restart_mps: bool = False
+
+    @property
+    def steps(self) -> list[str]:
+        record = self.record
+        if not self.rendered:
+            return ["remove it; its namespace, volumes and CRDs stay"]
+        verbs: dict[str, list[str]] = {}
+        for name, verb in self.applied.items():
+            verbs.setdefault(verb, []).append(name)
+        for name in self.dropped:
+            verbs.setdefault("delete" if self.deletes(name) else "keep, and no longer manage,", []).append(
+                name
+            )
+        steps = [*self.chart, *(f"{verb} {name_hosts(names, 4)}" for verb, names in verbs.items())]
+        return steps or ["wait for it to be ready"] * bool(record and not record["ready"])
+
+    def deletes(self, name: str) -> bool:
+        assert self.record
+        return bool(self.record["objects"][name]["fields"]) and not self.record["objects"][name]["kept"]
+
+    @property
+    def changes(self) -> list[str]:
+        return [] if self.held else self.steps
+
+    @property
+    def pending(self) -> list[str]:
+        return self.steps if self.held else []
+
+
+def chart_digest(rendered: Rendered) -> str:
+    """Without the repository: another mirror has the same chart."""
+    return digest([rendered.version, rendered.values]) if rendered.addon.chart else ""
+
+
+def _disturbing_digest(rendered: Rendered) -> str:
+    return digest([rendered.version, without(rendered.values, rendered.addon.harmless_values)])
+
+
+def _besides_driver_digest(rendered: Rendered) -> str:
+    return digest([rendered.version, without(rendered.values, ["driver"])])
+
+
+def to_remember(rendered: Rendered) -> dict[str, Any]:
+    remembered = dict(rendered.remember)
+    if rendered.addon.harmless_values:
+        remembered[_DISTURBING] = _disturbing_digest(rendered)
+    if rendered.addon.advertises_gpus and rendered.restarts_in_drain:
+        remembered[_BESIDES_DRIVER] = _besides_driver_digest(rendered)
+    return remembered
+
+
+def objects_of(rendered: Rendered) -> dict[str, dict[str, Any]]:
+    return {addon_records.key(each["kind"], each["metadata"]): each for each in rendered.objects}
+
+
+def scope_of(rendered: Rendered) -> addon_records.Scope:
+    addon = rendered.addon
+    own = {each["metadata"]["namespace"] for each in rendered.objects if each["kind"] in _WORKLOADS}
+    namespaces = sorted(own | ({addon.namespace} if addon.chart else set()))
+    return {"name": addon.name, "namespaces": namespaces, "operands": list(addon.operands)}
+
+
+def _release(survey: Survey, addon: Addon) -> Release | None:
+    return survey.addons["releases"].get(f"{addon.namespace}/{addon.name}") if addon.chart else None
+
+
+def is_installed(survey: Survey, addon: Addon) -> bool:
+    release = _release(survey, addon)
+    return addon.name in survey.addons["installed"] or bool(release and release["ours"])
+
+
+def foreign(survey: Survey, addon: Addon) -> str:
+    """What shows that someone else has installed it."""
+    if (release := _release(survey, addon)) and not release["ours"]:
+        return f"the Helm release {addon.namespace}/{addon.name}"
+    for name, images in {} if is_installed(survey, addon) else survey.addons["other_daemon_sets"].items():
+        paths = (f"/{image.partition('@')[0].rsplit(':', 1)[0]}" for image in images)
+        if any(path.endswith(f"/{known}") for path in paths for known in addon.foreign_images):
+            return f"the DaemonSet {name}"
+    if addon.advertises_gpus and (nodes := _with_another_plugin(survey)):
+        return f"a device plugin, which offers the GPUs of {name_hosts(nodes)}"
+    return ""
+
+
+@once_per_survey
+def _with_another_plugin(survey: Survey) -> list[str]:
+    """Whatever its image is called: two plugins would hand out the same GPUs."""
+    if not survey.view or any(is_installed(survey, a) for a in catalog().values() if a.advertises_gpus):
+        return []
+    return sorted(name for name, node in survey.view["nodes"].items() if node["ready"] and node["gpus"])
+
+
+def runs_mps(survey: Survey, host: Host) -> bool:
+    node = survey.node(host)
+    label = node["labels"].get(sharing.LABEL, "") if node else ""
+    return sharing.BY_NAME.get(label, sharing.Sharing()).mps > 1
+
+
+def mps_hosts(survey: Survey, addon: Addon) -> list[str]:
+    """Those whose pods would lose their GPUs with this add-on's MPS daemon."""
+    return [
+        host.name
+        for host in survey.answered
+        if addon.advertises_gpus and survey.probe(host)["gpu_pods"] and runs_mps(survey, host)
+    ]
+
+
+def facts_for(survey: Survey, addon: Addon, facts: Facts) -> Facts:
+    present = survey.addons["installed"].get(addon.name)
+    remembered = present["record"]["remember"] if present else {}
+    return replace(facts, remembered=remembered) if remembered else facts
+
+
+@once_per_survey
+def needs_helm(survey: Survey) -> bool:
+    facts = addon_facts.facts(survey, None)
+    return any(
+        is_installed(survey, addon) or (is_wanted(addon, facts) and not foreign(survey, addon))
+        for addon in catalog().values()
+        if addon.chart
+    )
+
+
+def _chart_reasons(rendered: Rendered, present: Installed | None, release: Release | None) -> Iterator[str]:
+    record = present["record"] if present else None
+    if not release or not record or not record["digest"]:
+        yield f"install {rendered.addon.chart} {rendered.version}"
+    elif record["version"] != rendered.version:
+        yield f"version {record['version']} to {rendered.version}"
+    elif record["digest"] != chart_digest(rendered):
+        yield "apply changed values"
+    elif release["status"] == "deployed" and release["revision"] != record["revision"]:
+        yield f"undo Helm revision {release['revision']}, which was made by hand"
+    if release and release["status"] != "deployed":
+        yield f"recover its release, which was left {release['status']}"
+
+
+def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
+    addon = rendered.addon
+    present, release = survey.addons["installed"].get(addon.name), _release(survey, addon)
+    its = AddonPlan(addon, present["record"] if present else None, rendered)
+    placed = present["record"]["objects"] if present else {}
+    objects = objects_of(rendered)
+    for name, manifest in objects.items():
+        if name not in placed:
+            its.applied[name] = "create"
+        elif placed[name]["fields"] and placed[name]["digest"] != digest(manifest):
+            its.applied[name] = "update"
+        elif present and name in present["drifted"]:
+            its.applied[name] = "fix"
+    its.dropped = [name for name in placed if name not in objects]
+    if addon.chart:
+        its.chart = list(_chart_reasons(rendered, present, release))
+        if its.chart and release:
+            its.held = _would_disturb(survey, its) and not _is_harmless(its, release)
+            its.may_restart_mps = addon.advertises_gpus and not _changes_driver_alone(its, release)
+        its.awaits = mps_hosts(survey, addon) if its.chart and release and not its.held else []
+        if (
+            present
+            and not its.chart
+            and (gone := [name for name in present["missing"] if name not in placed])
+        ):
+            its.chart = [f"bring back {name_hosts(gone, 4)}"]
+    return its
+
+
+def _as_recorded(its: AddonPlan, release: Release) -> Record | None:
+    """The record, unless the release has been changed by hand or has failed since."""
+    is_same = its.record and (release["status"], release["revision"]) == ("deployed", its.record["revision"])
+    return its.record if is_same else None
+
+
+def _changes_driver_alone(its: AddonPlan, release: Release) -> bool:
+    assert its.rendered
+    record = _as_recorded(its, release)
+    return bool(record and record["remember"].get(_BESIDES_DRIVER) == _besides_driver_digest(its.rendered))
+
+
+def _is_harmless(its: AddonPlan, release: Release) -> bool:
+    """Whether the release differs from the inventory in nothing but its harmless values."""
+    assert its.rendered
+    record = _as_recorded(its, release)
+    # A record without that digest is from a release of bootstrap that knew no harmless values.
+    return bool(
+        record and record["remember"].get(_DISTURBING, record["digest"]) == _disturbing_digest(its.rendered)
+    )
+
+
+def _untested(rendered: Rendered, kubernetes_version: str) -> list[str]:
+    minor = ".".join(rendered.version.lstrip("v").split(".")[:2])
+    if not (tested := rendered.addon.tested_kubernetes.get(minor)):
+        return []
+    oldest, newest = tested
+    if support.numbers(oldest) <= support.numbers(kubernetes_version)[:2] <= support.numbers(newest):
+        return []
+    return [
+        f"The makers of {rendered.addon.name} {rendered.version} test it with Kubernetes {oldest} to {newest}, "
+        f"and kubernetes_version is {kubernetes_version}. Change that, or the version in addon_versions."
+    ]
+
+
+def _would_disturb(survey: Survey, its: AddonPlan) -> bool:
+    assert its.rendered
+    if not its.addon.pod_network:
+        return its.rendered.restarts_in_drain and bool(its.record and its.record["has_worked"])
+    return any(
+        (node := survey.node(host)) and node["ready"] and survey.in_service(host) for host in survey.members
+    )
+
+
+def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[str, AddonPlan], list[str]]:
+    """The add-ons that are ours or are to be, in order; and warnings."""
+    plans: dict[str, AddonPlan] = {}
+    warnings: list[str] = []
+    nodes = survey.view["nodes"].values() if survey.view else ()
+    pods_can_run = survey.cni != "none" or any(node["ready"] for node in nodes)
+    for name, addon in catalog().items():
+        its_facts, installed = facts_for(survey, addon, facts), survey.addons["installed"].get(name)
+        wanted = is_wanted(addon, its_facts)
+        if name in removed and is_installed(survey, addon):
+            plans[name] = AddonPlan(addon, installed["record"] if installed else None)
+        elif wanted and (sign := foreign(survey, addon)):
+            warnings.append(f"The add-on {name} is left alone, since someone else has installed {sign}.")
+        elif wanted or (addon.empties and installed):
+            rendered = render(addon, its_facts)
+            if scope_of(rendered)["namespaces"] and not pods_can_run and not installed:
+                warnings.append(
+                    f"The add-on {name} waits for a pod network. Install yours, and run this again."
+                )
+                continue
+            if (its := _work(survey, rendered)).awaits:
+                warnings.append(
+                    f"The change of the add-on {name} waits, since it may restart MPS under the GPU pods on "
+                    f"{name_hosts(its.awaits)}. Drain those, and run `bootstrap cluster`."
+                )
+                continue
+            plans[name] = its
+            warnings += addon.ask("warnings", its_facts) or ()
+            warnings += _untested(rendered, survey.settings["kubernetes_version"])
+            placed = installed["record"]["objects"] if installed else {}
+            warnings += left_alone(name, [key for key, each in placed.items() if not each["fields"]])
+        elif is_installed(survey, addon):
+            warnings.append(
+                f"The add-on {name} stays as it is, though the inventory no longer asks for it. "
+                + (addon.not_removable or f"`bootstrap cluster --remove-addon {name}` removes it.")
+            )
+    return plans, warnings
+
+
+def left_alone(name: str, objects: list[str]) -> list[str]:
+    text = f"The add-on {name} leaves alone what someone else made: {name_hosts(objects)}."
+    return [text] * bool(objects)

@@ -1,0 +1,1 @@
+"""`bootstrap init` and `bootstrap inventory`, which help to write an inventory and reach no host."""

@@ -1,0 +1,30 @@
+"""`bootstrap init`: writes an inventory to start from."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.inventory.settings import catalog
+
+# Upstream's archive of containerd is the one source with the same version on every distribution.
+# The containerd role must have this version's checksums.
+_VERSIONS = {"kubernetes_version": "1.36.7", "containerd_version": "2.3.7"}
+
+
+def init(directory: Path) -> Path:
+    path = directory / "inventory.ini"
+    templates = Environment(
+        loader=PackageLoader("bootstrap.authoring"), undefined=StrictUndefined, keep_trailing_newline=True
+    )
+    text = templates.get_template("inventory.ini.j2").render(path=path.name, settings=catalog(), **_VERSIONS)
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError as error:
+        found = f"{error.filename} exists, and init never overwrites."
+        raise Refused(Problem(found, "Name another directory.")) from None
+    except OSError as error:
+        raise Refused(Problem(f"Cannot write {path}: {error.strerror}.", "Name another directory.")) from None
+    return path

@@ -1,1 +1,0 @@
-"""Judges evidence. Pure: whatever collected it, and whenever."""

@@ -1,0 +1,76 @@
+"""What the phases of `cluster` share while they carry out one plan."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.addons.installer import Installer
+from bootstrap.cluster.plan.types import HostPlan, Plan
+from bootstrap.cluster.planning import as_outcome
+from bootstrap.cluster.stragglers import Stragglers
+from bootstrap.errors import Failed
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state import hardware
+from bootstrap.state.survey import Survey
+
+
+class ClusterApply:
+    """The plan stays as it was shown. What the phases learn is kept here."""
+
+    def __init__(self, run: Run, survey: Survey, plan: Plan, stragglers: Stragglers | None) -> None:
+        self.run, self.survey, self.plan = run, survey, plan
+        # None means that every host is waited for, however slow it is.
+        self.stragglers = stragglers
+        self.founder = next((each for each in plan.hosts.values() if each.enters_by == "init"), None)
+        self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
+        self.has_cluster = not self.founder
+        self.outcome = as_outcome(plan)
+        for result in (*self.outcome.hosts.values(), *self.outcome.addons.values()):
+            result.changes = []
+        # The plan's hardware warnings are replaced by fresh ones as hosts are verified.
+        provisional = hardware.grouped_warnings(plan.hardware_warnings)
+        self.outcome.warnings = [warning for warning in plan.warnings if warning not in provisional]
+        self.hardware_warnings = dict(plan.hardware_warnings)
+        # By host, the GPUs, NVLinks and ports that it lacks.
+        self.shortfalls = {name: each.shortfalls for name, each in plan.hosts.items()}
+        # By host, a probe from after its roles ran.
+        self.fresh_probes: dict[str, Probe] = {}
+        # By host, why Helm could not be installed. That fails the host only at the end, so it still takes work.
+        self.helm_errors: dict[str, str] = {}
+        self.addon_installer: Installer | None = None
+        self.pod_network_failed = False
+
+    def going(self, hosts: Iterable[HostPlan] | None = None) -> list[HostPlan]:
+        """These hosts, or all, without those that have failed and those that were left behind as too slow."""
+        behind = self.stragglers.names if self.stragglers else ()
+        return [
+            each
+            for each in (self.plan.hosts.values() if hosts is None else hosts)
+            if not self.outcome.hosts[each.host.name].error and each.host.name not in behind
+        ]
+
+    def to_verify(self) -> list[HostPlan]:
+        return [each for each in self.going() if each.changes or each.ran or each.unready]
+
+    def probe(self, host: Host) -> Probe:
+        """The latest one."""
+        return self.fresh_probes.get(host.name) or self.survey.probe(host)
+
+    def done(self, host: Host, change: str) -> None:
+        self.outcome.hosts[host.name].changes.append(change)
+        self.run.journal.write(host.name, change)
+
+    def fail(self, host: Host, error: str) -> None:
+        self.outcome.hosts[host.name].error = self.run.journal.scrub(error)
+        self.run.journal.write(host.name, error)
+
+    @contextlib.contextmanager
+    def failing_only(self, host: Host) -> Iterator[None]:
+        """An error inside this fails the one host, and the others go on."""
+        self.run.check_running()
+        try:
+            yield
+        except Failed as error:
+            self.fail(host, error.detail_for(host.name))

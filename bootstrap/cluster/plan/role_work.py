@@ -1,0 +1,208 @@
+"""Which roles a host has, what they are given, and which of them have work to do."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from bootstrap.addons.plan import addon_plan
+from bootstrap.cluster.plan.role_summaries import summary
+from bootstrap.cluster.plan.types import HostPlan
+from bootstrap.host.receipts import CheckedReceipt
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
+from bootstrap.state import adoption, fabric, gpu
+from bootstrap.state.survey import Survey, subnet_of
+
+
+@dataclass(frozen=True)
+class Role:
+    applies: Callable[[Survey, Host], bool] = lambda survey, host: True
+    # When a run of it might disturb a node in service.
+    risky: Literal["never", "first time", "always"] = "never"
+    installs_packages: bool = False
+    needs_cluster: bool = False
+    may_reboot: bool = False
+    # Earlier roles whose result it builds on. While one of them is held back, so is this.
+    builds_on: tuple[str, ...] = ()
+
+
+def _hardware_role(name: str, *builds_on: str) -> Role:
+    applies = gpu.applies if name.startswith("nvidia_") else fabric.applies
+    has_packages = name not in ("roce", "nvidia_mig")
+    return Role(partial(applies, name), "always", has_packages, may_reboot=True, builds_on=builds_on)
+
+
+def _has_helm(survey: Survey, host: Host) -> bool:
+    if not host.control_plane or HELM in survey.probe(host)["receipts"]:
+        return host.control_plane
+    return bool(survey.view or not survey.members) and addon_plan.needs_helm(survey)
+
+
+HELM = "helm"
+# In the order in which they run.
+ROLES = {
+    "host_prepare": Role(installs_packages=True),
+    # Before the driver, which is built for the running kernel.
+    "os_packages": Role(
+        lambda survey, host: (
+            bool(host.settings["os_kernel"] or host.settings["os_packages"])
+            or "os_packages" in survey.probe(host)["receipts"]
+        ),
+        risky="always",
+        installs_packages=True,
+        may_reboot=True,
+    ),
+    "storage_disks": Role(
+        lambda survey, host: (
+            host.worker and bool(host.settings["local_disks"] or host.settings["ceph_disks"])
+        ),
+        installs_packages=True,
+    ),
+    "containerd": Role(risky="always", installs_packages=True),
+    "kubernetes_packages": Role(risky="always", installs_packages=True),
+    "rdma": _hardware_role("rdma"),
+    "infiniband": _hardware_role("infiniband", "rdma"),
+    "roce": _hardware_role("roce", "rdma"),
+    # Built before DOCA is there, nvidia-peermem would be a stub.
+    "nvidia_driver": _hardware_role("nvidia_driver", "rdma"),
+    "nvidia_fabric_manager": _hardware_role("nvidia_fabric_manager", "nvidia_driver"),
+    "nvidia_toolkit": _hardware_role("nvidia_toolkit", "nvidia_driver"),
+    "nvidia_mig": _hardware_role("nvidia_mig", "nvidia_driver"),
+    "nvidia_dcgm": _hardware_role("nvidia_dcgm", "nvidia_driver"),
+    "api_endpoint": Role(
+        lambda survey, host: host.control_plane and bool(host.settings["api_vip"]),
+        risky="first time",
+        installs_packages=True,
+    ),
+    "control_plane": Role(lambda survey, host: host.control_plane, risky="always", needs_cluster=True),
+    "node_join": Role(lambda survey, host: not host.control_plane, needs_cluster=True),
+    "pod_network": Role(lambda survey, host: survey.cni == "bridge", needs_cluster=True),
+    HELM: Role(_has_helm),
+}
+# Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
+_ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
+_REFRESH = "refresh its receipt"
+_IN_PLACE = "record what is already in place"
+
+
+def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]) -> dict[str, Any]:
+    machine, interface = survey.probe(host)["machine"], survey.interface(host)
+    assert interface, "preflight refuses a host without its address"
+    has_endpoint = host.settings["api_vip"] or host.settings["api_endpoint"]
+    return {
+        # No role takes these, and they may hold secrets.
+        **{name: value for name, value in host.settings.items() if not name.startswith("addon_")},
+        "node_name": host.node_name,
+        "ip": interface["address"],
+        "kubernetes_version": survey.running_version,
+        "cni": survey.cni,
+        "bootstrap_platform": {"os": machine["os"], "codename": machine["codename"], "arch": machine["arch"]},
+        "bootstrap_interface": interface["interface"],
+        "bootstrap_host_subnet": str(subnet_of(interface)),
+        "bootstrap_control_plane": host.control_plane,
+        "bootstrap_control_plane_addresses": control_plane_addresses,
+        "bootstrap_lone_control_plane": "" if has_endpoint else control_plane_addresses[0],
+        "bootstrap_encrypt_secrets": survey.encrypts_secrets,
+        "bootstrap_adopted_patches": adoption.patches(survey, host),
+        "bootstrap_adopted_kubelet_flags": survey.probe(host)["kubelet_flags"],
+        "bootstrap_gpu": gpu.has_runtime(host, survey.probe(host)),
+        **gpu.variables(host, survey.probe(host)),
+        **fabric.variables(survey, host),
+    }
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _shown(value: Any) -> str:
+    """A plain value as it is; of anything that could hold a login, only a digest."""
+    plain = isinstance(value, bool | int) or (isinstance(value, str) and "@" not in value and len(value) < 80)
+    return str(value) if plain else f"#{_digest(value)}" if value else ""
+
+
+def stamp(source: RoleSource, variables: Mapping[str, Any]) -> dict[str, Any]:
+    inputs = {name: _shown(variables[name]) for name in sorted(source.inputs) if name in variables}
+    values = {name: variables[name] for name in inputs}
+    return {"digest": _digest([source.digest, inputs]), "inputs": inputs, "values": values}
+
+
+def _causes(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[str]:
+    """The changed settings and hand edits since the role last ran. Empty if at most the role's own code is new."""
+    changed = changed_inputs(receipt, wanted) if receipt["digest"] != wanted["digest"] else []
+    return [*changed, *receipt["drift"]]
+
+
+def changed_inputs(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[str]:
+    changed = []
+    for name, new in wanted["inputs"].items():
+        if (old := receipt["inputs"].get(name, new)) != new:
+            label = (
+                name.removeprefix("bootstrap_").replace("_", " ") if name.startswith("bootstrap_") else name
+            )
+            hidden = "#" in old[:1] + new[:1]
+            changed.append(f"{label} changed" if hidden else f"{label} {old or 'unset'} to {new or 'unset'}")
+    return changed
+
+
+def _first_work(role: str, host: Host, variables: Mapping[str, Any], survey: Survey) -> str:
+    has_joined = role in ("control_plane", "node_join") and survey.is_member(host)
+    return _IN_PLACE if has_joined else summary(role, variables)
+
+
+def with_roles(
+    plan: HostPlan, survey: Survey, sources: RoleCatalog, rehearsed: Mapping[str, RoleEffect]
+) -> HostPlan:
+    """Sorts the host's roles into those that run now, wait for `upgrade`, or must first run in check mode."""
+    host = plan.host
+    variables = variables_for(survey, host, survey.control_plane_addresses)
+    now: dict[str, list[str]] = {}
+    held_back: dict[str, list[str]] = {}
+    stamps, to_rehearse, needs_packages, start_units = {}, [], [], []
+    for name, role in ROLES.items():
+        if not role.applies(survey, host):
+            continue
+        stamps[name] = stamp(sources[name], variables)
+        joins = role.needs_cluster and not survey.is_member(host)
+        receipt = None if joins else survey.probe(host)["receipts"].get(name)
+        causes = _causes(receipt, stamps[name]) if receipt else []
+        is_current = receipt and not causes and receipt["digest"] == stamps[name]["digest"]
+        is_risky = role.risky == "always" or (role.risky == "first time" and not receipt)
+        # Only the role's code has changed, as after an update of bootstrap.
+        only_new_code = receipt and not causes
+        awaited = [other for other in role.builds_on if other in held_back]
+        effect = rehearsed.get(name)
+        if is_current:
+            pass
+        elif joins or not (is_risky and survey.in_service(host)):
+            now[name] = (causes or [_REFRESH]) if receipt else [_first_work(name, host, variables, survey)]
+        elif not effect:
+            to_rehearse.append(name)
+        elif effect.disturbs or effect.error or (awaited and (effect.changes or not only_new_code)):
+            held_back[name] = [*causes, *effect.disturbs, *(f"waits for {other}" for other in awaited)]
+            if effect.error and not effect.disturbs:
+                held_back[name].append(f"its effect is unknown, since {effect.error}")
+        else:
+            now[name] = causes or list(effect.changes) or [_REFRESH if receipt else _IN_PLACE]
+        if name in now and role.installs_packages and (not only_new_code or (effect and effect.changes)):
+            needs_packages.append(name)
+        # A role that runs starts its own units, except for the roles of the cluster itself.
+        if receipt and (role.needs_cluster or is_current or name in held_back):
+            start_units += receipt["stopped"]
+    together = (
+        [] if survey.in_service(host) else [name for name in needs_packages if name in _ONE_TRANSACTION]
+    )
+    return replace(
+        plan,
+        variables={**variables, "bootstrap_receipts": stamps},
+        roles=now,
+        held_back=held_back,
+        rebooting_roles=frozenset(name for name in held_back if rehearsed[name].reboots),
+        to_rehearse=to_rehearse,
+        start_units=list(dict.fromkeys(start_units)),
+        needs_packages=needs_packages,
+        installs_together=together,
+    )

@@ -1,0 +1,59 @@
+"""Preflight for the host's routes that overlap the ranges of pods and Services."""
+
+import ipaddress
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bootstrap.cluster.plan.host_checks import Finding
+from bootstrap.model import Host
+from bootstrap.state.survey import Survey
+
+# Anything wider stands for a default route, as a VPN's 0.0.0.0/1 does.
+_WIDEST_PREFIX = 8
+# Sites route these blocks whole, so such a route does not show which of its addresses are in use.
+_PRIVATE_BLOCKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
+
+
+class _Overlap(NamedTuple):
+    setting: str
+    found: str
+    # Whether the route lies within the cluster's range.
+    is_within: bool
+    is_private_block: bool
+
+
+def _overlaps(survey: Survey, host: Host) -> Iterator[_Overlap]:
+    for route in survey.probe(host)["network"]["routes"]:
+        destination = ipaddress.IPv4Network(route["destination"], strict=False)
+        for name in ("pod_subnet", "service_subnet"):
+            subnet = ipaddress.IPv4Network(host.settings[name])
+            if destination.prefixlen >= _WIDEST_PREFIX and destination.overlaps(subnet):
+                found = f"{name} {subnet} overlaps its route to {destination} ({route['path']})."
+                yield _Overlap(
+                    name, found, destination.subnet_of(subnet), str(destination) in _PRIVATE_BLOCKS
+                )
+
+
+def problems(survey: Survey, host: Host) -> Iterator[Finding]:
+    for overlap in _overlaps(survey, host) if not survey.is_member(host) else ():
+        if not survey.members and (overlap.is_within or not overlap.is_private_block):
+            yield overlap.found, f"Choose another {overlap.setting}, or remove or narrow the route."
+        # A running cluster cannot change its ranges, and its own routes win over a wider one.
+        elif overlap.is_within:
+            yield overlap.found, "Remove the route, also from the host's network configuration."
+
+
+def warnings(survey: Survey, host: Host) -> Iterator[Finding]:
+    for overlap in _overlaps(survey, host):
+        if not survey.members and overlap.is_private_block and not overlap.is_within:
+            yield (
+                overlap.found,
+                f"If the site uses addresses in {overlap.setting}, choose another range before you build: "
+                "the cluster will not reach them, and its ranges cannot be changed later.",
+            )
+        # With cni=none, a member's routes may be those of a pod network that is not known here.
+        elif overlap.is_within and survey.is_member(host) and survey.cni != "none":
+            yield (
+                overlap.found,
+                "Remove the route, or this host may not reach those addresses in the cluster.",
+            )

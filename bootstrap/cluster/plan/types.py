@@ -1,0 +1,130 @@
+"""The plan: what is shown to the operator, and then carried out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from bootstrap.addons.plan.addon_plan import AddonPlan
+from bootstrap.errors import Problem
+from bootstrap.host.api.node_edits import NodeEdit
+from bootstrap.host.kubernetes.etcd import Member
+from bootstrap.model import Host
+from bootstrap.state.parts import Parts
+from bootstrap.state.share import DEFAULT_MAX_ABSENT, Share
+
+# These two changes are listed as pending beside the roles, but no role makes them.
+CERTIFICATES = "certificates"
+NODE_TAINTS = "node_taints"
+INHERITANCE = "restore the labels, annotations and taints of its former Node"
+
+
+@dataclass(frozen=True)
+class PlanOptions:
+    # None turns the limit off, for a caller that counts the unreachable workers itself.
+    max_absent: Share | None = DEFAULT_MAX_ABSENT
+    adopt: bool = False
+    # The command whose rollout this is for. Nodes that any other has out of service are left alone.
+    for_rollout: str = ""
+    # Without this, add-ons are neither checked nor touched.
+    addons: bool = False
+    remove_addons: tuple[str, ...] = ()
+    # The hosts whose present GPUs, NVLinks and ports replace those that their nodes remember.
+    accept_hardware: tuple[str, ...] = ()
+    # False for `reimage`, which lets a joined node take work only after its own gate.
+    admit: bool = True
+
+
+@dataclass(frozen=True)
+class HostPlan:
+    host: Host
+    # Why nothing is done to this host now.
+    set_aside: Problem | None = None
+    variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    adopt: bool = False
+    start_units: Sequence[str] = field(default_factory=list)
+    # Each of these maps a role to its reasons.
+    roles: Mapping[str, list[str]] = field(default_factory=dict)
+    held_back: Mapping[str, list[str]] = field(default_factory=dict)
+    # The held-back roles that would reboot the host.
+    rebooting_roles: frozenset[str] = frozenset()
+    # Those that an earlier pass of this run left unverified.
+    ran: Sequence[str] = field(default_factory=list)
+    # Roles that might disturb the node. Check mode has to tell before they can be placed.
+    to_rehearse: Sequence[str] = field(default_factory=list)
+    # The roles whose packages have to be checked against fresh indexes first.
+    needs_packages: Sequence[str] = field(default_factory=list)
+    installs_together: Sequence[str] = field(default_factory=list)
+    version_change: str = ""
+    enters_by: Literal["", "init", "join"] = ""
+    erases_attempt: bool = False
+    stale_members: Sequence[Member] = field(default_factory=list)
+    stale_node: bool = False
+    # Its new Node gets the labels, annotations and taints of the one that was deleted.
+    inherits_marks: bool = False
+    register: bool = False
+    # The node takes no work yet, and will once it has been seen to be healthy.
+    admit: bool = False
+    # A pod has to start on it and reach DNS: it is not verified yet, or has failed to run pods since.
+    checks_pods: bool = False
+    unready: bool = False
+    node_edit: NodeEdit = field(default_factory=NodeEdit)
+    node_changes: Sequence[str] = field(default_factory=list)
+    # What its node was admitted with. None if it is new, or if the operator accepts a change.
+    admitted_parts: Parts | None = None
+    # What it lacks of those, and of the GPUs and ports that the inventory states.
+    shortfalls: Sequence[str] = field(default_factory=list)
+    # Set on one GPU host, if the cluster lacks it.
+    adds_runtime_class: bool = False
+
+    @property
+    def changes(self) -> list[str]:
+        entering = {"init": "start a new cluster", "join": "join the cluster", "": ""}[self.enters_by]
+        steps = [
+            "adopt the node as it is" if self.adopt else "",
+            *(f"start {unit}" for unit in self.start_units),
+            *(f"remove its stale etcd member {int(member['id']):x}" for member in self.stale_members),
+            "erase what its unfinished attempt left" if self.erases_attempt else "",
+            "delete its stale Node" if self.stale_node else "",
+            *(f"{role}: {'; '.join(reasons)}" for role, reasons in self.roles.items()),
+            entering,
+            "restart the kubelet to register its deleted Node" if self.register else "",
+            *self.node_changes,
+            INHERITANCE if self.inherits_marks else "",
+            "create RuntimeClass nvidia" if self.adds_runtime_class else "",
+            self.verification,
+        ]
+        return list(filter(None, steps))
+
+    @property
+    def verification(self) -> str:
+        if self.admit:
+            return "verify the node and let it take work"
+        return "test that a pod starts on it and reaches DNS" if self.checks_pods else ""
+
+    @property
+    def pending(self) -> list[str]:
+        held = [f"{role}: {'; '.join(reasons)}" for role, reasons in self.held_back.items()]
+        return [self.version_change, *held] if self.version_change else held
+
+
+@dataclass(frozen=True)
+class Plan:
+    hosts: Mapping[str, HostPlan]
+    # The control planes whose API is ready.
+    serving: list[Host]
+    # Why an existing cluster's API cannot be used. The plan then only fixes control planes.
+    api_down: list[Problem] = field(default_factory=list)
+    revoke_tokens: bool = False
+    warnings: list[str] = field(default_factory=list)
+    # By host, those of the warnings that have to be looked at again once it has been changed.
+    hardware_warnings: dict[str, list[str]] = field(default_factory=dict)
+    addons: Mapping[str, AddonPlan] = field(default_factory=dict)
+
+    @property
+    def has_changes(self) -> bool:
+        changes_addons = any(addon.changes for addon in self.addons.values())
+        return self.revoke_tokens or changes_addons or any(host.changes for host in self.hosts.values())
+
+    def with_hosts(self, changed: Iterable[HostPlan]) -> "Plan":
+        """A copy in which these hosts' plans take the place of their earlier ones."""
+        return replace(self, hosts={**self.hosts, **{each.host.name: each for each in changed}})

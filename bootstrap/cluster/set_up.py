@@ -1,0 +1,192 @@
+"""The phase that runs the roles, starts the cluster and joins hosts to it.
+
+Four lanes run at once: the first control plane, the other control planes, the new workers and the existing workers.
+Each lane runs the roles that need no cluster, waits until the cluster exists, and then runs the rest.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from typing import Any
+
+from bootstrap.cluster.apply import ClusterApply
+from bootstrap.cluster.plan.role_work import HELM, ROLES
+from bootstrap.cluster.plan.types import HostPlan
+from bootstrap.errors import Failed
+from bootstrap.host.api import node_edits, node_metadata, node_records
+from bootstrap.host.kubernetes import credentials, etcd, images, membership
+from bootstrap.model import Host
+
+
+def run_roles_and_join(state: ClusterApply) -> None:
+    lanes = _Lanes(state)
+    try:
+        if any(each.roles for each in state.going()):
+            state.run.phase("Setting up the hosts")
+            lanes.run()
+    except BaseException:
+        # The API may be why this failed. A token that stays expires by itself, or the next run revokes it.
+        state.api.patience = 0
+        with contextlib.suppress(Failed):
+            lanes.revoke_tokens()
+        raise
+    # A host that was left behind may still be joining. The plan that finishes it revokes its token.
+    if not (state.stragglers and state.stragglers.names):
+        lanes.revoke_tokens()
+
+
+def _needs_cluster(role: str) -> bool:
+    return ROLES[role].needs_cluster
+
+
+def _needs_no_cluster(role: str) -> bool:
+    return not ROLES[role].needs_cluster and role != HELM
+
+
+def _all_but_helm(role: str) -> bool:
+    return role != HELM
+
+
+class _Lanes:
+    def __init__(self, state: ClusterApply) -> None:
+        self._state, self._run = state, state.run
+        self._issued_token = False
+        # Set once the cluster exists, or has failed to start.
+        self._formed = threading.Event()
+
+    def run(self) -> None:
+        everyone, founder = self._state.going(), self._state.founder
+        workers = [each for each in everyone if not each.host.control_plane]
+        with ThreadPoolExecutor() as pool:
+            lanes = [
+                pool.submit(self._control_planes, [each for each in everyone if each.host.control_plane]),
+                pool.submit(self._workers, [each for each in workers if each.enters_by]),
+                pool.submit(self._workers, [each for each in workers if not each.enters_by]),
+                *([pool.submit(self._init_cluster, founder)] if founder else []),
+            ]
+            try:
+                for lane in wait(lanes, return_when=FIRST_EXCEPTION).done:
+                    lane.result()
+            except BaseException:
+                self._run.stop.set()
+                raise
+
+    def revoke_tokens(self) -> None:
+        state = self._state
+        if state.has_cluster and (state.plan.revoke_tokens or state.founder or self._issued_token):
+            state.api.call(credentials.revoke)
+
+    def _init_cluster(self, founder: HostPlan) -> None:
+        try:
+            self._play([founder], _all_but_helm, {"bootstrap_init": True})
+            self._state.has_cluster = bool(self._state.going([founder]))
+        finally:
+            self._formed.set()
+
+    def _control_planes(self, hosts: list[HostPlan]) -> None:
+        joining = [each for each in hosts if each.enters_by == "join"]
+        try:
+            # keepalived on the members must know of a new control plane before keepalived starts on that one.
+            self._play([each for each in hosts if not each.enters_by], _all_but_helm)
+            self._play(joining, _needs_no_cluster)
+        finally:
+            if not self._state.founder:
+                self._formed.set()
+        for plan in self._state.going(joining):
+            threading.Thread(target=self._pull_images, args=[plan], daemon=True).start()
+        self._formed.wait()
+        # etcd admits one new member at a time, and none while a stale member is listed.
+        self._clear_stale(joining)
+        for plan in joining:
+            self._join([plan])
+        self._install_helm(hosts)
+
+    def _workers(self, hosts: list[HostPlan]) -> None:
+        self._play(hosts, _needs_no_cluster)
+        self._formed.wait()
+        joining = [each for each in hosts if each.enters_by]
+        self._clear_stale(joining)
+        self._join(joining)
+        self._play([each for each in hosts if not each.enters_by], _needs_cluster)
+        stragglers = self._state.stragglers
+        if stragglers and any(each.admit or each.roles for each in self._state.going(hosts)):
+            stragglers.note_ready_worker()
+
+    def _pull_images(self, plan: HostPlan) -> None:
+        """Uses the time until the host's turn to join. Errors are ignored, since kubeadm pulls what is missing."""
+        configuration = images.configuration(plan.variables)
+        with contextlib.suppress(Failed):
+            self._run.fleet.call(plan.host, membership.KUBEADM_SECONDS, images.pull, [configuration])
+
+    def _install_helm(self, hosts: list[HostPlan]) -> None:
+        needing = [each for each in self._state.going(hosts) if HELM in each.roles]
+        if needing:
+            self._play(needing, lambda role: role == HELM)
+        for plan in needing:
+            result = self._state.outcome.hosts[plan.host.name]
+            if result.error:
+                self._state.helm_errors[plan.host.name], result.error = result.error, None
+
+    def _play(
+        self, hosts: list[HostPlan], include: Callable[[str], bool], extra: Mapping[str, Any] = {}
+    ) -> None:
+        self._run.check_running()
+        work = [
+            (
+                each.host,
+                {
+                    **each.variables,
+                    **extra,
+                    "bootstrap_roles": roles,
+                    "bootstrap_package_roles": list(filter(include, each.installs_together)),
+                },
+            )
+            for each in self._state.going(hosts)
+            if (roles := list(filter(include, each.roles)))
+        ]
+        joins, stragglers = "bootstrap_credentials" in extra, self._state.stragglers
+        # etcd admits one member at a time, so a control plane is never left behind in the middle of its join.
+        if stragglers and not (joins and hosts[0].host.control_plane):
+            finished = stragglers.play("converge.yml", work, joins)
+        else:
+            finished = self._run.ansible.play("converge.yml", work)
+        for name, effects in finished.items():
+            self._state.outcome.hosts[name].record(effects)
+            self._run.progress.idle(name)
+
+    def _clear_stale(self, hosts: list[HostPlan]) -> None:
+        """Removes the etcd member and the Node that a reinstalled host had before."""
+        state = self._state
+        for plan in state.going(hosts):
+            with state.failing_only(plan.host):
+                for member in plan.stale_members:
+                    state.api.call(etcd.remove_member, member["id"])
+                    state.done(plan.host, f"remove its stale etcd member {int(member['id']):x}")
+                if plan.stale_node:
+                    self._save_marks(plan.host)
+                    state.api.call(node_edits.delete, plan.host.node_name)
+                    state.done(plan.host, "delete its stale Node")
+
+    def _save_marks(self, host: Host) -> None:
+        """An existing record is kept: it is of the last Node that served, and the present Node never got its marks."""
+        if not self._state.survey.former_node(host):
+            present = self._state.api.call(node_metadata.read, host.node_name)
+            self._state.api.call(node_records.save, node_records.FORMER_NODE, host.node_name, dict(present))
+
+    def _join(self, hosts: list[HostPlan]) -> None:
+        state = self._state
+        hosts = state.going(hosts)
+        if not state.has_cluster:
+            assert state.founder
+            for plan in hosts:
+                state.fail(
+                    plan.host,
+                    f"It has not joined, since {state.founder.host.name} could not start the cluster.",
+                )
+        elif hosts:
+            self._run.check_running()
+            self._issued_token = True
+            issued = state.api.call(credentials.issue, hosts[0].host.control_plane)
+            self._run.journal.keep_secret([issued["token"], *issued["files"].values()])
+            self._play(hosts, _needs_cluster, {"bootstrap_credentials": issued})

@@ -1,0 +1,139 @@
+"""Success is what was observed, not what ran."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.cluster.plan.types import HostPlan
+from bootstrap.errors import Failed, Problem
+from bootstrap.health import node_health
+from bootstrap.health.checks import health
+from bootstrap.health.checks.facts import Facts, Subject
+from bootstrap.health.checks.verdict import Verdict
+from bootstrap.health.readiness import control_plane_fault, node_fault
+from bootstrap.host.api import cluster_view, dns, kube
+from bootstrap.host.kubernetes import etcd
+from bootstrap.host.os import units
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state import hardware
+from bootstrap.state.requests import probe_request
+from bootstrap.state.survey import Survey
+
+_CHANGED_SECONDS = 240
+_UNTOUCHED_SECONDS = 45
+# For links to train, and for a subnet manager on another host to find them.
+_HARDWARE_SECONDS = 45
+_PEERS = 4
+
+
+def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[str, str]:
+    """By host, what is still wrong after the wait."""
+    faults = {its.host.name: "" for its in hosts}
+
+    def all_healthy() -> bool:
+        waiting = [its for its in hosts if its.host.name in faults]
+        nodes = api.call(cluster_view.nodes)
+        members = api.call(etcd.members) if any(its.host.control_plane for its in waiting) else []
+        for its in waiting:
+            host = its.host
+            fault = node_fault(host, nodes.get(host.node_name))
+            if not fault and host.control_plane:
+                fault = control_plane_fault(api, its.variables["ip"], members)
+            if fault:
+                faults[host.name] = fault
+                run.progress.step(host.name, "waiting to be Ready", fault)
+            else:
+                del faults[host.name]
+                run.progress.idle(host.name)
+        return not faults
+
+    seconds = _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS
+    run.wait_until(all_healthy, seconds, what="the node to be Ready", hosts=faults)
+    return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
+
+
+class Judged(NamedTuple):
+    probe: Probe
+    faults: list[Verdict]
+
+
+def _subject(its: HostPlan, probe: Probe) -> Subject:
+    subject = health.subject(its.host, probe, its.admitted_parts)
+    # The GPU Operator installs its driver only on a node that has been admitted.
+    if its.host.settings["gpu_operator_drivers"] and probe["gpu"] and not probe["gpu"]["loaded"]:
+        return replace(subject, settings={**subject.settings, "gpus_ignored": True})
+    return subject
+
+
+def _kind(host: Host, probe: Probe) -> tuple[object, ...]:
+    models = {gpu["id"] for gpu in probe["gpu"]["hardware"]["gpus"]} if probe["gpu"] else set()
+    return host.worker, host.pools[:1], frozenset(models)
+
+
+def _peers_in_service(survey: Survey, hosts: list[HostPlan]) -> list[Host]:
+    """A few for each kind of new node. Judged alone, a node that lacks a part would look whole."""
+    room = {_kind(its.host, survey.probe(its.host)): _PEERS for its in hosts if its.admit}
+    judged, peers = {its.host.name for its in hosts}, []
+    for host in survey.members:
+        kind = _kind(host, survey.probe(host))
+        if room.get(kind) and host.name not in judged and survey.in_service(host):
+            room[kind] -= 1
+            peers.append(host)
+    return peers
+
+
+def wait_for_hardware(run: Run, survey: Survey, hosts: list[HostPlan]) -> dict[str, Judged | Problem]:
+    """By host, a fresh probe and its faults, taken once it has none or the wait is over."""
+    plans = {its.host.name: its for its in hosts}
+    latest: dict[str, Judged | Problem] = {}
+    probes: dict[str, Probe] = {}
+    unsettled = set(plans)
+    of_peers = run.fleet.each(
+        _peers_in_service(survey, hosts),
+        lambda host: node_health.read(run, host, health.subject(host, survey.probe(host))),
+    )
+    evidence = {facts.name: facts for facts in of_peers}
+
+    def read(host: Host) -> Facts:
+        return node_health.read(run, host, _subject(plans[host.name], probes[host.name]))
+
+    def all_settled() -> bool:
+        seen = run.fleet.observe([plans[name].host for name in unsettled], probe_request)
+        probes.update(seen.probes)
+        answered = [plans[name].host for name in seen.probes]
+        evidence.update({facts.name: facts for facts in run.fleet.each(answered, read)})
+        faults = health.faults(evidence.values())
+        latest.update({name: Judged(probes[name], faults[name]) for name in seen.probes})
+        latest.update({name: absence.problem for name, absence in seen.absent.items()})
+        # A link may have come up between the probe and the evidence.
+        unsettled.difference_update(
+            name
+            for name, probe in seen.probes.items()
+            if not (faults[name] or hardware.shortfalls(plans[name].host, probe, plans[name].admitted_parts))
+        )
+        return not unsettled
+
+    run.wait_until(all_settled, _HARDWARE_SECONDS, 2, what="GPUs and links to be healthy", hosts=unsettled)
+    return latest
+
+
+def _kubelet_log(run: Run, host: Host) -> str:
+    try:
+        return f" The kubelet's last lines:{run.fleet.call(host, 60, units.journal, 'kubelet.service')}"
+    except Failed as error:
+        return f" {error.detail}"
+
+
+def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | None:
+    """What is wrong with a new or grown cluster as a whole."""
+    if not run.wait_until(
+        lambda: api.call(kube.is_ready, survey.api_address),
+        _UNTOUCHED_SECONDS,
+        what=f"the API to answer at {survey.api_address}",
+    ):
+        return f"The API does not answer at {survey.api_address}. Check the load balancer."
+    if survey.settings["cni"] != "none" and len(survey.inventory.hosts) > 1:
+        api.call(dns.spread)
+    return None

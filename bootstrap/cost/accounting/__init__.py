@@ -1,0 +1,1 @@
+"""Turns metrics into the cost report. No I/O."""

@@ -1,0 +1,62 @@
+"""When GPUs that should have reported did not."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from bootstrap.cost.accounting.period import Period, iso
+
+
+@dataclass(frozen=True)
+class Gap:
+    # None where Prometheus has nothing from any node.
+    node: str | None
+    start: str
+    end: str
+    # None where the number of GPUs is not known.
+    gpu_hours: float | None
+
+
+def _levels(changes: Mapping[int, int], steps: int) -> Iterator[tuple[int, int, int]]:
+    """Each stretch of steps, with the number of GPUs that reported throughout it."""
+    level = 0
+    for first, end in itertools.pairwise(sorted({0, steps, *(n for n in changes if changes[n])})):
+        level += changes.get(first, 0)
+        yield first, end, level
+
+
+def lifetime(changes: Mapping[int, int]) -> range:
+    return range(min(changes), max(changes))
+
+
+def find(
+    period: Period,
+    arrivals: Mapping[str, Mapping[int, int]],
+    expected: Mapping[str, int],
+    nodes: set[str],
+    older: Collection[str] = (),
+) -> tuple[list[Gap], float]:
+    """The gaps of `nodes`, and the GPU-hours that they lack.
+
+    `expected` has the inventory's nodes with their gpu_count. A node is due from its first sample, or from
+    the start if it is `older` than the period. It is due to the end if it is in the inventory, else to its last sample.
+    """
+    fleet: Counter[int] = Counter()
+    for changes in arrivals.values():
+        fleet.update(changes)
+    outages = [(first, end) for first, end, level in _levels(fleet, period.steps) if not level]
+    gaps = [Gap(None, iso(period.at(first)), iso(period.at(end)), None) for first, end in outages]
+    missing = 0.0
+    for node in sorted(nodes):
+        levels = list(_levels(arrivals.get(node, {}), period.steps))
+        gpus = max(expected.get(node, 0), *(level for _, _, level in levels))
+        alive = lifetime(arrivals[node]) if node in arrivals else range(period.steps)
+        due = range(0 if node in older else alive.start, period.steps if node in expected else alive.stop)
+        for first, end, level in levels:
+            if level < gpus and first in due:
+                hours = period.hours((end - first) * (gpus - level))
+                missing += hours
+                if (first, end) not in outages:
+                    gaps.append(Gap(node, iso(period.at(first)), iso(period.at(end)), hours))
+    return gaps, missing

@@ -1,0 +1,40 @@
+"""Whether a node still has the GPUs, NVLinks and ports that it was admitted with."""
+
+from bootstrap.health.checks.facts import Facts
+from bootstrap.health.checks.findings import CannotRun, Findings, fail, passed
+from bootstrap.health.checks.peers import Peers
+from bootstrap.host import evidence
+from bootstrap.state import parts
+from bootstrap.state.parts import Parts
+
+
+def _present(facts: Facts, admitted: Parts) -> Parts:
+    """What the evidence does not show is taken as unchanged here. `host.judged` reports a damaged file."""
+    if not facts.host:
+        raise CannotRun(facts.lack(evidence.HOST))
+    divided = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
+    is_listed = facts.nvlinks is not None and evidence.NVLINK not in facts.damaged
+    # With every link down, nvidia-smi lists no GPU at all.
+    active = {index: links.active for index, links in (facts.nvlinks or {}).items()}
+    answering = [gpu.index for gpu in facts.gpus] if len(facts.gpus) == len(facts.host["gpus"]) else []
+    comparable = parts.with_comparable_links(answering, divided, facts.has_switches)
+    ports = {
+        parts.port_key(port.wiring["pci_address"], port.device, port.number): port.rate
+        for port in facts.ports or ()
+        if port.is_active and port.wiring
+    }
+    return {
+        "gpus": list(facts.host["gpus"]),
+        "nvlinks": {str(n): active.get(n, 0) for n in comparable if is_listed},
+        "ports": admitted["ports"] if facts.ports is None else ports,
+    }
+
+
+def still_there(facts: Facts, peers: Peers) -> Findings:
+    """Finds nothing on a host whose node remembers no parts."""
+    if not (admitted := facts.subject.admitted):
+        return
+    step = f"Fix it. {parts.how_to_accept(facts.name)}"
+    for loss in parts.lost_since_admission(admitted, _present(facts, admitted), facts.settings):
+        yield fail(loss.part, f"it {loss.now}, and {loss.before}", "", step)
+    yield passed(f"it has what it was admitted with: {parts.summary(admitted)}")

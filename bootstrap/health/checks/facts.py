@@ -1,0 +1,297 @@
+"""One host's evidence, read: any subset of the files that `collect` saves."""
+
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from bootstrap.health.checks import gpu_readings, link_readings, logs, outputs, records, smi_table
+from bootstrap.health.checks.gpu_readings import Gpu, Report
+from bootstrap.health.checks.link_readings import Bus, Nvlinks, Port
+from bootstrap.health.checks.outputs import NAMES, UNREACHABLE, Output
+from bootstrap.host import evidence
+from bootstrap.host.evidence import HostFacts
+from bootstrap.host.gpu import nvidia_smi
+from bootstrap.host.os import kernel_log
+from bootstrap.state.parts import Parts
+
+T = TypeVar("T")
+
+_REPORT_READERS = {
+    evidence.SMI: gpu_readings.from_xml,
+    outputs.SMI_TEXT: gpu_readings.from_text,
+    outputs.SMI_CSV: gpu_readings.from_csv,
+    outputs.SMI_TABLE: smi_table.from_table,
+}
+_MODEL = re.compile(r"(?:<product_name>|Product Name +: )([^<\n]{1,80})[<\n]")
+_CORRUPT_INFOROM = re.compile(r"infoROM is corrupted at gpu ([0-9A-Fa-f:.]+\d)")
+_MOST_OUTPUTS = 1000
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the inventory and the cluster expect of a host."""
+
+    name: str
+    settings: Mapping[str, Any]
+    pool: str = ""
+    # Empty for a host that no inventory describes.
+    node_name: str = ""
+    worker: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # What its node remembers of its hardware.
+    admitted: Parts | None = None
+
+
+class Facts:
+    """An attribute is None where its file is absent or damaged. The files' text is not kept.
+
+    Of several outputs of one kind, the attribute has the first that covers the whole host. `readings` has the others.
+    """
+
+    def __init__(self, subject: Subject, files: Mapping[str, str], unreadable: Mapping[str, str]) -> None:
+        self.subject, self.name, self.settings = subject, subject.name, subject.settings
+        # By file, what is wrong with it.
+        self.damaged = dict(unreadable)
+        self.unknown_files: dict[str, str] = {}
+        self._outputs = self._sort(files)
+        self.files_read = len(files) - len(self.unknown_files)
+        # Formats without a closing line may have been cut short, if these have less in them than expected.
+        self.unterminated = {
+            kind for kind, same in self._outputs.items() if not all(each.text.endswith("\n") for each in same)
+        }
+        # For each further output, the attributes that it gives.
+        self._alternatives: list[dict[str, Any]] = []
+        # Outputs that a pipe has cut down to less than can be read, each with the reason.
+        self._fragments: list[tuple[Output, str]] = []
+        # The command that listed the GPUs asked for only some.
+        self.is_narrowed = False
+
+        self.unreachable = self._choose("unreachable", UNREACHABLE, str.strip)
+        self.host: HostFacts | None = self._choose(
+            "host", evidence.HOST, lambda t: records.parse(t, HostFacts)
+        )
+        self.errors = self.host["errors"] if self.host else {}
+        for name, lines in self.host.get("lines", {}).items() if self.host else ():
+            if name in files and files[name].count("\n") < lines:
+                self.damaged[name] = f"it is cut short, since {evidence.HOST} says that it had {lines} lines"
+        self._read_reports()
+        self.mig_devices: dict[int, list[str]] | None = self._choose(
+            "mig_devices", evidence.GPU_LIST, nvidia_smi.parse_mig_devices
+        )
+        self.nvlinks: dict[int, Nvlinks] | None = self._choose(
+            "nvlinks", evidence.NVLINK, link_readings.nvlinks
+        )
+        self.topology = self._choose("topology", evidence.TOPOLOGY, link_readings.topology)
+        self.bus: Bus | None = self._choose("bus", evidence.LSPCI, link_readings.bus)
+        self._read_logs()
+        self._read_ports()
+        self._note_fragments()
+        self._outputs.clear()
+
+    def readings(self) -> Iterator["Facts"]:
+        """Itself, and itself with each further output in the place of the first of its kind."""
+        yield self
+        for attributes in self._alternatives:
+            other = copy.copy(self)
+            vars(other).update(attributes)
+            yield other
+
+    def _sort(self, files: Mapping[str, str]) -> defaultdict[str, list[Output]]:
+        by_kind: defaultdict[str, list[Output]] = defaultdict(list)
+        room = _MOST_OUTPUTS
+        # Files under their proper names come first.
+        for name in sorted(files, key=lambda name: (name not in NAMES, name)):
+            found = list(dict.fromkeys(outputs.outputs_in(name, files[name])))
+            if not found:
+                is_empty = not files[name].strip()
+                self.unknown_files[name] = (
+                    "it is empty" if is_empty else "it is not a kind of file that is judged"
+                )
+            if len(found) > room:
+                self.damaged[name] = f"it takes the host past the limit of {_MOST_OUTPUTS:,} outputs"
+            for output in found[:room]:
+                by_kind[output.kind].append(output)
+            room = max(0, room - len(found))
+        # A part of the list of GPUs tells nothing.
+        by_kind[evidence.GPU_LIST] = [each for each in by_kind[evidence.GPU_LIST] if not each.is_narrowed]
+        return by_kind
+
+    def _read(self, kind: str, reader: Callable[[str], T]) -> list[tuple[Output, T]]:
+        found = []
+        for output in self._outputs[kind]:
+            text = output.text
+            try:
+                if "\0" in text or text.count("\ufffd") * 10 > len(text):
+                    raise ValueError("it is not text")
+                found.append((output, reader(text)))
+            except ValueError as error:
+                # A file in which nvidia-smi only complains is whole.
+                if outputs.smi_failure(text):
+                    continue
+                if output.is_narrowed:
+                    self._fragments.append((output, f"an excerpt in it is not judged: {error}"))
+                else:
+                    self.damaged.setdefault(output.file, str(error) if text.strip() else "it is empty")
+        return found
+
+    def _choose(self, attribute: str, kind: str, reader: Callable[[str], T]) -> T | None:
+        return self._first_whole(attribute, self._read(kind, reader))
+
+    def _first_whole(self, attribute: str, found: list[tuple[Output, T]]) -> T | None:
+        if not found:
+            return None
+        (first, chosen), *others = sorted(found, key=lambda each: each[0].is_narrowed)
+        self.is_narrowed |= first.is_narrowed and attribute == "report"
+        for output, value in others:
+            if value != chosen:
+                self._alternatives.append(
+                    {attribute: value, **({"is_narrowed": True} if output.is_narrowed else {})}
+                )
+        return chosen
+
+    def _read_reports(self) -> None:
+        found = [each for kind, reader in _REPORT_READERS.items() for each in self._read(kind, reader)]
+        most = max((len(report.gpus) for _, report in found if not report.is_time_series), default=0)
+        found = [
+            (output._replace(is_narrowed=True) if _is_partial(report, most) else output, report)
+            for output, report in found
+        ]
+        self.report: Report | None = self._first_whole("report", found)
+        self.most_gpus_reported = most
+        self.reported_buses = sorted({gpu.bus for _, report in found for gpu in report.gpus if gpu.bus})
+        failures = (output.text for output in self._outputs[outputs.SMI_FAILURE])
+        self.smi_error = next(failures, self.errors.get(evidence.SMI, ""))
+        texts = [output.text for kind in _REPORT_READERS for output in self._outputs[kind]]
+        self.corrupt_inforoms = sorted(
+            {nvidia_smi.bus_address(bus) for text in texts for bus in _CORRUPT_INFOROM.findall(text)}
+        )
+        # Even a damaged report may say which hosts are its peers.
+        self._named_models = (
+            set() if self.report else {name for text in texts for name in _MODEL.findall(text)}
+        )
+
+    def _note_fragments(self) -> None:
+        """An excerpt, or a command that did not run, leaves a gap only if nothing else shows the same."""
+        for output, why in [
+            *self._fragments,
+            *((each, each.text) for each in self._outputs[outputs.NOT_RUN]),
+        ]:
+            about = output.text if output.kind == outputs.NOT_RUN else output.kind
+            is_gap = (
+                ("nvidia-smi" in about and not self.report)
+                or (re.search("dmesg|journalctl", about) and self.kernel_faults is None)
+                or (output.kind in (evidence.IBSTAT, outputs.DEVINFO) and self.ports is None)
+            )
+            (self.damaged if is_gap else self.unknown_files).setdefault(output.file, why)
+
+    def _read_logs(self) -> None:
+        kernel_logs = []
+        for log in self._outputs[evidence.DMESG]:
+            # Only `collect`, which keeps the hardware's lines alone, leaves an empty one that means no faults.
+            is_collected = self.host and log.file == evidence.DMESG and not log.text.strip()
+            try:
+                if not is_collected:
+                    logs.check_is_kernel_log(log.text)
+                kernel_logs.append(log)
+            except ValueError as error:
+                self.damaged[log.file] = str(error) if log.text.strip() else "it is empty"
+        self.kernel_faults = kernel_log.parse(*(log.text for log in kernel_logs)) if kernel_logs else None
+        self.fabric_errors = logs.fabric_errors(self._outputs[evidence.FABRIC_LOG])
+
+    def _read_ports(self) -> None:
+        of_sysfs = self._read(evidence.SYSFS, link_readings.from_sysfs)
+        found = [
+            *self._read(evidence.IBSTAT, link_readings.from_ibstat),
+            *of_sysfs,
+            *self._read(outputs.DEVINFO, link_readings.from_devinfo),
+        ]
+        if not found:
+            self.ports: list[Port] | None = [] if self.host and not self.host["ports"] else None
+            return
+        # An output that lists only some adapters says nothing against the others.
+        known = {port.key: port for _, ports in reversed(found) for port in ports}
+        # Only sysfs has the counters, and only the host knew which ports manage NVSwitches.
+        counters = {port.key: port.counters for _, ports in reversed(of_sysfs) for port in ports}
+        wirings = self.host["ports"] if self.host else dict.fromkeys(known)
+
+        def completed(listed: list[Port]) -> list[Port]:
+            ports = [
+                port for port in (known | {port.key: port for port in listed}).values() if port.key in wirings
+            ]
+            for port in ports:
+                port.counters, port.wiring = port.counters or counters.get(port.key, {}), wirings[port.key]
+            return ports
+
+        self.ports = self._first_whole("ports", [(output, completed(ports)) for output, ports in found])
+        if not known.keys() >= wirings.keys():
+            self.damaged.setdefault(
+                found[0][0].file, f"it is cut short, since {evidence.HOST} has more ports"
+            )
+            self.ports = None
+            self._alternatives = [each for each in self._alternatives if "ports" not in each]
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        """Those that answer."""
+        return [gpu for gpu in self.report.gpus if not is_lost(gpu)] if self.report else []
+
+    @property
+    def gpu_buses(self) -> list[str] | None:
+        """The GPUs that are on the PCI bus, whether or not they answer."""
+        return list(self.host["gpus"]) if self.host else self.bus.gpus if self.bus else None
+
+    @property
+    def gpu_count(self) -> int | None:
+        if self.report:
+            return len(self.gpus)
+        listed = self.gpu_buses if self.gpu_buses is not None else self.nvlinks or self.mig_devices or None
+        return None if listed is None else len(listed)
+
+    @property
+    def model(self) -> str:
+        models = [gpu["model"] for gpu in self.gpus] or [each.model for each in (self.nvlinks or {}).values()]
+        return " and ".join(sorted(set(filter(None, models or self._named_models))))
+
+    @property
+    def driver(self) -> evidence.Driver | None:
+        return self.host["driver"] if self.host else None
+
+    @property
+    def driver_version(self) -> str:
+        return (self.report.driver if self.report else "") or (self.driver["loaded"] if self.driver else "")
+
+    @property
+    def has_switches(self) -> bool:
+        if self.driver:
+            return self.driver["fabric_manager_runs"] is not None
+        return bool(self.bus and self.bus.nvswitches)
+
+    def gpu_part(self, index: int) -> str:
+        return next((gpu.part for gpu in self.gpus if gpu.index == index), f"GPU {index}")
+
+    def gpu_at(self, bus: str) -> str:
+        """Xids leave out the function."""
+        return next((gpu.part for gpu in self.gpus if gpu.bus.startswith(bus)), f"GPU at {bus}")
+
+    def lack(self, *names: str) -> str:
+        """Why none of these files has anything to judge."""
+        for name in names:
+            if name in self.damaged:
+                return f"{name} cannot be read: {self.damaged[name]}"
+            if name in self.errors:
+                return f"{name} could not be collected: {self.errors[name]}"
+        return f"There is no {' or '.join(names)}"
+
+
+def _is_partial(report: Report, most: int) -> bool:
+    """Beside a report of `most` GPUs, one was made with -i if it has a single GPU or knows of more than it lists."""
+    listed = len(report.gpus)
+    return report.is_time_series or (listed == 1 and most > 2) or listed < most <= (report.attached or 0)
+
+
+def is_lost(gpu: Gpu) -> bool:
+    vital = ("model", "uuid", "persistence", "temperature")
+    return bool(gpu.errors) and any(nvidia_smi.FAULT.search(gpu[name]) for name in vital)

@@ -1,0 +1,61 @@
+"""The health of a managed node, for admission, `status` and the gates. It is `validate`'s checks that decide."""
+
+from collections.abc import Iterable
+
+from bootstrap.health.checks import peers, quick
+from bootstrap.health.checks.facts import Facts, Subject
+from bootstrap.health.checks.verdict import Status, Verdict
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.state.parts import Parts
+
+# These hold the host to settings that may still be pending. The receipts' drift covers those that are rolled out.
+_OF_SETTINGS = ("gpu.mig", "fabric.mtu", "fabric.roce_qos", "topology.acs", "topology.gpudirect")
+
+
+def subject(host: Host, probe: Probe, admitted: Parts | None = None) -> Subject:
+    """The wanted driver is the one that its role last completed, so a pending upgrade is no fault."""
+    receipt = probe["receipts"].get("nvidia_driver")
+    inputs = receipt["inputs"] if receipt else {}
+    settings = {
+        **host.settings,
+        "nvidia_driver_version": inputs.get("nvidia_driver_version", ""),
+        "nvidia_driver_source": inputs.get("nvidia_driver_source", host.settings["nvidia_driver_source"]),
+    }
+    pool = host.pools[0] if host.pools else ""
+    return Subject(
+        host.name, settings, pool, host.node_name, host.worker, admitted=admitted if host.worker else None
+    )
+
+
+def faults(hosts: Iterable[Facts]) -> dict[str, list[Verdict]]:
+    """By host, what failed or could not be judged. The hosts of one pool and model are each other's peers."""
+    hosts = list(hosts)
+    groups = peers.group(hosts)
+    return {
+        facts.name: [
+            verdict
+            for verdict in quick.judge(facts, groups[facts.name])
+            if verdict.status in (Status.FAIL, Status.ERROR) and verdict.check not in _OF_SETTINGS
+        ]
+        for facts in hosts
+    }
+
+
+def is_of_software(fault: Verdict) -> bool:
+    """Whether it is a fault of what the NVIDIA roles install, and not of the hardware."""
+    is_of_manager = fault.check == "gpu.fabric" and not fault.part.startswith("NVSwitch")
+    return is_of_manager or fault.check in ("gpu.driver", "gpu.persistence")
+
+
+def describe(found: Iterable[Verdict], with_advice: bool) -> list[str]:
+    """One line for each finding, however many parts share it."""
+    parts: dict[tuple[str, str, str], list[str]] = {}
+    for fault in found:
+        expected = f"; expected {fault.expected}" if fault.expected else ""
+        advice = fault.next_step if with_advice else ""
+        parts.setdefault((fault.check, fault.found.rstrip(".") + expected, advice), []).append(fault.part)
+    return [
+        f"{check} fails for {', '.join(names)}: {said}. {advice}".rstrip()
+        for (check, said, advice), names in parts.items()
+    ]

@@ -1,0 +1,26 @@
+"""Gathers a managed host's evidence for the health checks."""
+
+from bootstrap.errors import Failed
+from bootstrap.health.checks.facts import Facts, Subject
+from bootstrap.health.checks.outputs import UNREACHABLE
+from bootstrap.host import evidence
+from bootstrap.model import Host
+from bootstrap.run import Run
+
+# Only free text is scrubbed: a password such as `nvidia` is also a word of nvidia-smi's XML.
+_FREE_TEXT = (evidence.DMESG, evidence.FABRIC_LOG, UNREACHABLE)
+
+
+def gather(run: Run, host: Host) -> dict[str, str]:
+    """The text of each file. A host that does not answer gets one file that says why."""
+    try:
+        files = run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, host.settings["roce_ports"])
+    except Failed as error:
+        problem = error.problems[0]
+        run.journal.write(host.name, problem.detail)
+        files = {UNREACHABLE: f"{problem.found}\n\n{problem.next_step}"}
+    return files | {name: run.journal.scrub(files[name]) for name in _FREE_TEXT if name in files}
+
+
+def read(run: Run, host: Host, subject: Subject) -> Facts:
+    return Facts(subject, gather(run, host), {})

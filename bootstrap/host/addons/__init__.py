@@ -1,0 +1,1 @@
+"""Installing add-ons and watching their pods, from a control plane."""

@@ -1,0 +1,131 @@
+"""An add-on's own objects, kept by server-side apply.
+
+Whoever changes a field takes it from us, so the list of our fields shows drift without reading any content.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..api import kube
+from ..shell import HostError, scaled
+from .addon_records import OWNER, Placed, key
+
+# They hold data, or others' objects.
+_KEPT_KINDS = ("Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition")
+KEEP = "bootstrap/keep"
+# These cannot be edited, and nothing is lost by making them again.
+_REPLACED_KINDS = ("PriorityClass", "StorageClass", "RoleBinding", "ClusterRoleBinding")
+# For a new CRD to be served, and its webhook to answer.
+_API_SECONDS = 45
+
+
+def fields_digest(metadata: Mapping[str, Any]) -> str:
+    ours = [
+        entry.get("fieldsV1")
+        for entry in metadata.get("managedFields", ())
+        if entry["manager"] == "bootstrap" and "deletionTimestamp" not in metadata
+    ]
+    return hashlib.sha256(json.dumps(ours, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _path(manifest: Mapping[str, Any], served: dict[str, Any]) -> str:
+    """Empty while the API does not serve that kind."""
+    version, metadata = manifest["apiVersion"], manifest["metadata"]
+    base = f"/apis/{version}" if "/" in version else f"/api/{version}"
+    if base not in served:
+        status, answer = kube.request("GET", base)
+        served[base] = answer["resources"] if status == 200 else []
+    for resource in served[base]:
+        if resource["kind"] == manifest["kind"] and "/" not in resource["name"]:
+            within = f"/namespaces/{metadata['namespace']}" if resource["namespaced"] else ""
+            return f"{base}{within}/{resource['name']}/{metadata['name']}"
+    del served[base]
+    return ""
+
+
+def _patch(path: str, manifest: Mapping[str, Any]) -> tuple[int, Any]:
+    query = "fieldManager=bootstrap&force=true&fieldValidation=Strict"
+    return kube.request("PATCH", f"{path}?{query}", manifest, "application/apply-patch+yaml")
+
+
+def _place(
+    name: str, manifest: Mapping[str, Any], is_ours: bool, served: dict[str, Any], deadline: float
+) -> tuple[str, str]:
+    """Its path, and the digest of our fields."""
+    kind, metadata = manifest["kind"], manifest["metadata"]
+    labelled = {**manifest, "metadata": {**metadata, "labels": {**metadata.get("labels", {}), OWNER: name}}}
+    while True:
+        answer: Any
+        status, answer = 404, f"the API does not serve {manifest['apiVersion']} {kind}"
+        if path := _path(manifest, served):
+            found, present = kube.request("GET", path)
+            # A team may be given a namespace that exists.
+            taken = found == 200 and not is_ours and kind != "Namespace"
+            if taken and OWNER not in present["metadata"].get("labels", {}):
+                return path, ""
+            status, answer = _patch(path, labelled)
+            if status == 422 and found == 200 and kind in _REPLACED_KINDS and _is_immutable(answer):
+                kube.delete(path)
+                status, answer = _patch(path, labelled)
+        if status < 300:
+            return path, fields_digest(answer["metadata"])
+        reason = kube.reason(answer)
+        if not (status in (404, 503) or "failed calling webhook" in reason) or time.monotonic() > deadline:
+            raise HostError(f"The API refuses {key(kind, metadata)}: {reason[:400]}")
+        time.sleep(1)
+
+
+def _is_immutable(answer: Mapping[str, Any]) -> bool:
+    causes = [cause.get("message", "") for cause in answer.get("details", {}).get("causes", ())]
+    signs = ("immutable", "may not be changed", "are forbidden", "cannot change")
+    return bool(causes) and all(any(sign in cause for sign in signs) for cause in causes)
+
+
+def apply(name: str, manifests: Sequence[tuple[dict[str, Any], str, bool]]) -> dict[str, Placed]:
+    """Each comes with its digest, and whether it is known to be ours."""
+    served: dict[str, Any] = {}
+    placed: dict[str, Placed] = {}
+    deadline = time.monotonic() + scaled(_API_SECONDS)
+    for manifest, digest, is_ours in manifests:
+        kind, metadata = manifest["kind"], manifest["metadata"]
+        path, fields = _place(name, manifest, is_ours, served, deadline)
+        kept = kind in _KEPT_KINDS or KEEP in metadata.get("annotations", {})
+        placed[key(kind, metadata)] = {"path": path, "digest": digest, "fields": fields, "kept": kept}
+    return placed
+
+
+def delete(paths: Sequence[str]) -> None:
+    for path in paths:
+        kube.delete(path)
+
+
+def make_namespace(name: str) -> None:
+    if kube.request("GET", f"/api/v1/namespaces/{name}")[0] == 404:
+        metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "privileged"}}
+        kube.expect("POST", "/api/v1/namespaces", {"metadata": metadata})
+
+
+def drifted(placed: Mapping[str, Placed]) -> list[str]:
+    """Those that were changed or deleted, in one request for each kind."""
+    listings: dict[str, dict[str, str] | None] = {}
+    found = []
+    for name, each in placed.items():
+        if not each["fields"]:
+            found += [name] * (kube.request("GET", each["path"])[0] == 404)
+            continue
+        kind, _, where = name.partition(" ")
+        *base, plural, _ = each["path"].split("/")
+        collection = "/".join([*(base[:-2] if "/" in where else base), plural])
+        if collection not in listings:
+            status, items = kube.metadata(f"{collection}?labelSelector={OWNER}")
+            # An API that is down for now says nothing about its objects.
+            is_known = status in (200, 404)
+            listings[collection] = {key(kind, m): fields_digest(m) for m in items} if is_known else None
+        listed = listings[collection]
+        found += [name] * (listed is not None and listed.get(name) != each["fields"])
+    return found

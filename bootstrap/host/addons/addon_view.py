@@ -1,0 +1,86 @@
+"""The add-ons as the cluster has them. Part of the probe."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ..api import kube
+from ..shell import HostError
+from . import addon_objects, addon_records, addon_workloads
+from .addon_records import OWNER, Record
+
+_BRIDGE_ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/bootstrap-pod-routes"
+
+
+class Release(TypedDict):
+    status: str
+    revision: int
+    ours: bool
+
+
+class Installed(TypedDict):
+    record: Record
+    # Objects of our own that were changed or deleted, and workloads that are gone.
+    drifted: list[str]
+    missing: list[str]
+    # In words, the workloads that lack ready pods.
+    short: list[str]
+    outdated_nodes: list[str]
+
+
+class AddonView(TypedDict):
+    installed: dict[str, Installed]
+    # These two are by NAMESPACE/NAME. The second has the images of the DaemonSets that are no add-on's.
+    releases: dict[str, Release]
+    other_daemon_sets: dict[str, list[str]]
+    # It outlives every host, as in a restored cluster.
+    has_bridge: bool
+
+
+def releases() -> dict[str, Release]:
+    """From the labels of Helm's Secrets, so that neither Helm nor the values are needed."""
+    status, secrets = kube.metadata(
+        "/api/v1/secrets?labelSelector=owner=helm,status!=superseded,name,version"
+    )
+    if status != 200:
+        raise HostError(f"the API answers a request for Helm's releases with {status}")
+    found: dict[str, Release] = {}
+    for secret in sorted(secrets, key=lambda each: each["labels"]["version"].zfill(12)):
+        labels = secret["labels"]
+        if labels["version"].isdecimal():
+            found[f"{secret['namespace']}/{labels['name']}"] = {
+                "status": labels.get("status", ""),
+                "revision": int(labels["version"]),
+                "ours": OWNER in labels,
+            }
+    return found
+
+
+def installed(record: Record) -> Installed:
+    workloads = addon_workloads.of(record["scope"])
+    counts = {name: addon_workloads.counts(workload) for name, workload in workloads.items()}
+    return {
+        "record": record,
+        "drifted": addon_objects.drifted(record["objects"]),
+        "missing": [name for name in record["workloads"] if name not in workloads],
+        "short": [
+            f"{name} has {has} of {wants} pods ready" for name, (has, wants) in counts.items() if has < wants
+        ],
+        "outdated_nodes": addon_workloads.outdated_nodes(workloads),
+    }
+
+
+def view() -> AddonView:
+    records = addon_records.load()
+    return {
+        "installed": {name: installed(record) for name, record in records.items()},
+        "releases": releases(),
+        "has_bridge": kube.request("GET", _BRIDGE_ROLE)[0] == 200,
+        "other_daemon_sets": {
+            "{namespace}/{name}".format(**each["metadata"]): [
+                container.get("image", "") for container in each["spec"]["template"]["spec"]["containers"]
+            ]
+            for each in addon_workloads.daemon_sets()
+            if not any(addon_workloads.belongs(each, record["scope"]) for record in records.values())
+        },
+    }

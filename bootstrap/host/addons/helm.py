@@ -1,0 +1,222 @@
+"""Running Helm. Values and logins go through private files in memory, never through arguments."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import fcntl
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, TypedDict
+from urllib.parse import unquote, urlsplit
+
+from .. import download, files
+from ..api import kube
+from ..shell import HostError, last_lines, scaled
+from . import addon_pods, addon_view, kustomized_chart
+from .addon_pods import Lack
+from .addon_records import OWNER
+from .helm_archive import PROGRAM
+
+WORK = Path("/run/bootstrap/helm")
+_PULL_SECONDS = 120
+_SERVER_SIDE = ("apply", "--server-side", "--force-conflicts", "--field-manager=bootstrap", "--filename")
+
+
+class Release(TypedDict):
+    name: str
+    namespace: str
+    repository: str
+    chart: str
+    crds_chart: str
+    kustomization: str
+    version: str
+    values: dict[str, Any]
+    # Helm itself installs a chart's CRDs only where they are missing.
+    update_crds: bool
+    client_side: bool
+    timeout: int
+
+
+class _Helm:
+    def __init__(self, lock: IO[str]) -> None:
+        self._lock = lock
+
+    def run(
+        self,
+        argv: list[str],
+        timeout: float,
+        env: Mapping[str, str] = {},
+        gives_up: Callable[[], object] = lambda: False,
+    ) -> Path:
+        """Returns the file that holds its output. It finishes even if SSH dies, and holds the lock till then."""
+        out, err = WORK / "out", WORK / "err"
+        # With this home, Helm reads none of root's repositories or plugins.
+        home = {"HOME": str(WORK), "KUBECONFIG": str(kube.ADMIN_CONF), "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        with out.open("w") as to_out, err.open("w") as to_err:
+            process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=to_out,
+                stderr=to_err,
+                env={**home, "HELM_KUBEAPISERVER": f"https://{kube.local_api()}", **env},
+                cwd=WORK,
+                pass_fds=[self._lock.fileno()],
+                start_new_session=True,
+            )
+        timeout = scaled(timeout)
+        deadline = time.monotonic() + timeout
+        while not _ends(process, 2):
+            if time.monotonic() > deadline or gives_up():
+                # Helm then marks the release as failed.
+                process.terminate()
+                if not _ends(process, 10):
+                    process.kill()
+        if process.returncode:
+            said = last_lines(files.read(err), 4) or f" it did not finish within {timeout:.0f} s."
+            raise HostError(f"`{Path(argv[0]).name} {argv[1]}` failed:{said}")
+        return out
+
+    def __call__(self, *arguments: str, timeout: float = _PULL_SECONDS, **options: Any) -> Path:
+        return self.run([str(PROGRAM), *arguments], timeout, **options)
+
+    def pull(self, release: Release, chart: str, proxy: download.Proxy) -> str:
+        parts, url = (
+            urlsplit(release["repository"]),
+            download.without_login(release["repository"]).rstrip("/"),
+        )
+        user, password = (unquote(part or "") for part in (parts.username, parts.password))
+        settings = WORK / ".config/helm"
+        if parts.scheme == "oci":
+            login = {"auth": base64.b64encode(f"{user}:{password}".encode()).decode()}
+            logins = {urlsplit(url).netloc: login} if user else {}
+            files.write(settings / "registry/config.json", json.dumps({"auths": logins}))
+        else:
+            source = {"name": "source", "url": url, "username": user, "password": password}
+            files.write(settings / "repositories.yaml", json.dumps({"repositories": [source]}))
+            try:
+                self("repo", "update", env=proxy)
+            except HostError:
+                raise HostError(
+                    f"Cannot read the repository {url}:{last_lines(files.read(WORK / 'out'), 2)}"
+                ) from None
+        (folder := WORK / "charts" / chart).mkdir(parents=True)
+        where = f"{url if parts.scheme == 'oci' else 'source'}/{chart}"
+        self("pull", where, f"--version={release['version']}", f"--destination={folder}", env=proxy)
+        return str(next(folder.glob("*.tgz")))
+
+    def apply_crds(self, *source: str) -> None:
+        text = files.read(self(*source))
+        if "CustomResourceDefinition" in text:
+            files.write(crds := WORK / "crds.yaml", text)
+            server = f"--server=https://{kube.local_api()}"
+            self.run(["kubectl", *_SERVER_SIDE, str(crds), server], 300)
+            self.run(["kubectl", "wait", "--for=condition=Established", f"--filename={crds}", server], 300)
+
+
+def _ends(process: subprocess.Popen[bytes], within: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(within)
+    return process.returncode is not None
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[_Helm]:
+    """Waits for a Helm that a killed run left running."""
+    WORK.parent.mkdir(parents=True, exist_ok=True)
+    with WORK.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        files.remove_tree(WORK)
+        WORK.mkdir(mode=0o700)
+        try:
+            yield _Helm(lock)
+        finally:
+            files.remove_tree(WORK)
+
+
+def _release(name: str, namespace: str) -> addon_view.Release | None:
+    found = addon_view.releases().get(f"{namespace}/{name}")
+    if found and not found["ours"]:
+        raise HostError(f"Someone else has installed the release {namespace}/{name}, so it is left alone.")
+    return found
+
+
+def _recover(helm: _Helm, name: str, namespace: str) -> None:
+    """Helm does nothing while a revision is pending. Without that one, it takes up its objects again."""
+    while (found := _release(name, namespace)) and found["status"].startswith("pending-"):
+        kube.delete(f"/api/v1/namespaces/{namespace}/secrets/sh.helm.release.v1.{name}.v{found['revision']}")
+    if found and found["status"] == "uninstalling":
+        helm("uninstall", name, f"--namespace={namespace}", "--no-hooks")
+
+
+def revision(name: str, namespace: str) -> int:
+    found = _release(name, namespace)
+    return found["revision"] if found else 0
+
+
+def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
+    """Waits only for hooks. Returns the pod of one that will not run."""
+    name, namespace = release["name"], release["namespace"]
+    hooks: list[Lack] = []
+    with _alone() as helm:
+        _recover(helm, name, namespace)
+        if release["kustomization"]:
+            chart, crds = kustomized_chart.build(release, proxy, WORK, helm.run)
+            helm.apply_crds("template", crds)
+        else:
+            chart = helm.pull(release, release["chart"], proxy)
+        if release["crds_chart"]:
+            helm.apply_crds("template", helm.pull(release, release["crds_chart"], proxy))
+        if release["update_crds"]:
+            helm.apply_crds("show", "crds", chart)
+        files.write(WORK / "values.json", json.dumps(release["values"], ensure_ascii=False).encode())
+        began = time.monotonic()
+
+        def hook_fails() -> bool:
+            with contextlib.suppress(HostError):
+                hooks.extend(filter(None, [addon_pods.failed_hook(namespace, time.monotonic() - began)]))
+            return bool(hooks)
+
+        try:
+            helm(
+                *(
+                    "upgrade",
+                    name,
+                    chart,
+                    "--install",
+                    f"--namespace={namespace}",
+                    f"--labels={OWNER}={name}",
+                ),
+                *("--values=values.json", "--reset-values", "--history-max=5"),
+                "--server-side=false" if release["client_side"] else "--force-conflicts",
+                f"--timeout={scaled(release['timeout']):.0f}s",
+                timeout=release["timeout"] + 60,
+                gives_up=hook_fails,
+            )
+        except HostError:
+            if not hooks:
+                raise
+    return hooks[0] if hooks else None
+
+
+def roll_back(name: str, namespace: str, to_revision: int) -> None:
+    with _alone() as helm:
+        _recover(helm, name, namespace)
+        helm(
+            "rollback", name, str(to_revision), f"--namespace={namespace}", "--force-conflicts", "--no-hooks"
+        )
+
+
+def uninstall(name: str, namespace: str, timeout: int) -> None:
+    with _alone() as helm:
+        if _release(name, namespace):
+            helm(
+                "uninstall",
+                name,
+                f"--namespace={namespace}",
+                f"--timeout={scaled(timeout):.0f}s",
+                timeout=timeout + 60,
+            )

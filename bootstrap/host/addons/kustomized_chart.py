@@ -1,0 +1,57 @@
+"""Wraps a project's Kustomize manifests as Helm charts, for an add-on that upstream publishes no chart of."""
+
+from __future__ import annotations
+
+import io
+import json
+import tarfile
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from .. import download, files
+from ..shell import HostError
+
+
+def _unpack(archive: bytes, top: str, folder: Path) -> None:
+    """Only the plain files under `top`. A source archive has one folder around everything."""
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        for member in tar:
+            parts = PurePosixPath(member.name).parts[1:]
+            if (
+                member.isfile()
+                and parts[:1] == (top,)
+                and ".." not in parts
+                and (file := tar.extractfile(member))
+            ):
+                files.write(folder.joinpath(*parts), file.read())
+
+
+def _chart(folder: Path, release: Mapping[str, Any], objects: list[Path]) -> str:
+    chart = {"apiVersion": "v2", "name": release["chart"], "version": release["version"]}
+    files.write(folder / "Chart.yaml", json.dumps(chart))
+    files.write(folder / "objects.yaml", b"\n---\n".join(path.read_bytes() for path in objects))
+    # Read as a file, the manifests are not taken for templates.
+    files.write(folder / "templates/objects.yaml", '{{ .Files.Get "objects.yaml" }}')
+    return str(folder)
+
+
+def build(
+    release: Mapping[str, Any], proxy: download.Proxy, work: Path, run: Callable[[list[str], float], object]
+) -> tuple[str, str]:
+    """The chart, and one with only the CRDs. The release's values are a kustomization laid over upstream's."""
+    url, base = f"{release['repository'].rstrip('/')}/{release['version']}.tar.gz", release["kustomization"]
+    try:
+        _unpack(download.fetch(url, proxy), base.split("/")[0], work / "source")
+    except (tarfile.TarError, EOFError) as error:
+        raise HostError(f"{download.without_login(url)} is not a source archive: {error}") from None
+    if not (work / "source" / base).is_dir():
+        raise HostError(f"{download.without_login(url)} has no {base}. Check its version.")
+    overlay = {**release["values"], "resources": [f"../source/{base}"]}
+    files.write(work / "overlay/kustomization.yaml", json.dumps(overlay))
+    (built := work / "built").mkdir()
+    run(["kubectl", "kustomize", str(work / "overlay"), f"--output={built}"], 120)
+    # Neither the CRDs nor the namespace belong to the release, so removing it deletes no user's objects.
+    crds = sorted(built.glob("*_customresourcedefinition_*"))
+    rest = sorted(set(built.iterdir()) - {*crds, *built.glob("*v1_namespace_*")})
+    return _chart(work / "chart", release, rest), _chart(work / "crds", release, crds)

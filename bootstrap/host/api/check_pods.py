@@ -1,0 +1,152 @@
+"""The pods of the pod check, managed from a control plane. They are deleted when the SSH session ends."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+
+from ..shell import HostError
+from . import kube, node_edits, pod_faults
+from .cluster_view import SYSTEM
+
+LABEL = "bootstrap/pod-check"
+# If this control plane dies with the run, the kubelet ends the pod.
+_LIFETIME_SECONDS = 1800
+_REQUESTS_AT_ONCE = 8
+
+# By node, the name of the pod that this session has made. Any other may date from before a change.
+_made: dict[str, str] = {}
+
+
+class CheckPod(TypedDict):
+    # Empty until the pod runs.
+    uid: str
+    # Why it does not run.
+    reason: str
+    ended: bool
+
+
+def _starting(reason: str) -> CheckPod:
+    return {"uid": "", "reason": reason, "ended": False}
+
+
+def manifest(node: Mapping[str, Any], image: str) -> dict[str, Any]:
+    """It meets the `restricted` Pod Security standard. It names its node, so no taint or cordon stops it."""
+    name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "generateName": "bootstrap-pod-check-",
+            "labels": {LABEL: "true"},
+            # One that a killed run leaves must not block a drain, as a pod without a controller would.
+            "ownerReferences": [
+                {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
+            ],
+        },
+        "spec": {
+            "nodeName": name,
+            "tolerations": [{"operator": "Exists"}],
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": _LIFETIME_SECONDS,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": 65534,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [
+                {
+                    "name": "pause",
+                    "image": image,
+                    "imagePullPolicy": "IfNotPresent",
+                    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+                }
+            ],
+        },
+    }
+
+
+def _by_node(nodes: Sequence[str]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {node: [] for node in nodes}
+    for pod in kube.expect("GET", f"{SYSTEM}/pods?labelSelector={LABEL}")["items"]:
+        found.get(pod["spec"]["nodeName"], []).append(pod)
+    return found
+
+
+def _delete(name: str, at_once: bool) -> None:
+    kube.delete(f"{SYSTEM}/pods/{name}" + ("?gracePeriodSeconds=0" if at_once else ""))
+
+
+@atexit.register
+def _delete_own() -> None:
+    for name in _made.values():
+        with contextlib.suppress(HostError):
+            _delete(name, at_once=True)
+
+
+def _create(node: str, image: str) -> CheckPod:
+    if not (found := kube.find(f"/api/v1/nodes/{node}")):
+        return _starting("its Node is gone")
+    status, answer = kube.request("POST", f"{SYSTEM}/pods", manifest(found, image))
+    if status >= 300:
+        return _starting(f"the API refuses the pod: {kube.reason(answer)}")
+    _made[node] = answer["metadata"]["name"]
+    return _starting("")
+
+
+def _state(pod: Mapping[str, Any], warnings: Mapping[str, str]) -> CheckPod:
+    status, uid = pod["status"], pod["metadata"]["uid"]
+    state: dict[str, Any] = next((each["state"] for each in status.get("containerStatuses", ())), {})
+    if "running" in state:
+        return {"uid": uid, "reason": "", "ended": False}
+    detail = state.get("waiting") or state.get("terminated") or {}
+    reason = status.get("message") or detail.get("message") or warnings.get(uid) or detail.get("reason", "")
+    return {"uid": "", "reason": reason, "ended": status.get("phase") in ("Failed", "Succeeded")}
+
+
+def ensure(images: Mapping[str, str], renew: Sequence[str]) -> dict[str, CheckPod]:
+    """Keeps one pod on each of these nodes, and returns its state. The nodes in `renew` get a new one."""
+    present = _by_node(list(images))
+    events = kube.expect("GET", f"{SYSTEM}/events?fieldSelector=reason=FailedCreatePodSandBox")["items"]
+    events.sort(key=lambda event: event.get("lastTimestamp") or "")
+    warnings = {event["involvedObject"].get("uid", ""): event.get("message", "") for event in events}
+
+    def keep_one(node: str) -> CheckPod:
+        own = None
+        for pod in present[node]:
+            if pod["metadata"]["name"] == _made.get(node) and node not in renew:
+                own = pod
+            else:
+                _delete(pod["metadata"]["name"], at_once=True)
+        return _state(own, warnings) if own else _create(node, images[node])
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return dict(zip(images, pool.map(keep_one, images)))
+
+
+def finish(results: Mapping[str, pod_faults.CheckResult]) -> None:
+    """Deletes these nodes' pods, and records each result on its Node."""
+    present = _by_node(list(results))
+
+    def finish_one(node: str) -> None:
+        for pod in present[node]:
+            # The kubelet of a faulty node may never confirm that the pod has ended.
+            _delete(pod["metadata"]["name"], at_once=bool(results[node]["fault"]))
+        _made.pop(node, None)
+        if kube.find(f"/api/v1/nodes/{node}"):
+            record = pod_faults.annotation(results[node])
+            node_edits.edit(node, {"annotations": {pod_faults.ANNOTATION: record}})
+
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(finish_one, results))
+
+
+def remaining(nodes: Sequence[str]) -> list[str]:
+    """Those of these nodes that still have a pod."""
+    return [node for node, pods in _by_node(nodes).items() if pods]

@@ -1,0 +1,251 @@
+"""What `validate` judges a cluster by. It only reads, through a control plane or a kubeconfig alike."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+from urllib.parse import quote
+
+from .. import files
+from ..kubernetes import etcd
+from ..os import dns_query
+from ..shell import HostError
+from . import cluster_view, kube, pod_faults
+
+# A path's status and answer. It raises HostError if there is none.
+Get = Callable[[str], "tuple[int, Any]"]
+
+REQUEST_SECONDS = 10
+_EXPORTERS_SECONDS = 60
+# Upstream's labels: kubeadm and most clouds, then OpenShift.
+_DNS = ("k8s-app=kube-dns", "dns.operator.openshift.io/daemonset-dns")
+_ETCD = ("component=etcd,tier=control-plane", "app=etcd,k8s-app=etcd")
+# The exporter's chart and GKE's own, then the GPU Operator's.
+_EXPORTER = (
+    "app.kubernetes.io/name in (dcgm-exporter,gke-managed-dcgm-exporter)",
+    "app=nvidia-dcgm-exporter",
+)
+_PROMETHEUS = ("app.kubernetes.io/name=prometheus",)
+_SAMPLE = re.compile(r'^DCGM_FI_DEV_\w+\{[^\n]*?\bUUID="([^"]+)"', re.MULTILINE)
+# Any of them, since their names depend on the exporter's version and settings.
+_SCRAPED = 'count by (UUID) ({__name__=~"DCGM_FI_DEV_.+"})'
+_DRA = "/apis/resource.k8s.io/v1/deviceclasses/gpu.nvidia.com"
+
+
+class _LaterNode(TypedDict, total=False):
+    """Evidence that an earlier release collected lacks these."""
+
+    # bootstrap's own.
+    annotations: dict[str, str]
+
+
+class Node(_LaterNode):
+    ready: bool
+    reason: str
+    cordoned: bool
+    labels: dict[str, str]
+    # The devices that the device plugin knows, and those of them that it finds healthy.
+    capacity: int
+    advertised: int
+
+
+class Pod(TypedDict):
+    # As NAMESPACE/NAME.
+    name: str
+    node: str
+    ready: bool
+
+
+class Exporter(Pod):
+    gpus: list[str]
+    error: str
+
+
+class LaterFacts(TypedDict, total=False):
+    """Evidence that an earlier release collected lacks these."""
+
+    # By node, why it cannot run pods.
+    pod_faults: dict[str, str]
+
+
+class ClusterFacts(LaterFacts):
+    format: int
+    time: float
+    version: str
+    ready: bool
+    # The API server's own checks that fail.
+    failing: list[str]
+    # When the certificate that the API serves begins and ends. Only a kubeconfig's view has it.
+    certificate: list[float]
+    nodes: dict[str, Node]
+    # Whether NVIDIA's DRA driver is installed, which offers GPUs without advertising them on the nodes.
+    has_dra: bool
+    # Only a control plane's view has these two. The second is empty, `answered`, or what went wrong.
+    etcd_members: list[etcd.Member]
+    dns_query: str
+    etcd_pods: list[Pod]
+    dns_pods: list[Pod]
+    exporters: list[Exporter]
+    # The GPUs that any Prometheus has samples of; None if none was found, or none answered.
+    scraped: list[str] | None
+    # By part, why it could not be read.
+    errors: dict[str, str]
+
+
+def _ask(get: Get, path: str) -> Any:
+    status, answer = get(path)
+    if status != 200:
+        raise HostError(f"the API answered {status}: {kube.reason(answer)[:200]}")
+    return answer
+
+
+def _items(get: Get, path: str) -> list[Any]:
+    page = _ask(get, f"{path}limit=250")
+    items = list(page["items"])
+    while token := page["metadata"].get("continue"):
+        page = _ask(get, f"{path}limit=250&continue={quote(token)}")
+        items += page["items"]
+    return items
+
+
+def _node(node: dict[str, Any]) -> Node:
+    summary = cluster_view.summarise(node)
+    return {
+        "ready": summary["ready"],
+        "reason": summary["reason"],
+        "cordoned": summary["cordoned"],
+        "labels": summary["labels"],
+        "annotations": summary["annotations"],
+        "capacity": cluster_view.gpu_count(node["status"].get("capacity", {})),
+        "advertised": summary["gpus"],
+    }
+
+
+def _pods(get: Get, selectors: tuple[str, ...]) -> list[Any]:
+    found = (pod for each in selectors for pod in _items(get, f"/api/v1/pods?labelSelector={quote(each)}&"))
+    return [
+        pod
+        for pod in {_pod(pod)["name"]: pod for pod in found}.values()
+        if "deletionTimestamp" not in pod["metadata"]
+        and pod["status"].get("phase") not in ("Succeeded", "Failed")
+    ]
+
+
+def _pod(pod: dict[str, Any]) -> Pod:
+    conditions = {each["type"]: each["status"] for each in pod["status"].get("conditions", [])}
+    return {
+        "name": f"{pod['metadata']['namespace']}/{pod['metadata']['name']}",
+        "node": pod["spec"].get("nodeName", ""),
+        "ready": conditions.get("Ready") == "True",
+    }
+
+
+def _proxy(pod: dict[str, Any], usual_port: int) -> str:
+    ports = [port for container in pod["spec"]["containers"] for port in container.get("ports", [])]
+    named = (port["containerPort"] for port in ports if port.get("name") in ("metrics", "web", "http-web"))
+    numbers = [port["containerPort"] for port in ports]
+    port = usual_port if usual_port in numbers else next(named, usual_port)
+    return f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}:{port}/proxy"
+
+
+def _exporters(get: Get) -> list[Exporter]:
+    deadline = time.monotonic() + _EXPORTERS_SECONDS
+
+    def scrape(pod: dict[str, Any]) -> Exporter:
+        try:
+            if time.monotonic() > deadline:
+                raise HostError(f"not asked: the others took {_EXPORTERS_SECONDS} s")
+            metrics = str(_ask(get, f"{_proxy(pod, 9400)}/metrics"))
+        except HostError as error:
+            return {**_pod(pod), "gpus": [], "error": str(error)}
+        return {**_pod(pod), "gpus": sorted(set(_SAMPLE.findall(metrics))), "error": ""}
+
+    with ThreadPoolExecutor(32) as pool:
+        return list(pool.map(scrape, _pods(get, _EXPORTER)))
+
+
+def _scraped(get: Get) -> list[str] | None:
+    query = quote(_SCRAPED, safe="")
+    answers, errors = [], []
+    for pod in _pods(get, _PROMETHEUS)[:4]:
+        prefix = re.search(r"--web\.route-prefix=([^'\"]*)", str(pod["spec"]["containers"]))
+        path = f"{_proxy(pod, 9090)}{prefix[1].rstrip('/') if prefix else ''}/api/v1/query?query={query}"
+        try:
+            answers.append(_ask(get, path)["data"]["result"])
+        except (HostError, KeyError, TypeError) as error:
+            errors.append(f"{_pod(pod)['name']}: {error}")
+    if errors and not answers:
+        raise HostError(errors[0])
+    return sorted({s["metric"].get("UUID", "") for answer in answers for s in answer}) if answers else None
+
+
+def gather(get: Get) -> ClusterFacts:
+    """Raises HostError only if the API does not answer at all. What it hides is noted in `errors`."""
+    status, report = get("/readyz?verbose")
+    version = _ask(get, "/version")
+    if status == 401 or not isinstance(version, dict) or "gitVersion" not in version:
+        raise HostError(
+            "the API refuses these credentials" if status == 401 else "it is not a Kubernetes API"
+        )
+    facts: ClusterFacts = {
+        "format": files.FORMAT,
+        "time": time.time(),
+        "version": version["gitVersion"],
+        "ready": status < 500,
+        "failing": re.findall(r"\[-\]([^\s\\]+)", str(report)),
+        "certificate": [],
+        "nodes": {},
+        "has_dra": get(_DRA)[0] == 200,
+        "etcd_members": [],
+        "dns_query": "",
+        "etcd_pods": [],
+        "dns_pods": [],
+        "exporters": [],
+        "scraped": None,
+        "errors": {},
+    }
+    for part in ("nodes", "etcd", "dns", "exporters", "prometheus"):
+        try:
+            if part == "nodes":
+                nodes = {node["metadata"]["name"]: node for node in _items(get, "/api/v1/nodes?")}
+                facts["nodes"] = {name: _node(node) for name, node in nodes.items()}
+                annotations = {name: node["metadata"].get("annotations", {}) for name, node in nodes.items()}
+                facts["pod_faults"] = pod_faults.find(lambda path: _items(get, f"{path}&"), annotations)
+            elif part == "etcd":
+                facts["etcd_pods"] = list(map(_pod, _pods(get, _ETCD)))
+            elif part == "dns":
+                facts["dns_pods"] = list(map(_pod, _pods(get, _DNS)))
+            elif part == "exporters":
+                facts["exporters"] = _exporters(get)
+            elif facts["exporters"]:
+                facts["scraped"] = _scraped(get)
+        except HostError as error:
+            facts["errors"][part] = str(error)
+    return facts
+
+
+def dns_fault(server: str, address: str, port: int = 53) -> str:
+    """Asks for the name of a service's address, which needs no knowledge of the cluster's domain."""
+    return dns_query.fault(server, ipaddress.ip_address(address).reverse_pointer, dns_query.POINTER, port)
+
+
+def gather_here() -> ClusterFacts:
+    """On a control plane, which also reaches etcd and the services' addresses."""
+
+    def get(path: str) -> tuple[int, Any]:
+        return kube.request("GET", path, timeout=REQUEST_SECONDS)
+
+    facts = gather(get)
+    try:
+        facts["etcd_members"] = etcd.members()
+    except HostError as error:
+        facts["errors"]["etcd"] = str(error)
+    paths = (f"{cluster_view.SYSTEM}/services/kube-dns", "/api/v1/namespaces/default/services/kubernetes")
+    services = [service["spec"]["clusterIP"] for status, service in map(get, paths) if status == 200]
+    if len(services) == len(paths):
+        facts["dns_query"] = dns_fault(services[0], services[1]) or "answered"
+    return facts

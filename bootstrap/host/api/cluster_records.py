@@ -1,0 +1,36 @@
+"""Records about the whole cluster, one ConfigMap each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from .. import files
+from ..shell import HostError
+from . import kube
+
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+# By node of a reimage, "due" or "done", until all are done.
+# Without it, a second run would wipe the first one's hosts again.
+PROGRESS = "bootstrap-reimage"
+# By node, the public key that its present OS was installed with.
+HOST_KEYS = "bootstrap-host-keys"
+# An adopted cluster's own settings, as patches of kubeadm's documents.
+ADOPTED = "bootstrap-adopted"
+_FORMAT = "bootstrap/format"
+
+
+def load(name: str) -> dict[str, str]:
+    stored = kube.find(f"{_CONFIG_MAPS}/{name}")
+    if not stored:
+        return {}
+    if int(stored["metadata"].get("annotations", {}).get(_FORMAT, 0)) > files.FORMAT:
+        raise HostError(f"A newer bootstrap wrote the ConfigMap {name}. Upgrade bootstrap")
+    return dict(stored.get("data", {}))
+
+
+def update(name: str, entries: Mapping[str, str | None]) -> None:
+    """None removes an entry."""
+    data = {node: value for node, value in {**load(name), **entries}.items() if value is not None}
+    metadata = {"name": name, "annotations": {_FORMAT: str(files.FORMAT)}}
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+    kube.apply(f"{_CONFIG_MAPS}/{name}", manifest, dry_run=False)

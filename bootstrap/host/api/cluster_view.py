@@ -1,0 +1,130 @@
+"""The cluster as this control plane sees it."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ..addons import addon_view
+from ..kubernetes import etcd, own_settings
+from . import cluster_records, kube, node_records, pod_faults, rollout_records
+
+TOKEN_DESCRIPTION = "made by bootstrap for one run"
+_TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
+NVIDIA_RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/nvidia"
+SYSTEM = "/api/v1/namespaces/kube-system"
+
+
+class Node(TypedDict):
+    ready: bool
+    # The kubelet's own words on why it is not.
+    reason: str
+    reporting: bool
+    cordoned: bool
+    version: str
+    address: str
+    boot_id: str
+    system_uuid: str
+    gpus: int
+    labels: dict[str, str]
+    taints: list[str]
+    annotations: dict[str, str]
+
+
+class ClusterView(TypedDict):
+    nodes: dict[str, Node]
+    etcd: list[etcd.Member]
+    # kubeadm's ClusterConfiguration, as YAML.
+    configuration: str
+    # An adopted cluster's own settings as they were stored or, until then, as this control plane has them.
+    adopted: dict[str, str]
+    own_settings: own_settings.ControlPlane | None
+    leftover_tokens: int
+    has_nvidia_runtime_class: bool
+    # By node, where it stands in a rollout.
+    rollout: dict[str, dict[str, Any]]
+    # By node, the belongings of its deleted predecessor that it has not got yet.
+    former_nodes: dict[str, dict[str, Any]]
+    addons: addon_view.AddonView
+    # By node, why it cannot run pods.
+    pod_faults: dict[str, str]
+
+
+def taint_text(taint: dict[str, str]) -> str:
+    value = f"={taint['value']}" if taint.get("value") else ""
+    return f"{taint['key']}{value}:{taint['effect']}"
+
+
+def gpu_count(resources: Mapping[str, str]) -> int:
+    """Whole, shared and MIG devices alike."""
+    amounts = (
+        amount for name, amount in resources.items() if name.startswith(("nvidia.com/gpu", "nvidia.com/mig"))
+    )
+    return sum(int(amount.replace("k", "000")) for amount in amounts)
+
+
+def summarise(node: dict[str, Any]) -> Node:
+    conditions = {condition["type"]: condition for condition in node["status"].get("conditions", [])}
+    ready = conditions.get("Ready", {"status": "Unknown"})
+    annotations = node["metadata"].get("annotations", {})
+    return {
+        "ready": ready["status"] == "True",
+        "reason": ready.get("message", "no status yet"),
+        "reporting": ready["status"] != "Unknown",
+        "cordoned": bool(node["spec"].get("unschedulable")),
+        "version": node["status"].get("nodeInfo", {}).get("kubeletVersion", "").lstrip("v"),
+        "address": next(
+            (a["address"] for a in node["status"].get("addresses", []) if a["type"] == "InternalIP"), ""
+        ),
+        "boot_id": node["status"].get("nodeInfo", {}).get("bootID", ""),
+        "system_uuid": node["status"].get("nodeInfo", {}).get("systemUUID", ""),
+        "gpus": gpu_count(node["status"].get("allocatable", {})),
+        "labels": node["metadata"].get("labels", {}),
+        "taints": [taint_text(taint) for taint in node["spec"].get("taints", [])],
+        "annotations": {key: value for key, value in annotations.items() if key.startswith("bootstrap/")},
+    }
+
+
+def node(name: str) -> Node:
+    return summarise(kube.expect("GET", f"/api/v1/nodes/{name}"))
+
+
+def node_if_any(name: str) -> Node | None:
+    found = kube.find(f"/api/v1/nodes/{name}")
+    return summarise(found) if found else None
+
+
+def nodes() -> dict[str, Node]:
+    return {
+        node["metadata"]["name"]: summarise(node) for node in kube.expect("GET", "/api/v1/nodes")["items"]
+    }
+
+
+def our_tokens() -> list[str]:
+    secrets = kube.expect("GET", f"{SYSTEM}/secrets?fieldSelector=type=bootstrap.kubernetes.io/token")[
+        "items"
+    ]
+    return [
+        s["metadata"]["name"] for s in secrets if s["data"].get("description") == _TOKEN_DESCRIPTION_BASE64
+    ]
+
+
+def view() -> ClusterView:
+    found = nodes()
+    annotations = {name: node["annotations"] for name, node in found.items()}
+    members, adopted = etcd.members(), cluster_records.load(cluster_records.ADOPTED)
+    configuration = kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"]["ClusterConfiguration"]
+    return {
+        "nodes": found,
+        "pod_faults": pod_faults.find(lambda path: kube.expect("GET", path)["items"], annotations),
+        "etcd": members,
+        "configuration": configuration,
+        "adopted": adopted,
+        "own_settings": None if adopted else own_settings.control_plane(configuration),
+        "rollout": rollout_records.load(),
+        "former_nodes": node_records.load(node_records.FORMER_NODE),
+        "addons": addon_view.view(),
+        "leftover_tokens": len(our_tokens()),
+        "has_nvidia_runtime_class": kube.request("GET", NVIDIA_RUNTIME_CLASS)[0] == 200,
+    }

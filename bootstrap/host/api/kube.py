@@ -1,0 +1,159 @@
+"""Requests to the API server and etcd member on this control plane."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import http.client
+import json
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..deadline import within
+from ..shell import HostError, scaled
+
+KUBERNETES = Path("/etc/kubernetes")
+PKI = KUBERNETES / "pki"
+MANIFESTS = KUBERNETES / "manifests"
+ADMIN_CONF = KUBERNETES / "admin.conf"
+_JSON = "application/json, */*"
+# A request's timeout limits each silence. The whole answer, such as all pods of a large cluster, gets this many.
+_SILENCES = 5
+
+
+def kubeconfig_field(kubeconfig: Path, name: str) -> str:
+    found = re.search(rf"^[\s-]*{name}:\s*(\S+)", files.read(kubeconfig), re.MULTILINE)
+    return found[1].strip("\"'") if found else ""
+
+
+def api_server_flag(name: str) -> str:
+    found = re.search(rf"--{name}=([^\s\"']+)", files.read(MANIFESTS / "kube-apiserver.yaml"))
+    return found[1] if found else ""
+
+
+def local_api() -> str:
+    return f"{api_server_flag('advertise-address')}:{api_server_flag('secure-port')}"
+
+
+def exchange(
+    address: str,
+    context: ssl.SSLContext,
+    method: str,
+    path: str,
+    body: Any,
+    content_type: str,
+    timeout: float,
+    accept: str = _JSON,
+) -> tuple[int, Any]:
+    """The status and the answer, decoded if it is JSON."""
+
+    def ask() -> tuple[http.client.HTTPResponse, str]:
+        connection = http.client.HTTPSConnection(address, context=context, timeout=scaled(timeout))
+        headers = {"Content-Type": content_type, "Accept": accept}
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
+        response = connection.getresponse()
+        text = response.read().decode(errors="replace")
+        connection.close()
+        return response, text
+
+    try:
+        response, text = within(_SILENCES * scaled(timeout), ask)
+    except (OSError, http.client.HTTPException) as error:
+        raise HostError(f"{address} does not answer: {error}") from None
+    return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+
+
+@functools.lru_cache(maxsize=1)
+def _admin_context(certificate: str, key: str) -> ssl.SSLContext:
+    descriptor = files.memory_file(base64.b64decode(certificate) + base64.b64decode(key))
+    try:
+        context = ssl.create_default_context(cafile=PKI / "ca.crt")
+        # Python 3.13 wants certificate extensions that older kubeadm releases left out.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context.load_cert_chain(f"/proc/self/fd/{descriptor}")
+    except OSError as error:
+        raise HostError(f"{ADMIN_CONF} has no usable credentials: {error}") from None
+    finally:
+        os.close(descriptor)
+    return context
+
+
+def request(
+    method: str,
+    path: str,
+    body: Any = None,
+    content_type: str = "application/json",
+    address: str = "",
+    timeout: float = 20,
+    accept: str = _JSON,
+) -> tuple[int, Any]:
+    credentials = (kubeconfig_field(ADMIN_CONF, f"client-{part}-data") for part in ("certificate", "key"))
+    return exchange(
+        address or local_api(),
+        _admin_context(*credentials),
+        method,
+        path,
+        body,
+        content_type,
+        timeout,
+        accept,
+    )
+
+
+def reason(answer: Any) -> str:
+    """Why the API refused. It throttles and authenticates in plain text."""
+    return str(answer.get("message") if isinstance(answer, dict) else answer).strip()
+
+
+def _accepted(method: str, path: str, status: int, answer: Any) -> Any:
+    if status >= 300:
+        raise HostError(f"The API answered {method} {path} with {status}: {reason(answer)[:300]}")
+    return answer
+
+
+def expect(method: str, path: str, body: Any = None, content_type: str = "application/json") -> Any:
+    return _accepted(method, path, *request(method, path, body, content_type))
+
+
+def find(path: str) -> Any:
+    """The object, or None if there is none."""
+    status, answer = request("GET", path)
+    return None if status == 404 else _accepted("GET", path, status, answer)
+
+
+def metadata(collection: str) -> tuple[int, list[dict[str, Any]]]:
+    """The status, and the metadata alone of each object."""
+    accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
+    status, answer = request("GET", collection, accept=accept)
+    return status, [item["metadata"] for item in answer["items"] or ()] if status == 200 else []
+
+
+def delete(path: str) -> None:
+    status, answer = request("DELETE", path)
+    if status != 404:
+        _accepted("DELETE", path, status, answer)
+
+
+def is_ready(address: str = "") -> bool:
+    try:
+        return request("GET", "/readyz", address=address, timeout=4)[0] == 200
+    except HostError:
+        return False
+
+
+def admin_kubeconfig() -> str:
+    return ADMIN_CONF.read_text()
+
+
+def apply(path: str, manifest: dict[str, Any], dry_run: bool) -> bool:
+    """Creates or updates an object. Returns whether it differed."""
+    status, current = request("GET", path)
+    if status == 200 and all(current.get(key) == manifest[key] for key in manifest if key != "metadata"):
+        return False
+    if not dry_run:
+        expect("PATCH", f"{path}?fieldManager=bootstrap&force=true", manifest, "application/apply-patch+yaml")
+    return True

@@ -1,0 +1,62 @@
+"""Changing Node objects without undoing what others write to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from ..shell import HostError
+from . import cluster_view, kube
+
+
+class NodeEdit(TypedDict, total=False):
+    # A value of None removes the key.
+    labels: Mapping[str, str | None]
+    annotations: Mapping[str, str | None]
+    add_taints: Sequence[str]
+    remove_taints: Sequence[str]
+    unschedulable: bool
+
+
+def parse_taint(text: str) -> dict[str, str]:
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "effect": effect, **({"value": value} if value else {})}
+
+
+def edited_taints(present: Sequence[dict[str, str]], change: NodeEdit) -> list[dict[str, str]]:
+    added = [parse_taint(text) for text in change.get("add_taints", ())]
+    replaced = {(taint["key"], taint["effect"]) for taint in added}
+    return added + [
+        taint
+        for taint in present
+        if (taint["key"], taint["effect"]) not in replaced
+        and cluster_view.taint_text(taint) not in change.get("remove_taints", ())
+    ]
+
+
+def edit(name: str, change: NodeEdit) -> None:
+    path = f"/api/v1/nodes/{name}"
+    answer: Any = None
+    for _ in range(20):
+        node = kube.expect("GET", path)
+        # The version makes the patch fail if the list of taints has changed since it was read.
+        metadata = {
+            "resourceVersion": node["metadata"]["resourceVersion"],
+            "labels": change.get("labels", {}),
+            "annotations": change.get("annotations", {}),
+        }
+        spec: dict[str, Any] = {"taints": edited_taints(node["spec"].get("taints", []), change)}
+        if "unschedulable" in change:
+            spec["unschedulable"] = change["unschedulable"]
+        patch = {"metadata": metadata, "spec": spec}
+        status, answer = kube.request("PATCH", path, patch, "application/merge-patch+json")
+        if status == 200:
+            return
+        if status != 409:
+            break
+    raise HostError(f"Cannot update node {name}: {kube.reason(answer)}")
+
+
+def delete(name: str) -> None:
+    kube.delete(f"/api/v1/nodes/{name}")

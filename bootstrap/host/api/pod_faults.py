@@ -1,0 +1,137 @@
+"""Which nodes cannot run pods, from what the cluster has recorded. It only reads.
+
+There are two kinds of evidence: the result of a node's last pod check, and pods that get no sandbox.
+"""
+
+from __future__ import annotations
+
+import calendar
+import contextlib
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypedDict
+from urllib.parse import quote
+
+from .. import files
+from ..shell import HostError
+
+ANNOTATION = "bootstrap/pod-check"
+ADVICE = "Check the pod network and `journalctl -u kubelet` there. Then `bootstrap cluster` tests it again."
+# While a node boots, its pod network fails a few sandboxes.
+_SETTLE_SECONDS = 30
+_SANDBOX_EVENTS = "/api/v1/events?fieldSelector=reason=FailedCreatePodSandBox"
+# Each suspect takes a request, and the probe has a deadline.
+_MOST_SECONDS = 10
+# The annotations by which a pod chooses its own address or pool, which may be taken or missing.
+_OWN_ADDRESS = ("cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipv4pools", "ipam.cilium.io/")
+# runc's words for a pod whose own limit is too low for a sandbox, as with `memory: 100m`.
+_OWN_LIMIT = "memory limit"
+
+# The objects at a path, which ends in its query. It raises HostError.
+Lister = Callable[[str], "list[Any]"]
+
+
+class CheckResult(TypedDict):
+    # Both are empty if the check passed.
+    stage: Literal["", "start", "dns"]
+    fault: str
+
+
+class _SandboxFailure(NamedTuple):
+    first: float
+    last: float
+    message: str
+
+
+def annotation(result: CheckResult) -> str:
+    return json.dumps({"format": files.FORMAT, "time": int(time.time()), **result})
+
+
+def _last_check(annotations: Mapping[str, str]) -> tuple[float, str, str]:
+    """Its time, stage and fault."""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        record = json.loads(annotations[ANNOTATION])
+        if record["format"] <= files.FORMAT:
+            return float(record["time"]), str(record["stage"]), str(record["fault"])
+    return 0, "", ""
+
+
+def _seconds(stamp: str | None) -> float:
+    return calendar.timegm(time.strptime(stamp[:19], "%Y-%m-%dT%H:%M:%S")) if stamp else 0
+
+
+def _sandbox_failures(events: list[Any]) -> dict[str, dict[str, _SandboxFailure]]:
+    """By node, and by the pod's uid."""
+    found: dict[str, dict[str, _SandboxFailure]] = {}
+    for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
+        pods = found.setdefault(event.get("source", {}).get("host", ""), {})
+        uid, first = event["involvedObject"].get("uid", ""), _seconds(event.get("firstTimestamp"))
+        pods[uid] = _SandboxFailure(
+            min(first, pods[uid].first) if uid in pods else first,
+            _seconds(event.get("lastTimestamp")),
+            event.get("message", "").removeprefix("(combined from similar events): "),
+        )
+    return found
+
+
+def _sandbox_condition(pod: Mapping[str, Any]) -> Mapping[str, Any]:
+    conditions = pod["status"].get("conditions", ())
+    return next((each for each in conditions if each["type"] == "PodReadyToStartContainers"), {})
+
+
+def _sandbox_started(pod: Mapping[str, Any]) -> float:
+    """When it last got a sandbox on the pod network, or 0."""
+    condition = _sandbox_condition(pod)
+    if pod["spec"].get("hostNetwork"):
+        return 0
+    if condition.get("status") == "True":
+        return _seconds(condition.get("lastTransitionTime"))
+    return _seconds(pod["status"].get("startTime")) if pod["status"].get("phase") == "Succeeded" else 0
+
+
+def _waits_for_plain_sandbox(pod: Mapping[str, Any]) -> bool:
+    """A pod that asks for a special sandbox may fail on a healthy node."""
+    spec, metadata = pod["spec"], pod["metadata"]
+    is_special = (
+        spec.get("runtimeClassName", "nvidia") != "nvidia"
+        or spec.get("hostUsers") is False
+        or spec.get("securityContext", {}).get("sysctls")
+        or any("cni." in name and "/networks" in name for name in metadata.get("annotations", {}))
+        or any(name.startswith(_OWN_ADDRESS) for name in metadata.get("annotations", {}))
+    )
+    has_ended = "deletionTimestamp" in metadata or pod["status"].get("phase") in ("Succeeded", "Failed")
+    return not (is_special or has_ended) and _sandbox_condition(pod).get("status") == "False"
+
+
+def _fault(annotations: Mapping[str, str], failures: Mapping[str, _SandboxFailure], pods: list[Any]) -> str:
+    checked, stage, fault = _last_check(annotations)
+    worked = max([0 if stage == "start" else checked, *map(_sandbox_started, pods)])
+    for pod in filter(_waits_for_plain_sandbox, pods):
+        failure = failures.get(pod["metadata"]["uid"])
+        if not failure or _OWN_LIMIT in failure.message:
+            continue
+        # If another pod has started since this one first failed, the node is not the cause.
+        if failure.first > worked and failure.last - failure.first >= _SETTLE_SECONDS:
+            name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+            return f"It cannot start pods, such as {name}: {failure.message[:400].rstrip('.')}."
+    return "" if stage == "start" and worked > checked else fault
+
+
+def find(items: Lister, nodes: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """By node, why it cannot run pods. `nodes` gives each node's annotations."""
+    deadline = time.monotonic() + _MOST_SECONDS
+    failures: dict[str, dict[str, _SandboxFailure]] = {}
+    # Credentials that may not list events still show the checks' results.
+    with contextlib.suppress(HostError):
+        failures = _sandbox_failures(items(_SANDBOX_EVENTS))
+    faults = {name: _last_check(annotations)[2] for name, annotations in nodes.items()}
+    suspects = [name for name in nodes if faults[name] or name in failures]
+    suspects.sort(key=lambda name: -max((f.last for f in failures.get(name, {}).values()), default=0))
+    for name in suspects:
+        if time.monotonic() > deadline:
+            break
+        with contextlib.suppress(HostError):
+            pods = items(f"/api/v1/pods?fieldSelector=spec.nodeName={quote(name)}")
+            faults[name] = _fault(nodes[name], failures.get(name, {}), pods)
+    return {name: fault for name, fault in faults.items() if fault}

@@ -1,0 +1,128 @@
+"""Brings the running host to a role's fabric settings, and remembers how to put each one back."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .. import files
+from ..shell import HostError
+from . import fabric_guard, fabric_rails, fabric_wants, rdma_sysfs
+from .fabric_knobs import Knob
+from .fabric_rails import Settings
+
+FOLDER = files.STATE / "fabric"
+
+
+class Change(NamedTuple):
+    knob: Knob
+    now: str
+    wanted: str
+
+    def __str__(self) -> str:
+        return f"{self.knob} is {self.now}, not {self.wanted}"
+
+
+class Fabric:
+    def __init__(self, role: str, settings: Settings | None = None) -> None:
+        """Without settings, those that the role last applied."""
+        self.role = role
+        self._file = FOLDER / f"{role}.json"
+        self.record = files.load_record(self._file) or {"settings": None, "found": [], "missing": []}
+        self.settings = settings or self.record["settings"]
+        if not self.settings:
+            raise HostError(f"{self._file} is missing or damaged. Run `bootstrap cluster` to write it again.")
+        self.is_new = self.settings != self.record["settings"]
+        # What each knob held before it was first set, in the order of setting.
+        self._found = {Knob.from_key(key): value for key, value in self.record["found"]}
+        if role != "rdma":
+            _refuse(fabric_rails.faults(role, self.settings))
+        self.wanted, self.missing = fabric_wants.for_role(role, self.settings)
+        self._kept: dict[str, str] = {}
+
+    def guard(self) -> None:
+        """Refuses settings that could cut the host off."""
+        if self.role != "rdma":
+            kept = fabric_guard.lifelines(self.settings["ip"])
+            rails = fabric_rails.rails(self.role, self.settings)
+            _refuse(list(fabric_rails.conflicts(self.role, rails, rdma_sysfs.ports(), kept)))
+            self._kept = kept["interfaces"]
+
+    @property
+    def _dropped(self) -> dict[Knob, str]:
+        """What is no longer wanted, last first. A port that has gone missing is still wanted."""
+        if self.missing and not self.is_new:
+            return {}
+        return {knob: value for knob, value in reversed(self._found.items()) if knob not in self.wanted}
+
+    def changes(self) -> list[Change]:
+        targets = [*self._dropped.items(), *self.wanted.items()]
+        return [
+            Change(knob, now, value)
+            for knob, value in targets
+            if knob.interface not in self._kept and (now := knob.read()) is not None and now != value
+        ]
+
+    def disturbing(self, changes: list[Change]) -> list[Change]:
+        """Bringing back what went missing under the same settings is a fix."""
+        return [change for change in changes if self.is_new or not change.knob.only_adds(change.now)]
+
+    def apply(self) -> None:
+        self.guard()
+        for knob, value in self._dropped.items():
+            if knob.interface not in self._kept and knob.read() not in (None, value):
+                _set(knob, value)
+            del self._found[knob]
+        self._save()
+        errors = []
+        for knob, value in self.wanted.items():
+            # One bad rail must not leave the others unconfigured after a boot.
+            try:
+                self._turn(knob, value)
+            except HostError as error:
+                errors.append(str(error))
+        if errors:
+            raise HostError(errors[0] + (f" So it is with {len(errors) - 1} more." if errors[1:] else ""))
+
+    def _turn(self, knob: Knob, value: str) -> None:
+        # Read only now: an earlier knob may have created this one, or removed it.
+        if (now := knob.read()) is None:
+            return
+        if knob not in self._found:
+            self._found[knob] = now
+            self._save()
+        if now != value:
+            _set(knob, value)
+            if (now := knob.read()) != value:
+                raise HostError(
+                    f"After being set, {knob} is {now}, not {value}. "
+                    "Check that the hardware and the fabric allow that, or change the setting."
+                )
+
+    def _save(self) -> None:
+        found = [[knob.key, value] for knob, value in self._found.items()]
+        record = {"settings": self.settings, "found": found, "missing": self.missing}
+        if any(self.record[key] != value for key, value in record.items()):
+            files.save_record(self._file, record)
+            self.record = record
+
+
+def _set(knob: Knob, value: str) -> None:
+    try:
+        knob.write(value)
+    except (HostError, OSError) as error:
+        raise HostError(f"Cannot make {knob} {value}: {error}") from None
+
+
+def _refuse(findings: list[fabric_rails.Finding]) -> None:
+    if findings:
+        raise HostError("\n".join(f"{found} {step}" for found, step in findings))
+
+
+def drift(role: str) -> list[str]:
+    """How the running host differs from what the role applied. Empty for other roles."""
+    if not (FOLDER / f"{role}.json").exists():
+        return []
+    try:
+        return [str(change) for change in Fabric(role).changes()]
+    except HostError as error:
+        return [str(error)]

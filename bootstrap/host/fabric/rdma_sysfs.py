@@ -1,0 +1,111 @@
+"""RDMA adapters and their ports, as sysfs shows them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from ..files import read
+
+SYS = Path("/sys")
+INFINIBAND, ETHERNET = "InfiniBand", "Ethernet"
+MELLANOX = "0x15b3"
+_LINK_LAYER_BY_CLASS = {"0x0207": INFINIBAND, "0x0c06": INFINIBAND, "0x0200": ETHERNET}
+
+
+class Adapter(TypedDict):
+    address: str
+    vendor: str
+    device: str
+    link_layer: str
+
+
+class Port(TypedDict):
+    device: str
+    number: int
+    # Empty where there is none, as on InfiniBand without IPoIB.
+    netdev: str
+    # Empty for soft-RoCE.
+    pci_address: str
+    link_layer: str
+    state: str
+    physical_state: str
+    # In Gb/s. A port that is down reports one too.
+    rate: float
+    software: bool
+
+
+def _value(path: Path) -> str:
+    return read(path).strip()
+
+
+def _manages_nvswitches(device: Path) -> bool:
+    """A B200 board reaches its NVSwitches through ConnectX functions that are on no fabric."""
+    function = device.resolve()
+    # Some boards mark only some functions of the device.
+    siblings = function.parent.glob(f"{function.name.rpartition('.')[0]}.*")
+    return any("SW_MNG" in read(each / "vpd") for each in {function, *siblings})
+
+
+def adapters() -> list[Adapter]:
+    """Needs no driver. Other vendors' Ethernet adapters show that they do RDMA only by their ports."""
+    found: list[Adapter] = []
+    for device in sorted(SYS.glob("bus/pci/devices/*")):
+        link_layer = _LINK_LAYER_BY_CLASS.get(_value(device / "class")[:6])
+        if not link_layer:
+            continue
+        vendor = _value(device / "vendor")
+        if (link_layer == INFINIBAND or vendor == MELLANOX) and not _manages_nvswitches(device):
+            model = _value(device / "device")
+            found.append(
+                {"address": device.name, "vendor": vendor, "device": model, "link_layer": link_layer}
+            )
+    return found
+
+
+def _netdev(device: Path, port: Path) -> str:
+    if bound := _value(device / "parent") or _value(port / "gid_attrs/ndevs/0"):
+        return bound
+    index = str(int(port.name) - 1)
+    names = [net.name for net in device.glob("device/net/*") if _value(net / "dev_port") in ("", index)]
+    # Partitions and switch representors add to the name of the port's own interface.
+    return min(names, key=lambda name: (len(name), name), default="")
+
+
+def _port(device: Path, port: Path) -> Port:
+    rate = re.match(r"[\d.]+", _value(port / "rate"))
+    return {
+        "device": device.name,
+        "number": int(port.name),
+        "netdev": _netdev(device, port),
+        "pci_address": (device / "device").resolve().name if (device / "device/vendor").exists() else "",
+        "link_layer": _value(port / "link_layer"),
+        "state": _value(port / "state").rpartition(" ")[2],
+        "physical_state": _value(port / "phys_state").partition(": ")[2],
+        "rate": float(rate[0]) if rate else 0,
+        "software": (device / "parent").exists(),
+    }
+
+
+def ports() -> list[Port]:
+    return [
+        _port(device, port)
+        for device in sorted(SYS.glob("class/infiniband/*"))
+        if not _manages_nvswitches(device / "device")
+        for port in sorted(device.glob("ports/*"))
+    ]
+
+
+def find(name: str, among: Sequence[Port]) -> Port | None:
+    """The port that an inventory means by an interface, a device or DEVICE:PORT."""
+    for port in among:
+        if name in (port["netdev"], f"{port['device']}:{port['number']}"):
+            return port
+    return next((port for port in among if port["device"] == name), None)
+
+
+def has_ofed() -> bool:
+    """DOCA-OFED and MLNX_OFED both bring this program."""
+    return Path("/usr/bin/ofed_info").exists()

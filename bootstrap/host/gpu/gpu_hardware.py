@@ -1,0 +1,85 @@
+"""NVIDIA hardware, from sysfs, which needs no driver."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypedDict
+
+from ..files import read
+
+_NVIDIA, _MELLANOX = "0x10de", "0x15b3"
+_GPU_CLASSES = ("0x0300", "0x0302")
+_SWITCH_CLASS = "0x0680"
+_DKMS_KEYS = ("var/lib/shim-signed/mok/MOK.der", "var/lib/dkms/mok.pub")
+_TRUSTED_KEYS = ("mok-variables/MokListRT", "efivars/MokListRT*", "efivars/db-*")
+
+
+class Device(TypedDict):
+    bus: str
+    # The PCI device id, such as 2330.
+    id: str
+
+
+class Hardware(TypedDict):
+    # In the order of nvidia-smi's indexes.
+    gpus: list[Device]
+    nvswitches: int
+    # From B200 on, the switches are not on the PCI bus, and are managed through ConnectX functions.
+    switch_bridges: int
+    secure_boot: bool
+    dkms_key_enrolled: bool
+    nouveau: bool
+    has_headers: bool
+    # One that is installed and newer than the running one. A reboot would land on it.
+    next_kernel: str
+
+
+def has_switches(hardware: Hardware) -> bool:
+    return bool(hardware["nvswitches"] or hardware["switch_bridges"])
+
+
+def _contents(paths: Iterable[Path]) -> list[bytes]:
+    found = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            found.append(path.read_bytes())
+    return found
+
+
+def _key_is_enrolled(root: Path) -> bool:
+    """The firmware's lists hold each certificate whole, so mokutil is not needed."""
+    trusted = _contents(path for name in _TRUSTED_KEYS for path in (root / "sys/firmware/efi").glob(name))
+    keys = _contents(root / path for path in _DKMS_KEYS)
+    return any(key and key in listed for key in keys for listed in trusted)
+
+
+def _next_kernel(running: str, root: Path) -> str:
+    installed = (image.name.removeprefix("vmlinuz-") for image in root.glob("boot/vmlinuz-*"))
+    newest = max([running, *installed], key=lambda release: [int(n) for n in re.findall(r"\d+", release)])
+    return "" if newest == running else newest
+
+
+def describe(kernel: str, root: Path = Path("/")) -> Hardware | None:
+    """None on a host without GPUs."""
+    vendors = {path: read(path / "vendor").strip() for path in sorted(root.glob("sys/bus/pci/devices/*"))}
+    classes = {path: read(path / "class")[:6] for path, vendor in vendors.items() if vendor == _NVIDIA}
+    gpus = [path for path, kind in classes.items() if kind in _GPU_CLASSES]
+    if not gpus:
+        return None
+    nvswitches = list(classes.values()).count(_SWITCH_CLASS)
+    # Reading an adapter's product data is slow.
+    adapters = [] if nvswitches else [path for path, vendor in vendors.items() if vendor == _MELLANOX]
+    secure_boot = _contents(root.glob("sys/firmware/efi/efivars/SecureBoot-*"))
+    return {
+        "gpus": [{"bus": path.name, "id": read(path / "device").strip()[2:]} for path in gpus],
+        "nvswitches": nvswitches,
+        "switch_bridges": sum(b"SW_MNG" in data for data in _contents(path / "vpd" for path in adapters)),
+        "secure_boot": any(variable.endswith(b"\x01") for variable in secure_boot),
+        "dkms_key_enrolled": _key_is_enrolled(root),
+        "nouveau": (root / "sys/module/nouveau").exists(),
+        "next_kernel": _next_kernel(kernel, root),
+        "has_headers": (root / "lib/modules" / kernel / "build/Makefile").exists(),
+    }

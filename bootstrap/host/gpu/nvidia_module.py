@@ -1,0 +1,128 @@
+"""Swapping the NVIDIA kernel module under a running system."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..files import read
+from ..os import kernel, units
+from ..shell import HostError, attempt, last_lines, run, wait_until
+from . import gpu_state
+from .gpu_state import GpuState
+
+MONITORS = ("nvidia-dcgm-exporter.service", "dcgm-exporter.service", "nvsm.service", "nvidia-dcgm.service")
+# In the order in which they stop.
+_DAEMONS = (
+    *MONITORS,
+    "bootstrap-mig.service",
+    "nvidia-imex.service",
+    gpu_state.FABRIC_MANAGER,
+    "nvidia-persistenced.service",
+)
+CDI_REFRESH = "nvidia-cdi-refresh.service"
+# Each before those that it uses.
+_MODULES = ("gdrdrv", "nvidia_fs", "nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia")
+# For the processes of pods that have just been evicted.
+_EXIT_SECONDS = 20
+
+
+def state() -> GpuState:
+    found = gpu_state.describe(gpu_state.ROLE_SECONDS)
+    if not found:
+        raise HostError("It has no NVIDIA GPU on its PCI bus. Run this role only on hosts that have one.")
+    return found
+
+
+def is_wrong(version: str, flavour: str) -> bool:
+    loaded, loaded_flavour = gpu_state.loaded_version(), gpu_state.loaded_flavour()
+    return bool(loaded) and (loaded != version or loaded_flavour not in ("", flavour))
+
+
+def reboot_cause(version: str, flavour: str) -> str:
+    """Why a reboot is expected, as far as that can be told without trying."""
+    if kernel.is_loaded("nouveau"):
+        return "nouveau is loaded"
+    if is_wrong(version, flavour) and read("/sys/module/nvidia_drm/refcnt").strip() not in ("", "0"):
+        return "a display holds the NVIDIA module"
+    return ""
+
+
+def refuse_while_in_use() -> None:
+    if not wait_until(lambda: not gpu_state.users(with_pod_daemons=False), _EXIT_SECONDS):
+        raise HostError(
+            f"Its GPUs are in use by {', '.join(gpu_state.users(with_pod_daemons=False)[:8])}. "
+            "Let that finish or end it, and run this again."
+        )
+
+
+def stop(daemons: Sequence[str]) -> None:
+    for unit, found in units.show(*daemons).items():
+        if found["ActiveState"] not in ("inactive", "failed"):
+            units.control("stop", unit)
+
+
+def unload() -> str:
+    """Returns why that was impossible, if it was."""
+    refuse_while_in_use()
+    stop(_DAEMONS)
+    for module in filter(kernel.is_loaded, _MODULES):
+        code, _, err = attempt(["modprobe", "-r", module], 300)
+        if code:
+            return err.strip() or f"{module} cannot be unloaded"
+    return ""
+
+
+def refresh_initramfs(blacklist: str) -> None:
+    """Without the blacklist in it, nouveau takes the GPUs before the root file system is mounted."""
+    image = Path(f"/boot/initrd.img-{os.uname().release}")
+    is_old = image.exists() and image.stat().st_mtime < Path(blacklist).stat().st_mtime
+    if is_old and shutil.which("update-initramfs", path="/usr/sbin:/sbin"):
+        run(["update-initramfs", "-u", "-k", "all"], 1800)
+
+
+def _boot_modules() -> list[str]:
+    """With those that the site or another role loads at boot, such as nvidia-peermem."""
+    listed = "\n".join(map(read, sorted(Path("/etc/modules-load.d").glob("*.conf"))))
+    named = [name for name in listed.replace("-", "_").split("\n") if name.strip() in _MODULES]
+    return list(dict.fromkeys(["nvidia", "nvidia_uvm", *map(str.strip, named)]))
+
+
+def unloaded() -> list[str]:
+    return [module for module in _boot_modules() if not kernel.is_loaded(module)]
+
+
+def load(version: str, build: bool) -> None:
+    # DKMS builds when a package is installed, so a build that failed or was cut short is not retried.
+    if build and unloaded() and gpu_state.installed_version() != version and Path("/usr/sbin/dkms").exists():
+        code, out, err = attempt(["dkms", "autoinstall", "-k", os.uname().release], 3600)
+        if code and gpu_state.installed_version() != version:
+            raise HostError(f"DKMS cannot build driver {version} for this kernel:{last_lines(out + err)}")
+    for module in unloaded():
+        code, out, err = attempt(["modprobe", "--", module], 600)
+        if code:
+            log = "\n".join(re.findall(r".*(?:NVRM|nvidia).*", attempt(["dmesg"]).out))
+            raise HostError(
+                f"The module {module} of driver {version} does not load. Choose another nvidia_driver_version, "
+                f"or fix the cause:{last_lines(out + err, 3)}{last_lines(log, 4)}"
+            )
+
+
+def resume(daemons: Sequence[str] = _DAEMONS) -> None:
+    """Starts the enabled daemons that are not running. Those that matter are verified by their own roles."""
+    for unit, found in units.show(*reversed(daemons)).items():
+        if found["UnitFileState"] == "enabled" and not units.is_running(found):
+            attempt(["systemctl", "start", "--", unit], 900)
+
+
+def refresh_cdi() -> None:
+    """The CDI specification names library versions and MIG devices."""
+    unit = units.show(CDI_REFRESH)[CDI_REFRESH]
+    if unit["LoadState"] == "loaded":
+        if unit["NeedDaemonReload"] == "yes":
+            run(["systemctl", "daemon-reload"], 120)
+        attempt(["systemctl", "reset-failed", CDI_REFRESH])
+        units.control("restart", CDI_REFRESH)

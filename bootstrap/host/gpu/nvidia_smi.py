@@ -1,0 +1,159 @@
+"""What nvidia-smi says about each GPU."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypedDict
+from xml.etree import ElementTree
+
+from ..shell import Output, attempt
+
+# Each --query-gpu field, and where `-q -x` has it.
+_FIELDS = {
+    "index": "index",
+    "uuid": "uuid",
+    "name": "product_name",
+    "pci.bus_id": "pci/pci_bus_id",
+    "memory.total": "fb_memory_usage/total",
+    "persistence_mode": "persistence_mode",
+    "mig.mode.current": "mig_mode/current_mig",
+    "mig.mode.pending": "mig_mode/pending_mig",
+    "fabric.state": "fabric/state",
+    "fabric.status": "fabric/status",
+}
+_UNKNOWN_FIELD, GPU_LOST, _TIMED_OUT = 2, 15, 124
+_NO_VALUE = re.compile(r"\[?(N/A|Not Supported|Insufficient Permissions|Requested functionality.*)\]?")
+# Drivers up to 570 at least put a label in these two CSV cells, as in "state  Completed, status Success".
+_CELL_LABELS = {"fabric.state": "state ", "fabric.status": "status "}
+# What nvidia-smi prints in place of a value that the GPU failed to give.
+ERROR_TEXTS = ("Unknown Error", "GPU is lost", "GPU requires reset", "ERR!", "Corrupted infoROM")
+FAULT = re.compile("|".join(ERROR_TEXTS), re.IGNORECASE)
+
+
+class Gpu(TypedDict):
+    index: int
+    uuid: str
+    model: str
+    bus: str
+    memory_mb: int
+    persistent: bool
+    mig: bool
+    # The mode after the GPU's next reset.
+    mig_pending: bool
+    mig_devices: list[str]
+    # Both are empty where the GPU does not register with a fabric, as up to A100.
+    fabric_state: str
+    fabric_status: str
+    # Its active ones. None if nvidia-smi did not say.
+    nvlinks: int | None
+
+
+def known(text: str) -> str:
+    """Empty for each of nvidia-smi's ways to say that there is no value."""
+    return "" if _NO_VALUE.fullmatch(text) else text
+
+
+def bus_address(bus_id: str) -> str:
+    """As sysfs writes it."""
+    domain, _, rest = bus_id.lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}"
+
+
+def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
+    """None for a GPU that is listed, but does not answer."""
+    value = {name: known(fields.get(name, "")) for name in _FIELDS}
+    if not value["uuid"] or any(FAULT.search(value[name]) for name in _FIELDS if "fabric" not in name):
+        return None
+    memory = re.match(r"\d+", value["memory.total"])
+    return {
+        "index": int(value["index"]) if value["index"].isdecimal() else position,
+        "uuid": value["uuid"],
+        "model": value["name"],
+        "bus": bus_address(value["pci.bus_id"]),
+        "memory_mb": int(memory[0]) if memory else 0,
+        "persistent": value["persistence_mode"] == "Enabled",
+        "mig": value["mig.mode.current"] == "Enabled",
+        "mig_pending": value["mig.mode.pending"] == "Enabled",
+        "mig_devices": [],
+        "fabric_state": value["fabric.state"],
+        "fabric_status": value["fabric.status"],
+        "nvlinks": None,
+    }
+
+
+def csv_rows(text: str) -> list[dict[str, str]]:
+    """The first line names the fields. Complaints about lost GPUs may stand between the rows."""
+    header, *rows = ([cell.strip() for cell in line.split(",")] for line in text.strip().splitlines())
+    names = [name.partition(" [")[0] for name in header]
+    return [
+        {name: cell.removeprefix(_CELL_LABELS.get(name, "")).strip() for name, cell in zip(names, row)}
+        for row in rows
+        if len(row) == len(names)
+    ]
+
+
+def parse_csv(text: str) -> list[Gpu]:
+    return [gpu for position, fields in enumerate(csv_rows(text)) if (gpu := _gpu(position, fields))]
+
+
+def parse_xml(text: str) -> list[Gpu]:
+    try:
+        elements = ElementTree.fromstring(text).findall("gpu")
+    except ElementTree.ParseError:
+        return []
+    rows = ({name: each.findtext(path, "").strip() for name, path in _FIELDS.items()} for each in elements)
+    return [gpu for position, fields in enumerate(rows) if (gpu := _gpu(position, fields))]
+
+
+def by_gpu(text: str) -> Iterator[tuple[int, str]]:
+    parts = re.split(r"^GPU (\d+):", text, flags=re.MULTILINE)
+    return zip(map(int, parts[1::2]), parts[2::2])
+
+
+def parse_mig_devices(listing: str) -> dict[int, list[str]]:
+    """Of `nvidia-smi -L`."""
+    return {index: re.findall(r"^[ \t]+MIG (\S+)", text, re.MULTILINE) for index, text in by_gpu(listing)}
+
+
+def parse_nvlinks(status: str) -> dict[int, int]:
+    """The active links in `nvidia-smi nvlink -s`."""
+    return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in by_gpu(status)}
+
+
+def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
+    """The GPUs that answer, and nvidia-smi's complaint. All its calls share the one deadline."""
+    deadline = time.monotonic() + seconds
+
+    def ask(*arguments: str) -> Output:
+        return attempt(["nvidia-smi", *arguments], max(deadline - time.monotonic(), 0.1))
+
+    header = ",".join(_FIELDS)
+    question = (f"--query-gpu={header}", "--format=csv,noheader,nounits")
+    answer = ask(*question)
+    rows = [answer.out]
+    if answer.code == GPU_LOST:
+        # One lost GPU can spoil the answer for all.
+        rows = [ask("-i", bus, *question).out for bus in buses]
+    gpus = parse_csv("\n".join([header, *rows]))
+    if answer.code == _UNKNOWN_FIELD:
+        answer = ask("-q", "-x")
+        gpus = parse_xml(answer.out)
+    if gpus and answer.code != _TIMED_OUT:
+        listing = ask("-L") if any(gpu["mig"] for gpu in gpus) else Output(0, "", "")
+        status = ask("nvlink", "-s")
+        devices, links = parse_mig_devices(listing.out), parse_nvlinks(status.out)
+        for gpu in gpus:
+            gpu["mig_devices"] = devices.get(gpu["index"], [])
+            gpu["nvlinks"] = None if status.code else links.get(gpu["index"], 0)
+        answer = listing if listing.code else answer
+    return gpus, complaint(answer)
+
+
+def complaint(answer: Output) -> str:
+    if not answer.code:
+        return ""
+    lines = map(str.strip, f"{answer.out}\n{answer.err}".splitlines())
+    said = (line for line in lines if line and "GPU-" not in line and not line.startswith("<"))
+    return " ".join(said)[:300].rstrip(".") or f"exit code {answer.code}"

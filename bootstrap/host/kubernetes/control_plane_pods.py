@@ -1,0 +1,174 @@
+"""Changing a running control plane: its version, its settings and its certificates."""
+
+from __future__ import annotations
+
+import os
+import signal
+import ssl
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..api import kube
+from ..os import processes
+from ..shell import HostError, attempt, last_lines, run, scaled, wait_until
+from . import etcd, kubeadm, membership
+from .credentials import ENCRYPTION_FILE
+
+# By pod, its process's name as the kernel cuts it short.
+_PROCESSES = {
+    "etcd": "etcd",
+    "kube-apiserver": "kube-apiserver",
+    "kube-controller-manager": "kube-controller",
+    "kube-scheduler": "kube-scheduler",
+}
+_HEALTH_PORTS = (10257, 10259)
+_BEFORE = membership.SAVED_CONTROL_PLANE
+# Lies beside the saved files from when they are whole until the new ones have been seen to work.
+_ON_TRIAL = "on-trial"
+_RESTART_SECONDS = 240
+
+
+def _pids(pods: Collection[str]) -> set[int]:
+    return {pid for pod in pods for pid in processes.ids(_PROCESSES[pod])}
+
+
+def _is_healthy() -> bool:
+    # These two serve with a certificate that they sign themselves, and the request carries nothing.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    try:
+        answers = [
+            kube.exchange(f"127.0.0.1:{p}", context, "GET", "/healthz", None, "", 3) for p in _HEALTH_PORTS
+        ]
+        etcd.members()
+    except HostError:
+        return False
+    return all(status == 200 for status, _ in answers) and kube.is_ready()
+
+
+def _wait_for_restart(old: set[int]) -> None:
+    if not wait_until(lambda: not old & _pids(_PROCESSES) and _is_healthy(), _RESTART_SECONDS):
+        logs = [
+            log
+            for pod in _PROCESSES
+            if not _pids([pod])
+            for log in Path("/var/log/pods").glob(f"kube-system_{pod}-*/*/*.log")
+        ]
+        said = last_lines(files.read(max(logs, key=lambda log: log.stat().st_mtime)), 3) if logs else ""
+        raise HostError(
+            f"The control plane's pods were not healthy after {scaled(_RESTART_SECONDS):.0f} s.{said}"
+        )
+
+
+def _manifests() -> dict[str, str]:
+    return {pod: files.read(kube.MANIFESTS / f"{pod}.yaml") for pod in _PROCESSES}
+
+
+def _certificate() -> list[Path]:
+    return [kube.PKI / "apiserver.crt", kube.PKI / "apiserver.key"]
+
+
+def _replaced() -> list[Path]:
+    return [*_certificate(), *(kube.MANIFESTS / f"{pod}.yaml" for pod in _PROCESSES)]
+
+
+def _save() -> None:
+    """What a killed run wrote is nothing to go back to."""
+    if (_BEFORE / _ON_TRIAL).exists():
+        return
+    for path in filter(Path.exists, _replaced()):
+        files.write(_BEFORE / path.name, path.read_bytes())
+    files.write(_BEFORE / _ON_TRIAL, "")
+
+
+def _end_trial() -> None:
+    (_BEFORE / _ON_TRIAL).unlink(missing_ok=True)
+
+
+def _put_back() -> None:
+    for path in _replaced():
+        files.write(path, (_BEFORE / path.name).read_bytes(), 0o644 if path.suffix == ".crt" else 0o600)
+    if wait_until(_is_healthy, _RESTART_SECONDS):
+        _end_trial()
+
+
+def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
+    """Puts the old manifests back if the new ones do not work: with no API, nothing else could."""
+    config = files.STATE / "kubeadm.json"
+    files.write(config, kubeadm.configuration(documents))
+    keys = kube.api_server_flag("encryption-provider-config")
+    if keys and Path(keys) != kube.PKI / ENCRYPTION_FILE:
+        files.write(kube.PKI / ENCRYPTION_FILE, Path(keys).read_bytes())
+
+    def phase(*words: str) -> None:
+        run(["kubeadm", "init", "phase", *words, "--config", str(config)], 300)
+
+    run(["kubeadm", "config", "validate", "--config", str(config)])
+    before, running = _manifests(), {pod: _pids([pod]) for pod in _PROCESSES}
+    _save()
+    # kubeadm makes a certificate only where there is none. The API server picks it up while it runs.
+    for path in _certificate():
+        path.unlink(missing_ok=True)
+    try:
+        phase("certs", "apiserver")
+        phase("control-plane", "all")
+        phase("etcd", "local")
+        # The kubelet restarts a pod for what its manifest says, not for a comment in it.
+        changed = [pod for pod, text in _manifests().items() if _meaning(text) != _meaning(before[pod])]
+        _wait_for_restart({pid for pod in changed for pid in running[pod]})
+    except HostError:
+        _put_back()
+        raise
+    _end_trial()
+    if not wait_until(
+        lambda: kube.is_ready(kube.kubeconfig_field(kube.ADMIN_CONF, "server").split("//")[1]), 60
+    ):
+        raise HostError("The API does not answer at its endpoint. Check the load balancer.")
+    phase("upload-config", "all")
+    # Not where there is none, nor ahead of an upgrade, which moves it once every API server is new.
+    status, proxy = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy")
+    version = next(each["kubernetesVersion"] for each in documents if each["kind"] == "ClusterConfiguration")
+    if status == 200 and proxy["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":{version}"):
+        phase("addon", "kube-proxy")
+
+
+def _meaning(manifest: str) -> list[str]:
+    return [
+        line.strip() for line in manifest.splitlines() if line.strip() and not line.lstrip().startswith("#")
+    ]
+
+
+def renew_certificates() -> None:
+    run(["kubeadm", "certs", "renew", "all"], 300)
+    # The kubelet starts each again. One at a time, etcd first, so that each finds what it needs.
+    for pod in _PROCESSES:
+        old = _pids([pod])
+        for pid in old:
+            os.kill(pid, signal.SIGTERM)
+        _wait_for_restart(old)
+    _end_trial()
+
+
+def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
+    """`kubeadm upgrade`: `apply` on the first control plane to get there, `node` everywhere else."""
+    kubeadm.is_member()  # Waits for a kubeadm that a killed run left running.
+    action = ["node"]
+    if kube.ADMIN_CONF.exists() and (kube.MANIFESTS / "kube-apiserver.yaml").exists():
+        wait_until(kube.is_ready, _RESTART_SECONDS)
+        config = kube.expect("GET", "/api/v1/namespaces/kube-system/configmaps/kubeadm-config")["data"]
+        if f"kubernetesVersion: v{version}" not in config["ClusterConfiguration"].splitlines():
+            action = ["apply", f"v{version}", "--yes"]
+    flags = [f"--ignore-preflight-errors={check}" for check in ignored_checks]
+    if kubeadm.longer_timeouts():
+        document = {"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": "UpgradeConfiguration"}
+        path = files.STATE / "kubeadm.json"
+        files.write(path, kubeadm.configuration([document]))
+        flags.append(f"--config={path}")
+    code, out, err = attempt(["kubeadm", "upgrade", *action, *flags], 1800)
+    if code:
+        raise HostError(f"kubeadm upgrade {action[0]} failed:{kubeadm.complaint(err)}")
+    # There is no going back to the last version's manifests.
+    _end_trial()
+    return out

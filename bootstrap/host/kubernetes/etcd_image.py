@@ -1,0 +1,51 @@
+"""The cluster's etcd image, and which of its programs restores a snapshot."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..shell import HostError, Output, attempt, last_lines
+from . import images
+
+ADVICE = (
+    "Set ClusterConfiguration.etcd.local.imageTag in kubeadm_patches to an image of the same minor version "
+    "of etcd that has etcdutl, such as 3.6.5-0, and run this again."
+)
+# Kubernetes' images before 3.6.5-0 have no etcdutl. Up to etcd 3.5, etcdctl restores with the same flags.
+_PROGRAMS = ("etcdutl", "etcdctl")
+
+
+def pull(documents: Sequence[Mapping[str, Any]]) -> str:
+    pulled = [name for name in images.pull(documents) if name.rpartition("/")[2].startswith("etcd:")]
+    if not pulled:
+        raise HostError("kubeadm names no image of etcd. An external etcd cannot be restored from here.")
+    return pulled[-1]
+
+
+def run(image: str, argv: Sequence[str], timeout: float, mounts: Sequence[str] = ()) -> Output:
+    container = ["ctr", "--namespace", "k8s.io", "run", "--rm", *(f"--mount={mount}" for mount in mounts)]
+    return attempt([*container, image, f"restore-{secrets.token_hex(8)}", *argv], timeout)
+
+
+def restorer(image: str) -> str:
+    """The program that restores a snapshot, or nothing if the image has none."""
+    for program in _PROGRAMS:
+        usage = run(image, [program, "snapshot", "restore", "--help"], 120)
+        if "--bump-revision" in usage.out + usage.err:
+            return program
+    code, out, err = run(image, ["etcd", "--version"], 120)
+    if code:
+        raise HostError(f"containerd cannot run {image}:{last_lines(out + err, 3)}")
+    return ""
+
+
+def cannot_restore(image: str) -> str:
+    return f"The image {image} has no program that restores a snapshot."
+
+
+def objection(documents: Sequence[Mapping[str, Any]]) -> str:
+    """Empty if the image can restore. It raises HostError if this host cannot tell."""
+    image = pull(documents)
+    return "" if restorer(image) else cannot_restore(image)

@@ -1,0 +1,90 @@
+"""What a node that someone else set up runs with, as far as the roles would replace it."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TypedDict
+
+from .. import files
+from ..api import kube
+from ..shell import HostError, run
+from . import membership
+
+PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+_CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+_KUBELET_ENVIRONMENT = Path("/etc/default/kubelet")
+_OUR_KUBELET_FLAGS = re.compile(r"--(?:node-ip|root-dir|config-dir)[= ]\S+")
+
+
+class ControlPlane(TypedDict):
+    """All of it is YAML."""
+
+    # By kind, the documents that the cluster stores besides its ClusterConfiguration.
+    documents: dict[str, str]
+    # By pod, its manifest; and the one that kubeadm makes from the stored configuration.
+    running: dict[str, str]
+    generated: dict[str, str]
+
+
+def _is_adopted(untouched: bool) -> bool:
+    """Also before its adoption. With `untouched`, only until the control plane's role has reconfigured it."""
+    member = files.load_record(membership.MEMBER) or {"action": "adopt", "config": ""}
+    return bool(
+        membership.is_joined() and member["action"] == "adopt" and not (untouched and member["config"])
+    )
+
+
+def kubelet_flags() -> str:
+    """Those in KUBELET_EXTRA_ARGS that are not the role's own, escaped for the role to write them back in quotes."""
+    values = re.findall(
+        r"^\s*KUBELET_EXTRA_ARGS=(.*)", files.read(_KUBELET_ENVIRONMENT).replace("\\\n", " "), re.M
+    )
+    if not values or not _is_adopted(untouched=False):
+        return ""
+    try:
+        flags = " ".join(shlex.split(values[-1]))
+    except ValueError as error:
+        raise HostError(f"KUBELET_EXTRA_ARGS in {_KUBELET_ENVIRONMENT} cannot be read: {error}.") from None
+    return re.sub(r'["\\]', r"\\\g<0>", " ".join(_OUR_KUBELET_FLAGS.sub("", flags).split()))
+
+
+def _generated(configuration: str) -> dict[str, str]:
+    endpoint = {
+        "advertiseAddress": kube.api_server_flag("advertise-address"),
+        "bindPort": int(kube.api_server_flag("secure-port")),
+    }
+    version = re.search(r"^apiVersion: (\S+)", configuration, re.MULTILINE)
+    init = {
+        "apiVersion": version and version[1],
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": endpoint,
+        "nodeRegistration": {"criSocket": "unix:///run/containerd/containerd.sock"},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder, "kubeadm.yaml")
+        config.write_text(f"{json.dumps(init)}\n---\n{configuration}")
+        for phase in (["control-plane", "all"], ["etcd", "local"]):
+            command = ["kubeadm", "init", "phase", *phase, "--dry-run", f"--config={config}"]
+            run(command, env={"KUBEADM_INIT_DRYRUN_DIR": folder})
+        return {path.stem: path.read_text() for path in Path(folder).rglob("*.yaml") if path.stem in PODS}
+
+
+def control_plane(configuration: str) -> ControlPlane | None:
+    """None unless this control plane still runs as it was adopted."""
+    if not _is_adopted(untouched=True):
+        return None
+    places = {
+        "KubeletConfiguration": ("kubelet-config", "kubelet"),
+        "KubeProxyConfiguration": ("kube-proxy", "config.conf"),
+    }
+    documents = {
+        kind: found["data"][key]
+        for kind, (name, key) in places.items()
+        if (found := kube.find(f"{_CONFIG_MAPS}/{name}")) and key in found.get("data", {})
+    }
+    running = {pod: files.read(kube.MANIFESTS / f"{pod}.yaml") for pod in PODS}
+    return {"documents": documents, "running": running, "generated": _generated(configuration)}

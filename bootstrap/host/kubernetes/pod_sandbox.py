@@ -1,0 +1,56 @@
+"""A node's part in the pod check. The pause image has no programs, so the host asks DNS in the pod's place."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .. import files
+from ..os import dns_query, processes
+from ..shell import HostError, run
+from . import containerd
+
+_CLONE_NEWNET = 0x40000000
+
+
+def image() -> str:
+    """The image that every pod on this node starts from, so the check downloads nothing of its own."""
+    values = containerd.parse_dump(run(["containerd", "config", "dump"], 120))
+    for ending in (".pinned_images.sandbox", ".sandbox_image"):
+        if found := [value for key, value in values.items() if key.endswith(ending) and value]:
+            return found[0]
+    raise HostError("containerd's configuration names no pause image.")
+
+
+def resolver(resolv_conf: str) -> tuple[str, str] | None:
+    """The pod's first DNS server, and the name of the API's Service in the cluster's domain."""
+    server = re.search(r"^nameserver\s+(\S+)", resolv_conf, re.MULTILINE)
+    domain = re.search(r"^search\s(?:.*?\s)?(svc\.\S+)", resolv_conf, re.MULTILINE)
+    return (server[1], f"kubernetes.default.{domain[1]}") if server and domain else None
+
+
+def _ask_from(namespace: int, server: str, name: str) -> str:
+    if ctypes.CDLL(None, use_errno=True).setns(namespace, _CLONE_NEWNET):
+        return f"its network namespace cannot be entered: {os.strerror(ctypes.get_errno())}"
+    return dns_query.fault(server, name, dns_query.ADDRESS, tries=2)
+
+
+def dns_fault(uid: str) -> str:
+    """Why this pod gets no answer from the DNS server that the kubelet gave it. Empty if it gets one."""
+    own = Path("/proc/self/ns/net").stat().st_ino
+    fault = "the pod has no process on this host"
+    for pid in processes.of_pod(uid):
+        # A process may end meanwhile.
+        with contextlib.suppress(OSError), Path(f"/proc/{pid}/ns/net").open("rb") as namespace:
+            if os.fstat(namespace.fileno()).st_ino == own:
+                continue
+            if found := resolver(files.read(f"/proc/{pid}/root/etc/resolv.conf")):
+                # setns moves only the calling thread, which ends with the pool.
+                with ThreadPoolExecutor(1) as pool:
+                    return pool.submit(_ask_from, namespace.fileno(), *found).result()
+            fault = "the pod's resolv.conf names no cluster DNS; check the kubelet's clusterDNS"
+    return fault

@@ -1,0 +1,35 @@
+"""Probes for the control plane's pods on a site that has set timeout_factor.
+
+With kubeadm's own, the kubelet kills an API server that is only slow, and each start makes the host slower still.
+Asking three pods every second whether they are ready also takes much of a slow host's time.
+"""
+
+from __future__ import annotations
+
+import json
+
+from .. import files
+from ..shell import scaled
+
+FOLDER = files.STATE / "kubeadm-patches"
+# The controller manager has no readiness probe to patch.
+_HAS_READINESS = {
+    "etcd": True,
+    "kube-apiserver": True,
+    "kube-controller-manager": False,
+    "kube-scheduler": True,
+}
+
+
+def write_patches() -> dict[str, str]:
+    """Returns the value of `patches` for kubeadm's configuration."""
+    timeout = {"timeoutSeconds": int(scaled(15))}
+    for pod, has_readiness in _HAS_READINESS.items():
+        container = {
+            "name": pod,
+            "livenessProbe": {**timeout, "failureThreshold": int(scaled(8))},
+            "startupProbe": timeout,
+            **({"readinessProbe": {**timeout, "periodSeconds": int(scaled(3))}} if has_readiness else {}),
+        }
+        files.write(FOLDER / f"{pod}+strategic.json", json.dumps({"spec": {"containers": [container]}}))
+    return {"directory": str(FOLDER)}

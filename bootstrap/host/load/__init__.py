@@ -1,0 +1,1 @@
+"""Running load tools on an idle host."""

@@ -1,0 +1,1 @@
+"""The operating system: kernel, network, disks, processes and systemd units."""

@@ -1,0 +1,30 @@
+"""Replacing the SSH host key that came in an installer image with one that has never left the host."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..shell import run
+
+KEY = Path("/etc/ssh/ssh_host_ed25519_key")
+
+
+def _draft(suffix: str = "") -> Path:
+    # sshd-keygen and cloud-init take every file that is called ssh_host_* for theirs.
+    return KEY.with_name(f"next_host_key{suffix}")
+
+
+def prepare() -> str:
+    """Returns the new public key, which sshd does not use yet."""
+    for path in (_draft(), _draft(".pub")):
+        path.unlink(missing_ok=True)
+    run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", str(_draft())])
+    return _draft(".pub").read_text().strip()
+
+
+def activate() -> None:
+    """Open connections stay."""
+    _draft().replace(KEY)
+    _draft(".pub").replace(KEY.with_suffix(".pub"))
+    run(["sync", "--file-system", str(KEY)])
+    run(["systemctl", "try-reload-or-restart", "ssh.service"])

@@ -1,0 +1,40 @@
+"""Telling a freshly installed OS from the old one, and from its installer."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from typing import TypedDict
+
+from .. import files, receipts
+from ..shell import attempt
+from . import machine
+
+_LIVE_SYSTEM = re.compile(r"\b(boot=(casper|live)|overlayroot=\S+|layerfs-path=\S+)")
+
+
+class InstalledOs(TypedDict):
+    machine_id: str
+    product_uuid: str
+    has_receipts: bool
+    # It runs from an installer's medium or from memory.
+    is_live: bool
+    is_booting: bool
+
+
+def _cloud_init_is_at_work() -> bool:
+    """It may still be setting up users, the network and apt after sshd has started."""
+    return bool(shutil.which("cloud-init")) and "status: running" in attempt(["cloud-init", "status"]).out
+
+
+def describe() -> InstalledOs:
+    system = machine.describe(())
+    starting = attempt(["systemctl", "is-system-running"]).out.strip() in ("initializing", "starting")
+    return {
+        "machine_id": system["machine_id"],
+        "product_uuid": system["product_uuid"],
+        "has_receipts": bool(receipts.load()),
+        "is_live": bool(_LIVE_SYSTEM.search(files.read("/proc/cmdline")))
+        or any(mount in files.read("/proc/mounts") for mount in (" /cdrom ", " /media/root-ro ")),
+        "is_booting": starting or _cloud_init_is_at_work(),
+    }

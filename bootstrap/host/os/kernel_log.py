@@ -1,0 +1,187 @@
+"""Finds the catalog's faults in a kernel log, as dmesg, the journal or syslog write it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, TypedDict
+
+from ..gpu.nvidia_smi import bus_address
+from . import fault_catalog as catalog
+
+_ACTIONS = {
+    code: action
+    for action, codes in {**catalog.HARMLESS_XIDS, **catalog.SERIOUS_XIDS}.items()
+    for code in codes
+}
+_MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_DATE = re.compile(
+    r"(?:\S+:)??\[?(?:\w{3} )?(?:(\d{4})-(\d\d)-(\d\d)[T ]|([A-Z][a-z]{2}) +(\d\d?) )(\d\d:\d\d:\d\d)"
+)
+_UPTIME = re.compile(r"(?:\S+:)??\s*(?:<\d>)?\[ *(\d+\.\d+)\]")
+# How a message starts in a log that has no time stamps.
+_MESSAGE = re.compile(
+    r"\s*(NVRM: (Xid|GPU |The NVIDIA|loading)|\S+ \w{4}:\w\w:\w\w\.\d: |mce: |EDAC |nvidia)"
+)
+_MOST_LINES_IN_A_MESSAGE = 6
+_LONGEST_MESSAGE = 1000
+_MOST_RESETS = 200
+
+
+class Fault(TypedDict):
+    # One of the catalog's parts, and its PCI address without the function, if it has one.
+    part: str
+    bus: str
+    name: str
+    # Of an Xid or SXid, else 0.
+    code: int
+    action: str
+    serious: bool
+    count: int
+    # The latest report. Its timestamp tells a new one from an old one.
+    line: str
+    # The part has been reset since.
+    history: bool
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern.replace(" ", r"\s*"))
+
+
+class Moment(NamedTuple):
+    """Where a message stands, and what its time stamp says."""
+
+    log: int
+    position: int
+    # Year, month, day and time. syslog gives no year, which is 0 here.
+    date: tuple[int, int, int, str] | None
+    uptime: float | None
+
+    def is_after(self, other: Moment, is_boot: bool = False) -> bool:
+        """Only if that is certain. Logs are joined in any order, and `journalctl -r` prints them backwards."""
+        follows = self.log == other.log and self.position > other.position
+        if not (self.date and other.date):
+            if self.date or other.date:
+                return False
+            return follows and (is_boot or (self.uptime or 0) >= (other.uptime or 0))
+        has_years = self.date[0] and other.date[0]
+        mine, theirs = (date if has_years else date[1:] for date in (self.date, other.date))
+        if has_years or mine[0] == theirs[0]:
+            return mine > theirs or (mine == theirs and follows)
+        # Without years, a month far ahead is more likely one of the year before.
+        return (self.date[1] - other.date[1]) % 12 <= (3 if follows else 1)
+
+
+def moment(log: int, position: int, line: str) -> Moment:
+    date, uptime = _DATE.match(line[:200]), _UPTIME.match(line[:200])
+    if not date:
+        return Moment(log, position, None, float(uptime[1]) if uptime else None)
+    year, month, day, month_name, day_of_month, time = date.groups()
+    month_number = int(month) if year else _MONTHS.find(month_name) // 3 + 1
+    return Moment(log, position, (int(year or 0), month_number, int(day or day_of_month), time), None)
+
+
+def _is_stamped(line: str) -> bool:
+    return bool(_UPTIME.match(line[:200]) or _DATE.match(line[:200]))
+
+
+def _messages(log: str) -> Iterator[tuple[str, str]]:
+    """Those that may matter: the first line, and the whole with its wrapped lines joined."""
+    messages: list[list[str]] = []
+    for line in log.replace("\0", "").splitlines():
+        # Each line of the driver's longer messages may have a time stamp of its own.
+        is_later_line = "NVRM: (PCI ID" in line or "NVRM: fallen off" in line
+        goes_on = (is_later_line and "NVRM: The NVIDIA GPU" not in line) or not (
+            _is_stamped(line) or _MESSAGE.match(line[:200])
+        )
+        if goes_on and messages and len(messages[-1]) < _MOST_LINES_IN_A_MESSAGE:
+            messages[-1].append(line)
+        else:
+            messages.append([line])
+    for lines in messages:
+        whole = "".join(line[:_LONGEST_MESSAGE] for line in lines)
+        words = [word for word in catalog.KEYWORDS if word in whole]
+        is_of_adapter = all(word.startswith("mlx") for word in words)
+        if words and (not is_of_adapter or any(word in whole for word in catalog.ADAPTER_KEYWORDS)):
+            yield lines[0], whole
+
+
+def _address(match: re.Match[str]) -> str:
+    bus = match.groupdict().get("bus")
+    return bus_address(bus) if bus else ""
+
+
+def _xid(code: int, said: str) -> tuple[str, bool]:
+    for wording in catalog.XID_WORDINGS:
+        if code in wording.codes and _compiled(wording.pattern).search(said):
+            return wording.action, wording.serious
+    action = _ACTIONS.get(code, catalog.UNKNOWN_XID)
+    return action, action in catalog.SERIOUS_XIDS
+
+
+def _faults_in(message: str) -> Iterator[tuple[str, str, str, int, str, bool]]:
+    """Each as its part, address, name, code, action, and whether it is serious."""
+    xids = list(_compiled(catalog.XID).finditer(message))
+    for xid, end in zip(xids, [*(each.start() for each in xids[1:]), len(message)]):
+        code = int(xid["code"])
+        yield (catalog.GPU, _address(xid), f"Xid {code}", code, *_xid(code, message[xid.end() : end]))
+    if fallen := _compiled(catalog.FALLEN).search(message):
+        code = catalog.FELL_OFF_THE_BUS
+        yield (catalog.GPU, _address(fallen), f"Xid {code}", code, *_xid(code, ""))
+    parts = set()
+    for entry in catalog.FAULTS:
+        if (entry.part, entry.serious) not in parts and (match := _compiled(entry.pattern).search(message)):
+            parts.add((entry.part, entry.serious))
+            code = int(match.groupdict().get("code") or 0)
+            yield entry.part, _address(match), entry.name.format(code=code), code, entry.action, entry.serious
+
+
+def _resets_in(line: str, message: str) -> Iterator[tuple[catalog.Reset, str]]:
+    """Each with the address of its part. /proc/version reads like a boot, but has no time stamp."""
+    for reset in catalog.RESETS if _is_stamped(line) else ():
+        if match := _compiled(reset.pattern).search(line if reset is catalog.BOOT else message):
+            yield reset, _address(match)
+
+
+def parse(*logs: str) -> list[Fault]:
+    """One entry for each part and fault, since a failing part repeats itself without end."""
+    reports: dict[tuple[str, str, str, int, str, bool], list[tuple[Moment, str]]] = {}
+    resets: list[tuple[catalog.Reset, str, Moment]] = []
+    for number, log in enumerate(logs):
+        for position, (line, message) in enumerate(_messages(log)):
+            at = moment(number, position, line)
+            for key in _faults_in(message):
+                reports.setdefault(key, []).append((at, line.strip()[:200]))
+            resets += [(reset, bus, at) for reset, bus in _resets_in(line, message)]
+    found: list[Fault] = []
+    for (part, bus, name, code, action, serious), same in reports.items():
+        cures = [
+            (at, reset is catalog.BOOT)
+            for reset, address, at in resets[: -_MOST_RESETS - 1 : -1]
+            if reset.part in ("", part) and address in ("", bus) and action in (reset.actions or [action])
+        ]
+        current = [each for each in same if not any(at.is_after(each[0], is_boot) for at, is_boot in cures)]
+        counted = current or same
+        found.append(
+            {
+                "part": part,
+                "bus": bus,
+                "name": name,
+                "code": code,
+                "action": action,
+                "serious": serious,
+                # Two logs often hold the same lines, so their counts are not added.
+                "count": max(Counter(at.log for at, _ in counted).values()),
+                "line": counted[-1][1],
+                "history": not current,
+            }
+        )
+    return found
+
+
+def gpu_faults(log: str) -> list[Fault]:
+    """Those since each GPU's last reset."""
+    return [fault for fault in parse(log) if fault["part"] == catalog.GPU and not fault["history"]]

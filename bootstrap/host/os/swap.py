@@ -1,0 +1,55 @@
+"""Turning swap off, along with everything that would turn it on again."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .. import files
+from ..shell import attempt, run
+
+_FSTAB = Path("/etc/fstab")
+# Swap partitions found by type and zram devices all hang off swap.target; the services make their own.
+_STARTERS = ("swap.target", "dphys-swapfile.service", "zramswap.service", "zram-config.service")
+
+
+def active() -> list[str]:
+    return [line.split()[0] for line in files.read("/proc/swaps").splitlines()[1:]]
+
+
+def fstab_without_swap(fstab: str) -> str:
+    def is_swap(line: str) -> bool:
+        return not line.lstrip().startswith("#") and line.split()[2:3] == ["swap"]
+
+    return "".join(
+        f"# Off for Kubernetes: {line}" if is_swap(line) else line for line in fstab.splitlines(True)
+    )
+
+
+def _unmasked() -> list[str]:
+    listing = attempt(["systemctl", "list-unit-files", "--no-legend", "--plain", "*.swap", *_STARTERS]).out
+    units = [line.split()[:2] for line in listing.splitlines()]
+    return [unit for unit, state in units if state != "masked" and (unit in _STARTERS or state != "disabled")]
+
+
+def is_off() -> bool:
+    fstab = files.read(_FSTAB)
+    return not active() and fstab == fstab_without_swap(fstab)
+
+
+def turn_off(dry_run: bool) -> bool:
+    """Returns whether anything was, or would be, changed."""
+    starters = _unmasked()
+    if is_off() and not starters:
+        return False
+    if dry_run:
+        return True
+    fstab = files.read(_FSTAB)
+    if fstab != fstab_without_swap(fstab):
+        files.write(_FSTAB, fstab_without_swap(fstab), 0o644)
+    for unit in starters:
+        # A unit whose file is in /etc cannot be masked.
+        own_file = Path("/etc/systemd/system", unit).is_file()
+        run(["systemctl", "disable" if own_file else "mask", "--", unit], 120)
+    if active():
+        run(["swapoff", "--all"], 1800)
+    return True

@@ -1,0 +1,1 @@
+"""Installing packages. Code outside this folder uses only `manager`."""

@@ -1,0 +1,400 @@
+"""Installing exact packages from signed sources without ever leaving apt broken."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TypedDict
+
+from .. import download, files
+from ..os import kernel_boot
+from ..shell import HostError, attempt, last_lines, run
+from . import apt_families, apt_keys, apt_sources, dpkg
+from .apt_sources import Source
+
+FULL_DISK = "No space left on device"
+_HOUR = 3600
+_LISTS = "/var/lib/apt/lists"
+_ROOM_FOR_LISTS_MIB = 100
+_ARCHIVES = "/var/cache/apt/archives"
+_STAGED = Path("/var/cache/bootstrap/staged.json")
+_LAST_UPDATE = Path("/run/bootstrap/apt-update.json")
+_SIGNATURE_FAILURE = re.compile(r"signature|NO_PUBKEY|not signed|EXPKEYSIG|Missing key", re.IGNORECASE)
+
+
+class PackageSet(TypedDict, total=False):
+    sources: list[Source]
+    # By name, the exact version, which is then held; or "" for any version, left free.
+    packages: dict[str, str]
+    pin: apt_families.Pin
+    family: apt_families.Family
+    # Members of the family that must go.
+    absent: list[str]
+    # Programs that releases package differently. By path, the packages that may hold it, best first.
+    programs: dict[str, list[str]]
+    # Whether DKMS builds modules from these packages.
+    dkms: bool
+    # Shown when the sources lack a package.
+    hint: str
+
+
+class Apt:
+    def __init__(self, sets: Sequence[PackageSet], proxy: download.Proxy, lock_timeout: int) -> None:
+        self.sources = list({s["name"]: s for each in sets for s in each.get("sources", [])}.values())
+        self.wanted = {name: version for each in sets for name, version in each.get("packages", {}).items()}
+        self.sets = sets
+        self.pins = [each["pin"] for each in sets if "pin" in each]
+        self.families = [each["family"] for each in sets if "family" in each]
+        self.proxy = proxy
+        self.lock_timeout = lock_timeout
+        self.present = dpkg.installed()
+        self.options = ["-o", "Acquire::Retries=3", "-o", f"DPkg::Lock::Timeout={lock_timeout}"]
+
+    @property
+    def missing(self) -> dict[str, str]:
+        return {
+            name: version
+            for name, version in self.wanted.items()
+            if name not in self.present or not dpkg.satisfies(self.present[name].version, version)
+        }
+
+    @property
+    def unwanted(self) -> list[str]:
+        return [name for each in self.sets for name in each.get("absent", ()) if name in self.present]
+
+    @property
+    def _rival_pins(self) -> list[str]:
+        others = [name for name in self.present if name not in self.wanted]
+        return [name for name in others if any(fnmatchcase(name, pin["rivals"]) for pin in self.pins)]
+
+    @property
+    def _lacking_programs(self) -> list[str]:
+        return [path for each in self.sets for path in each.get("programs", ()) if not Path(path).exists()]
+
+    @property
+    def _is_due(self) -> bool:
+        return bool(self.missing or self.unwanted or self._rival_pins or self._lacking_programs)
+
+    @property
+    def replaced(self) -> list[str]:
+        moved = [
+            f"{n} {self.present[n].version} to {v}" for n, v in self.missing.items() if n in self.present
+        ]
+        return moved + [f"{name} (removed)" for name in self.unwanted]
+
+    @property
+    def unheld(self) -> list[str]:
+        return [n for n, v in self.wanted.items() if v and not (n in self.present and self.present[n].held)]
+
+    @property
+    def source_files(self) -> list[str]:
+        names = [source["name"] for source in self.sources]
+        return [
+            str(path(name)) for name in names for path in (apt_sources.source_file, apt_sources.keyring_file)
+        ]
+
+    @property
+    def is_current(self) -> bool:
+        return not self._is_due and not self.unheld and all(map(apt_sources.is_current, self.sources))
+
+    def check(self) -> None:
+        """Proves that the packages can be installed together. Only apt's index cache changes."""
+        if self._is_due:
+            with self._trial() as request:
+                self._simulate(request)
+
+    def stage(self, keep_old: bool) -> None:
+        """Downloads the packages and those that they replace, so that neither way needs the mirror."""
+        if not self._is_due:
+            return
+        with self._trial() as request:
+            touched = re.findall(r"^(?:Inst|Remv|Purg) ([^\s:]+)", self._simulate(request), re.MULTILINE)
+            touched += apt_families.leftovers(self.present, self.families)
+            self._install("--download-only", request)
+            old = {name: self.present[name].version for name in touched if keep_old and name in self.present}
+            if set(old.values()) - {apt_families.OWN_PIN}:
+                purpose = ", which a rollback would need. Add a source that has it, or pass --no-rollback"
+                fetched = [f"{n}={version}" for n, version in old.items() if version != apt_families.OWN_PIN]
+                self._download(fetched, _ARCHIVES, purpose)
+        files.save_record(_STAGED, {"new": self.missing, "old": old})
+
+    @property
+    def _is_staged(self) -> bool:
+        if self._lacking_programs and not self.missing:
+            return False
+        staged = files.load_record(_STAGED) or {"new": {}, "old": {}}
+        return all(
+            staged["new"].get(name) == version
+            or (name in staged["old"] and dpkg.satisfies(staged["old"][name], version))
+            for name, version in self.missing.items()
+        )
+
+    @contextlib.contextmanager
+    def _trial(self) -> Iterator[list[str]]:
+        """Sets apt up as it will be with the new sources and pins, and yields what to ask of it."""
+        with self._trial_sources(), self._new_pins() as (scratch, archives):
+            if archives or self._rival_pins:
+                preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
+                self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
+            yield self._request([*self.unwanted, *self._rival_pins])
+
+    def _download(self, packages: list[str], folder: str, purpose: str = "") -> None:
+        command = ["env", "--chdir", folder, "apt-get", "download", *self.options, *packages]
+        code, _, err = attempt(command, _HOUR, self._environment)
+        if code:
+            raise HostError(f"apt cannot fetch {' '.join(packages[:6])}{purpose}:{last_lines(err, 3)}")
+
+    def install(self) -> None:
+        with contextlib.ExitStack() as stack:
+            if not (self._is_staged and all(map(apt_sources.is_current, self.sources))):
+                apt_sources.place(self.sources, stack.enter_context(self._trial_sources()), apt_sources.APT)
+            if self._is_due:
+                if dpkg.interrupted():
+                    dpkg.wait_for_locks(self.lock_timeout)
+                    # What this cannot configure, the install below fixes or reports.
+                    attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
+                self._swap_pins()
+                self._change(self._request(self.unwanted))
+                self._settle_leftovers()
+            if self.missing:
+                raise HostError(f"apt reported success, but did not install {', '.join(self.missing)}.")
+            if lacking := self._lacking_programs:
+                raise HostError(
+                    f"The packages are installed, but {' and '.join(lacking)} did not come with them. "
+                    "Install or reinstall the package that holds it, and run this again."
+                )
+            self._hold()
+
+    @contextlib.contextmanager
+    def _new_pins(self) -> Iterator[tuple[Path, list[str]]]:
+        """A scratch folder, and in it the archives of the pinning packages that are missing."""
+        names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
+        with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
+            staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
+            if names and self._is_staged and len(staged) == len(names):
+                for path in staged:  # `apt-get download` would ask the mirror all the same.
+                    shutil.copy(path, scratch)
+            elif names:
+                self._exact_versions()  # Of a version that is not on offer, this says which are.
+                unoffered = self._unoffered_pins()
+                for pin in (pin for pin in self.pins if pin["package"] in unoffered):
+                    apt_families.build_pin(pin, self.families, Path(scratch))
+                if offered := [name for name in names if name not in unoffered]:
+                    self._download(offered, scratch)
+            yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
+
+    def _swap_pins(self) -> None:
+        """With dpkg, as apt would first want to fix a half-made install under the old pin."""
+        with self._new_pins() as (_, archives):
+            for action, targets in (("--purge", self._rival_pins), ("--install", archives)):
+                if targets:
+                    dpkg.wait_for_locks(self.lock_timeout)
+                    run(["dpkg", "--force-hold,confnew,confmiss", action, *targets], 900, self._environment)
+                    self.present = dpkg.installed()
+
+    def _settle_leftovers(self) -> None:
+        """Another release's packages move to this one if they can. Held ones go, and their role brings them back."""
+        found = apt_families.leftovers(self.present, self.families)
+        leftovers = {name: version for name, version in found.items() if name not in self.wanted}
+        if not leftovers:
+            return
+        offered = self._offered([name for name in leftovers if not self.present[name].held])
+        request = [f"{name}={self.present[name].version}" for name in self.wanted if name in self.present]
+        for name, wanted in leftovers.items():
+            matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
+            request.append(f"{name}={matching[0]}" if matching else f"{name}-")
+        try:
+            self._simulate(request)
+        except HostError:
+            return  # Something still depends on them, so they are in use whatever their version.
+        self._install("--fix-broken", request)
+
+    def _hold(self) -> None:
+        if self.unheld:
+            dpkg.wait_for_locks(self.lock_timeout)
+            run(["apt-mark", *self.options, "hold", *self.unheld], 300)
+
+    @property
+    def _environment(self) -> dict[str, str]:
+        proxies = {name: value for name, value in self.proxy.items() if value}
+        # needrestart would otherwise restart services of its own choosing.
+        return {**proxies, "DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+
+    @contextlib.contextmanager
+    def _trial_sources(self) -> Iterator[dict[str, bytes]]:
+        """Refreshes the indexes with the new sources in a scratch copy, so a bad one never reaches /etc."""
+        keyrings = {
+            source["name"]: apt_keys.fetch(source, self.proxy)
+            for source in self.sources
+            if not apt_sources.site_entry(source)
+        }
+        usual = self.options
+        with tempfile.TemporaryDirectory(prefix="bootstrap-apt-") as scratch:
+            root = Path(scratch)
+            root.chmod(0o755)  # apt checks signatures as an unprivileged user
+            (root / "sources.list.d").mkdir()
+            for file in apt_sources.APT.glob("sources.list*/*"):
+                if file.is_file():
+                    shutil.copy2(file, root / "sources.list.d")
+            files.write(root / "sources.list", files.read(apt_sources.APT / "sources.list"))
+            apt_sources.place(self.sources, keyrings, root)
+            # apt spends seconds on rebuilding its cache whenever a source file is newer than it.
+            for path in root.glob("sources.list.d/*"):
+                os.utime(path, (0, 0))
+            self.options = [*usual, "-o", f"Dir::Etc::SourceParts={root}/sources.list.d"]
+            try:
+                self._update(root, keyrings)
+                yield keyrings
+            finally:
+                self.options = usual
+
+    def _update(self, root: Path, keyrings: dict[str, bytes]) -> None:
+        listed = {download.without_login(entry.release_url) for entry in apt_sources.entries(root)}
+        listed |= {f"{name}:{hash(tuple(keyring))}" for name, keyring in keyrings.items()}
+        # The roles of one run share a refresh, unless it did not offer what they want.
+        last = files.load_record(_LAST_UPDATE)
+        if last and listed <= set(last["sources"]) and 0 <= time.time() - last["at"] < 600:
+            with contextlib.suppress(HostError):
+                self._exact_versions()
+                return
+        command = ["apt-get", "update", "--error-on=any", "-o", "APT::Get::List-Cleanup=0", *self.options]
+        for pause in (2, 5, None):
+            dpkg.wait_for_locks(self.lock_timeout)
+            code, _, err = attempt(command, 900, self._environment)
+            if not code:
+                files.save_record(_LAST_UPDATE, {"sources": sorted(listed), "at": time.time()})
+                return
+            # apt answers a failed write by asking for another compression, and reports that one's 404.
+            if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
+                raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
+            if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._mend_keys(root)):
+                break
+            time.sleep(pause)
+        if expiry := apt_keys.explain_expiry(err, root):
+            raise HostError(f"apt cannot refresh its indexes. {expiry}{last_lines(err, 4)}")
+        raise HostError(
+            f"apt cannot refresh its indexes.{_files_named_in(err)} Fix that source, and run this again."
+            + last_lines(err, 4)
+        )
+
+    def _mend_keys(self, root: Path) -> bool:
+        """True if another refresh may now succeed."""
+        renewed = apt_keys.refresh(self.proxy)
+        return apt_keys.leave_out_expired(self.sources, root) or renewed
+
+    def _offered(self, names: list[str]) -> dict[str, dict[str, set[str]]]:
+        """By package, its versions from the newest down, each with the repositories that have it."""
+        offered: dict[str, dict[str, set[str]]] = {name: {} for name in names}
+        for line in run(["apt-cache", *self.options, "madison", *names], 300).splitlines() if names else ():
+            name, version, origin = (part.strip() for part in line.split("|"))
+            if name in offered and origin.endswith("Packages"):
+                offered[name].setdefault(version, set()).add(origin)
+        return offered
+
+    def _unoffered_pins(self) -> list[str]:
+        offered = self._offered([pin["package"] for pin in self.pins if pin["package"] in self.missing])
+        return [name for name, versions in offered.items() if not versions]
+
+    def _request(self, removed: list[str]) -> list[str]:
+        """What to ask of apt: the wanted packages, and whatever else it takes to end with working ones."""
+        unoffered = self._unoffered_pins()
+        request = [word for word in self._exact_versions() if word not in unoffered]
+        request += [*_removals(removed), *self._compilers()]
+        for holders in self._program_holders():
+            # A package that has taken a program over conflicts with the one that held it.
+            request += next(([holder] for holder in holders if self._resolves([*request, holder])), [])
+        return request
+
+    def _compilers(self) -> list[str]:
+        """A kernel from elsewhere may name one that no source has. DKMS then tries the default compiler."""
+        if not any(each.get("dkms") for each in self.sets):
+            return []
+        lacking = [name for name in kernel_boot.compilers(os.uname().release) if name not in self.present]
+        return [name for name, versions in self._offered(lacking).items() if versions]
+
+    def _program_holders(self) -> Iterator[list[str]]:
+        """For each program that is lacking or about to change, the packages that may hold it."""
+        for each in (each for each in self.sets if each.get("programs")):
+            first, version = next(iter(each["packages"].items()))
+            for path, names in each["programs"].items():
+                if first in self.missing or path in self._lacking_programs:
+                    yield apt_families.released_with(first, version, names, self._offered([first, *names]))
+
+    def _resolves(self, request: list[str]) -> bool:
+        # Named, so that apt cannot make room by removing them.
+        kept = [f"{name}={self.present[name].version}" for name in self.wanted if name not in self.missing]
+        command = self._command("--simulate", ["--fix-broken", *kept, *request])
+        return not attempt(command, _HOUR, self._environment).code
+
+    def _exact_versions(self) -> list[str]:
+        offered = self._offered([name for name, version in self.missing.items() if version])
+        chosen, lacking, unoffered = [], [], []
+        for name, wanted in self.missing.items():
+            matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
+            if wanted and not matching:
+                others = ", ".join(list(dict.fromkeys(map(dpkg.upstream, offered[name])))[:8])
+                unoffered.append(name)
+                lacking.append(
+                    f"{name} {wanted} is not in the apt sources, which offer {others or 'no version'}."
+                )
+            chosen.append(f"{name}={matching[0]}" if matching else name)
+        if lacking:
+            hints = [
+                s.get("hint", "") for s in self.sets if any(n in s.get("packages", ()) for n in unoffered)
+            ]
+            raise HostError(" ".join([*lacking, "Choose a version or a source that has it.", *hints]).strip())
+        return chosen
+
+    def _simulate(self, packages: list[str]) -> str:
+        # With --fix-broken, as the install itself, or a half-made install could never pass.
+        simulation = self._install("--simulate", ["--fix-broken", *packages] if self.families else packages)
+        apt_families.check_simulation(simulation, self.present, self.families, self.wanted)
+        return simulation
+
+    def _change(self, packages: list[str]) -> None:
+        if packages and self.families:
+            self._simulate(packages)
+        if packages:
+            self._install("--fix-broken", packages)
+
+    def _command(self, mode: str, packages: list[str]) -> list[str]:
+        command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends"]
+        # A family's held members move with it. `_simulate` proves that nothing else is harmed.
+        command += ["--ignore-hold" if self.families else "--no-remove"]
+        command += ["--allow-downgrades", "--allow-change-held-packages", *self.options]
+        command += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
+        return [*command, *packages]
+
+    def _install(self, mode: str, packages: list[str]) -> str:
+        dpkg.wait_for_locks(self.lock_timeout)
+        code, out, err = attempt(self._command(mode, packages), _HOUR, self._environment)
+        if code:
+            # The indexes may be what is wrong, so the next try refreshes them.
+            for record in (_LAST_UPDATE, _STAGED):
+                record.unlink(missing_ok=True)
+            named = " ".join(word for word in packages if not word.startswith("-"))
+            raise HostError(f"apt cannot install {named}:{last_lines(_causes(out + err))}")
+        self.present = dpkg.installed()
+        return out
+
+
+def _causes(output: str) -> str:
+    """After its first error and the line that explains it, dpkg goes on, and would bury the cause."""
+    error = re.search(r"dpkg: error processing.*(\n .*)*", output)
+    return output[: error.end()] if error else output
+
+
+def _removals(names: Sequence[str]) -> list[str]:
+    return [f"{name}-" for name in names]
+
+
+def _files_named_in(complaint: str) -> str:
+    named = {str(entry.file) for entry in apt_sources.entries() if entry.uri.rstrip("/") in complaint}
+    return f" The source is in {', '.join(sorted(named))}." if named else ""

@@ -1,0 +1,124 @@
+"""Packages that change as a set: those of one driver version, and the package that pins them."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TypedDict
+
+from .. import files
+from ..shell import HostError, run
+from . import dpkg
+
+_PREFERENCES = Path("/etc/apt/preferences.d")
+# The version of a pinning package that was built on the host, and that no mirror has.
+OWN_PIN = "0~bootstrap"
+
+
+class Pin(TypedDict):
+    # It brings apt preferences, so it is installed first, by itself. Empty to have none.
+    # Where no source has it, one of that name is built on the host.
+    package: str
+    # A pattern for the packages that it replaces.
+    rivals: str
+
+
+class Family(TypedDict):
+    """The only packages that an install may remove."""
+
+    names: list[str]
+    spared: list[str]
+    # Members whose version has this form belong to one release, which `version` names.
+    version_form: str
+    version: str
+
+
+def is_member(name: str, families: Sequence[Family]) -> bool:
+    return any(
+        any(fnmatchcase(name, pattern) for pattern in family["names"])
+        and not any(fnmatchcase(name, pattern) for pattern in family["spared"])
+        for family in families
+    )
+
+
+def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -> dict[str, str]:
+    """The members of another release, each with the version that it should have."""
+    return {
+        name: family["version"]
+        for name, package in present.items()
+        for family in families
+        if is_member(name, [family])
+        and re.fullmatch(family["version_form"], version := dpkg.upstream(package.version))
+        and version != family["version"]
+    }
+
+
+def released_with(
+    first: str, version: str, names: Sequence[str], offered: Mapping[str, Mapping[str, set[str]]]
+) -> list[str]:
+    """As NAME=VERSION, those of these packages that the repository of `first` has in the same release.
+
+    Ubuntu and NVIDIA build one release under the same names, but divide its files differently.
+    """
+    home = next((origins for each, origins in offered[first].items() if dpkg.satisfies(each, version)), set())
+    return [
+        f"{name}={each}"
+        for name in names
+        for each, origins in offered[name].items()
+        if dpkg.satisfies(each, version) and origins & home
+    ]
+
+
+def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
+    """Unpinned, apt would take the newest release of each dependency. As a package, it is swapped like any pin."""
+    name = pin["package"]
+    control = (
+        f"Package: {name}\nVersion: {OWN_PIN}\nArchitecture: all\nMaintainer: bootstrap\n"
+        "Description: apt preferences, written by bootstrap for a release that has no pinning package\n"
+    )
+    preferences = "\n".join(
+        f"Package: {' '.join(family['names'])}\nPin: version {family['version']}-*\nPin-Priority: 1000\n"
+        for family in families
+    )
+    tree = folder / "tree"
+    files.write(tree / "DEBIAN/control", control, 0o644)
+    files.write(tree / _PREFERENCES.relative_to("/") / f"{name}.pref", preferences, 0o644)
+    # Whatever the umask, since dpkg-deb refuses other modes.
+    for directory in tree.glob("**/"):
+        directory.chmod(0o755)
+    run(["dpkg-deb", "--root-owner-group", "--build", str(tree), str(folder / f"{name}.deb")])
+    shutil.rmtree(tree)
+
+
+def trial_preferences(scratch: Path, archives: Sequence[str], rivals: Sequence[str]) -> Path:
+    """A copy of apt's preferences as they will be once these pinning packages have replaced their rivals."""
+    folder = scratch / _PREFERENCES.relative_to("/")
+    folder.mkdir(parents=True)
+    going = run(["dpkg", "--listfiles", *rivals]).splitlines() if rivals else []
+    for file in _PREFERENCES.glob("*"):
+        if file.is_file() and str(file) not in going:
+            shutil.copy(file, folder)
+    for archive in archives:
+        run(["dpkg-deb", "--extract", archive, str(scratch)])
+    return folder
+
+
+def check_simulation(
+    simulation: str, present: Mapping[str, dpkg.Package], families: Sequence[Family], named: Collection[str]
+) -> None:
+    """Refuses a transaction that would remove a stranger, or move one that is held."""
+    harmed = [
+        name
+        for verb, name in re.findall(r"^(Inst|Remv|Purg) ([^\s:]+)", simulation, re.MULTILINE)
+        if name not in named
+        and not is_member(name, families)
+        and (verb != "Inst" or (name in present and present[name].held))
+    ]
+    if harmed:
+        raise HostError(
+            f"apt would have to remove or change {', '.join(dict.fromkeys(harmed))}, which bootstrap leaves alone. "
+            "Remove or upgrade that yourself, and run this again."
+        )

@@ -1,0 +1,22 @@
+"""The host's package manager, under names that belong to no distribution. Today it is always apt."""
+
+from __future__ import annotations
+
+from .apt import FULL_DISK, PackageSet
+from .apt import Apt as Transaction
+from .apt_families import Family
+from .apt_sources import Source
+from .apt_sources import entries as repositories
+from .dpkg import Package, installed, upstream
+
+__all__ = [
+    "FULL_DISK",
+    "Family",
+    "Package",
+    "PackageSet",
+    "Source",
+    "Transaction",
+    "installed",
+    "repositories",
+    "upstream",
+]

@@ -1,0 +1,1 @@
+"""`bootstrap kubeconfig`. Start at command.py."""

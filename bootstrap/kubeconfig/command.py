@@ -1,0 +1,72 @@
+"""`kubeconfig`: admin credentials, and a way to the API from behind a jump host."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import files
+from bootstrap.host.api import kube
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state.survey import Survey
+
+_IDENTITY = ("certificate-authority-data", "server")
+_LOOPBACK = "https://127.0.0.1:"
+# Every API server's certificate has this name, and none has the loopback address.
+_SERVER_NAME = "kubernetes"
+
+
+def _fetch(run: Run) -> tuple[Survey, Host, dict[str, Any]]:
+    survey = run.look_at_control_planes()
+    if not survey.members:
+        silent = [absence.problem for absence in survey.observation.absent.values()]
+        raise Failed(*silent or [Problem("There is no cluster yet.", "Build it with `bootstrap cluster`.")])
+    host = (survey.serving or survey.members)[0]
+    return survey, host, yaml.safe_load(run.fleet.call(host, 60, kube.admin_kubeconfig))
+
+
+def kubeconfig(run: Run) -> dict[str, Any]:
+    return _fetch(run)[2]
+
+
+@contextlib.contextmanager
+def tunnelled_kubeconfig(run: Run) -> Iterator[tuple[dict[str, Any], Any]]:
+    """A kubeconfig that works while the context is open, and the connection that carries it."""
+    from bootstrap.adapters.tunnel import tunnel  # Paramiko is slow to import.
+
+    survey, host, config = _fetch(run)
+    with tunnel(run.fleet.ssh, host, survey.address(host), 6443) as (port, transport):
+        config["clusters"][0]["cluster"] |= {
+            "server": f"{_LOOPBACK}{port}",
+            "tls-server-name": _SERVER_NAME,
+        }
+        yield config, transport
+
+
+def _is_earlier_copy(content: bytes, config: dict[str, Any]) -> bool:
+    """Names alone prove little: kubeadm gives every cluster the same ones."""
+    try:
+        earlier = yaml.safe_load(content)
+        contexts = [context["name"] for context in earlier["contexts"]]
+        (cluster,) = (dict(entry["cluster"]) for entry in earlier["clusters"])
+    except (KeyError, TypeError, ValueError, yaml.YAMLError):
+        return False
+    ours = config["clusters"][0]["cluster"]
+    # A rebuilt cluster has a new CA at the old address. A tunnel's file is of no use once that has closed.
+    is_ours = any(key in ours and cluster.get(key) == ours[key] for key in _IDENTITY)
+    is_local = str(cluster.get("server")).startswith(_LOOPBACK)
+    was_tunnel = is_local and cluster.get("tls-server-name") == _SERVER_NAME
+    return contexts == [context["name"] for context in config["contexts"]] and (is_ours or was_tunnel)
+
+
+def save(path: Path, text: str, config: dict[str, Any]) -> None:
+    """Replaces only an earlier copy of such a file: ~/.kube/config may hold the keys to other clusters."""
+    if path.exists() and not path.is_file():
+        raise Refused(f"{path} is not a plain file. Name one, or drop -o to print the credentials.")
+    if path.exists() and path.stat().st_size and not _is_earlier_copy(path.read_bytes(), config):
+        raise Refused(f"{path} holds something other than this cluster's credentials. Name another file.")
+    files.write(path.resolve(), text)

@@ -1,0 +1,1 @@
+"""Load checks, for `validate --load` and `upgrade --gate load`. Start at runner.py."""

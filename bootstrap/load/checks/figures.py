@@ -1,0 +1,104 @@
+"""Verdicts on samples: against thresholds, against peers and, for a pair, on which end is at fault."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from bootstrap.errors import name_hosts
+from bootstrap.health.checks.verdict import Status, Verdict
+from bootstrap.load.checks import limits
+from bootstrap.load.checks.limits import METRICS, Bar, Settings, amount
+from bootstrap.load.checks.samples import Sample
+
+# A host, a check and a part.
+End = tuple[str, str, str]
+Tried = list[tuple[Sample, Bar | None]]
+_ALIKE = ("model", "gpus", "link", "rail", "small_size", "ring", "storage")
+
+
+def _kind(sample: Sample, peers: Mapping[str, frozenset[str]]) -> Hashable:
+    record = sample.record
+    # Nothing says how a perftest log from elsewhere was made, but the same name suggests the same way.
+    traits = [str(record.traits.get(name)) for name in _ALIKE] if record.traits else [record.part]
+    return peers[sample.host], record.check, tuple(traits)
+
+
+def judge(
+    samples: Sequence[Sample], settings: Mapping[str, Settings], peers: Mapping[str, frozenset[str]]
+) -> Iterator[Verdict]:
+    ends: dict[End, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        ends[sample.host, sample.record.check, sample.record.part].append(sample)
+    kinds = {end: _kind(its[0], peers) for end, its in ends.items()}
+    bests: dict[Hashable, list[float]] = defaultdict(list)
+    checks = {kind: end[1] for end, kind in kinds.items()}
+    for end, its in ends.items():
+        if values := [sample.value for sample in its if sample.value is not None]:
+            bests[kinds[end]].append(limits.best(end[1], values))
+    typicals = {kind: limits.typical(checks[kind], values) for kind, values in bests.items()}
+    tried = {
+        end: [(s, limits.missed(s, settings[s.host], typicals.get(kinds[end]))) for s in its if not s.skipped]
+        for end, its in ends.items()
+    }
+    cleared = {end for end, results in tried.items() if any(bar is None for _, bar in results)}
+    for end, results in tried.items():
+        host, check, part = end
+        if not results:
+            yield Verdict(host, check, Status.SKIP, ends[end][0].skipped, part)
+        elif end in cleared:
+            yield _cleared(end, results, cleared, settings[host], typicals.get(kinds[end]))
+        else:
+            yield _at_fault(end, results, cleared)
+
+
+def _other_end(sample: Sample) -> End:
+    return sample.record.partner, sample.record.check, sample.record.partner_part
+
+
+def _said(sample: Sample) -> str:
+    record = sample.record
+    figure = "" if sample.value is None else amount(sample.value, METRICS[record.check].unit)
+    if sample.error:
+        return f"With {record.partner}: {sample.error}" if record.partner else sample.error
+    return (figure or "Pods exchange full-sized packets") + (
+        f" with {record.partner}" if record.partner else ""
+    )
+
+
+def _expected(check: str, bar: Bar) -> str:
+    metric = METRICS[check]
+    side = "least" if metric.higher_is_better else "most"
+    return f"at {side} {amount(bar.value, metric.unit)} {bar.reason}" if bar.reason else ""
+
+
+def _cleared(
+    end: End, results: Tried, cleared: set[End], settings: Settings, typical: float | None
+) -> Verdict:
+    host, check, part = end
+    for sample, bar in results:
+        if bar and _other_end(sample) in cleared:
+            found = f"{_said(sample)}, though each of the two did well with another partner"
+            step = "Check the switches between them, and run this again."
+            return Verdict(host, check, Status.WARN, found, part, _expected(check, bar), step)
+    good = next(sample for sample, bar in results if bar is None)
+    if good.value is None:
+        return Verdict(host, check, Status.PASS, _said(good), part)
+    bars = limits.bars(good.record, settings, typical)
+    found = _said(good) + ("" if bars else "; there is no threshold or peer to compare it with")
+    return Verdict(host, check, Status.PASS, found, part, _expected(check, bars[0]) if bars else "")
+
+
+def _at_fault(end: End, results: Tried, cleared: set[End]) -> Verdict:
+    host, check, part = end
+    telling = [(sample, bar) for sample, bar in results if _other_end(sample) in cleared]
+    # Its mildest result: a worse one may be the partner's doing.
+    sample, bar = min(
+        telling or results, key=lambda result: bool(result[1] and result[1].status is Status.FAIL)
+    )
+    assert bar, "an end with a good result is cleared"
+    found = _said(sample)
+    if telling:
+        others = name_hosts([each.record.partner for each, _ in telling])
+        found += f"; this end is at fault, since {others} did well with others"
+    elif sample.record.partner:
+        found += "; no partner did well with another, so the fault may be at either end or between them"
+    return Verdict(host, check, bar.status, found, part, _expected(check, bar), METRICS[check].next_step)

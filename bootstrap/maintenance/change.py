@@ -1,0 +1,74 @@
+"""What a command supplies to the driver: its change to a drained node, and its own checks around that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from bootstrap.maintenance.core.results import Failure, Result
+from bootstrap.maintenance.store import RolloutNode
+from bootstrap.run import Run
+from bootstrap.state.rollout_steps import Step
+
+
+class Change(ABC):
+    """The driver calls these methods in the order in which they are written, for several nodes at once.
+
+    A run can be killed anywhere, so each method must be safe to call again. A method that returns
+    `Waiting` is called again after a pause. One that raises `Failed` ends the whole run.
+    """
+
+    def halt_reason(self) -> str:
+        """Why the rollout must not start another node. Empty if it may."""
+        return ""
+
+    @abstractmethod
+    def etcd_obstacle(self, node: RolloutNode) -> str:
+        """Why etcd cannot spare this control plane now. Empty if it can."""
+
+    def before_cordon(self, node: RolloutNode) -> Failure | None:
+        """The plan may be days old by now, so this looks at the node again."""
+        return None
+
+    def runs_pods(self, node: RolloutNode) -> bool:
+        """If False, the driver neither waits for jobs nor drains."""
+        return True
+
+    def before_drain(self, node: RolloutNode) -> Result:
+        """Called once the wait for jobs is over."""
+        return None
+
+    def can_evict(self, node: RolloutNode) -> bool:
+        """An evicted pod ends only if the node's kubelet runs. If False, the driver does not drain."""
+        return True
+
+    def after_drain(self, node: RolloutNode) -> Result:
+        """The last moment at which the node can go back to service unchanged."""
+        return None
+
+    @abstractmethod
+    def apply(self, nodes: Sequence[RolloutNode]) -> Mapping[str, Result]:
+        """Changes the nodes that were drained at about the same time. Returns a result for each."""
+
+    def undo(self, nodes: Sequence[RolloutNode]) -> Mapping[str, Result]:
+        """Called only for reversible targets, after `apply` or `check` has failed."""
+        return {node.name: Failure("This change cannot be undone.") for node in nodes}
+
+    def check(self, node: RolloutNode, step: Step) -> Result:
+        """The gate. `step` tells whether it follows `apply` or `undo`."""
+        return None
+
+    def before_return(self, node: RolloutNode) -> None:
+        """Called before the node is uncordoned, whether it was changed or not."""
+        return
+
+    def finish(self, node: RolloutNode) -> None:
+        """Called once the node has reached its end, before that end is stored."""
+        return
+
+
+def for_each(
+    run: Run, nodes: Sequence[RolloutNode], work: Callable[[RolloutNode], Result]
+) -> dict[str, Result]:
+    """Works on the nodes in parallel, and returns the results by host name."""
+    by_name = {node.name: node for node in nodes}
+    results = run.fleet.each([node.host for node in nodes], lambda host: work(by_name[host.name]))
+    return dict(zip(by_name, results, strict=True))

@@ -1,0 +1,1 @@
+"""The decisions of a rollout: order, steps, drain and gate. No I/O."""

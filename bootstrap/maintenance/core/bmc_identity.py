@@ -1,0 +1,93 @@
+"""Whether a BMC belongs to the host whose settings name it."""
+
+import re
+from uuid import UUID
+
+from bootstrap.errors import Problem
+from bootstrap.host.os.dmi import Identity
+from bootstrap.model import Host
+
+# What boards leave the factory with, in lower case and without punctuation.
+_NO_SERIAL = re.compile(
+    r".{0,3}|(.)\1*|0?1234(5(6(7(8(90?)?)?)?)?)?(abcdef|ab)?|(tobe|not).*|.*(serial|default|unknown|empty|invalid).*"
+    r"|none|null|oem.*|unspecified|undefined|unavailable|dummy.*"
+)
+_NO_UUID = (
+    UUID("03000200-0400-0500-0006-000700080009"),
+    UUID("12345678-1234-5678-90ab-cddeefaabbcc"),
+    UUID("00112233-4455-6677-8899-aabbccddeeff"),
+    UUID(bytes=bytes(range(16))),
+    # A Dell without a service tag.
+    UUID("4c4c4544-0000-2010-8020-80c04f202020"),
+)
+
+
+def _same_uuid(one: UUID, other: UUID) -> bool:
+    """SMBIOS swaps the bytes of the first three fields, IPMI reverses all, and firmware mixes them up."""
+    return one.bytes_le in (other.bytes_le, other.bytes, other.bytes[::-1])
+
+
+def _uuid(text: str) -> UUID | None:
+    try:
+        value = UUID(text.strip())
+    except ValueError:
+        return None
+    is_filler = len(set(value.bytes)) <= 2 or any(_same_uuid(value, known) for known in _NO_UUID)
+    return None if is_filler else value
+
+
+def _serials(texts: list[str]) -> set[str]:
+    plain = (re.sub(r"[\W_]", "", text.lower()) for text in texts)
+    return {serial for serial in plain if not _NO_SERIAL.fullmatch(serial)}
+
+
+def _uuids_agree(bmc: Identity, host: Identity) -> bool | None:
+    """None where either side has nothing to compare."""
+    theirs, ours = _uuid(bmc["uuid"]), _uuid(host["uuid"])
+    return _same_uuid(theirs, ours) if theirs and ours else None
+
+
+def _serials_agree(bmc: Identity, host: Identity) -> bool | None:
+    theirs, ours = _serials(bmc["serials"]), _serials(host["serials"])
+    return bool(theirs & ours) if theirs and ours else None
+
+
+def _describe(identity: Identity) -> str:
+    parts = [f"serial {serial!r}" for serial in dict.fromkeys(identity["serials"])]
+    parts += [f"UUID {identity['uuid']!r}"] if identity["uuid"] else []
+    return " and ".join(parts) or "no serial or UUID"
+
+
+def disproof(host: Host, bmc: Identity, own: Identity | None, recorded_uuid: str = "") -> Problem | None:
+    """None if the BMC is proven to be the host's.
+
+    `own` is what the host says, if it answers. `recorded_uuid` is what its Node said while it did.
+    """
+    known: Identity = own or {"uuid": recorded_uuid, "serials": []}
+    by_uuid, by_serial = _uuids_agree(bmc, known), _serials_agree(bmc, known)
+    reports = f"The BMC at {host.settings['bmc_address']} reports {_describe(bmc)}"
+    witness = f"the host has {_describe(known)}" if own else f"its Node has {_describe(known)}"
+    correct = "Correct bmc_address: it may be another machine's."
+    vouch = "set bmc_serial to the serial on the machine's label."
+
+    def problem(found: str, next_step: str) -> Problem:
+        return Problem(found, next_step, (host.name,))
+
+    if own and False in (by_uuid, by_serial) and not (by_uuid or by_serial):
+        return problem(f"{reports}, but {witness}.", correct)
+    if stated := host.settings["bmc_serial"]:
+        claim: Identity = {"uuid": stated, "serials": [stated]}
+        if not (_uuid(stated) or _serials([stated])):
+            return problem(f"bmc_serial is {stated!r}, a placeholder that proves nothing.", "Give the UUID.")
+        if _uuids_agree(bmc, claim) or _serials_agree(bmc, claim):
+            return None
+        return problem(f"{reports}, but bmc_serial is {stated!r}.", f"{correct} Or correct bmc_serial.")
+    if by_uuid is False:
+        # A shared serial may be an enclosure's, and a Node's UUID that of a board since replaced.
+        return problem(f"{reports}, but {witness}.", f"{correct} If it is right, {vouch}")
+    if by_uuid or by_serial:
+        return None
+    lacking = witness if own or recorded_uuid else "the host does not answer and no Node has its UUID"
+    return problem(
+        f"{reports}, and {lacking}, so nothing proves that it is this host's.", f"To go on, {vouch}"
+    )

@@ -1,0 +1,197 @@
+"""Moves nodes through their steps, within a budget. Each step is recorded before it begins.
+
+The engine does no I/O, reads no clock and never waits. Its caller calls `tick` until that returns False.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from bootstrap.maintenance.core import order
+from bootstrap.maintenance.core.order import Target
+from bootstrap.maintenance.core.results import Failure, Result, Waiting
+from bootstrap.state.rollout_steps import ACTIVE, BEFORE_CHANGE, NodeState, Step
+
+_SHORTEST_PAUSE = 0.5
+_LONGEST_PAUSE = 15
+
+
+class Nodes(Protocol):
+    """What the engine needs of the real nodes."""
+
+    def begin(self, step: Step, name: str) -> None:
+        """Starts one attempt at a step. The step must be safe to repeat, and must not report Waiting for ever."""
+
+    def finished(self) -> Mapping[str, Result]:
+        """The attempts that have ended since the last call."""
+
+    def record(self, name: str, state: NodeState) -> None:
+        """Stores the state for a later run. Any end other than STUCK deletes the node's record."""
+
+    def etcd_obstacle(self, name: str) -> str:
+        """Why this control plane must not be stopped now. Empty if it may be."""
+
+    def jobs(self, names: Sequence[str]) -> Mapping[str, frozenset[str]]:
+        """The jobs on each of these nodes. Returning the same object again means that nothing has changed."""
+
+    def halt_reason(self, starting: Sequence[Target]) -> str:
+        """Why no more nodes may be taken out of service. Empty if these may."""
+
+    def is_interrupted(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_unavailable: int = 1
+    max_failures: int = 0
+    # Workers wait until every control plane is done, as an upgrade of Kubernetes requires.
+    control_planes_first: bool = False
+
+
+class Rollout:
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.targets: dict[str, Target] = {}
+        self.states: dict[str, NodeState] = {}
+        self.halted_by = ""
+        # The nodes that went back to service unchanged because the rollout was stopping.
+        self.turned_back: set[str] = set()
+        self._waiting: list[Target] = []
+        self._retries: dict[str, NodeState] = {}
+        # The nodes that are between their cordon and their end, in the order in which they started.
+        self._active: list[str] = []
+        self._running: set[str] = set()
+        self._stuck: set[str] = set()
+        self._failed: set[str] = set()
+        self._proven_pools: set[str | None] = {None}
+        self._jobs: Mapping[str, frozenset[str]] = {}
+        self._waiting_since: dict[str, float] = {}
+        self._next_attempt: dict[str, float] = {}
+
+    def add(self, targets: Iterable[Target], earlier: Mapping[str, NodeState] = {}) -> None:
+        """Takes more nodes, also between ticks. `earlier` has the states in which another run left nodes."""
+        for target in targets:
+            name, state = target.name, earlier.get(target.name)
+            if name in self.targets:
+                raise ValueError(f"{name} is in this rollout already")
+            is_retry = state is not None and state.step is Step.STUCK
+            self.targets[name] = replace(target, retried=is_retry)
+            if state and not is_retry:
+                self.states[name] = state.resumed()
+                self._active.append(name)
+                if state.failure:
+                    self._failed.add(name)
+                continue
+            if state:
+                self._retries[name] = state.resumed()
+            self._waiting.append(self.targets[name])
+        self._waiting = order.queue(self._waiting)
+
+    @property
+    def not_reached(self) -> list[str]:
+        return [target.name for target in self._waiting]
+
+    @property
+    def has_failed_too_often(self) -> bool:
+        return len(self._failed) > self.limits.max_failures
+
+    def tick(self, nodes: Nodes, now: float) -> bool:
+        """Takes in finished steps, starts more nodes and begins their next steps. False once nothing is left."""
+        for name, result in nodes.finished().items():
+            self._running.remove(name)
+            self._settle(nodes, name, result, now)
+        self._start_more(nodes)
+        has_work = bool(self._active)
+        for name in [name for name in self._active if name not in self._running]:
+            if now >= self._next_attempt.get(name, now) or self._must_turn_back(nodes, name):
+                self._begin(nodes, name, now)
+        return has_work
+
+    def _is_stopping(self, nodes: Nodes) -> bool:
+        return self.has_failed_too_often or nodes.is_interrupted()
+
+    def _start_more(self, nodes: Nodes) -> None:
+        # A node that this rollout left stuck is still out of service.
+        room = self.limits.max_unavailable - len(self._active) - len(self._stuck - self._retries.keys())
+        if room < 1 or not self._waiting or self.halted_by or self._is_stopping(nodes):
+            return
+        if not (starting := self._choose(nodes, room)):
+            return
+        self.halted_by = nodes.halt_reason(starting)
+        if self.halted_by:
+            return
+        names = [target.name for target in starting]
+        self._waiting = [target for target in self._waiting if target.name not in names]
+        for target in starting:
+            self.targets[target.name] = target
+            self._active.append(target.name)
+            self._move(nodes, target.name, self._retries.get(target.name, NodeState()))
+
+    def _choose(self, nodes: Nodes, room: int) -> list[Target]:
+        first = self.limits.control_planes_first
+        if first and any(
+            self.targets[name].control_plane and state.step is not Step.DONE
+            for name, state in self.states.items()
+        ):
+            return []
+        # A rollout can take days, in which jobs end and begin.
+        if (jobs := nodes.jobs(self.not_reached)) is not self._jobs:
+            self._jobs = jobs
+            self._waiting = order.queue(replace(t, jobs=jobs.get(t.name, t.jobs)) for t in self._waiting)
+        waiting = self._waiting
+        # Whatever broke a stuck control plane would probably break the next one too.
+        still_stuck = self._stuck | (self._retries.keys() - self.states.keys())
+        if any(self.targets[name].control_plane for name in still_stuck):
+            waiting = [target for target in waiting if target.retried or not target.control_plane]
+        active = [self.targets[name] for name in self._active]
+        return order.next_nodes(waiting, active, self._proven_pools, room, first)
+
+    def _begin(self, nodes: Nodes, name: str, now: float) -> None:
+        if obstacle := self._obstacle(nodes, name):
+            self._settle(nodes, name, obstacle, now)
+        if name in self._active:
+            self._running.add(name)
+            nodes.begin(self.states[name].step, name)
+
+    def _settle(self, nodes: Nodes, name: str, result: Result, now: float) -> None:
+        state = self.states[name]
+        if isinstance(result, Waiting):
+            # The pauses grow, since a wait for jobs can take days and should not load the API.
+            waited = now - self._waiting_since.setdefault(name, now)
+            self._next_attempt[name] = now + min(_LONGEST_PAUSE, _SHORTEST_PAUSE + waited / 20)
+            self._move(nodes, name, replace(state, reason=result.reason))
+            return
+        self._waiting_since.pop(name, None)
+        self._next_attempt.pop(name, None)
+        # The drain may have taken long, and its end is the last moment at which the node can go back unchanged.
+        if state.step is Step.DRAIN and result is None:
+            result = self._obstacle(nodes, name)
+        reversible = self.targets[name].reversible
+        self._move(nodes, name, state.failed(result.reason, reversible) if result else state.succeeded())
+
+    def _move(self, nodes: Nodes, name: str, state: NodeState) -> None:
+        if state == self.states.get(name):
+            return
+        nodes.record(name, state)
+        self.states[name] = state
+        if state.step not in ACTIVE:
+            self._active.remove(name)
+        if state.step is Step.STUCK:
+            self._stuck.add(name)
+        if state.failure or state.step is Step.STUCK:
+            self._failed.add(name)
+        if state.step is Step.DONE and not self.targets[name].control_plane:
+            self._proven_pools.add(self.targets[name].pool)
+
+    def _must_turn_back(self, nodes: Nodes, name: str) -> bool:
+        state = self.states[name]
+        return state.step in BEFORE_CHANGE and not state.touched and self._is_stopping(nodes)
+
+    def _obstacle(self, nodes: Nodes, name: str) -> Failure | None:
+        if self._must_turn_back(nodes, name):
+            self.turned_back.add(name)
+            return Failure("The rollout stopped before this node was changed.")
+        is_risky = self.states[name].step in (Step.CORDON, Step.DRAIN, Step.ROLL_BACK)
+        if self.targets[name].control_plane and is_risky and (why := nodes.etcd_obstacle(name)):
+            return Failure(why)
+        return None

@@ -1,0 +1,116 @@
+"""Decides whether a changed node may go back into service."""
+
+from collections.abc import Collection, Iterator, Mapping
+from enum import Enum, auto
+
+from bootstrap.health.checks import health, quick
+from bootstrap.health.checks.facts import Facts
+from bootstrap.health.checks.verdict import Verdict
+from bootstrap.host.api.cluster_view import Node
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.state import parts
+from bootstrap.state.rollout_record import Baseline
+
+_VITAL = ("containerd.service", "kubelet.service")
+
+
+class Policy(Enum):
+    # Hardware may stay as broken as it was, so that an old fault does not block an unrelated change.
+    NO_WORSE = auto()
+    # Every check must pass, whatever failed before.
+    HEALTHY = auto()
+
+
+def _mig_devices(probe: Probe) -> list[list[str]]:
+    return [sorted(gpu["mig_devices"]) for gpu in probe["gpu"]["gpus"]] if probe["gpu"] else []
+
+
+def _failures(
+    host: Host, probe: Probe, evidence: Mapping[str, str], known_xids: Collection[str]
+) -> list[Verdict]:
+    """A host without GPUs or fabric has no evidence, and nothing to judge."""
+    if not evidence:
+        return []
+    facts = Facts(health.subject(host, probe), evidence, {})
+    # The log does not show every reset of a GPU.
+    if facts.kernel_faults:
+        facts.kernel_faults = [fault for fault in facts.kernel_faults if fault["line"] not in known_xids]
+    return health.faults([facts])[host.name]
+
+
+def _key(failure: Verdict) -> str:
+    return f"{failure.check} {failure.part}"
+
+
+def _is_excused(failure: Verdict, before: Baseline) -> bool:
+    """Hardware may stay as broken as it was. What the roles install must work, and a new Xid is never old."""
+    if health.is_of_software(failure) or failure.check == quick.XIDS:
+        return False
+    return _key(failure) in before["failing"]
+
+
+def baseline(host: Host, probe: Probe, node: Node, evidence: Mapping[str, str]) -> Baseline:
+    gpu = probe["gpu"]
+    xids = [xid["line"] for xid in gpu["xids"]] if gpu else []
+    return {
+        **parts.answering(probe),
+        "xids": xids,
+        "failing": list(map(_key, _failures(host, probe, evidence, xids))),
+        "advertised_gpus": node["gpus"],
+        "mig_devices": _mig_devices(probe),
+        "kernel": probe["machine"]["kernel"],
+    }
+
+
+def blank_baseline(node: Node | None) -> Baseline:
+    """For a host that could not be looked at before its change. Nothing is excused."""
+    return {
+        "gpus": [],
+        "nvlinks": {},
+        "ports": {},
+        "xids": [],
+        "failing": [],
+        "advertised_gpus": node["gpus"] if node else 0,
+        "mig_devices": [],
+        "kernel": "",
+    }
+
+
+def host_faults(
+    host: Host,
+    before: Baseline,
+    probe: Probe,
+    evidence: Mapping[str, str],
+    roles: Collection[str],
+    policy: Policy = Policy.NO_WORSE,
+) -> list[str]:
+    if policy is Policy.HEALTHY:
+        new = _failures(host, probe, evidence, ())
+    else:
+        new = [
+            each for each in _failures(host, probe, evidence, before["xids"]) if not _is_excused(each, before)
+        ]
+    found = health.describe(new, with_advice=False)
+    found += map(str, parts.losses(before, parts.answering(probe)))
+    for role, receipt in probe["receipts"].items():
+        found += [f"After {role}, {drift}." for drift in receipt["drift"] if role in roles]
+        found += [f"{unit} is not running." for unit in receipt["stopped"] if role in roles or unit in _VITAL]
+    return list(dict.fromkeys(found))
+
+
+def node_faults(before: Baseline, probe: Probe, node: Node, version: str) -> Iterator[str]:
+    """What the cluster sees. Its view lags, so these clear with time if the host is well."""
+    if version and node["version"] != version:
+        yield f"Its kubelet reports {node['version']}, not {version}."
+    if node["boot_id"] != probe["machine"]["boot_id"]:
+        yield "Its kubelet has not reported since the reboot."
+    had, has, layout = before["advertised_gpus"], node["gpus"], _mig_devices(probe)
+    if layout == before["mig_devices"]:
+        if has < had:
+            yield f"It advertises {has} GPUs, and advertised {had}."
+    elif had:
+        devices = sum(len(gpu) or 1 for gpu in layout)
+        # With sharing, each device is offered several times.
+        if not has or has % max(1, devices):
+            yield f"It advertises {has} GPUs, and its MIG layout gives {devices}."

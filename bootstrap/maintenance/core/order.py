@@ -1,0 +1,82 @@
+"""Chooses the nodes that a rollout takes out of service next."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    # One node of each pool, the canary, must succeed before the others start. None needs no canary.
+    pool: str | None = ""
+    rack: str = ""
+    control_plane: bool = False
+    jobs: frozenset[str] = frozenset()
+    reversible: bool = True
+    # An earlier rollout left this node stuck. It goes last, so that a second failure delays no other node.
+    retried: bool = False
+    # A node that takes no work goes first. That costs nothing, and gives the cluster room for evicted pods.
+    dead: bool = False
+
+
+def queue(targets: Iterable[Target]) -> list[Target]:
+    return sorted(
+        targets, key=lambda t: (t.retried, not t.dead, bool(t.jobs), t.rack, sorted(t.jobs), t.name)
+    )
+
+
+def next_nodes(
+    waiting: Sequence[Target],
+    active: Sequence[Target],
+    proven_pools: Collection[str | None],
+    room: int,
+    control_planes_first: bool,
+) -> list[Target]:
+    """Up to `room` of the `waiting` nodes, which are in the order of `queue`, to start beside the `active` ones.
+
+    A control plane is always out of service alone.
+    """
+    if any(target.control_plane for target in active):
+        return []
+    if control_planes_first and (control_planes := [target for target in waiting if target.control_plane]):
+        return [] if active else control_planes[:1]
+    turn = [target for target in waiting if not target.retried]
+    if not turn and all(target.retried for target in active):
+        turn = list(waiting)
+    workers = [target for target in turn if not target.control_plane]
+    on_trial = {target.pool for target in active if target.pool not in proven_pools}
+    canaries: dict[str | None, Target] = {}
+    for target in workers:
+        if target.pool not in proven_pools and target.pool not in on_trial:
+            canaries.setdefault(target.pool, target)
+    if canaries or on_trial:
+        return _same_rack(list(canaries.values()), active)[:room]
+    if len(workers) < len(turn):
+        return [] if active else [next(target for target in turn if target.control_plane)]
+    return _whole_jobs(_same_rack(workers, active), active, room)
+
+
+def _same_rack(targets: list[Target], active: Sequence[Target]) -> list[Target]:
+    """Only one rack is out of service at a time, and idle nodes go before busy ones."""
+    if not targets:
+        return []
+    rack, is_busy = (active or targets)[0].rack, bool(targets[0].jobs)
+    return [target for target in targets if target.rack == rack and bool(target.jobs) == is_busy]
+
+
+def _whole_jobs(targets: list[Target], active: Sequence[Target], room: int) -> list[Target]:
+    """Keeps the nodes of a job together: the job ends with its first node, so its other nodes cost nothing more.
+
+    A job with more nodes than the budget has to be split. It starts only when the whole budget is free.
+    """
+    ending = frozenset().union(*(target.jobs for target in active))
+    chosen: list[Target] = []
+    for target in sorted(targets, key=lambda target: not target.jobs & ending) if ending else targets:
+        if len(chosen) >= room:
+            break
+        if target in chosen:
+            continue
+        group = [t for t in targets if t.jobs & target.jobs and t not in chosen] if target.jobs else [target]
+        if len(chosen) + len(group) <= room or target.jobs & ending or not (chosen or active):
+            chosen += group
+    return chosen[:room]

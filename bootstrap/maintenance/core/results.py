@@ -1,0 +1,19 @@
+"""What one attempt at a step reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """The step is not finished, and is tried again after a pause."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+# None means that the step succeeded.
+Result = Waiting | Failure | None

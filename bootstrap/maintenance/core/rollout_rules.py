@@ -1,0 +1,119 @@
+"""What holds for every rollout, whether it upgrades or reimages."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.host.api.cluster_view import Node
+from bootstrap.model import Host, Inventory
+from bootstrap.state.rollout_record import REIMAGE, UPGRADE, Record
+from bootstrap.state.share import DEFAULT_MAX_ABSENT, Share
+from bootstrap.state.survey import UNVERIFIED, Survey
+
+SKIP_LABEL = "bootstrap/skip-upgrade"
+
+
+@dataclass(frozen=True)
+class Budgets:
+    max_unavailable: Share = Share(1)  # noqa: RUF009
+    # None turns the limit off.
+    max_absent: Share | None = DEFAULT_MAX_ABSENT
+    max_failures: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.max_unavailable.amount:
+            raise Refused("--max-unavailable must be at least 1.")
+
+
+def is_skipped(node: Node) -> bool:
+    return node["labels"].get(SKIP_LABEL, "false") != "false"
+
+
+def skip_warning(host: Host) -> str:
+    return f"{host.name} is left as it is, since it has the label {SKIP_LABEL}."
+
+
+def is_ready(host: Host, node: Node) -> bool:
+    return node["ready" if host.settings["cni"] != "none" else "reporting"]
+
+
+def is_up(survey: Survey, host: Host) -> bool:
+    node = survey.node(host)
+    return bool(host.name in survey.probes and node and is_ready(host, node))
+
+
+def too_many_absent(
+    inventory: Inventory,
+    nodes: Mapping[str, Node],
+    silent: Collection[str],
+    ours: Collection[str],
+    most: Share | None,
+    in_rollouts: Collection[str] = (),
+) -> list[Problem]:
+    """`silent` hosts do not answer on SSH. `ours` are out of service by this rollout's doing, or for it to fix.
+
+    `in_rollouts` are the names of the nodes that have a record. One of those without a Node has been erased.
+    """
+    ours = set(ours)
+    workers = [host for host in inventory.hosts.values() if not host.control_plane]
+    out = [
+        Problem(f"It is {'cordoned' if node['cordoned'] else 'down'}.", hosts=(host.name,))
+        for host in workers
+        if (node := nodes.get(host.node_name))
+        and host.name not in ours
+        and (node["cordoned"] or host.name in silent or not is_ready(host, node))
+    ]
+    out += [
+        Problem("It has not come back from a reimage.", hosts=(host.name,))
+        for host in workers
+        if host.node_name in in_rollouts and host.node_name not in nodes and host.name not in ours
+    ]
+    if most is None or len(out) <= (allowed := most.of(len(workers))):
+        return []
+    found = (
+        f"{len(out)} of {len(workers)} workers are out of service already, and --max-absent allows {allowed}."
+    )
+    return [Problem(found, "Bring some back, or raise it."), *out]
+
+
+def _unfinished(host: Host, record: Record) -> Problem:
+    found = f'An unfinished {record.command} has it out of service, at the step "{record.state.step}".'
+    return Problem(found, f"`bootstrap {record.command}` finishes that.", (host.name,))
+
+
+def left_by_another(survey: Survey, command: str) -> list[Problem]:
+    """The nodes in another command's rollout. Two rollouts at once would each spend the whole budget."""
+    return [
+        _unfinished(host, record)
+        for host in survey.inventory.hosts.values()
+        if (record := survey.unfinished_record(host)) and record.command != command
+    ]
+
+
+def keeps_from_cluster(survey: Survey, host: Host, own_command: str) -> Problem | None:
+    """Why the planner must leave this host to another command's rollout, or None."""
+    record = survey.rollout_record(host)
+    if not record or record.command == own_command:
+        return None
+    if record.command == UPGRADE:
+        is_taken = not record.is_stuck and survey.is_member(host)
+    else:
+        # This holds for a stuck node too. If another command joined it, it would lose its saved labels and taints.
+        is_taken = not is_accepted(survey, host)
+    return _unfinished(host, record) if is_taken else None
+
+
+def is_accepted(survey: Survey, host: Host) -> bool:
+    """Whether someone has uncordoned a node that a rollout left stuck."""
+    node, record = survey.node(host), survey.rollout_record(host)
+    serves = node and not node["cordoned"] and UNVERIFIED not in node["taints"]
+    return bool(serves and record and record.is_stuck)
+
+
+def stuck_advice(command: str) -> str:
+    if command == REIMAGE:
+        return (
+            "It stays out of service. Fix it, and `bootstrap reimage` goes on from there; "
+            "with --again it starts over. `bootstrap remove` gives the host up."
+        )
+    return f"It stays cordoned. Fix it and run `bootstrap {command}` again, or uncordon it to accept it as it is."

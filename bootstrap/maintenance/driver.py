@@ -1,0 +1,167 @@
+"""Takes nodes out of service, changes them and gives them back. `upgrade`, `reimage` and `remove` all use this.
+
+The engine decides which step comes next. The driver carries the step out with the scheduler and the command's
+`Change`, and keeps each node's record in the store.
+"""
+
+import copy
+import time
+from collections.abc import Mapping, Sequence
+
+from bootstrap.maintenance.change import Change
+from bootstrap.maintenance.core.engine import Limits, Rollout
+from bootstrap.maintenance.core.order import Target
+from bootstrap.maintenance.core.results import Result
+from bootstrap.maintenance.core.rollout_rules import Budgets
+from bootstrap.maintenance.scheduler import Scheduler
+from bootstrap.maintenance.step_runner import StepRunner
+from bootstrap.maintenance.store import RolloutNode, Store
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state.rollout_record import Record
+from bootstrap.state.rollout_steps import ACTIVE, NodeState, Step
+
+_TICK_SECONDS = 0.25
+# Listing every pod of a large cluster is too heavy to do before each node.
+_JOBS_STAY_FRESH_SECONDS = 300
+# Ansible needs about a second to end its play after a second Ctrl-C.
+_CANCEL_SECONDS = 5
+
+
+class Driver:
+    def __init__(
+        self,
+        run: Run,
+        change: Change,
+        scheduler: Scheduler,
+        store: Store,
+        budgets: Budgets,
+        control_planes_first: bool = False,
+    ) -> None:
+        self._run = run
+        self._change = change
+        self._scheduler = scheduler
+        self._store = store
+        self._budgets = budgets
+        most_nodes = budgets.max_unavailable.of(len(run.inventory.workers))
+        self.rollout = Rollout(Limits(most_nodes, budgets.max_failures, control_planes_first))
+        # The nodes that have a record: those that are being worked on, and the stuck ones.
+        self.nodes: dict[str, RolloutNode] = {}
+        self._hosts: dict[str, Host] = {}
+        self._runner = StepRunner(run.fleet.forks)
+        self._changed: set[str] = set()
+        self._jobs: Mapping[str, frozenset[str]] = {}
+        self._jobs_expire = 0.0
+
+    def add(self, targets: Sequence[tuple[Host, Target]], earlier: Mapping[str, Record] = {}) -> None:
+        """`earlier` has, by host name, the records that other runs left."""
+        self._hosts |= {host.name: host for host, _ in targets}
+        for name, record in earlier.items():
+            self.nodes[name] = RolloutNode(self._hosts[name], copy.deepcopy(record), self._store)
+        states = {name: record.state for name, record in earlier.items()}
+        self.rollout.add([target for _, target in targets], states)
+        self._jobs_expire = 0
+
+    def tick(self) -> bool:
+        """Does what is due, and waits briefly for a step to end. False once no node is left to work on."""
+        self._run.check_running()
+        if not self.rollout.tick(self, time.monotonic()):
+            return False
+        self._runner.wait_for_news(_TICK_SECONDS)
+        return True
+
+    def run_to_end(self) -> Rollout:
+        try:
+            with self._run.able_to_wind_down():
+                while self.tick():
+                    pass
+        except KeyboardInterrupt:
+            self._run.stop.set()
+            raise
+        finally:
+            # After an error on one node, the changes that have begun on others still finish under the lock.
+            self._runner.close(_CANCEL_SECONDS if self._run.stop.is_set() else None)
+        return self.rollout
+
+    # The methods from here to `is_interrupted` are what the engine calls.
+
+    def begin(self, step: Step, name: str) -> None:
+        if step is Step.APPLY:
+            self._runner.start_in_group(name, self._apply)
+        elif step is Step.ROLL_BACK:
+            self._runner.start_in_group(name, self._undo)
+        else:
+            self._runner.start(name, lambda: self._attempt(step, self.nodes[name]))
+
+    def finished(self) -> Mapping[str, Result]:
+        return self._runner.finished()
+
+    def record(self, name: str, state: NodeState) -> None:
+        self._run.check_running()
+        self._run.journal.write(name, f"{state.step} {state.reason or state.failure}".rstrip())
+        self._run.progress.step(name, state.step, state.reason)
+        host = self._hosts[name]
+        if name not in self.nodes:
+            # This is stored before the run's own cordon, or a later run would take that for someone else's.
+            record = Record(self._run.command, foreign_cordon=self._scheduler.is_cordoned(host))
+            self.nodes[name] = RolloutNode(host, record, self._store)
+        node = self.nodes[name]
+        node.record.state = state
+        if state.touched:
+            self._changed.add(name)
+        if state.step not in ACTIVE:
+            self._change.finish(node)
+            self._run.progress.idle(name)
+        if state.step in (*ACTIVE, Step.STUCK):
+            node.save()
+        else:
+            self._store.remove(host.node_name)
+            del self.nodes[name]
+
+    def etcd_obstacle(self, name: str) -> str:
+        return self._change.etcd_obstacle(self.nodes[name])
+
+    def jobs(self, names: Sequence[str]) -> Mapping[str, frozenset[str]]:
+        if time.monotonic() > self._jobs_expire:
+            self._jobs = self._scheduler.jobs([self._hosts[name] for name in names])
+            self._jobs_expire = time.monotonic() + _JOBS_STAY_FRESH_SECONDS
+        return self._jobs
+
+    def halt_reason(self, starting: Sequence[Target]) -> str:
+        if reason := self._change.halt_reason():
+            return reason
+        # Working on a node that is out of service already takes no capacity away.
+        if not self._budgets.max_absent or all(target.retried or target.dead for target in starting):
+            return ""
+        taken = self.nodes.keys() & self.rollout.states.keys()
+        problems = self._scheduler.too_many_absent(self._budgets.max_absent, taken, self._changed)
+        return " ".join(map(str, problems[:9]))
+
+    def is_interrupted(self) -> bool:
+        return self._run.winding_down.is_set()
+
+    def _attempt(self, step: Step, node: RolloutNode) -> Result:
+        change, scheduler = self._change, self._scheduler
+        match step:
+            case Step.CORDON:
+                if failure := change.before_cordon(node):
+                    return failure
+                scheduler.set_cordon(node.host, True)
+            case Step.WAIT if change.runs_pods(node):
+                return scheduler.wait_for_jobs(node) or change.before_drain(node)
+            case Step.DRAIN:
+                drains = change.runs_pods(node) and change.can_evict(node)
+                return (scheduler.drain(node) if drains else None) or change.after_drain(node)
+            case Step.GATE | Step.REGATE:
+                return change.check(node, step)
+            case Step.RETURN:
+                change.before_return(node)
+                if not node.record.foreign_cordon:
+                    scheduler.set_cordon(node.host, False)
+        return None
+
+    def _apply(self, names: Sequence[str]) -> Mapping[str, Result]:
+        return self._change.apply([self.nodes[name] for name in names])
+
+    def _undo(self, names: Sequence[str]) -> Mapping[str, Result]:
+        return self._change.undo([self.nodes[name] for name in names])

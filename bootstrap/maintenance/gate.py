@@ -1,0 +1,140 @@
+"""The gate: gathers evidence from a node before and after its change, and has `gate_rules` judge it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import Failed
+from bootstrap.health import pod_check, readiness
+from bootstrap.host import evidence, site_gate
+from bootstrap.host.api import cluster_view, workloads
+from bootstrap.host.api.cluster_view import Node
+from bootstrap.host.kubernetes import etcd
+from bootstrap.host.probe import Probe
+from bootstrap.maintenance.core import gate_rules, rollout_rules
+from bootstrap.maintenance.core.gate_rules import Policy
+from bootstrap.maintenance.core.results import Failure, Result, Waiting
+from bootstrap.maintenance.store import RolloutNode
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state import hardware
+from bootstrap.state.requests import probe_request
+from bootstrap.state.rollout_record import Baseline
+from bootstrap.state.rollout_steps import Step
+
+# How long the cluster may take to notice that a host is healthy: its kubelet reports, and its DaemonSets start.
+_CLUSTER_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A changed node that is to go back into service."""
+
+    node: RolloutNode
+    address: str
+    # The roles that have just run on the node.
+    roles: Collection[str]
+    # The Kubernetes version that its kubelet must report. Empty if the version was not changed.
+    version: str = ""
+    policy: Policy = Policy.NO_WORSE
+
+    @property
+    def before(self) -> Baseline:
+        assert self.node.record.baseline, "a node gets its baseline before it is cordoned"
+        return self.node.record.baseline
+
+
+class Gate:
+    def __init__(self, run: Run, api: ControlPlanes) -> None:
+        self._run = run
+        self._api = api
+        self._healthy: dict[tuple[str, Step], Probe] = {}
+
+    def take_baseline(
+        self, node: RolloutNode, objection: Callable[[Host, Probe, Node], str | None] = lambda *_: None
+    ) -> Failure | None:
+        """Notes what the gate will compare with. `objection` can give a reason to leave the node as it is."""
+        host = node.host
+        seen = self._run.fleet.observe([host], probe_request)
+        if absence := seen.absent.get(host.name):
+            return Failure(absence.problem.detail)
+        probe, in_cluster = seen.probes[host.name], self._api.call(cluster_view.node, host.node_name)
+        if rollout_rules.is_skipped(in_cluster):
+            return Failure(f"It has been given the label {rollout_rules.SKIP_LABEL}.")
+        if reason := objection(host, probe, in_cluster):
+            return Failure(reason)
+        try:
+            node.record.baseline = gate_rules.baseline(host, probe, in_cluster, self._evidence(host, probe))
+        except Failed as error:
+            return Failure(error.detail)
+        return None
+
+    def check(self, candidate: Candidate, step: Step) -> tuple[Result, Probe | None]:
+        """Returns a fresh probe of the node if it has passed."""
+        host = candidate.node.host
+        waited, timeout = candidate.node.waited(step), host.settings["upgrade_gate_timeout"]
+        # While the cluster catches up with a healthy host, the host is not probed again. It is once more at the end.
+        probe = self._healthy.get((host.name, step))
+        faults = self._cluster_faults(candidate, probe) if probe else []
+        patience = max(timeout, _CLUSTER_SECONDS * host.timeout_factor)
+        if not faults:
+            probe, faults = self.check_host(candidate)
+            if probe and not faults:
+                self._healthy[host.name, step] = probe
+                faults = self._cluster_faults(candidate, probe)
+            else:
+                self._healthy.pop((host.name, step), None)
+                # The GPU Operator builds its driver in a pod after every boot, so that gets the longer wait.
+                patience = patience if host.settings["gpu_operator_drivers"] else timeout
+        if faults:
+            return (Failure if waited > patience else Waiting)(" ".join(faults)), None
+        if fault := pod_check.drained_node_fault(self._run, self._api, host) or self._site_objection(host):
+            return Failure(fault), None
+        return None, probe
+
+    def check_host(self, candidate: Candidate) -> tuple[Probe | None, list[str]]:
+        """Probes the host once and returns its faults, without asking the cluster."""
+        host = candidate.node.host
+        seen = self._run.fleet.observe([host], probe_request)
+        if absence := seen.absent.get(host.name):
+            return None, [absence.problem.found]
+        probe = seen.probes[host.name]
+        try:
+            files = self._evidence(host, probe)
+        except Failed as error:
+            return None, [error.found]
+        before, roles = candidate.before, candidate.roles
+        return probe, gate_rules.host_faults(host, before, probe, files, roles, candidate.policy)
+
+    def _evidence(self, host: Host, probe: Probe) -> dict[str, str]:
+        if not hardware.matters(host, probe):
+            return {}
+        return self._run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, [])
+
+    def _site_objection(self, host: Host) -> str:
+        command, timeout = host.settings["upgrade_gate_command"], host.settings["upgrade_gate_timeout"]
+        if not command:
+            return ""
+        try:
+            said = self._run.fleet.call(
+                host, timeout + 60, site_gate.objection, command, host.node_name, timeout
+            )
+        except Failed as error:
+            said = error.detail
+        return self._run.journal.scrub(said or "")
+
+    def _cluster_faults(self, candidate: Candidate, probe: Probe) -> list[str]:
+        host, released = candidate.node.host, candidate.node.record.released
+        node = self._api.call(cluster_view.node, host.node_name)
+        faults = [
+            readiness.node_fault(host, node),
+            *gate_rules.node_faults(candidate.before, probe, node, candidate.version),
+        ]
+        if host.control_plane:
+            members = self._api.call(etcd.members)
+            faults.append(readiness.control_plane_fault(self._api, candidate.address, members))
+        if released:
+            pods = self._api.call(workloads.pods, [host.node_name])[host.node_name]
+            back = {pod["job"] for pod in pods if pod["ready"] and not pod["terminating"]}
+            faults += [f"The pod of {owner} is not ready again." for owner in released if owner not in back]
+        return [fault for fault in faults if fault]

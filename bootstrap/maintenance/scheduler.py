@@ -1,0 +1,161 @@
+"""Takes a node's work away and lets work back on it: cordon, wait for jobs, drain, uncordon."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.adapters.session import Unreachable
+from bootstrap.errors import Problem
+from bootstrap.host.api import cluster_view, node_edits, workloads
+from bootstrap.host.gpu import gpu_state
+from bootstrap.maintenance.core import rollout_rules
+from bootstrap.maintenance.core.drain import DrainPolicy, Occupants, pod_names
+from bootstrap.maintenance.core.results import Failure, Result, Waiting
+from bootstrap.maintenance.store import RolloutNode
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state.share import Share
+from bootstrap.state.survey import Survey
+
+# How long a pod may outlast its grace period before the drain gives up on it.
+BEYOND_GRACE_SECONDS = 90
+# How long the last replica of a kube-system service is spared, so that another replica can become ready.
+_SERVICE_SECONDS = 30
+
+
+class Scheduler(Protocol):
+    def jobs(self, hosts: Sequence[Host]) -> Mapping[str, frozenset[str]]:
+        """By host, the names of its GPU jobs."""
+
+    def too_many_absent(self, most: Share, taken: Collection[str], changed: Collection[str]) -> list[Problem]:
+        """Empty unless more than `most` workers are out of service, apart from those that the rollout has `taken`.
+
+        `changed` names the hosts that this run has changed. What it saw of them at its start no longer holds.
+        """
+
+    def is_cordoned(self, host: Host) -> bool: ...
+
+    def set_cordon(self, host: Host, cordoned: bool) -> None: ...
+
+    def wait_for_jobs(self, node: RolloutNode) -> Result: ...
+
+    def drain(self, node: RolloutNode) -> Result: ...
+
+
+def occupants(survey: Survey, api: ControlPlanes, hosts: Collection[Host]) -> dict[str, Occupants]:
+    """By host, its present pods and the GPU processes that the survey saw. This logs in to no worker."""
+    pods = api.call(workloads.pods, [host.node_name for host in hosts]) if hosts else {}
+    gpus = {name: probe["gpu"] for name, probe in survey.probes.items()}
+    return {
+        host.name: Occupants(pods[host.node_name], gpu["users"] if (gpu := gpus.get(host.name)) else [])
+        for host in hosts
+    }
+
+
+@dataclass
+class _Drain:
+    """One node's drain, from its first look at the pods to its result."""
+
+    # The UIDs of the pods at that first look.
+    first_seen: set[str]
+    _since: dict[str, float] = field(default_factory=dict)
+
+    def waited(self, what: str) -> float:
+        return time.monotonic() - self._since.setdefault(what, time.monotonic())
+
+
+class KubernetesScheduler:
+    def __init__(self, run: Run, survey: Survey, api: ControlPlanes, policy: DrainPolicy) -> None:
+        self._run = run
+        self._survey = survey
+        self._api = api
+        self._policy = policy
+        self._drains: dict[str, _Drain] = {}
+
+    def jobs(self, hosts: Sequence[Host]) -> dict[str, frozenset[str]]:
+        # GPU processes outside Kubernetes count as one job, named after their host.
+        return {
+            name: frozenset([*(pod["job"] for pod in present.jobs), *([name] if present.outsiders else [])])
+            for name, present in occupants(self._survey, self._api, hosts).items()
+        }
+
+    def too_many_absent(self, most: Share, taken: Collection[str], changed: Collection[str]) -> list[Problem]:
+        unreachable = self._survey.observation.absent.keys() - set(changed)
+        nodes = self._api.call(cluster_view.nodes)
+        return rollout_rules.too_many_absent(
+            self._run.inventory, nodes, unreachable, taken, most, self._survey.rollout_records
+        )
+
+    def is_cordoned(self, host: Host) -> bool:
+        node = self._api.call(cluster_view.node_if_any, host.node_name)
+        return bool(node and node["cordoned"])
+
+    def set_cordon(self, host: Host, cordoned: bool) -> None:
+        """A host that has left the cluster has no Node to edit."""
+        if self._api.call(cluster_view.node_if_any, host.node_name):
+            self._api.call(node_edits.edit, host.node_name, {"unschedulable": cordoned})
+
+    def look(self, host: Host) -> Occupants | Failure:
+        """The host's pods and GPU processes as they are now."""
+        pods = self._api.call(workloads.pods, [host.node_name])[host.node_name]
+        probe = self._survey.probes.get(host.name)
+        try:
+            users = self._run.fleet.call(host, 60, gpu_state.users_by_pod) if probe and probe["gpu"] else []
+        except Unreachable as error:
+            return Failure(error.detail)
+        return Occupants(pods, users)
+
+    def wait_for_jobs(self, node: RolloutNode) -> Result:
+        present = self.look(node.host)
+        if isinstance(present, Failure):
+            return present
+        if blocker := present.lasting_blocker(self._policy):
+            return Failure(blocker)
+        if present.busy_with and node.waited("jobs") < self._policy.wait_for_jobs:
+            return Waiting(f"It waits for {present.busy_with}.")
+        blocker = present.job_blocker(self._policy)
+        return Failure(blocker) if blocker else None
+
+    def drain(self, node: RolloutNode) -> Result:
+        """The one drain of `upgrade`, `reimage` and `remove`. Call it again for as long as it is `Waiting`."""
+        host, present = node.host, self.look(node.host)
+        if isinstance(present, Failure):
+            return present
+        drain = self._drains.setdefault(host.name, _Drain({pod["uid"] for pod in present.evicted}))
+        newcomers = present.newcomers(drain.first_seen)
+        # A job may have arrived since the wait, because a cordon does not stop a pod that names its node.
+        if blocker := present.job_blocker(self._policy):
+            result: Result = Failure(blocker)
+        else:
+            result = self._evict(drain, present.without(newcomers), host.timeout_factor)
+        if not isinstance(result, Waiting):
+            del self._drains[host.name]
+        if result is None and newcomers:
+            note = f"The drain leaves {pod_names(newcomers)}, which started in spite of the cordon."
+            self._run.journal.write(host.name, note)
+        return result
+
+    def _evict(self, drain: _Drain, occupants: Occupants, timeout_factor: int) -> Result:
+        if not occupants.evicted:
+            return None
+        spare_services = drain.waited("drain") < _SERVICE_SECONDS
+        if refusals := self._api.call(workloads.evict, occupants.to_evict(), spare_services):
+            if drain.waited(f"eviction of {len(occupants.evicted)}") > self._policy.timeout:
+                return Failure(
+                    f"It cannot evict {refusals[0].rstrip('.')}. Fix that, or raise --drain-timeout."
+                )
+            return Waiting(f"It waits to evict {refusals[0].rstrip('.')}.")
+        grace = max(pod["grace_seconds"] for pod in occupants.evicted)
+        time_to_end = grace + BEYOND_GRACE_SECONDS * timeout_factor
+        if drain.waited(f"end of {len(occupants.evicted)}") > time_to_end:
+            return Failure(
+                f"{pod_names(occupants.evicted)} did not end. Look for a finalizer or a hung process."
+            )
+        if drain.waited("drain") > self._policy.timeout + 10 * time_to_end:
+            return Failure(
+                f"New pods keep starting on it, such as {pod_names(occupants.evicted)}. "
+                "Check whether something has uncordoned it."
+            )
+        return Waiting(f"It waits for {pod_names(occupants.evicted)} to end.")

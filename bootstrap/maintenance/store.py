@@ -1,0 +1,54 @@
+"""Where a rollout keeps its records, so that another run can finish it."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.host.api import rollout_records
+from bootstrap.model import Host
+from bootstrap.state.rollout_record import Record
+
+
+class Store(Protocol):
+    def save(self, node_name: str, record: Record) -> None: ...
+
+    def remove(self, node_name: str) -> None: ...
+
+
+class ClusterStore:
+    """Keeps one ConfigMap for each node. It outlasts the Node object, which a reimage deletes."""
+
+    def __init__(self, api: ControlPlanes) -> None:
+        self._api = api
+
+    def load(self) -> dict[str, Record]:
+        stored = self._api.call(rollout_records.load)
+        return {name: Record.from_stored(record) for name, record in stored.items()}
+
+    def save(self, node_name: str, record: Record) -> None:
+        self._api.call(rollout_records.save, node_name, record.to_stored())
+
+    def remove(self, node_name: str) -> None:
+        self._api.call(rollout_records.remove, node_name)
+
+
+@dataclass
+class RolloutNode:
+    """A node that a rollout is working on. Only one step at a time uses it, so it needs no lock."""
+
+    host: Host
+    record: Record
+    _store: Store
+    _since: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.host.name
+
+    def save(self) -> None:
+        self._store.save(self.host.node_name, self.record)
+
+    def waited(self, what: str) -> float:
+        """The seconds since this run first asked about `what` for this node."""
+        return time.monotonic() - self._since.setdefault(what, time.monotonic())

@@ -1,0 +1,28 @@
+"""What `reimage` and `remove` would take with a node."""
+
+from collections.abc import Sequence
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import name_hosts
+from bootstrap.host.api import local_volumes
+from bootstrap.host.api.local_volumes import LocalVolume
+from bootstrap.model import Host
+from bootstrap.state.survey import Survey
+
+
+def labels_of(survey: Survey, host: Host) -> dict[str, str]:
+    """A volume outlives its Node, and names it by the label of its host name."""
+    node = survey.node(host)
+    return {local_volumes.HOSTNAME: host.node_name, **(node["labels"] if node else {})}
+
+
+def on_hosts(survey: Survey, api: ControlPlanes, hosts: Sequence[Host]) -> dict[str, list[LocalVolume]]:
+    labels = {host.node_name: labels_of(survey, host) for host in hosts}
+    found = api.call(local_volumes.on_nodes, labels) if hosts else {}
+    return {host.name: found[host.node_name] for host in hosts}
+
+
+def names(volumes: Sequence[LocalVolume]) -> str:
+    return name_hosts(
+        [f"{v['name']} ({', '.join(filter(None, [v['keeper'], v['path'], v['claim']]))})" for v in volumes]
+    )

@@ -1,1 +1,0 @@
-"""One module per command: look, plan, apply, verify."""

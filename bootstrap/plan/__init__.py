@@ -1,1 +1,0 @@
-"""Pure functions from an inventory and its probes to a plan."""

@@ -1,0 +1,1 @@
+"""`bootstrap power`. Start at command.py."""

@@ -1,0 +1,1 @@
+"""`bootstrap plan`. Start at command.py."""

@@ -1,0 +1,37 @@
+"""`plan`: look at the hosts, and say what `cluster` and `upgrade` would change."""
+
+from dataclasses import replace
+
+from bootstrap.cluster.plan.types import PlanOptions
+from bootstrap.cluster.planning import as_outcome, plan_for
+from bootstrap.host.api import pod_faults
+from bootstrap.outcome import Outcome
+from bootstrap.run import Run, refuse_blockers
+from bootstrap.state import hardware
+from bootstrap.upgrade import upgrade_preview
+
+
+def plan(run: Run, options: PlanOptions) -> Outcome:
+    refuse_blockers(run)
+    survey = run.look(preflight=True)
+    made = plan_for(run, survey, replace(options, addons=True))
+    outcome = as_outcome(made)
+    if survey.view and any(its.pending for its in made.hosts.values()):
+        upgrade_preview.add_to(outcome, run, survey, made)
+    outcome.warnings += survey.other_runs
+    outcome.warnings += [
+        str(hardware.short_problem(its.host, its.shortfalls)) for its in made.hosts.values() if its.shortfalls
+    ]
+    outcome.warnings += [
+        f"{name}: Its node is not Ready: {node['reason']}"
+        for name in outcome.hosts
+        if survey.settings["cni"] != "none"
+        and (node := survey.node(run.inventory.hosts[name]))
+        and not node["ready"]
+    ]
+    outcome.warnings += [
+        f"{name}: {fault} {pod_faults.ADVICE}"
+        for name in outcome.hosts
+        if (fault := survey.pod_fault(run.inventory.hosts[name]))
+    ]
+    return outcome

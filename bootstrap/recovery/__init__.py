@@ -1,0 +1,1 @@
+"""`bootstrap backup`, `restore`, `remove` and `reset`. Each has one file that lists its steps."""

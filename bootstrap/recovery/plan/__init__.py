@@ -1,0 +1,1 @@
+"""Decides what `restore`, `remove` and `reset` may do. No I/O."""

@@ -1,0 +1,241 @@
+"""`restore`: rebuild the control plane from a backup."""
+
+import base64
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from bootstrap.adapters import role_sources
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.cluster import packages
+from bootstrap.cluster.phases import apply_plan
+from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.cluster.plan.types import PlanOptions
+from bootstrap.cluster.planning import plan_for
+from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.health import pod_check, readiness
+from bootstrap.host.api import cluster_view, heartbeats
+from bootstrap.host.kubernetes import etcd, etcd_image, images, membership, restoration, teardown
+from bootstrap.model import Host
+from bootstrap.outcome import HostOutcome, Outcome
+from bootstrap.recovery.backup_file import BackupFile
+from bootstrap.recovery.plan.restore_plan import GHOST_ADVICE, RestorePlan, make_restore_plan, once_seeded
+from bootstrap.run import Run, refuse_blockers
+from bootstrap.state.requests import data_folders
+from bootstrap.state.survey import Survey
+
+_CLEAR_SECONDS = 1800
+_WORKER_SECONDS = 120
+
+
+def restore(
+    run: Run,
+    file: BackupFile,
+    roll_back: bool,
+    accept_host_keys: Sequence[str],
+    confirm: Callable[[Outcome], None],
+) -> Outcome:
+    refuse_blockers(run)
+    run.journal.keep_secret(file.backup["keys"].values())
+    survey = run.look_when_free(True, accept_host_keys)
+    plan = make_restore_plan(survey, role_sources.catalog(), file.backup, roll_back)
+    confirm(_shown(survey, plan, file))
+    outcome = _untouched(survey, plan)
+    with run.locked(survey, majority=False) as lock:
+        needs = [its for its in plan.rebuilt if its.needs_packages]
+        work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+        packages.require(run, "available", work)
+        _require_restorer(run, survey, plan)
+        with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
+            if plan.rebuilt:
+                _upload(run, plan.seed, file)
+                _clear(run, plan, file, outcome)
+                _seed(run, plan, file, outcome)
+            if not outcome.hosts[plan.seed.name].error:
+                _regrow(run, survey, plan.seed, outcome)
+    return outcome
+
+
+def _untouched(survey: Survey, plan: RestorePlan) -> Outcome:
+    hosts = {name: HostOutcome() for name in survey.inventory.hosts}
+    for name, absence in survey.observation.absent.items():
+        is_ghost = survey.inventory.hosts[name].control_plane
+        error = f"{absence.problem.found} {GHOST_ADVICE}" if is_ghost else absence.problem.detail
+        hosts[name] = HostOutcome(error=error, set_aside=True)
+    return Outcome(hosts, list(plan.warnings))
+
+
+def _shown(survey: Survey, plan: RestorePlan, file: BackupFile) -> Outcome:
+    shown = _untouched(survey, plan)
+    if not plan.rebuilt:
+        shown.hosts[plan.seed.name].changes.append("finish the restore, whose data it already serves")
+    for its in plan.rebuilt:
+        host = shown.hosts[its.host.name]
+        if its.host in plan.cleared:
+            host.changes.append("stop all its pods; move its etcd data aside; erase the pods' local volumes")
+            if busy := survey.probe(its.host)["gpu_processes"]:
+                host.disturbs.append(f"it has GPU work, which ends if it is in a pod: {', '.join(busy[:5])}")
+        host.changes += [f"{role}: {'; '.join(reasons)}" for role, reasons in its.roles.items()]
+        restores = f"restore etcd and the keys as of {file.backup['taken']}"
+        host.changes.append(restores if its.host == plan.seed else "join the restored cluster")
+    return shown
+
+
+def _require_restorer(run: Run, survey: Survey, plan: RestorePlan) -> None:
+    """Tries the etcd image on a control plane that is about to be stopped."""
+    host = next(filter(survey.is_member, plan.cleared), None)
+    if not host:
+        return
+    run.phase(f"Checking on {host.name} that the etcd image can restore a snapshot")
+    variables = next(its.variables for its in plan.rebuilt if its.host.name == host.name)
+    try:
+        objection = run.fleet.call(
+            host, membership.KUBEADM_SECONDS, etcd_image.objection, [images.configuration(variables)]
+        )
+    except Failed as error:
+        # Its containerd may be part of the disaster, and the restore fixes that.
+        run.journal.write(host.name, f"the etcd image could not be tried: {error.found}")
+        return
+    if objection:
+        raise Refused(Problem(objection, etcd_image.ADVICE))
+
+
+def _upload(run: Run, seed: Host, file: BackupFile) -> None:
+    """Before anything is stopped, since a full disk or a slow link would show here."""
+    run.phase(f"Sending {file.size / 2**20:.0f} MiB to {seed.name}")
+    with contextlib.closing(run.fleet.connect(seed)) as session:
+        try:
+            offset = 0
+            for chunk in file.snapshot():
+                run.check_running()
+                session.call(300, restoration.receive, offset, base64.b64encode(chunk).decode())
+                offset += len(chunk)
+            keys, revision = file.backup["keys"], file.backup["revision"]
+            session.call(900, restoration.stage, file.sha256, keys, revision, seed.settings["etcd_data_dir"])
+        except Failed:
+            with contextlib.suppress(Failed):
+                session.call(60, restoration.unstage)
+            raise
+
+
+def _clear(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> None:
+    """Any failure ends the run: the old cluster must not go on beside the new one."""
+    hosts = [its.host for its in plan.rebuilt]
+    run.fleet.each(hosts, lambda host: run.fleet.call(host, 60, restoration.begin, file.backup["id"]))
+
+    def clear(host: Host) -> None:
+        kept = run.fleet.call(host, _CLEAR_SECONDS, restoration.clear, data_folders(host))
+        change = "stop its pods" + (f", and move its etcd data to {kept}" if kept else "")
+        outcome.hosts[host.name].changes.append(change)
+        run.journal.write(host.name, change)
+        if kept:
+            outcome.warnings.append(f"{host.name}: Its old etcd data stays in {kept} until you delete it.")
+
+    if plan.cleared:
+        run.check_running()
+        run.phase("Stopping the old control plane")
+        run.fleet.each(plan.cleared, clear)
+
+
+def _seed(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> None:
+    """The other control planes are prepared meanwhile."""
+    run.check_running()
+    run.phase(f"Restoring etcd and the keys on {plan.seed.name}")
+    work = []
+    for its in plan.rebuilt:
+        is_seed = its.host == plan.seed
+        variables = {
+            **its.variables,
+            "bootstrap_roles": [role for role in its.roles if is_seed or not ROLES[role].needs_cluster],
+            "bootstrap_package_roles": its.installs_together,
+            "bootstrap_init": is_seed,
+        }
+        if variables["bootstrap_roles"]:
+            work.append((its.host, variables))
+    for name, effects in run.ansible.play("converge.yml", work).items():
+        outcome.hosts[name].record(effects)
+        run.progress.idle(name)
+    run.check_running()
+    if not outcome.hosts[plan.seed.name].error:
+        outcome.hosts[plan.seed.name].changes.append(
+            f"restore etcd and the keys as of {file.backup['taken']}"
+        )
+
+
+def _regrow(run: Run, before: Survey, seed: Host, outcome: Outcome) -> None:
+    """Joins the other control planes to the seed, and waits for the workers."""
+    with contextlib.closing(ControlPlanes(run.fleet, [seed], 180)) as api:
+        old_beats = api.call(heartbeats.latest)
+        nodes = api.call(cluster_view.nodes)
+        joined = {member["name"] for member in api.call(etcd.members) if member["voting"]}
+        away = [
+            name
+            for name, node in nodes.items()
+            if "node-role.kubernetes.io/control-plane" in node["labels"] and name not in joined
+        ]
+        api.call(restoration.mark_away, away)
+        survey = _join(run, outcome)
+        workers = [h for h in before.members if not h.control_plane and not outcome.hosts[h.name].error]
+        _wait_for_workers(run, api, workers, old_beats, outcome)
+        # Those that registered anew have just been verified.
+        known = [h for h in workers if h.name not in survey.inventory.selected]
+        _check_pods(run, api, [h for h in known if not outcome.hosts[h.name].error], outcome)
+    if not any(outcome.hosts[host.name].result == "failed" for host in survey.control_planes):
+        run.fleet.call(seed, 60, teardown.forget_restore)
+
+
+def _join(run: Run, outcome: Outcome) -> Survey:
+    survey = once_seeded(run.look(preflight=True))
+    try:
+        plan = plan_for(run, survey, PlanOptions())
+    except Refused as refusal:
+        # A refusal says that nothing was changed.
+        raise Failed(*refusal.problems, "The data is restored. Fix the above, and run this again.") from None
+    if plan.api_down:
+        raise Failed(*plan.api_down, "The restored API did not stay up. Run this again.")
+    # An old Node is kept for its labels, unless the kubelet of a killed join may still be reporting it as Ready.
+    plan = plan.with_hosts(
+        replace(each, stale_node=False) for each in plan.hosts.values() if not each.erases_attempt
+    )
+    applied = apply_plan(run, survey, plan)
+    for name, later in applied.hosts.items():
+        later.changes[:0] = outcome.hosts[name].changes
+        outcome.hosts[name] = later
+    outcome.warnings += applied.warnings
+    outcome.error = applied.error
+    return survey
+
+
+def _wait_for_workers(
+    run: Run, api: ControlPlanes, workers: list[Host], old_beats: Mapping[str, str], outcome: Outcome
+) -> None:
+    faults: dict[str, str] = {}
+
+    def all_serve() -> bool:
+        beats, nodes = api.call(heartbeats.latest), api.call(cluster_view.nodes)
+        faults.clear()
+        for host in workers:
+            if beats.get(host.node_name) == old_beats.get(host.node_name):
+                faults[host.name] = "Its kubelet has not reported to the restored cluster."
+            elif fault := readiness.node_fault(host, nodes.get(host.node_name)):
+                faults[host.name] = fault
+        return not faults
+
+    if workers:
+        run.phase("Waiting for the workers")
+        run.wait_until(
+            all_serve, _WORKER_SECONDS, 2, what="the node to reach the restored cluster", hosts=faults
+        )
+    for name, fault in faults.items():
+        problem = Problem(
+            fault, "Read `journalctl -u kubelet` there; `bootstrap cluster` starts a stopped one."
+        )
+        outcome.hosts[name].error, outcome.hosts[name].set_aside = problem.detail, True
+
+
+def _check_pods(run: Run, api: ControlPlanes, workers: list[Host], outcome: Outcome) -> None:
+    """The backup may give a worker another pod range than the one that it has been using."""
+    if workers:
+        run.phase("Checking that the workers can run pods")
+    for name, fault in pod_check.check(run, api, workers, pod_check.RUNNING_NODE_SECONDS).items():
+        outcome.hosts[name].error, outcome.hosts[name].set_aside = run.journal.scrub(fault), True

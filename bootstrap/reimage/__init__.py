@@ -1,0 +1,1 @@
+"""`bootstrap reimage`. Start at command.py."""

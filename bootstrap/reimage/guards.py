@@ -1,0 +1,178 @@
+"""What a reimage would erase on each host, and everything that must hold before it does."""
+
+import contextlib
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import Failed, Problem, Refused, grouped
+from bootstrap.host import download
+from bootstrap.host.api.local_volumes import LocalVolume
+from bootstrap.host.os import disk_layout
+from bootstrap.host.os.disk_layout import Disk
+from bootstrap.host.os.install_facts import InstallFacts
+from bootstrap.maintenance import stored_data
+from bootstrap.maintenance.bmc_guard import check_bmcs
+from bootstrap.model import Host
+from bootstrap.reimage.installer import erasure
+from bootstrap.reimage.installer.erasure import Erasure
+from bootstrap.reimage.installer.installation import Installation
+from bootstrap.reimage.media.install_media import InstallMedia, read_facts
+from bootstrap.reimage.plan.reimage_types import NodeReimage
+from bootstrap.run import Run
+from bootstrap.state.requests import probe_request
+from bootstrap.state.rollout_record import Stage
+from bootstrap.state.survey import Survey
+
+
+@dataclass
+class InstallSpec:
+    """How one host is reinstalled."""
+
+    # None for a host that was dead from the start.
+    facts: InstallFacts | None
+    erased: list[Disk]
+    # What an installer can find the disk by; empty if that is unknown.
+    disk_id: str
+    # For the image method.
+    installation: Installation | None = None
+    erased_volumes: list[LocalVolume] = field(default_factory=list)
+    other_volumes: list[LocalVolume] = field(default_factory=list)
+
+    @property
+    def erases(self) -> list[str]:
+        """For the plan."""
+        if self.installation:
+            lines = [erasure.describe(self.installation.erasure)]
+        else:
+            lines = [erasure.describe_for_site(self.erased, self.facts["disks"] if self.facts else [])]
+        if self.erased_volumes:
+            lines.append(f"Erases the local volumes {stored_data.names(self.erased_volumes)}.")
+        if self.other_volumes:
+            fate = "are kept" if self.installation else "last only if the site's installer spares them"
+            lines.append(
+                f"The local volumes {stored_data.names(self.other_volumes)} are on other disks, and {fate}."
+            )
+        return lines
+
+
+class Guards:
+    def __init__(
+        self, run: Run, survey: Survey, api: ControlPlanes, media: InstallMedia, erase_volumes: bool
+    ) -> None:
+        self._run, self._survey, self._api = run, survey, api
+        self._media = media
+        self._erase_volumes = erase_volumes
+        self.specs: dict[str, InstallSpec] = {}
+        # By host, the names of the volumes that the plan showed as erased.
+        self._shown: dict[str, set[str]] = {}
+
+    def prepare(self, nodes: Mapping[str, NodeReimage], at_once: int) -> None:
+        """Raises Refused, with every problem of every host. Changes nothing on them."""
+        due = [node for node in nodes.values() if node.stage is not Stage.JOIN]
+        self._run.phase("Checking the disks, the BMCs and the installers")
+        found = self._run.fleet.each([node.host for node in due], lambda host: self._order(nodes[host.name]))
+        problems = [problem for of_host in found for problem in of_host]
+        problems += self.recheck([node for node in due if node.host.name in self.specs])
+        if images := {name: order.installation for name, order in self.specs.items() if order.installation}:
+            of_media = self._media.preflight(images, at_once)
+            alive = [
+                node.host for node in due if node.host.name in images and not (node.is_dead or node.stage)
+            ]
+            problems += of_media or filter(None, self._run.fleet.each(alive, self._security_updates))
+        problems += [problem for node in due if (problem := self._missing_program(node.host))]
+        if problems:
+            raise Refused(*grouped(problems))
+
+    def recheck(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
+        """What can change while a rollout waits: volumes appear, and BMCs fail or swap addresses."""
+        by_bmc = [node for node in nodes if node.host.settings["reimage_method"] != "command"]
+        return self._volume_problems([node for node in nodes if not node.stage]) + check_bmcs(
+            self._run,
+            self._survey,
+            [node.host for node in by_bmc],
+            {node.host.name: node.host.settings["reimage_method"] for node in by_bmc},
+            {node.host.name: node.earlier.reimage.product_uuid for node in by_bmc if node.earlier},
+        )
+
+    def _order(self, node: NodeReimage) -> list[Problem]:
+        host, facts = node.host, node.earlier.reimage.facts if node.earlier else None
+        # Once a reinstall has begun, what answers may be the installer.
+        if not node.is_dead and not node.stage:
+            try:
+                with contextlib.closing(self._run.fleet.connect(host)) as session:
+                    facts = read_facts(session)
+            except Failed as error:
+                return list(error.problems)
+        if host.settings["reimage_method"] != "image":
+            if misnamed := erasure.misnamed_disk(host, facts):
+                return [misnamed]
+            chosen = erasure.choose_disk(host, facts)
+            disk_id = chosen.disk_id if isinstance(chosen, Erasure) else host.settings["reimage_disk"]
+            self.specs[host.name] = InstallSpec(
+                facts, erasure.at_risk(host, facts["disks"] if facts else []), disk_id
+            )
+            return []
+        installation = self._media.installation(host, facts)
+        if isinstance(installation, list):
+            return installation
+        disk, disk_id = installation.erasure.disk, installation.erasure.disk_id
+        self.specs[host.name] = InstallSpec(facts, [disk] if disk else [], disk_id, installation)
+        return []
+
+    def _volume_problems(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
+        volumes = stored_data.on_hosts(self._survey, self._api, [node.host for node in nodes])
+        dead = {node.host.name for node in nodes if node.is_dead}
+
+        def check(host: Host) -> list[Problem]:
+            order, its = self.specs[host.name], volumes[host.name]
+            paths = [volume["path"] for volume in its if volume["path"]]
+            places: Mapping[str, disk_layout.Place | None] = dict.fromkeys(paths)
+            try:
+                if paths and host.name not in dead:
+                    places = self._run.fleet.call(host, 60, disk_layout.places, paths)
+            except Failed as error:
+                return list(error.problems)
+            # A volume whose place only its driver knows may be on any disk.
+            erased = ["", *erasure.paths_erased(order.erased, places)]
+            order.erased_volumes = [volume for volume in its if volume["path"] in erased]
+            order.other_volumes = [volume for volume in its if volume["path"] not in erased]
+            return self._unagreed(host, order.erased_volumes)
+
+        return [
+            problem for found in self._run.fleet.each([n.host for n in nodes], check) for problem in found
+        ]
+
+    def _unagreed(self, host: Host, erased: Sequence[LocalVolume]) -> list[Problem]:
+        """--erase-local-volumes covers what the plan showed, and the monitors that Rook moves while the run lasts."""
+        step = "Move their data, or pass --erase-local-volumes."
+        if self._erase_volumes:
+            shown = self._shown.setdefault(host.name, {volume["name"] for volume in erased})
+            erased = [each for each in erased if each["name"] not in shown and each["keeper"] != "Rook"]
+            step = "They are newer than this run's plan. Move their data, or run this again."
+        found = f"The local volumes {stored_data.names(erased)} would be erased with its disk."
+        return [Problem(found, step, (host.name,))] if erased else []
+
+    def _security_updates(self, host: Host) -> Problem | None:
+        """Asked on the old OS, which is on the network that the installer will use."""
+        installation, medium = self.specs[host.name].installation, self._media.medium(host)
+        if medium.os != "debian" or not (installation and installation.security_mirror):
+            return None
+        url = f"{installation.security_mirror}/dists/{medium.codename}-security/InRelease"
+        try:
+            why = self._run.fleet.call(host, 60, download.unreachable, url, probe_request(host)["proxy"])
+        except Failed as error:
+            return error.problems[0]
+        found = f"Its new OS would get no security updates: {download.without_login(url)} gives {why}."
+        step = "Set reimage_security_mirror_url to a mirror of Debian's security archive, or to none."
+        return Problem(found, step, (host.name,)) if why else None
+
+    def _missing_program(self, host: Host) -> Problem | None:
+        if host.settings["reimage_method"] != "command":
+            return None
+        program = host.settings["reimage_command"][0]
+        if shutil.which(self._run.inventory.folder.absolute() / program if "/" in program else program):
+            return None
+        step = "Write a list: a program on PATH or relative to the inventory, then each argument."
+        return Problem(f"reimage_command starts with {program!r}, which cannot be run.", step, (host.name,))

@@ -1,0 +1,208 @@
+"""Which disk a reinstall erases, and what becomes of the others."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from bootstrap.errors import Problem
+from bootstrap.host.os.disk_layout import Disk, Mount, Place
+from bootstrap.host.os.install_facts import InstallFacts
+from bootstrap.model import Host
+
+_UNSTABLE = re.compile(r"/.*|(sd|vd|xvd|hd)[a-z]{1,2}\d*|nvme\d+n\d+(p\d+)?|(md|dm-|mmcblk)\d+")
+# Old content mounted over these would hide the new OS's own.
+_SYSTEM = re.compile(
+    r"/(|home|root|opt|tmp|var|var/(lib|log|tmp|cache|lib/(apt|dpkg|bootstrap))|(boot|efi|etc|usr|snap|var/log)(/.*)?)"
+)
+_MOUNTABLE = ("ext2", "ext3", "ext4", "xfs", "btrfs")
+_LEAST_SIZE = 10 * 10**9
+_NAME_ONE = "Set reimage_disk to the serial, WWN or by-id name of one disk."
+
+
+@dataclass(frozen=True)
+class Erasure:
+    # What the installer finds the disk by.
+    disk_id: str
+    # None for a dead host.
+    disk: Disk | None = None
+    kept: tuple[Disk, ...] = ()
+    # The mounts of kept disks that the new OS gets.
+    carried: tuple[Mount, ...] = ()
+
+
+def folded(name: str) -> str:
+    """udev writes spaces as underscores, and tools differ in case."""
+    return "_".join(name.lower().split())
+
+
+def _names(disk: Disk) -> list[str]:
+    return [name for name in (disk["serial"], disk["wwn"], *disk["ids"]) if name]
+
+
+def _matching(name: str, disks: list[Disk]) -> list[Disk]:
+    return [disk for disk in disks if folded(name) in map(folded, _names(disk))]
+
+
+def _label(disk: Disk) -> str:
+    details = [*_names(disk)[:1], disk["model"], f"{disk['size'] / 10**9:.0f} GB"]
+    return f"{disk['device']} ({', '.join(filter(None, details))})"
+
+
+def _paths(disk: Disk) -> list[str]:
+    return [mount["path"] for mount in disk["mounts"]]
+
+
+def _is_carried(mount: Mount) -> bool:
+    options = mount["options"].split(",")
+    return bool(
+        mount["options"]
+        and mount["uuid"]
+        and mount["type"] in _MOUNTABLE
+        and not {"bind", "rbind", "_netdev"} & set(options)
+        and not {"crypt", "mpath"} & set(mount["through"])
+        and not _SYSTEM.fullmatch(mount["path"])
+    )
+
+
+def _name_in(setting: str) -> str:
+    return setting.removeprefix("/dev/disk/by-id/")
+
+
+def _listing(disks: list[Disk]) -> str:
+    return f"Its disks: {', '.join(map(_label, disks)) or 'none'}."
+
+
+def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
+    """What is wrong with reimage_disk, whoever does the installing."""
+    named, disks = _name_in(host.settings["reimage_disk"]), facts["disks"] if facts else []
+    matches = _matching(named, disks)
+    names = {folded(name) for name in (named, *(name for disk in matches for name in _names(disk)))}
+    uses = [
+        s for s in ("local_disks", "ceph_disks") if names & {folded(_name_in(d)) for d in host.settings[s]}
+    ]
+    if _UNSTABLE.fullmatch(named):
+        found = f"reimage_disk is {named}, which may be another disk after the next boot."
+    elif named and facts and len(matches) != 1:
+        found = f"reimage_disk is {named}, which names {len(matches)} disks. {_listing(disks)}"
+    elif uses:
+        found = f"reimage_disk is {named}, which is a data disk in {uses[0]}."
+    else:
+        return None
+    return Problem(found, _NAME_ONE, (host.name,))
+
+
+def choose_disk(host: Host, facts: InstallFacts | None) -> Erasure | Problem:
+    """`facts` is None for a host that does not answer."""
+
+    def problem(found: str, step: str = _NAME_ONE) -> Problem:
+        return Problem(found, step, (host.name,))
+
+    if misnamed := misnamed_disk(host, facts):
+        return misnamed
+    named = _name_in(host.settings["reimage_disk"])
+    if facts is None:
+        return Erasure(named) if named else problem("It does not answer, so its root disk is unknown.")
+    disks = facts["disks"]
+    candidates = _matching(named, disks) if named else [disk for disk in disks if disk["holds_root"]]
+    if not candidates:
+        return problem(f"Its root file system is on no disk that it can see. {_listing(disks)}")
+    target = candidates[0]
+    kept = tuple(disk for disk in disks if disk is not target)
+    for found, step in _hazards(target, kept, facts["firmware"]):
+        return problem(found, step)
+    disk_id = named or next((name for name in _names(target) if len(_matching(name, disks)) == 1), "")
+    if not disk_id:
+        step = "Give the disk a serial, or use another reimage_method."
+        return problem(f"Its root disk {_label(target)} has no serial, WWN or id of its own.", step)
+    carried = {mount["path"]: mount for disk in kept for mount in disk["mounts"] if _is_carried(mount)}
+    return Erasure(disk_id, target, kept, tuple(carried[path] for path in sorted(carried)))
+
+
+def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tuple[str, str]]:
+    other_method = "Reinstall it with reimage_method pxe or command."
+    if target["multipath"]:
+        yield f"{_label(target)} has several paths, so an installer cannot be held to it.", other_method
+    if target["size"] < _LEAST_SIZE:
+        yield f"{_label(target)} is too small for an OS.", "Set reimage_disk to one of 10 GB or more."
+    for disk in kept:
+        if shared := sorted(set(_paths(target)) & set(_paths(disk))):
+            found = f"{shared[0]} lies on both {_label(target)} and {_label(disk)}, and only one disk is installed."
+            yield found, other_method
+        if disk["holds_root"] and firmware == "bios":
+            found = f"Its BIOS would go on booting the old OS from {_label(disk)}."
+            yield found, "Leave reimage_disk out, or name that disk."
+        for mount in disk["mounts"]:
+            if "crypt" in mount["through"] and not disk["holds_root"]:
+                found = (
+                    f"{mount['path']} on {_label(disk)} is encrypted, and its key may be on the erased disk."
+                )
+                yield found, "Save the key elsewhere, unmount it, and run this again."
+
+
+def describe(erasure: Erasure) -> str:
+    """For the plan."""
+    if erasure.disk is None:
+        return f"Erases the disk {erasure.disk_id}. Other disks are kept, but not mounted."
+    held = ", ".join(_paths(erasure.disk)) or "nothing mounted"
+    sentences = [f"Erases {_label(erasure.disk)}, with {held}."]
+    if any("crypt" in mount["through"] for mount in erasure.disk["mounts"]):
+        sentences.append("It is encrypted now, and will not be afterwards.")
+    carried = {mount["path"] for mount in erasure.carried}
+    for disk in erasure.kept:
+        fates = [f"{path} is {'' if path in carried else 'not '}mounted again" for path in _paths(disk)]
+        sentences.append(f"Keeps {_label(disk)}{': ' if fates else ''}{', '.join(fates)}.")
+    return " ".join(sentences)
+
+
+def at_risk(host: Host, disks: list[Disk]) -> list[Disk]:
+    """A site's installer is taken to erase the disk that is named, and all that hold the root."""
+    named = _matching(_name_in(host.settings["reimage_disk"]), disks)
+    return [disk for disk in disks if disk["holds_root"] or disk in named]
+
+
+def describe_for_site(erased: Sequence[Disk], disks: Sequence[Disk]) -> str:
+    """For the plan, where the site's own installer has the last word."""
+    target = " and ".join(map(_label, erased)) or "its root disk"
+    others = ", ".join(_label(disk) for disk in disks if disk not in erased) or "any other disk"
+    return f"Erases {target}. The site's installer decides what becomes of {others}."
+
+
+def paths_erased(erased: Sequence[Disk], paths: Mapping[str, Place | None]) -> list[str]:
+    """Of local volumes' paths, those that go with these disks. A dead host's, whose place is None, all may."""
+    devices = {disk["device"] for disk in erased}
+
+    def is_erased(place: Place) -> bool:
+        return not devices.isdisjoint(place["disks"]) if devices and place["disks"] else place["on_root"]
+
+    return [path for path, place in paths.items() if place is None or is_erased(place)]
+
+
+def lost_mounts(before: Sequence[Disk], erased: Sequence[Disk], after: Sequence[Disk]) -> list[str]:
+    """Of the data on kept disks, what the new OS has not mounted again."""
+    mounted = {path for disk in after for path in _paths(disk)}
+    had = {path for disk in before if disk not in erased for path in _paths(disk)}
+    return sorted(path for path in had - mounted if path.startswith("/") and not _SYSTEM.fullmatch(path))
+
+
+def fstab(erasure: Erasure) -> str:
+    """With nofail, so that a disk that is gone does not stop the boot."""
+
+    def field(text: str) -> str:
+        return re.sub(r"[\s\\]", lambda char: "".join(f"\\{byte:03o}" for byte in char[0].encode()), text)
+
+    lines = []
+    for mount in erasure.carried:
+        options = ",".join(dict.fromkeys([*mount["options"].split(","), "nofail"]))
+        lines.append(
+            f"UUID={field(mount['uuid'])} {field(mount['path'])} {mount['type']} {field(options)} 0 2\n"
+        )
+    return "".join(lines)
+
+
+def packages(erasure: Erasure) -> list[str]:
+    """What the new OS needs to mount what is carried over."""
+    layers = [layer for mount in erasure.carried for layer in (*mount["through"], mount["type"])]
+    needs = {"lvm": "lvm2", "raid": "mdadm", "linear": "mdadm", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
+    return sorted(
+        {package for start, package in needs.items() for layer in layers if layer.startswith(start)}
+    )

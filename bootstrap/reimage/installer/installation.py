@@ -1,0 +1,87 @@
+"""Everything that an installer is told about one host, or why it cannot be told."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from bootstrap.errors import Problem
+from bootstrap.host.os.install_facts import InstallFacts, Login
+from bootstrap.host.os.site_network import SiteNetwork
+from bootstrap.model import Host
+from bootstrap.reimage.installer.erasure import Erasure, choose_disk
+from bootstrap.reimage.installer.login import choose_login
+from bootstrap.reimage.installer.network import choose_network
+
+_HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Installation:
+    hostname: str
+    # Empty for a dead host.
+    arch: str
+    erasure: Erasure
+    network: SiteNetwork
+    login: Login
+    mirror: str = field(repr=False)
+    # For Debian. Empty where there is no mirror, or where the site does without security updates.
+    security_mirror: str = field(repr=False)
+    proxy: str = field(repr=False)
+    kernel_arguments: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """The host key's halves in OpenSSH's formats, and the login's password as /etc/shadow holds it."""
+
+    private_key: str = field(repr=False)
+    public_key: str
+    password_hash: str = field(default="*", repr=False)
+
+
+@dataclass(frozen=True)
+class Answers:
+    # By path on the image.
+    files: Mapping[str, str] = field(repr=False)
+    kernel_arguments: tuple[str, ...]
+
+
+def _security_mirror(mirror: str, stated: str) -> str:
+    if not mirror or stated == "none":
+        return ""
+    usual = urlsplit(mirror)
+    return (
+        stated.rstrip("/") or usual._replace(path=f"{usual.path.rstrip('/') or '/debian'}-security").geturl()
+    )
+
+
+def plan_installation(
+    host: Host, facts: InstallFacts | None, offered_keys: Collection[str] = ()
+) -> Installation | list[Problem]:
+    """`facts` is None for a host that does not answer."""
+    erasure = choose_disk(host, facts)
+    network = choose_network(host, facts["network"] if facts else None)
+    login = choose_login(host, facts["login"] if facts else None, offered_keys)
+    hostname = facts["hostname"] if facts else host.node_name
+    problems = [erasure] if isinstance(erasure, Problem) else []
+    problems += [problem for part in (network, login) if isinstance(part, list) for problem in part]
+    if not _HOSTNAME.fullmatch(hostname):
+        step = "Give it one of at most 64 letters, digits, dots and hyphens."
+        problems.append(
+            Problem(f"An installer does not take the host name {hostname!r}.", step, (host.name,))
+        )
+    if problems or isinstance(erasure, Problem) or isinstance(network, list) or isinstance(login, list):
+        return problems
+    mirror = host.settings["reimage_mirror_url"]
+    return Installation(
+        hostname=hostname,
+        arch=facts["arch"] if facts else "",
+        erasure=erasure,
+        network=network,
+        login=login,
+        mirror=mirror,
+        security_mirror=_security_mirror(mirror, host.settings["reimage_security_mirror_url"]),
+        proxy=host.settings["https_proxy" if mirror.startswith("https:") else "http_proxy"],
+        kernel_arguments=tuple(host.settings["reimage_kernel_arguments"]),
+    )

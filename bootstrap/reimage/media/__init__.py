@@ -1,0 +1,1 @@
+"""Builds each host's installer image and serves it to the BMC."""

@@ -1,0 +1,1 @@
+"""Decides which hosts `reimage` may erase. No I/O."""

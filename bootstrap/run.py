@@ -1,0 +1,213 @@
+"""What every command that reaches hosts works with."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Protocol
+
+from bootstrap.adapters import host_keys, private_folders, run_lock
+from bootstrap.adapters.ansible import Ansible
+from bootstrap.adapters.fleet import Fleet, open_fleet
+from bootstrap.adapters.journal import Journal
+from bootstrap.errors import Failed, Problem, Refused, name_hosts
+from bootstrap.host import probe
+from bootstrap.host.api import cluster_records
+from bootstrap.model import Host, Inventory
+from bootstrap.observation import UnreachableReason
+from bootstrap.state import cluster_checks
+from bootstrap.state.requests import probe_request
+from bootstrap.state.survey import Survey
+from bootstrap.waits import waiting
+
+_INSTALLER_SECONDS = 1200
+
+
+class Progress(Protocol):
+    def phase(self, title: str) -> None: ...
+
+    def step(self, host: str, stage: str, detail: str = "") -> None: ...
+
+    def idle(self, host: str) -> None: ...
+
+    def say(self, line: str) -> None: ...
+
+
+class Run:
+    def __init__(
+        self, command: str, inventory: Inventory, fleet: Fleet, journal: Journal, progress: Progress
+    ) -> None:
+        self.command = command
+        self.inventory = inventory
+        self.fleet = fleet
+        self.journal = journal
+        self.progress = progress
+        # Ends all work at once. It is set by Ctrl-C, or when the run loses its lock.
+        self.stop = threading.Event()
+        # Asks a rollout to finish the nodes that it has begun to change, and to start no others.
+        self.winding_down = threading.Event()
+        self.can_wind_down = False
+        self.ansible = Ansible(fleet, journal, progress.step, self.stop, progress.idle)
+        self._keys_tried: set[str] = set()
+
+    def phase(self, title: str) -> None:
+        self.journal.write("phase", title)
+        self.journal.timings.begin(title)
+        self.progress.phase(title)
+
+    @contextlib.contextmanager
+    def able_to_wind_down(self) -> Iterator[None]:
+        """Inside this, the first Ctrl-C only sets `winding_down`."""
+        self.can_wind_down = True
+        try:
+            yield
+        finally:
+            self.can_wind_down = False
+
+    def check_running(self) -> None:
+        if self.stop.is_set():
+            found = "This run could not renew its lock on most control planes, so it stopped."
+            raise Failed(Problem(found, "Check that they answer, and run it again."))
+
+    def wait_until(
+        self,
+        condition: Callable[[], object],
+        timeout: float,
+        every: float = 0.5,
+        *,
+        what: str = "",
+        hosts: Collection[str] = (),
+        exact: bool = False,
+    ) -> bool:
+        """`what` and `hosts` are what the operator is told meanwhile, as in `waits.Wait`.
+
+        timeout_factor multiplies the timeout unless it is `exact`, as one that the operator chose is.
+        """
+        deadline = time.monotonic() + timeout * (1 if exact else self.inventory.timeout_factor)
+        with waiting(what, hosts):
+            while not condition():
+                self.check_running()
+                if time.monotonic() > deadline:
+                    return False
+                self.stop.wait(every)
+        return True
+
+    def look(self, preflight: bool = False) -> Survey:
+        self.phase(f"Looking at {len(self.inventory.hosts)} hosts")
+        selected = self.inventory.selected
+        observation = self.fleet.observe(
+            self.inventory.hosts.values(),
+            lambda host: probe_request(host, preflight and host.name in selected),
+        )
+        for name, absence in observation.absent.items():
+            self.journal.write(name, absence.problem.detail)
+        survey = Survey(self.inventory, observation)
+        return self.look(preflight) if self._learn_reissued_keys(survey) else survey
+
+    def look_at_control_planes(self) -> Survey:
+        """For commands that only read from the cluster. Refuses if there are two."""
+        survey = Survey(self.inventory, self.fleet.observe(self.inventory.control_planes, probe_request))
+        if problems := list(cluster_checks.one_cluster(survey)):
+            raise Refused(*problems)
+        return survey
+
+    def _learn_reissued_keys(self, survey: Survey) -> bool:
+        """A reimage from another machine has left the hosts' new keys in the cluster."""
+        absent = survey.observation.absent
+        rekeyed = {
+            name for name in absent if absent[name].kind is UnreachableReason.KEY_CHANGED
+        } - self._keys_tried
+        if not rekeyed or not survey.serving:
+            return False
+        self._keys_tried |= rekeyed
+        keys = self.fleet.call(survey.serving[0], 60, cluster_records.load, cluster_records.HOST_KEYS)
+        hosts = [host for host in map(self.inventory.hosts.__getitem__, rekeyed) if host.node_name in keys]
+        shown = self.fleet.each(hosts, lambda h: host_keys.trust_if_shown(self.fleet, h, keys[h.node_name]))
+        if trusted := [host.name for host in itertools.compress(hosts, shown)]:
+            self.phase(f"Recording the host keys that a reimage gave {name_hosts(trusted)}")
+        return bool(trusted)
+
+    def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
+        """Refuses while another run is at work, and waits for what a killed one left running."""
+        if unknown := [name for name in accept_host_keys if name not in self.inventory.hosts]:
+            raise Refused(
+                f"--accept-host-key names {', '.join(unknown)}, which is not a host of the cluster."
+            )
+        survey = self.look(preflight)
+        absent = survey.observation.absent
+        rekeyed = [
+            name
+            for name in accept_host_keys
+            if name in absent and absent[name].kind is UnreachableReason.KEY_CHANGED
+        ]
+        locked = [host for host in survey.answered if survey.probe(host)["lock"]]
+        if locked:
+            self.phase("Checking whether the run that holds the lock is alive")
+            self.fleet.each(locked, lambda host: run_lock.wait_for_expiry(self.fleet, host))
+        for name in rekeyed:
+            self.fleet.ssh.forget_key(self.inventory.hosts[name])
+            self.journal.write(name, "its changed host key was accepted")
+        # dpkg outside a takeover is somebody else's, and the roles wait for it only where they need it.
+        busy = [
+            h for h in survey.answered if any(locked or "kubeadm" in p for p in survey.probe(h)["installers"])
+        ]
+        if busy:
+            self.phase("Waiting for what an earlier run left running")
+            self.fleet.each(busy, self._wait_for_installers)
+        return self.look(preflight) if locked or rekeyed or busy else survey
+
+    def _wait_for_installers(self, host: Host) -> None:
+        with contextlib.closing(self.fleet.connect(host)) as session:
+            if not self.wait_until(
+                lambda: not session.call(60, probe.installers),
+                _INSTALLER_SECONDS,
+                what="kubeadm or dpkg to end",
+                hosts=[host.name],
+            ):
+                found = f"{', '.join(session.call(60, probe.installers))} has not ended."
+                raise Refused(Problem(found, "Let it finish or end it, and run this again.", (host.name,)))
+
+    @contextlib.contextmanager
+    def locked(self, survey: Survey, majority: bool = True) -> Iterator[run_lock.RunLock]:
+        hosts = [host for host in survey.control_planes if host.name in survey.probes]
+        needed = len(survey.control_planes if majority else hosts) // 2 + 1 if hosts else 0
+        lock = run_lock.RunLock(self.fleet, hosts, needed, self.command, self.stop.set)
+        previous = lock.acquire()
+        try:
+            if previous - {survey.probe(host)["last_run"] for host in hosts}:
+                raise Refused(
+                    "Another run changed the hosts after this one had looked at them. Run this again."
+                )
+            yield lock
+            self.check_running()
+        finally:
+            lock.release()
+
+
+@contextlib.contextmanager
+def open_run(
+    command: str, inventory: Inventory, forks: int, progress: Progress, verbose: bool
+) -> Iterator[Run]:
+    with (
+        contextlib.closing(Journal(command, inventory.secrets, progress.say if verbose else None)) as journal,
+        open_fleet(inventory.hosts.values(), forks) as fleet,
+    ):
+        # An installer image holds a host's private key.
+        private_folders.sweep(*private_folders.installer_folders())
+        run = Run(command, inventory, fleet, journal, progress)
+        try:
+            yield run
+        except (Failed, Refused) as error:
+            journal.write("error", str(error))
+            scrubbed = (
+                Problem(journal.scrub(p.found), journal.scrub(p.next_step), p.hosts) for p in error.problems
+            )
+            raise (Refused if isinstance(error, Refused) else Failed)(*scrubbed) from None
+        finally:
+            run.stop.set()
+
+
+def refuse_blockers(run: Run) -> None:
+    if run.inventory.blockers:
+        raise Refused(*run.inventory.blockers)

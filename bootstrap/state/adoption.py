@@ -1,0 +1,204 @@
+"""Taking over a cluster that someone else built: whether it can be, and which of its settings must last."""
+
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from bootstrap.errors import Problem
+from bootstrap.host.kubernetes.own_settings import ControlPlane
+from bootstrap.model import Host
+from bootstrap.state.survey import Survey, once_per_survey
+
+# By static pod, where ClusterConfiguration has its settings.
+_SECTIONS = {
+    "etcd": ("etcd", "local"),
+    "kube-apiserver": ("apiServer",),
+    "kube-controller-manager": ("controllerManager",),
+    "kube-scheduler": ("scheduler",),
+}
+# The inventory states these, and an adoption is refused where it states something else.
+_STATED = {"clusterName": "cluster_name", "imageRepository": "image_repository"}
+_OURS = (
+    *(
+        ("apiVersion",),
+        ("kind",),
+        ("kubernetesVersion",),
+        ("controlPlaneEndpoint",),
+        *zip(_STATED, strict=True),
+    ),
+    *(("networking", "podSubnet"), ("networking", "serviceSubnet"), ("etcd", "local", "dataDir")),
+)
+# The role copies the file of this flag to its own place, where backups find it.
+_ENCRYPTION = "encryption-provider-config"
+# kubeadm gives each etcd member its own.
+_OF_THE_MEMBER = ("name", "initial-cluster", "initial-cluster-state")
+_KEY = "kubeadm_patches"
+
+
+def _parse(text: str) -> Any:
+    return yaml.load(text, Loader=yaml.CSafeLoader)
+
+
+def _section(document: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    for key in path:
+        document[key] = document.get(key) or {}
+        document = document[key]
+    return document
+
+
+def _flags(pod: Mapping[str, Any]) -> dict[str, list[str]]:
+    container = pod["spec"]["containers"][0]
+    flags: dict[str, list[str]] = {}
+    last = ""
+    for word in map(str, (*container["command"][1:], *container.get("args", ()))):
+        if word.startswith("-"):
+            last, has_value, value = word.lstrip("-").partition("=")
+            flags.setdefault(last, []).append(value if has_value else "true")
+        elif last:
+            flags[last][-1] = word
+    return {name: values for name, values in flags.items() if name not in _OF_THE_MEMBER}
+
+
+def _volumes(pod: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """By mount path, in the form of kubeadm's extraVolumes."""
+    sources = {volume["name"]: volume.get("hostPath") for volume in pod["spec"].get("volumes", ())}
+    return {
+        mount["mountPath"]: {
+            "name": mount["name"],
+            "hostPath": source["path"],
+            "mountPath": mount["mountPath"],
+            "readOnly": mount.get("readOnly", False),
+            "pathType": source.get("type", ""),
+        }
+        for mount in pod["spec"]["containers"][0].get("volumeMounts", ())
+        if (source := sources.get(mount["name"]))
+    }
+
+
+def _hand_edits(own: ControlPlane, pod: str) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
+    """The flags and volumes in a manifest that kubeadm would not write again."""
+    running, generated = _parse(own["running"][pod]), _parse(own["generated"][pod])
+    usual_flags, usual_volumes = _flags(generated), _volumes(generated)
+    return (
+        {name: values for name, values in _flags(running).items() if values != usual_flags.get(name)},
+        {path: volume for path, volume in _volumes(running).items() if path not in usual_volumes},
+    )
+
+
+def _as_adopted(survey: Survey) -> dict[str, ControlPlane]:
+    views = {host.name: survey.probe(host)["cluster"] for host in survey.serving}
+    return {name: own for name, view in views.items() if view and (own := view["own_settings"])}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return value
+
+
+@once_per_survey
+def _own_settings(survey: Survey) -> dict[str, Any]:
+    """As patches of kubeadm's documents. Empty for a cluster that bootstrap built."""
+    if survey.view and survey.view["adopted"]:
+        return dict(json.loads(survey.view["adopted"][_KEY]))
+    if not (control_planes := list(_as_adopted(survey).values())):
+        return {}
+    cluster = copy.deepcopy(dict(survey.configuration))
+    for *path, key in _OURS:
+        _section(cluster, tuple(path)).pop(key, None)
+    for own in control_planes:
+        for pod, place in _SECTIONS.items():
+            section, (flags, volumes) = _section(cluster, place), _hand_edits(own, pod)
+            kept = [flag for flag in section.get("extraArgs") or () if flag["name"] not in flags]
+            edited = [{"name": name, "value": value} for name, values in flags.items() for value in values]
+            section["extraArgs"] = [flag for flag in kept + edited if flag["name"] != _ENCRYPTION]
+            if volumes and pod != "etcd":
+                mounted = {volume["mountPath"]: volume for volume in section.get("extraVolumes") or ()}
+                section["extraVolumes"] = list((mounted | volumes).values())
+    others = {kind: _parse(text) for kind, text in control_planes[0]["documents"].items()}
+    return dict(_without_nulls({"ClusterConfiguration": cluster, **others}))
+
+
+def to_store(survey: Survey) -> dict[str, str]:
+    """What has to be stored before any control plane is reconfigured or replaced. Empty if nothing has."""
+    is_due = survey.view and not survey.view["adopted"] and _own_settings(survey)
+    return {_KEY: json.dumps(_own_settings(survey), indent=1)} if is_due else {}
+
+
+def _except(own: Any, stated: Any) -> Any:
+    if isinstance(own, dict) and isinstance(stated, dict):
+        return {
+            key: value if key == "certSANs" else _except(value, stated.get(key)) for key, value in own.items()
+        }
+    if not (isinstance(own, list) and isinstance(stated, list)):
+        return own
+    if not all(isinstance(entry, dict) for entry in (*own, *stated)):
+        return []
+    taken = {entry.get("mountPath") or entry.get("name") for entry in stated}
+    return [entry for entry in own if (entry.get("mountPath") or entry.get("name")) not in taken]
+
+
+def patches(survey: Survey, host: Host) -> dict[str, Any]:
+    """The role appends the inventory's lists to these, so what the inventory sets too is left out here."""
+    return (
+        dict(_except(_own_settings(survey), host.settings["kubeadm_patches"])) if host.control_plane else {}
+    )
+
+
+def own_paths(survey: Survey) -> list[str]:
+    """The files and folders that the kept settings need on every control plane."""
+    cluster = copy.deepcopy(_own_settings(survey).get("ClusterConfiguration", {}))
+    sections = [_section(cluster, place) for place in _SECTIONS.values()]
+    named = [
+        *(flag["value"] for section in sections for flag in section.get("extraArgs", ())),
+        *(volume["hostPath"] for section in sections for volume in section.get("extraVolumes", ())),
+    ]
+    return sorted({path for path in named if path.startswith("/")})
+
+
+def _unreadable(survey: Survey) -> Iterator[Problem]:
+    step = (
+        "Only a running cluster whose etcd is kubeadm's own can be adopted. "
+        "Kubespray builds one with etcd_deployment_type=kubeadm."
+    )
+    for host in survey.members:
+        probe = survey.probe(host)
+        if probe["membership"]["control_plane"] and not probe["cluster"]:
+            yield Problem(
+                f"Its cluster cannot be read in full: {probe['cluster_error'].rstrip('.')}.",
+                step,
+                (host.name,),
+            )
+    if absent := tuple(host.name for host in survey.control_planes if host.name not in survey.probes):
+        yield Problem(
+            "Its own settings cannot be read, since it does not answer.", "Bring it back first.", absent
+        )
+    if "external" in (survey.configuration.get("etcd") or {}):
+        yield Problem("The cluster's etcd runs outside kubeadm.", step)
+
+
+def _cannot_last(survey: Survey) -> Iterator[Problem]:
+    for key, name in _STATED.items():
+        if (running := survey.configuration.get(key)) and running != survey.settings[name]:
+            yield Problem(
+                f"The cluster's {key} is {running}, and `upgrade` would change it.", f"Set {name}={running}."
+            )
+    for pod in _SECTIONS:
+        first: dict[str, tuple[str, list[str]]] = {}
+        for host, own in _as_adopted(survey).items():
+            flags, volumes = _hand_edits(own, pod)
+            for flag, values in flags.items():
+                if (other := first.setdefault(flag, (host, values)))[1] != values:
+                    found = f"Their {pod} has different values of --{flag}, and kubeadm can keep only one."
+                    yield Problem(found, "Give them the same.", (other[0], host))
+            if volumes and pod == "etcd":
+                found = f"Its etcd mounts {', '.join(volumes)}, which kubeadm's configuration cannot keep."
+                yield Problem(found, "Take that out of its manifest.", (host,))
+
+
+def problems(survey: Survey) -> list[Problem]:
+    """Why the cluster cannot be adopted. Asked before anything is changed."""
+    return list(_unreadable(survey)) or list(_cannot_last(survey))

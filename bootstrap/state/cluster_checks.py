@@ -1,0 +1,201 @@
+"""Checks that protect the cluster itself. `--limit` never narrows them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from bootstrap.errors import Problem, name_hosts
+from bootstrap.host.api.cluster_view import ClusterView
+from bootstrap.host.kubernetes.etcd import Member
+from bootstrap.model import Host
+from bootstrap.observation import UnreachableReason
+from bootstrap.state import adoption, quorum
+from bootstrap.state.requests import data_folders
+from bootstrap.state.share import Share
+from bootstrap.state.survey import Survey
+
+
+def one_cluster(survey: Survey) -> Iterator[Problem]:
+    if len(survey.clusters) > 1:
+        groups = "; ".join(
+            f"{name_hosts(hosts)} to the one with CA {ca[:12]}" for ca, hosts in survey.clusters.items()
+        )
+        fewest = min(survey.clusters.values(), key=len)
+        step = "Take the strays out of the inventory, or erase them with `bootstrap reset` and --limit."
+        yield Problem(f"The hosts belong to different clusters: {groups}.", step, tuple(fewest))
+    elif apart := _with_another_etcd(survey):
+        rest = [host.name for host in survey.serving if host.name not in apart]
+        found = f"They serve another etcd than {name_hosts(rest)}: one side is from before a restore."
+        yield Problem(found, "Erase that side at once, with `bootstrap reset` and --limit.", apart)
+
+
+def _with_another_etcd(survey: Survey) -> tuple[str, ...]:
+    ids = {
+        host.name: {member["id"] for member in view["etcd"]}
+        for host in survey.serving
+        if (view := survey.probe(host)["cluster"])
+    }
+    return tuple(name for name in ids if ids[name].isdisjoint(ids[survey.serving[0].name]))
+
+
+def is_member_of(survey: Survey, host: Host, member: Member) -> bool:
+    return member["name"] == host.node_name or member["address"] == survey.address(host)
+
+
+def etcd_members_of(survey: Survey, host: Host, view: ClusterView) -> list[Member]:
+    return [member for member in view["etcd"] if is_member_of(survey, host, member)]
+
+
+def being_restored(survey: Survey) -> tuple[str, ...]:
+    """A host that missed the end of a restore keeps its record, which means nothing beside a serving cluster."""
+    records = {
+        host.name: record
+        for host in survey.answered
+        if (record := survey.probe(host)["membership"]["restoring"])
+    }
+    unfinished = not survey.serving or any(
+        records.get(host.name, {}).get("seeded") for host in survey.serving
+    )
+    return tuple(records) if unfinished else ()
+
+
+def enough_hosts(survey: Survey, max_absent: Share | None) -> Iterator[Problem]:
+    inventory, absent = survey.inventory, survey.observation.absent
+    reported = {
+        name
+        for name in absent
+        if absent[name].kind is UnreachableReason.UNUSABLE and name in inventory.selected
+    }
+    silent = [host.name for host in survey.control_planes if host.name in absent]
+    total = len(survey.control_planes)
+    if silent and not survey.members:
+        yield Problem(
+            f"A cluster is started only when every control plane answers, and {name_hosts(silent)} did not."
+        )
+        reported.update(silent)
+    elif total - len(silent) <= total // 2:
+        found = f"Only {total - len(silent)} of {total} control planes answer, which is no quorum."
+        yield Problem(found, "Bring the others back; if they are lost for good, the way back is `restore`.")
+        reported.update(silent)
+    workers = [host.name for host in inventory.hosts.values() if not host.control_plane]
+    dead = [
+        name for name in workers if name in absent and name in inventory.selected and name not in reported
+    ]
+    if max_absent and len(dead) > (allowed := max_absent.of(len(workers))):
+        found = f"{len(dead)} of {len(workers)} workers are absent, and --max-absent allows {allowed}."
+        yield Problem(found, "Raise it, or leave them out with --limit.")
+        reported.update(dead)
+    yield from (absent[name].problem for name in inventory.hosts if name in reported)
+
+
+def may_act(survey: Survey, adopt: bool = False) -> Iterator[Problem]:
+    members = tuple(host.name for host in survey.members)
+    if restoring := being_restored(survey):
+        step = "Finish it with `bootstrap restore` and the same file, or give the cluster up with `reset`."
+        yield Problem("A restore was begun and not finished.", step, restoring)
+    elif not members:
+        if not any(host.name in survey.inventory.selected for host in survey.control_planes):
+            yield Problem(
+                "There is no cluster yet, and --limit leaves no control plane to start it on.", "Widen it."
+            )
+    elif not any(survey.probe(host)["membership"]["control_plane"] for host in survey.members):
+        if all(host.name in survey.probes for host in survey.control_planes):
+            found = (
+                "These belong to a cluster whose control planes are all gone; a new one would orphan them."
+            )
+            yield Problem(
+                found, "Bring it back from a backup with `restore`, or start over with `reset`.", members
+            )
+        else:
+            yield Problem(
+                "None of the control planes that answer belongs to the workers' cluster.",
+                "Bring the others back.",
+            )
+    elif lost := quorum.lost(survey):
+        yield lost
+    elif not survey.is_ours and not adopt:
+        found = "These form a kubeadm cluster that bootstrap did not build."
+        yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
+    elif not survey.is_ours:
+        yield from adoption.problems(survey)
+
+
+def without_api(survey: Survey) -> list[Problem]:
+    """The refusal of a command that needs the API, when no control plane serves it."""
+    if lost := quorum.lost(survey):
+        return [lost]
+    absent = survey.observation.absent
+    silent = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
+    step = "`bootstrap cluster` builds or fixes it. If etcd's quorum is lost for good, it takes a `restore`."
+    return [*silent, Problem("No control plane's API is ready.", step)]
+
+
+def matches_cluster(survey: Survey) -> Iterator[Problem]:
+    """Settings that cannot change under a live cluster."""
+    if survey.view:
+        yield from matches_configuration(survey, survey.configuration, survey.address(survey.serving[0]))
+
+
+def matches_configuration(
+    survey: Survey, configuration: Mapping[str, Any], lone_address: str, subject: str = "The cluster runs"
+) -> Iterator[Problem]:
+    networking = configuration.get("networking", {})
+    endpoint = configuration.get("controlPlaneEndpoint", "")
+    if not endpoint and len(survey.control_planes) > 1:
+        yield Problem(
+            "The cluster was built without a controlPlaneEndpoint, so it can have one control plane only."
+        )
+    endpoint = endpoint or lone_address
+    fixed = {
+        "api_vip, api_vip_port or api_endpoint": (
+            survey.api_address,
+            endpoint if ":" in endpoint else f"{endpoint}:6443",
+        ),
+        "pod_subnet": (survey.settings["pod_subnet"], networking.get("podSubnet")),
+        "service_subnet": (survey.settings["service_subnet"], networking.get("serviceSubnet")),
+    }
+    for name, (wanted, running) in fixed.items():
+        if running and wanted != running:
+            found = f"{subject} with {running}, but the inventory gives {wanted}; that cannot be changed."
+            yield Problem(found, f"Set {name} to match.")
+
+
+def _has_left_etcd(survey: Survey, host: Host) -> bool:
+    # A rollout knows why its node has left, and two etcds that both serve are reported as such.
+    if not survey.view or survey.rollout_record(host) or host in survey.serving:
+        return False
+    return not etcd_members_of(survey, host, survey.view)
+
+
+def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
+    """What cannot change once a host has joined, and names that another machine has."""
+    state, node = survey.probe(host)["membership"], survey.node(host)
+    if not state["joined"]:
+        if node and node["reporting"] and node["address"] != survey.address(host):
+            yield (
+                f"A live node at {node['address']} is already called {host.node_name}.",
+                "Set another node_name.",
+            )
+        return
+    if state["control_plane"] != host.control_plane:
+        was = "a control plane" if state["control_plane"] else "a worker"
+        yield (
+            f"It joined as {was}, which cannot be changed in place.",
+            "Put it back in its group, or `remove` it so that it can join anew.",
+        )
+    elif host.control_plane and _has_left_etcd(survey, host):
+        yield (
+            "Its etcd is no member of the cluster's: it was removed, or missed a restore.",
+            f"Erase it with `bootstrap reset --limit {host.name}`; it can then join again.",
+        )
+    if state["node_name"] and state["node_name"] != host.node_name:
+        yield (
+            f"It joined as {state['node_name']}, not {host.node_name}.",
+            f"Set node_name={state['node_name']}.",
+        )
+    record = state["record"] or {"address": node["address"] if node else "", **state["folders_in_use"]}
+    for key, wanted in {"address": survey.address(host), **data_folders(host)}.items():
+        setting = "ip" if key == "address" else key
+        if record.get(key) and record[key] != wanted:
+            yield f"It joined with {setting}={record[key]}, which cannot become {wanted}.", "Set it to that."
+    if not survey.interface(host):
+        yield f"No interface has its address {survey.address(host)} any more.", "Give it back."

@@ -1,0 +1,108 @@
+"""Which hosts get the RDMA roles, and what their ports say about them."""
+
+from collections import Counter
+from typing import Any
+
+from bootstrap.host.fabric.fabric_rails import LINK_LAYERS
+from bootstrap.host.fabric.rdma_sysfs import ETHERNET, INFINIBAND, Port, find
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.state import fabric_checks
+from bootstrap.state.survey import Survey
+
+LABEL = "bootstrap/fabric"
+
+
+def _fabrics(host: Host, probe: Probe) -> list[str]:
+    """An Ethernet adapter is part of a fabric only if the inventory says so."""
+    rdma, settings = probe["rdma"], host.settings
+    # Once the driver runs, the ports know better than the PCI class.
+    layers = {port["link_layer"] for port in rdma["ports"]} or {a["link_layer"] for a in rdma["adapters"]}
+    has = {
+        "infiniband": INFINIBAND in layers,
+        "roce": settings["roce_ports"] and (ETHERNET in layers or settings["roce_software"]),
+    }
+    return [fabric for fabric in has if has[fabric]]
+
+
+def applies(role: str, survey: Survey, host: Host) -> bool:
+    probe = survey.probe(host)
+    fabrics = _fabrics(host, probe)
+    # A role that has run stays, so that it can undo what the inventory drops.
+    return role in probe["receipts"] or (bool(fabrics) if role == "rdma" else role in fabrics)
+
+
+def variables(survey: Survey, host: Host) -> dict[str, Any]:
+    builds_modules = host.settings["rdma_driver"] == "doca"
+    return {"bootstrap_rdma_kernel": survey.probe(host)["machine"]["kernel"] if builds_modules else ""}
+
+
+def problems(survey: Survey, host: Host) -> list[tuple[str, str]]:
+    """What was found, and the next step."""
+    found = list(fabric_checks.driver(survey, host)) if applies("rdma", survey, host) else []
+    for role in LINK_LAYERS:
+        found += fabric_checks.rails(role, survey, host)
+    return found
+
+
+def warnings(host: Host, probe: Probe) -> list[str]:
+    if not _fabrics(host, probe):
+        return []
+    found = []
+    if (limit := probe["rdma"]["memlock"]) is not None:
+        found.append(
+            f"Containers may lock only {limit >> 10} KiB of memory, and RDMA needs no limit. "
+            "Check `systemctl show containerd -p LimitMEMLOCK`, and the limit that systemd itself runs under."
+        )
+    if host.settings["gpudirect"] == "auto" and (lack := fabric_checks.dmabuf_lack(host, probe)):
+        found.append(f"GPUDirect is off: {lack}. Set gpudirect=peermem with rdma_driver=doca to have it.")
+    return found
+
+
+def _fault(port: Port | None, role: str, rate: int) -> str:
+    if not port:
+        return "is missing"
+    if port["link_layer"] != LINK_LAYERS[role]:
+        return f"is {port['link_layer']}, not {LINK_LAYERS[role]}"
+    if port["state"] == "INIT":
+        return "has a link but no subnet manager"
+    if port["state"] != "ACTIVE":
+        return f"is {port['state'].lower()} ({port['physical_state']})"
+    return f"runs at {port['rate']:g} Gb/s, not {rate}" if port["rate"] < rate else ""
+
+
+def rails(host: Host, probe: Probe) -> list[Port]:
+    """The ports that the inventory names or, if it names none, those of InfiniBand."""
+    ports = probe["rdma"]["ports"]
+    if names := [name for role in LINK_LAYERS for name in host.settings[f"{role}_ports"]]:
+        return [port for name in names if (port := find(name, ports))]
+    return [port for port in ports if port["link_layer"] == INFINIBAND]
+
+
+def shortfalls(host: Host, probe: Probe) -> list[str]:
+    """Only named ports count: most servers have some that are not cabled."""
+    settings, ports = host.settings, probe["rdma"]["ports"]
+    return [
+        f"port {name} {fault}"
+        for role in LINK_LAYERS
+        for name in settings[f"{role}_ports"]
+        if (fault := _fault(find(name, ports), role, settings[f"{role}_rate"]))
+    ]
+
+
+def labels(host: Host, probe: Probe) -> dict[str, str]:
+    fabrics = _fabrics(host, probe)
+    return {LABEL: "-".join(fabrics)} if fabrics else {}
+
+
+def summary(probe: Probe) -> str | None:
+    """Such as "InfiniBand 8/8 up at 400 Gb/s"."""
+    rdma = probe["rdma"]
+    if not rdma["ports"]:
+        return f"{len(rdma['adapters'])} without a driver" if rdma["adapters"] else None
+    parts = []
+    for layer, total in sorted(Counter(port["link_layer"] for port in rdma["ports"]).items(), reverse=True):
+        rates = [p["rate"] for p in rdma["ports"] if p["link_layer"] == layer and p["state"] == "ACTIVE"]
+        speed = " at " + "/".join(f"{rate:g}" for rate in sorted(set(rates))) + " Gb/s" if rates else ""
+        parts.append(f"{layer} {len(rates)}/{total} up{speed}")
+    return ", ".join(parts)

@@ -1,0 +1,97 @@
+"""Which GPU roles a host has, and why its GPUs and settings cannot go together."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from bootstrap.host.gpu import gpu_hardware, mig_layout, nvidia_stack
+from bootstrap.host.gpu.gpu_state import GpuState
+from bootstrap.host.probe import Probe
+from bootstrap.mappings import merged
+from bootstrap.model import Host
+from bootstrap.observation import RoleCatalog
+from bootstrap.state.survey import Survey
+
+PRESENT_LABEL = "nvidia.com/gpu.present"
+RUNTIME_CLASS = {
+    "apiVersion": "node.k8s.io/v1",
+    "kind": "RuntimeClass",
+    "metadata": {"name": "nvidia"},
+    "handler": "nvidia",
+    "scheduling": {"nodeSelector": {PRESENT_LABEL: "true"}},
+}
+
+
+def _stands_back(host: Host) -> bool:
+    return bool(host.settings["gpus_ignored"] or host.settings["gpu_operator_drivers"])
+
+
+def in_use(host: Host, probe: Probe) -> GpuState | None:
+    """The host's GPUs, unless it has none, is told to ignore them, or leaves them to the GPU Operator."""
+    return None if _stands_back(host) else probe["gpu"]
+
+
+def has_runtime(host: Host, probe: Probe) -> bool:
+    """Also when its GPUs have dropped off the bus, which is no reason to restart containerd."""
+    return not _stands_back(host) and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
+
+
+def variables(host: Host, probe: Probe) -> dict[str, Any]:
+    return {**_operators_modules(host, probe), **_operators_runtime(host, probe)}
+
+
+def _operators_modules(host: Host, probe: Probe) -> dict[str, Any]:
+    """The GPU Operator's driver container does not load these. It waits for ever until the host has."""
+    if not (host.settings["gpu_operator_drivers"] and probe["gpu"]) or host.settings["gpus_ignored"]:
+        return {}
+    modules = [*host.settings["host_kernel_modules"], *nvidia_stack.switch_modules(probe["gpu"]["hardware"])]
+    return {"host_kernel_modules": list(dict.fromkeys(modules))}
+
+
+def _operators_runtime(host: Host, probe: Probe) -> dict[str, Any]:
+    """On the hosts' own toolkit, the GPU Operator needs nvidia as the default runtime."""
+    if host.settings["gpu_plugin"] != "operator" or not has_runtime(host, probe):
+        return {}
+    default = {"containerd": {"default_runtime_name": "nvidia"}}
+    return {"containerd_cri_options": merged(default, host.settings["containerd_cri_options"])}
+
+
+def applies(role: str, survey: Survey, host: Host) -> bool:
+    probe = survey.probe(host)
+    if not (state := in_use(host, probe)):
+        return False
+    if role == "nvidia_fabric_manager":
+        # Rack-scale NVLink comes with Grace processors. The role's rules tell whether these GPUs have it.
+        return gpu_hardware.has_switches(state["hardware"]) or probe["machine"]["arch"] == "arm64"
+    if role == "nvidia_mig":
+        # With a GPU missing, the indexes in the layout would name the wrong ones.
+        is_whole = len(state["hardware"]["gpus"]) >= host.settings["gpu_count"]
+        return is_whole and bool(host.settings["mig_layout"] or role in probe["receipts"])
+    return role != "nvidia_dcgm" or bool(host.settings["nvidia_dcgm_version"])
+
+
+def problems(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[tuple[str, str]]:
+    probe, settings = survey.probe(host), host.settings
+    if not (state := in_use(host, probe)):
+        return
+    rules = roles["nvidia_driver"].data["_nvidia_rules"]
+    system = nvidia_stack.System.of(probe["machine"], state["hardware"])
+    parts: list[Callable[[], object]] = [
+        lambda: nvidia_stack.driver(rules, system, settings),
+        lambda: nvidia_stack.fabric_manager(rules, system, settings),
+        lambda: nvidia_stack.toolkit(rules, system, settings),
+    ]
+    if applies("nvidia_mig", survey, host):
+        parts.append(lambda: mig_layout.resolve(rules, system.hardware, settings["mig_layout"]))
+    if applies("nvidia_dcgm", survey, host):
+        parts.append(lambda: nvidia_stack.dcgm(rules, system, settings))
+    for resolve in parts:
+        try:
+            resolve()
+        except nvidia_stack.Impossible as error:
+            yield error.finding
+    wanted, has = settings["nvidia_driver_version"], state["installed"] or state["loaded"]
+    if settings["nvidia_driver_source"] == "preinstalled" and wanted not in ("", has):
+        yield (
+            f"Its preinstalled NVIDIA driver is {has or 'missing'}, not {wanted}.",
+            "Set nvidia_driver_version to what it has, or nvidia_driver_source=nvidia to have it installed.",
+        )

@@ -1,0 +1,120 @@
+"""What a host's GPUs and RDMA ports mean for its node: labels, taints, and whether it may take work."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from bootstrap.errors import Problem
+from bootstrap.host.api.cluster_view import Node
+from bootstrap.host.probe import Probe
+from bootstrap.model import Host
+from bootstrap.state import fabric, gpu, parts
+from bootstrap.state.parts import Parts
+
+GPU_TAINT = "nvidia.com/gpu=present:NoSchedule"
+SHORT_TAINT = "bootstrap/hardware-missing:NoSchedule"
+_FROM_DRIVER = ("bootstrap/gpu-model", "bootstrap/gpu-memory-mb", "bootstrap/gpu-driver")
+
+
+def matters(host: Host, probe: Probe, admitted: Parts | None = None) -> bool:
+    """Whether the host has, or should have, hardware for the health checks to judge."""
+    has_gpus = probe["gpu"] and not host.settings["gpus_ignored"]
+    return bool(has_gpus or fabric.summary(probe) or shortfalls(host, probe, admitted))
+
+
+def _on_bus(probe: Probe) -> list[str]:
+    return [each["bus"] for each in probe["gpu"]["hardware"]["gpus"]] if probe["gpu"] else []
+
+
+def _present(host: Host, probe: Probe) -> Parts:
+    """A GPU counts while it is on the bus, so that a host without a driver yet has lost none."""
+    found = parts.answering(probe)
+    return {**found, "gpus": _on_bus(probe), "nvlinks": {} if _silent(host, probe) else found["nvlinks"]}
+
+
+def _silent(host: Host, probe: Probe) -> list[str]:
+    return state["lost"] if (state := gpu.in_use(host, probe)) else []
+
+
+def _lost(host: Host, probe: Probe, admitted: Parts | None) -> list[parts.Loss]:
+    if not (admitted and host.worker):
+        return []
+    return parts.lost_since_admission(admitted, _present(host, probe), host.settings)
+
+
+def missing_gpus(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    """Those that are not on the PCI bus, which no driver and no new OS can bring back."""
+    # A control plane that takes no work needs no GPUs, whatever [all:vars] says.
+    stated = host.settings["gpu_count"] if host.worker and not host.settings["gpus_ignored"] else 0
+    if len(_on_bus(probe)) < stated:
+        return [f"gpu_count is {stated}, but its PCI bus has {len(_on_bus(probe))}."]
+    lost = [str(loss) for loss in _lost(host, probe, admitted) if loss.kind == "gpu"]
+    return [*lost, parts.how_to_accept(host.name)] if lost else []
+
+
+def lost_links(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    lost = [str(loss) for loss in _lost(host, probe, admitted) if loss.kind != "gpu"]
+    return [*lost, parts.how_to_accept(host.name)] if lost else []
+
+
+def shortfalls(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
+    """The parts that the inventory states, or that its node was admitted with, and that it lacks.
+
+    This only counts, so that it can run on every plan. Whether the parts are healthy is for `checks.health`.
+    """
+    found = lost_links(host, probe, admitted)
+    if host.worker and (silent := _silent(host, probe)):
+        found.insert(0, f"The GPU at {', '.join(silent)} does not answer.")
+    lacks = [f"Its {lack}." for lack in fabric.shortfalls(host, probe)]
+    return list(dict.fromkeys([*missing_gpus(host, probe, admitted), *lacks, *found]))
+
+
+def to_remember(host: Host, probe: Probe, admitted: Parts | None) -> Parts | None:
+    """The memory only grows: while anything is missing, it stays as it is."""
+    if not host.worker or shortfalls(host, probe, admitted):
+        return admitted
+    has = _present(host, probe)
+    has["ports"] = parts.active(fabric.rails(host, probe))
+    if host.settings["gpus_ignored"]:
+        has["gpus"], has["nvlinks"] = [], {}
+    elif admitted and len(admitted["gpus"]) == len(has["gpus"]):
+        has["nvlinks"] = admitted["nvlinks"] | has["nvlinks"]
+    return has if admitted or any(has.values()) else None
+
+
+def grouped_warnings(by_host: Mapping[str, list[str]]) -> list[str]:
+    hosts: dict[str, list[str]] = {}
+    for name, found in by_host.items():
+        for warning in found:
+            hosts.setdefault(warning, []).append(name)
+    return [str(Problem(warning, hosts=tuple(names))) for warning, names in hosts.items()]
+
+
+def short_problem(host: Host, found: Sequence[str]) -> Problem:
+    step = "It takes no new work until the hardware is fixed or the inventory corrected. Then run this again."
+    return Problem(" ".join(found), step, (host.name,))
+
+
+def _label_value(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:63].strip("-_.")
+
+
+def labels(host: Host, probe: Probe, node: Node | None, admitted: Parts | None) -> dict[str, str]:
+    found = dict(fabric.labels(host, probe))
+    if not (state := gpu.in_use(host, probe)):
+        return found
+    count = max(len(_on_bus(probe)), len(admitted["gpus"]) if admitted else 0)
+    found |= {gpu.PRESENT_LABEL: "true", parts.COUNT_LABEL: str(count)}
+    if not state["gpus"]:
+        # A driver that does not answer now has not changed the GPUs.
+        return found | {
+            name: node["labels"][name] for name in _FROM_DRIVER if node and name in node["labels"]
+        }
+    models = {each["model"] for each in state["gpus"]}
+    model = _label_value(models.pop()) if len(models) == 1 else "mixed"
+    memory = min(each["memory_mb"] for each in state["gpus"])
+    return found | dict(zip(_FROM_DRIVER, (model, str(memory), state["loaded"]), strict=True))
+
+
+def taints(host: Host, probe: Probe, is_short: bool) -> list[str]:
+    has_gpus = probe["gpu"] and not host.settings["gpus_ignored"]
+    return [GPU_TAINT] * bool(host.settings["gpu_taint"] and has_gpus) + [SHORT_TAINT] * is_short

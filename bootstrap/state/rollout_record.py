@@ -1,0 +1,117 @@
+"""The record that the cluster keeps of each node in a rollout. Another run resumes the node from it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from enum import StrEnum
+from typing import Any, TypedDict
+
+from bootstrap.host.api.node_metadata import NodeMetadata
+from bootstrap.host.os.disk_layout import Disk
+from bootstrap.host.os.install_facts import InstallFacts
+from bootstrap.state.parts import Parts
+from bootstrap.state.rollout_steps import NodeState, Step
+
+UPGRADE = "upgrade"
+REIMAGE = "reimage"
+
+
+class Baseline(Parts):
+    """The node before its change. The gate compares the changed node with this."""
+
+    xids: list[str]
+    # The quick checks that already failed, each followed by the name of its part.
+    failing: list[str]
+    advertised_gpus: int
+    mig_devices: list[list[str]]
+    # Empty if the host could not be probed before its change.
+    kernel: str
+
+
+class LoadBaseline(TypedDict):
+    # The load checks that ran. Some of them give no figure.
+    checks: list[str]
+    figures: list[dict[str, Any]]
+
+
+@dataclass
+class UpgradeData:
+    # The roles and other changes that this drain applies.
+    parts: list[str] = field(default_factory=list)
+    # The results of --gate load from before the change.
+    load: LoadBaseline | None = None
+
+
+class Stage(StrEnum):
+    """How far `reimage` has got with a drained node."""
+
+    NOT_BEGUN = ""
+    LEAVE = "leave"
+    INSTALL = "install"
+    JOIN = "join"
+
+
+@dataclass
+class Install:
+    """One attempt to install the new OS."""
+
+    # The public host key given to the installer. Empty if the method takes none; None before the attempt.
+    issued_key: str | None = None
+    # The public key that the new OS made for itself, to replace one that travelled in an image.
+    own_key: str = ""
+    started: bool = False
+
+
+@dataclass
+class ReimageData:
+    stage: Stage = Stage.NOT_BEGUN
+    # The labels, annotations and taints of the old Node.
+    saved: NodeMetadata | None = None
+    facts: InstallFacts | None = None
+    erased: list[Disk] = field(default_factory=list)
+    # The paths of the local volumes on disks that are not erased.
+    kept_volumes: list[str] = field(default_factory=list)
+    product_uuid: str = ""
+    # An OS with one of these machine ids is not the new one.
+    old_machine_ids: list[str] = field(default_factory=list)
+    # None until the host has left the cluster.
+    install: Install | None = None
+
+
+@dataclass
+class Record:
+    command: str
+    state: NodeState = field(default_factory=NodeState)
+    # True if someone else had cordoned the node. The rollout then leaves it cordoned.
+    foreign_cordon: bool = False
+    baseline: Baseline | None = None
+    # The DaemonSets whose pods were deleted to free the GPUs. The gate waits for their new pods.
+    released: list[str] = field(default_factory=list)
+    upgrade: UpgradeData = field(default_factory=UpgradeData)
+    reimage: ReimageData = field(default_factory=ReimageData)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.state.step is Step.STUCK
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Record":
+        """Format 1 keeps the fields of all these classes side by side in one JSON object."""
+        values = {**stored, "step": Step(stored["step"]), "stage": Stage(stored.get("stage", ""))}
+
+        def fields_of(kind: type) -> dict[str, Any]:
+            return {each.name: values[each.name] for each in fields(kind) if each.name in values}
+
+        reimage = ReimageData(**fields_of(ReimageData))
+        reimage.install = Install(**fields_of(Install)) if "issued_key" in stored else None
+        return cls(
+            **fields_of(cls),
+            state=NodeState(**fields_of(NodeState)),
+            upgrade=UpgradeData(**fields_of(UpgradeData)),
+            reimage=reimage,
+        )
+
+    def to_stored(self) -> dict[str, Any]:
+        stored = asdict(self)
+        state, upgrade, reimage = (stored.pop(name) for name in ("state", "upgrade", "reimage"))
+        install = reimage.pop("install") or {}
+        return {**stored, **state, **(reimage | install if self.command == REIMAGE else upgrade)}

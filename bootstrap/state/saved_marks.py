@@ -1,0 +1,48 @@
+"""Which of a node's labels, annotations and taints its successor gets."""
+
+from bootstrap.host.api.node_edits import NodeEdit
+from bootstrap.host.api.node_metadata import NodeMetadata
+from bootstrap.state import node_marks, parts
+
+# The kubelet, kubeadm, the pod network and bootstrap set these anew, and the old values would be wrong.
+_OLD_OS_ANNOTATIONS = (
+    "alpha.kubernetes.io/provided-node-ip",
+    "csi.volume.kubernetes.io/",
+    "flannel.alpha.coreos.com/",
+    "io.cilium.",
+    "kubeadm.alpha.kubernetes.io/",
+    "network.cilium.io/",
+    "node.alpha.kubernetes.io/",
+    "projectcalico.org/IPv",
+    "projectcalico.org/Interfaces",
+    "projectcalico.org/Wireguard",
+    "volumes.kubernetes.io/",
+    node_marks.MANAGED,
+    parts.ANNOTATION,
+)
+_OLD_OS_TAINTS = ("node.kubernetes.io/", "node.cilium.io/", "node.cloudprovider.kubernetes.io/", "bootstrap/")
+
+
+def restoring(saved: NodeMetadata, present: NodeMetadata) -> NodeEdit:
+    """What the new node has already stays. What came from the inventory comes from it again, or not at all."""
+    ours = node_marks.managed(saved["annotations"])
+    taken = {taint.partition("=")[0].partition(":")[0] for taint in present["taints"]}
+    return {
+        "labels": {
+            name: value
+            for name, value in saved["labels"].items()
+            if name not in present["labels"] and name not in ours["labels"]
+        },
+        "annotations": {
+            name: value
+            for name, value in saved["annotations"].items()
+            if name not in present["annotations"] and not name.startswith(_OLD_OS_ANNOTATIONS)
+        },
+        "add_taints": [
+            taint
+            for taint in saved["taints"]
+            if taint not in ours["taints"]
+            and not taint.startswith(_OLD_OS_TAINTS)
+            and taint.partition("=")[0].partition(":")[0] not in taken
+        ],
+    }

@@ -1,0 +1,1 @@
+"""`bootstrap status`. Start at command.py."""

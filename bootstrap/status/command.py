@@ -1,0 +1,242 @@
+"""`status`: one row for each host."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from bootstrap.adapters import role_sources
+from bootstrap.cluster.plan.types import Plan
+from bootstrap.errors import Exit, Refused
+from bootstrap.health import node_health
+from bootstrap.health.checks import health
+from bootstrap.health.checks.facts import Facts
+from bootstrap.health.checks.verdict import Verdict
+from bootstrap.host.addons.addon_view import Installed
+from bootstrap.host.api import pod_faults
+from bootstrap.host.gpu.gpu_state import GpuState
+from bootstrap.maintenance.core.rollout_rules import stuck_advice
+from bootstrap.model import Host
+from bootstrap.observation import UnreachableReason
+from bootstrap.run import Run
+from bootstrap.state import cluster_checks, fabric, hardware, quorum
+from bootstrap.state.survey import UNVERIFIED, Survey
+from bootstrap.status import pending
+
+_SILENCES = {
+    UnreachableReason.DOWN: "unreachable",
+    UnreachableReason.KEY_CHANGED: "key changed",
+    UnreachableReason.UNUSABLE: "no access",
+}
+
+
+@dataclass(frozen=True)
+class GpuStatus:
+    count: int
+    answering: int
+    model: str | None
+    driver: str | None
+    mig_devices: int
+
+
+@dataclass(frozen=True)
+class RolloutStatus:
+    step: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    node_name: str
+    roles: list[str]
+    pool: str | None
+    address: str
+    state: str
+    ready: bool
+    cordoned: bool
+    kubernetes: str | None
+    etcd: str | None
+    certificates_expire: str | None
+    gpus: GpuStatus | None
+    links: str | None
+    rollout: RolloutStatus | None
+    pending: list[str]
+    faults: list[str]
+    drift: list[str]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class AddonStatus:
+    version: str | None
+    faults: list[str]
+    pending: list[str]
+
+
+@dataclass(frozen=True)
+class Status:
+    ca_fingerprint: str | None
+    api: str | None
+    hosts: dict[str, HostStatus]
+    warnings: list[str]
+    addons: dict[str, AddonStatus] = field(default_factory=dict)
+
+    @property
+    def exit_code(self) -> Exit:
+        return (
+            Exit.SET_ASIDE
+            if any(host.state in _SILENCES.values() for host in self.hosts.values())
+            else Exit.DONE
+        )
+
+
+def _state(survey: Survey, host: Host) -> tuple[str, str | None]:
+    """A word for where the host stands, and what is wrong with it."""
+    if absence := survey.observation.absent.get(host.name):
+        if absence.kind is UnreachableReason.KEY_CHANGED and host.control_plane and quorum.in_doubt(survey):
+            step = f"If it was reinstalled, run `bootstrap restore` with --accept-host-key {host.name}."
+            return _SILENCES[absence.kind], f"{absence.problem.found} {step}"
+        return _SILENCES[absence.kind], absence.problem.detail
+    probe, node = survey.probe(host), survey.node(host)
+    if unfinished := probe["membership"]["unfinished"]:
+        return f"unfinished {unfinished}", None
+    if not survey.is_member(host):
+        return "not joined", None
+    api_error = f"Its API cannot be used: {probe['cluster_error']}." if probe["cluster_error"] else None
+    if not node:
+        return "not registered" if survey.view else "unknown", api_error
+    if not node["ready"]:
+        return "NotReady", node["reason"]
+    return "unverified" if UNVERIFIED in node["taints"] else "Ready", api_error
+
+
+def _etcd(survey: Survey, host: Host) -> str | None:
+    for member in survey.view["etcd"] if survey.view else ():
+        if member["address"] == survey.address(host):
+            return "down" if not member["healthy"] else "voting" if member["voting"] else "learner"
+    return None
+
+
+def _gpus(state: GpuState) -> GpuStatus:
+    return GpuStatus(
+        count=len(state["hardware"]["gpus"]),
+        answering=len(state["gpus"]),
+        model=" and ".join(sorted({gpu["model"] for gpu in state["gpus"]})) or None,
+        driver=state["loaded"] or None,
+        mig_devices=sum(len(gpu["mig_devices"]) for gpu in state["gpus"]),
+    )
+
+
+def _faults(survey: Survey, host: Host, verdicts: Sequence[Verdict]) -> list[str]:
+    found = health.describe(verdicts, with_advice=True)
+    if survey.is_member(host) and (fault := survey.pod_fault(host)):
+        found.append(f"{fault} {pod_faults.ADVICE}")
+    return found
+
+
+def _rollout(survey: Survey, host: Host) -> RolloutStatus | None:
+    if not (record := survey.rollout_record(host)):
+        return None
+    command, state = record.command, record.state
+    if record.is_stuck:
+        next_step = stuck_advice(command)
+    else:
+        next_step = (
+            "" if survey.other_runs else f"No run is at work on it; `bootstrap {command}` goes on from here."
+        )
+    return RolloutStatus(state.step.value, " ".join(filter(None, [state.failure, state.reason, next_step])))
+
+
+def host_status(
+    survey: Survey, host: Host, plan: Plan | None = None, faults: Sequence[Verdict] = ()
+) -> HostStatus:
+    probe, node = survey.probes.get(host.name), survey.node(host)
+    state, error = _state(survey, host)
+    expiry = probe["membership"]["certificates_expire"] if probe else None
+    receipts = probe["receipts"].values() if probe else ()
+    return HostStatus(
+        node_name=host.node_name,
+        roles=["control-plane"] * host.control_plane + ["worker"] * host.worker,
+        pool=host.pools[0] if host.pools else None,
+        address=survey.address(host),
+        state=state,
+        ready=state == "Ready",
+        cordoned=bool(node and node["cordoned"]),
+        kubernetes=node["version"] if node else None,
+        etcd=_etcd(survey, host),
+        certificates_expire=datetime.fromtimestamp(expiry, UTC).date().isoformat() if expiry else None,
+        gpus=_gpus(probe["gpu"]) if probe and probe["gpu"] else None,
+        links=fabric.summary(probe) if probe else None,
+        rollout=_rollout(survey, host),
+        pending=pending.of_host(survey, plan.hosts[host.name]) if plan and host.name in plan.hosts else [],
+        faults=_faults(survey, host, faults),
+        drift=[
+            line
+            for r in receipts
+            for line in (*r["drift"], *(f"{u} is stopped or disabled" for u in r["stopped"]))
+        ],
+        error=error,
+    )
+
+
+def _addon(name: str, present: Installed, plan: Plan | None) -> AddonStatus:
+    faults = [
+        *present["short"],
+        *(
+            f"{what} was changed or deleted"
+            for what in dict.fromkeys([*present["drifted"], *present["missing"]])
+        ),
+        *["its last change was not seen to work"] * (not present["record"]["ready"]),
+    ]
+    held = plan.addons[name].pending if plan and name in plan.addons else []
+    return AddonStatus(present["record"]["version"] or None, faults, held)
+
+
+def _plan(survey: Survey) -> tuple[Plan | None, list[str]]:
+    """The plan that tells what is pending, or a warning that there is none."""
+    if not survey.view or not survey.is_ours:
+        return None, []
+    problems = list(survey.inventory.blockers)
+    if not problems:
+        try:
+            return pending.plan_for_members(survey, role_sources.catalog()), []
+        except Refused as refusal:
+            problems = refusal.problems
+    return None, [f"Pending upgrades are not shown, since `bootstrap plan` refuses: {problems[0]}"]
+
+
+def of_survey(survey: Survey, evidence: Iterable[Facts] = ()) -> Status:
+    faults = health.faults(evidence)
+    plan, warnings = _plan(survey)
+    if no_quorum := quorum.lost(survey) or quorum.in_doubt(survey):
+        warnings.append(str(no_quorum))
+    hosts = {
+        name: host_status(survey, host, plan, faults.get(name, ()))
+        for name, host in survey.inventory.hosts.items()
+        if name in survey.inventory.selected
+    }
+    installed = sorted(survey.addons["installed"].items())
+    return Status(
+        ca_fingerprint=next(iter(survey.clusters)) if len(survey.clusters) == 1 else None,
+        api=f"https://{survey.api_address}" if survey.view else None,
+        hosts=hosts,
+        warnings=[*map(str, cluster_checks.one_cluster(survey)), *survey.other_runs, *warnings],
+        addons={name: _addon(name, present, plan) for name, present in installed},
+    )
+
+
+def status(run: Run) -> Status:
+    survey = run.look()
+    hosts = [
+        host
+        for host in survey.members
+        if host.name in survey.inventory.selected
+        and hardware.matters(host, survey.probe(host), survey.admitted_parts(host))
+    ]
+
+    def read(host: Host) -> Facts:
+        subject = health.subject(host, survey.probe(host), survey.admitted_parts(host))
+        return node_health.read(run, host, subject)
+
+    if hosts:
+        run.phase(f"Judging the hardware of {len(hosts)} hosts")
+    return of_survey(survey, run.fleet.each(hosts, read))

@@ -1,0 +1,30 @@
+"""What the inventory asks of nodes in service and they do not have yet, from their probes alone."""
+
+from dataclasses import replace
+
+from bootstrap.cluster.plan import role_work
+from bootstrap.cluster.plan.planner import make_plan
+from bootstrap.cluster.plan.types import HostPlan, Plan, PlanOptions
+from bootstrap.observation import RoleCatalog
+from bootstrap.state.survey import Survey
+
+_OPTIONS = PlanOptions(max_absent=None, addons=True)
+
+
+def plan_for_members(survey: Survey, sources: RoleCatalog) -> Plan:
+    """Raises Refused. No role is rehearsed, which would take minutes on a large fleet."""
+    selected = survey.inventory.selected.intersection(host.name for host in survey.members)
+    members = Survey(replace(survey.inventory, selected=selected), survey.observation)
+    return make_plan(members, sources, _OPTIONS, {})
+
+
+def of_host(survey: Survey, host_plan: HostPlan) -> list[str]:
+    """The plan's pending changes, and the changed settings of the roles that may need a drain."""
+    found = list(host_plan.pending)
+    for role in host_plan.to_rehearse:
+        receipt = survey.probe(host_plan.host)["receipts"].get(role)
+        wanted = host_plan.variables["bootstrap_receipts"][role]
+        changed = role_work.changed_inputs(receipt, wanted) if receipt else ["not applied yet"]
+        if changed:
+            found.append(f"{role}: {'; '.join(changed)}")
+    return found

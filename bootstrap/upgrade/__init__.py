@@ -1,0 +1,1 @@
+"""`bootstrap upgrade`. Start at command.py."""

@@ -1,0 +1,124 @@
+"""Where the add-ons come into `upgrade`: the changes to them that `cluster` held back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.addons.installer import Installer
+from bootstrap.addons.plan import addon_nodes, addon_plan
+from bootstrap.cluster.plan.types import Plan
+from bootstrap.errors import Problem, Refused
+from bootstrap.host.addons import addon_records, addon_view
+from bootstrap.host.api import cluster_view, workloads
+from bootstrap.maintenance.core.drain import DrainPolicy, Occupants
+from bootstrap.model import Host
+from bootstrap.outcome import HostOutcome, Outcome
+from bootstrap.run import Run
+from bootstrap.state.survey import Survey
+from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, UpgradePlan
+
+
+class _Restart(NamedTuple):
+    addon: str
+    effect: str
+    hosts: Sequence[Host]
+    # Its name for --only.
+    scope: str
+
+
+class AddonUpgrade:
+    def __init__(
+        self, run: Run, api: ControlPlanes, survey: Survey, plan: Plan, options: UpgradeOptions
+    ) -> None:
+        self._run = run
+        self._api = api
+        self._survey = survey
+        self._plans = plan.addons
+        self.due = {
+            name: replace(its, held=False)
+            for name, its in plan.addons.items()
+            if its.held and addon_nodes.part_of(name) in options.scope
+        }
+        self._helm_hosts = [host for host in survey.serving if "helm" in survey.probe(host)["receipts"]]
+
+    def _undrained(self) -> Iterator[_Restart]:
+        """The restarts that no drain covers."""
+        hosts = [host for host in self._run.inventory.hosts.values() if self._survey.node(host)]
+        with_mps = [host for host in hosts if addon_plan.runs_mps(self._survey, host)]
+        for name, its in self.due.items():
+            if its.rendered and not its.rendered.restarts_in_drain:
+                yield _Restart(name, "restarts its pod on every node", hosts, "network")
+            elif its.may_restart_mps and with_mps:
+                yield _Restart(name, "restarts MPS on every node that has it", with_mps, "driver")
+
+    def left(self) -> dict[str, HostOutcome]:
+        return {name: HostOutcome(pending=its.pending) for name, its in self._plans.items() if its.held}
+
+    def shown(self, policy: DrainPolicy) -> dict[str, HostOutcome]:
+        """Refuses what would restart the pod network or MPS outside --limit, or under a GPU job."""
+        found = self.left() | {name: HostOutcome(its.steps) for name, its in self.due.items()}
+        for restart in self._undrained():
+            if any(host.name not in self._run.inventory.selected for host in restart.hosts):
+                step = f"Drop --limit, or leave the {restart.scope} out with --only."
+                raise Refused(Problem(f"The change of {restart.addon} {restart.effect}.", step))
+            if not policy.wait_for_jobs:
+                self._refuse_jobs(restart)
+            found[restart.addon].disturbs = [
+                f"{restart.effect} in turn, without a drain, once no GPU job runs"
+            ]
+        return found
+
+    def _jobs(self, hosts: Sequence[Host]) -> list[Problem]:
+        pods = self._api.call(workloads.pods, [host.node_name for host in hosts])
+        return [
+            Problem(f"It is busy with {busy}.", hosts=(host.name,))
+            for host in hosts
+            if (busy := Occupants(pods[host.node_name], []).busy_with)
+        ]
+
+    def _refuse_jobs(self, restart: _Restart) -> None:
+        if jobs := self._jobs(restart.hosts):
+            found = f"The change of {restart.addon} {restart.effect}, and GPU jobs are running."
+            step = f"End them, pass --wait-for-jobs DURATION, or leave the {restart.scope} out with --only."
+            raise Refused(Problem(found, step), *jobs[:8])
+
+    def _wait_for_jobs(self, restart: _Restart, seconds: float) -> None:
+        self._run.phase("Waiting until no GPU job runs")
+        self._run.wait_until(
+            lambda: not self._jobs(restart.hosts), seconds, 5, what="GPU jobs to end", exact=True
+        )
+        self._refuse_jobs(restart)
+
+    def apply(self, policy: DrainPolicy, outcome: Outcome) -> bool:
+        """Changes the add-ons, before any node is drained. False if one of them failed."""
+        if not self.due:
+            return True
+        for restart in self._undrained():
+            self._wait_for_jobs(restart, policy.wait_for_jobs)
+        self._run.phase(f"Changing {', '.join(self.due)}")
+        outcome.addons |= {name: HostOutcome() for name in self.due}
+        Installer(self._run, self._api, self._helm_hosts, outcome).converge(self.due)
+        return not any(outcome.addons[name].error for name in self.due)
+
+    def without_current_nodes(self, plan: UpgradePlan) -> UpgradePlan:
+        """The plan without the pod restarts that turn out not to be needed, now that the add-ons are changed."""
+        records = self._api.call(addon_records.load) if self.due else {}
+        for addon in self.due:
+            outdated = self._api.call(addon_view.installed, records[addon])["outdated_nodes"]
+            plan = plan.without_part(addon_nodes.part_of(addon), except_on=outdated)
+        return plan
+
+    def follow_kubernetes(self, plan: UpgradePlan, outcome: Outcome) -> None:
+        """Once every control plane runs the new version."""
+        if not plan.upgrades_kubernetes:
+            return
+        nodes = self._api.call(cluster_view.nodes)
+        versions = {
+            nodes[h.node_name]["version"] for h in self._survey.control_planes if h.node_name in nodes
+        }
+        if versions == {self._survey.running_version}:
+            following = {
+                n: its for n, its in self._plans.items() if its.addon.follows_kubernetes and its.record
+            }
+            Installer(self._run, self._api, self._helm_hosts, outcome).converge(following)

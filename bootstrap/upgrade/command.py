@@ -1,0 +1,216 @@
+"""`upgrade`: roll out what `cluster` held back."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+from bootstrap.adapters import role_sources
+from bootstrap.adapters.control_planes import RESTART_SECONDS, ControlPlanes
+from bootstrap.adapters.run_lock import RunLock
+from bootstrap.cluster import packages
+from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.cluster.plan.types import PlanOptions
+from bootstrap.cluster.planning import plan_for
+from bootstrap.errors import Failed, Refused, grouped, name_hosts
+from bootstrap.host import probe
+from bootstrap.host.api import cluster_records
+from bootstrap.host.kubernetes import etcd
+from bootstrap.maintenance.core.drain import DrainPolicy
+from bootstrap.maintenance.core.order import Target
+from bootstrap.maintenance.core.rollout_rules import Budgets, stuck_advice
+from bootstrap.maintenance.driver import Driver
+from bootstrap.maintenance.report import report_changes, report_errors
+from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
+from bootstrap.maintenance.store import ClusterStore, Store
+from bootstrap.model import Host
+from bootstrap.outcome import HostOutcome, Outcome
+from bootstrap.run import Run, refuse_blockers
+from bootstrap.state import adoption, cluster_checks
+from bootstrap.state.rollout_record import UPGRADE
+from bootstrap.state.rollout_steps import Step
+from bootstrap.state.survey import Survey
+from bootstrap.upgrade import upgrade_load, upgrade_preview
+from bootstrap.upgrade.addon_upgrade import AddonUpgrade
+from bootstrap.upgrade.change import UpgradeChange
+from bootstrap.upgrade.plan import version_skew
+from bootstrap.upgrade.plan.upgrade_plan import (
+    KUBERNETES_UPGRADE,
+    NodeUpgrade,
+    UpgradeOptions,
+    UpgradePlan,
+    make_upgrade_plan,
+)
+
+
+def upgrade(
+    run: Run, options: UpgradeOptions, policy: DrainPolicy, confirm: Callable[[Outcome], None]
+) -> Outcome:
+    refuse_blockers(run)
+    survey = _look(run, options)
+    # `upgrade` counts the absent workers itself, because it counts cordoned nodes too.
+    cluster_plan = plan_for(run, survey, PlanOptions(max_absent=None, for_rollout=UPGRADE, addons=True))
+    plan = make_upgrade_plan(survey, cluster_plan, options)
+    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+        outcome = _outcome(survey, plan)
+        addons = AddonUpgrade(run, api, survey, cluster_plan, options)
+        outcome.addons = addons.left()
+        if not (plan.nodes or plan.forget or plan.lost or addons.due):
+            return outcome
+        present = occupants(survey, api, [node.host for node in plan.nodes.values()])
+        shown = upgrade_preview.shown(outcome, survey, plan, present, policy)
+        confirm(dataclasses.replace(shown, addons=addons.shown(policy)))
+        with run.locked(survey) as lock:
+            if options.gate == "load":
+                upgrade_load.require(run, survey, list(plan.nodes.values()))
+            _download_packages(run, plan)
+            _keep_adopted_settings(survey, api)
+            _snapshot_etcd(run, survey, plan, outcome)
+            _tidy_records(survey, plan, ClusterStore(api))
+            if not addons.apply(policy, outcome):
+                for name, node in plan.nodes.items():
+                    outcome.hosts[name].pending[:0] = node.changes
+                return outcome
+            plan = addons.without_current_nodes(plan)
+            _roll_out(run, survey, api, lock, plan, options.budgets, policy, outcome)
+            if not outcome.interrupted:
+                addons.follow_kubernetes(plan, outcome)
+    return outcome
+
+
+def _look(run: Run, options: UpgradeOptions) -> Survey:
+    survey = run.look_when_free(False)
+    if _wait_for_reboots(run, survey):
+        survey = run.look_when_free(False)
+    if not survey.view:
+        raise Refused(*cluster_checks.without_api(survey))
+    # Hosts that have not joined are for `cluster`.
+    selected = {name for name in run.inventory.selected if survey.node(run.inventory.hosts[name])}
+    selected -= {host.name for host in survey.answered if not survey.is_member(host)}
+    inventory = dataclasses.replace(run.inventory, selected=frozenset(selected))
+    if KUBERNETES_UPGRADE not in options.scope:
+        return Survey(inventory, survey.observation)
+    wanted = survey.settings["kubernetes_version"]
+    ahead = Survey(inventory, survey.observation, wanted)
+    if problems := list(version_skew.problems(ahead, survey.running_version, wanted, role_sources.catalog())):
+        raise Refused(*grouped(problems))
+    return ahead
+
+
+def _wait_for_reboots(run: Run, survey: Survey) -> bool:
+    """A killed run may have left a node in the middle of one."""
+    away = [
+        host
+        for host in run.inventory.hosts.values()
+        if host.name not in survey.probes
+        and (record := survey.unfinished_record(host))
+        and record.state.touched
+        and record.command == UPGRADE
+    ]
+
+    def answers(host: Host) -> bool:
+        try:
+            return bool(run.fleet.call(host, 30, probe.clock))
+        except Failed:
+            return False
+
+    if away:
+        run.phase(
+            f"Waiting for {name_hosts([host.name for host in away])}, which an earlier run was changing"
+        )
+        run.fleet.each(
+            away,
+            lambda host: run.wait_until(
+                lambda: answers(host),
+                host.settings["reboot_timeout"],
+                3,
+                what="it to answer on SSH",
+                hosts=[host.name],
+                exact=True,
+            ),
+        )
+    return bool(away)
+
+
+def _outcome(survey: Survey, plan: UpgradePlan) -> Outcome:
+    """Before anything is done."""
+    hosts = {name: HostOutcome(pending=left) for name, left in plan.left.items()}
+    for name, problem in plan.set_aside.items():
+        hosts[name] = HostOutcome(pending=plan.left.get(name, []), error=problem.detail, set_aside=True)
+    return Outcome({name: hosts[name] for name in survey.inventory.hosts if name in hosts}, plan.warnings)
+
+
+def _download_packages(run: Run, plan: UpgradePlan) -> None:
+    work = [
+        (
+            node.host,
+            {
+                **node.plan.variables,
+                "bootstrap_package_roles": roles,
+                "bootstrap_keep_old": node.is_reversible,
+            },
+        )
+        for node in plan.nodes.values()
+        # What a node in mid-change needs was staged before it was drained.
+        if not (node.earlier and node.earlier.state.touched and not node.earlier.is_stuck)
+        and (roles := [role for role in node.roles if role in ROLES and ROLES[role].installs_packages])
+    ]
+    packages.require(run, "staged", work)
+
+
+def _keep_adopted_settings(survey: Survey, api: ControlPlanes) -> None:
+    if adopted := adoption.to_store(survey):
+        api.call(cluster_records.update, cluster_records.ADOPTED, adopted)
+
+
+def _snapshot_etcd(run: Run, survey: Survey, plan: UpgradePlan, outcome: Outcome) -> None:
+    if plan.needs_snapshot:
+        run.phase("Taking a snapshot of etcd")
+        host = survey.serving[0]
+        path = run.fleet.call(host, 900, etcd.snapshot)
+        outcome.warnings.append(f"A snapshot of etcd from before is on {host.name}: {path}")
+
+
+def _tidy_records(survey: Survey, plan: UpgradePlan, store: Store) -> None:
+    for node_name in plan.lost:
+        record = survey.rollout_records[node_name]
+        reason = "It stopped answering in the middle of an upgrade."
+        stuck = dataclasses.replace(record.state, step=Step.STUCK, reason=reason)
+        store.save(node_name, dataclasses.replace(record, state=stuck))
+    for node_name in plan.forget:
+        store.remove(node_name)
+
+
+def _roll_out(
+    run: Run,
+    survey: Survey,
+    api: ControlPlanes,
+    lock: RunLock,
+    plan: UpgradePlan,
+    budgets: Budgets,
+    policy: DrainPolicy,
+    outcome: Outcome,
+) -> None:
+    run.phase(f"Upgrading {name_hosts(list(plan.nodes))}")
+    scheduler = KubernetesScheduler(run, survey, api, policy)
+    change = UpgradeChange(run, survey, api, lock, scheduler, plan, budgets.max_failures)
+    driver = Driver(run, change, scheduler, ClusterStore(api), budgets, plan.upgrades_kubernetes)
+    driver.add(
+        [(node.host, _target(node)) for node in plan.nodes.values()],
+        {name: node.earlier for name, node in plan.nodes.items() if node.earlier},
+    )
+    rollout = driver.run_to_end()
+    report_changes(outcome, rollout, {name: node.changes for name, node in plan.nodes.items()})
+    report_errors(outcome, rollout, stuck_advice(UPGRADE))
+    outcome.interrupted = driver.is_interrupted()
+
+
+def _target(node: NodeUpgrade) -> Target:
+    host = node.host
+    return Target(
+        host.name,
+        # A canary proves the change only for nodes that get the same change.
+        pool=repr((host.pools[:1], list(node.parts), host.settings["nvidia_driver_version"])),
+        rack=host.settings["rack"],
+        control_plane=host.control_plane,
+        reversible=node.is_reversible,
+    )

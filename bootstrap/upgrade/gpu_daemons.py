@@ -1,0 +1,36 @@
+"""Frees a drained node's GPUs from the DaemonSet pods that hold the driver open."""
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.host.api import node_edits, workloads
+from bootstrap.maintenance.core.drain import Occupants
+from bootstrap.maintenance.scheduler import BEYOND_GRACE_SECONDS
+from bootstrap.maintenance.store import RolloutNode
+from bootstrap.model import Host
+from bootstrap.run import Run
+
+# Keeps the deleted pods from coming straight back. If one tolerates every taint, the driver role has to reboot.
+RELEASE_TAINT = "bootstrap/driver-change:NoSchedule"
+
+
+def release(run: Run, api: ControlPlanes, node: RolloutNode, present: Occupants) -> None:
+    host, pods = node.host, present.gpu_daemons
+    # Stored first, so that the gate waits for these pods even if this run is killed.
+    node.record.released = sorted({*node.record.released, *(pod["job"] for pod in pods)})
+    node.save()
+    api.call(node_edits.edit, host.node_name, {"add_taints": [RELEASE_TAINT]})
+    if not pods:
+        return
+    api.call(workloads.delete, pods)
+    going = {pod["uid"] for pod in pods}
+    run.wait_until(
+        lambda: going.isdisjoint(
+            pod["uid"] for pod in api.call(workloads.pods, [host.node_name])[host.node_name]
+        ),
+        max(pod["grace_seconds"] for pod in pods) + BEYOND_GRACE_SECONDS,
+        what="the DaemonSet pods that use GPUs to end",
+        hosts=[host.name],
+    )
+
+
+def let_back(api: ControlPlanes, host: Host) -> None:
+    api.call(node_edits.edit, host.node_name, {"remove_taints": [RELEASE_TAINT]})

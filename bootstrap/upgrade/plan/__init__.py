@@ -1,0 +1,1 @@
+"""Decides what `upgrade` does to each node. No I/O."""

@@ -1,0 +1,300 @@
+"""Which nodes `upgrade` takes out of service, and what it does to each."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS
+from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.cluster.plan.types import CERTIFICATES, NODE_TAINTS, HostPlan, Plan
+from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.maintenance.core.rollout_rules import (
+    SKIP_LABEL,
+    Budgets,
+    is_skipped,
+    is_up,
+    left_by_another,
+    skip_warning,
+    too_many_absent,
+)
+from bootstrap.model import Host
+from bootstrap.state import gpu
+from bootstrap.state.rollout_record import UPGRADE, Record
+from bootstrap.state.survey import Survey
+
+KUBERNETES_UPGRADE = "kubernetes_upgrade"
+SCOPES = {
+    "driver": {
+        "nvidia_driver",
+        "nvidia_fabric_manager",
+        "nvidia_toolkit",
+        "nvidia_mig",
+        "nvidia_dcgm",
+        DRIVER_PODS,
+        GPU_SHARING,
+    },
+    "network": {NETWORK_PODS},
+    "rdma": {"rdma", "infiniband", "roce"},
+    "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
+    "os": {"host_prepare", "os_packages"},
+    "kubernetes": {
+        KUBERNETES_UPGRADE,
+        "kubernetes_packages",
+        "api_endpoint",
+        "control_plane",
+        CERTIFICATES,
+        NODE_TAINTS,
+    },
+}
+GATES = ("quick", "load")
+_ORDER = (KUBERNETES_UPGRADE, *ROLES, NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, NODE_TAINTS)
+
+
+@dataclass(frozen=True)
+class UpgradeOptions:
+    only: tuple[str, ...] = ()
+    budgets: Budgets = field(default_factory=Budgets)
+    renew_certificates: bool = False
+    rollback: bool = True
+    gate: str = "quick"
+
+    def __post_init__(self) -> None:
+        if self.gate not in GATES:
+            raise Refused(f"--gate is {self.gate!r}; it takes {' or '.join(GATES)}.")
+        if unknown := [name for name in self.only if name not in SCOPES]:
+            raise Refused(f"--only is {unknown[0]!r}; it takes {', '.join(SCOPES)}.")
+
+    @property
+    def scope(self) -> set[str]:
+        return {part for name in self.only for part in SCOPES[name]} if self.only else set(_ORDER)
+
+
+@dataclass(frozen=True)
+class NodeUpgrade:
+    plan: HostPlan
+    # By role or other part, in the order in which they run, the reasons for it.
+    parts: dict[str, list[str]]
+    # The stored record of a rollout that it is still in.
+    earlier: Record | None
+    # What a rollback cannot bring back.
+    lasting: list[str]
+    rollback: bool = True
+    is_load_gated: bool = False
+
+    @property
+    def host(self) -> Host:
+        return self.plan.host
+
+    @property
+    def roles(self) -> list[str]:
+        return [part for part in self.parts if part in ROLES or part == KUBERNETES_UPGRADE]
+
+    @property
+    def changes(self) -> list[str]:
+        return [f"{part}: {'; '.join(reasons)}" for part, reasons in self.parts.items()] or [
+            "gate it and return it"
+        ]
+
+    @property
+    def is_reversible(self) -> bool:
+        return self.rollback and bool(self.roles) and KUBERNETES_UPGRADE not in self.parts
+
+    @property
+    def reboots(self) -> bool:
+        return not self.plan.rebooting_roles.isdisjoint(self.parts)
+
+    @property
+    def needs_gpus_released(self) -> bool:
+        return bool(set(self.parts) & {*SCOPES["driver"], "rdma"} & ROLES.keys())
+
+
+@dataclass(frozen=True)
+class UpgradePlan:
+    nodes: dict[str, NodeUpgrade] = field(default_factory=dict)
+    set_aside: dict[str, Problem] = field(default_factory=dict)
+    # By host, what this run leaves pending.
+    left: dict[str, list[str]] = field(default_factory=dict)
+    # Stuck nodes that someone has since uncordoned, and records of nodes that are gone.
+    forget: list[str] = field(default_factory=list)
+    # Nodes that a killed run left out of service, and that no longer answer.
+    lost: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    etcd_members: int = 0
+
+    @property
+    def needs_snapshot(self) -> bool:
+        touches_control_plane = any(node.host.control_plane for node in self.nodes.values())
+        return self.upgrades_kubernetes or (touches_control_plane and self.etcd_members < 3)
+
+    def without_part(self, part: str, except_on: Collection[str]) -> "UpgradePlan":
+        """Drops the part from the nodes not named, and those nodes that then have nothing left that needs a drain."""
+        nodes = {}
+        for name, node in self.nodes.items():
+            parts = {each: reasons for each, reasons in node.parts.items() if each != part}
+            if node.earlier or node.host.node_name in except_on:
+                nodes[name] = node
+            elif parts.keys() - node.plan.roles.keys():
+                nodes[name] = replace(node, parts=parts)
+        return replace(self, nodes=nodes)
+
+    @property
+    def upgrades_kubernetes(self) -> bool:
+        return any(
+            KUBERNETES_UPGRADE in node.parts and node.host.control_plane for node in self.nodes.values()
+        )
+
+
+def _parts(
+    its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str], preview: bool
+) -> tuple[dict[str, list[str]], list[str]]:
+    """What is done in this node's drain, and what stays pending."""
+    node, scope = survey.node(its.host), options.scope
+    held = dict(its.held_back)
+    if options.renew_certificates and its.host.control_plane:
+        held.setdefault(CERTIFICATES, ["renew them, which restarts the control plane's pods"])
+    version = its.variables["kubernetes_version"]
+    if node and node["version"] != version:
+        held[KUBERNETES_UPGRADE] = [f"Kubernetes {node['version']} to {version}"]
+        if KUBERNETES_UPGRADE not in scope:
+            scope = scope - {"kubernetes_packages"}  # It would bring the new kubelet.
+    if preview and its.version_change:
+        held[KUBERNETES_UPGRADE] = [its.version_change]
+    chosen = {part: why for part, why in held.items() if part in scope}
+    # A role that builds on one that stays behind has to stay too.
+    for name, role in ROLES.items():
+        if (
+            name in chosen
+            and "nvidia_driver" in role.builds_on
+            and "nvidia_driver" in held.keys() - chosen.keys()
+        ):
+            del chosen[name]
+    if chosen or earlier:
+        harmless = {role: why for role, why in its.roles.items() if role in scope}
+        again = {part: held.get(part, ["finish what was begun"]) for part in earlier}
+        chosen = again | harmless | chosen
+    left = [f"{part}: {'; '.join(why)}" for part, why in held.items() if part not in chosen]
+    if its.version_change and KUBERNETES_UPGRADE not in scope:
+        left.insert(0, its.version_change)
+    return {part: chosen[part] for part in _ORDER if part in chosen}, left
+
+
+def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
+    if KUBERNETES_UPGRADE in parts:
+        return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
+    receipts = survey.probe(host)["receipts"]
+    found = [
+        f"{role}, which has not run here before"
+        for role in parts
+        if role in ROLES and role not in receipts and role != "os_packages"
+    ]
+    found += ["the hand edits that this undoes"] * any(
+        receipts[role]["drift"] for role in parts if role in receipts
+    )
+    found += ["os_packages that had no version set before"] * bool(
+        "os_packages" in parts and host.settings["os_packages"]
+    )
+    found += ["the add-on's earlier pod"] * (NETWORK_PODS in parts or DRIVER_PODS in parts)
+    return found + ["the renewed certificates"] * (CERTIFICATES in parts)
+
+
+def _can_take_load(host: Host, survey: Survey, earlier: Record | None) -> bool:
+    was_measured = earlier and earlier.upgrade.load
+    return host.worker and bool(
+        was_measured or gpu.in_use(host, survey.probe(host)) or host.settings["load_storage_path"]
+    )
+
+
+def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
+    if not any(
+        KUBERNETES_UPGRADE in node.parts and not node.host.control_plane for node in plan.nodes.values()
+    ):
+        return
+    behind = [
+        host.name
+        for host in survey.control_planes
+        if (node := survey.node(host))
+        and node["version"] != survey.running_version
+        and host.name not in plan.nodes
+    ]
+    if behind:
+        found = f"No worker can go to Kubernetes {survey.running_version} before these, which are skipped or not Ready."
+        raise Refused(Problem(found, f"Fix them, or remove the label {SKIP_LABEL}.", tuple(behind)))
+
+
+def make_upgrade_plan(
+    survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False
+) -> UpgradePlan:
+    """A preview, for `plan`, refuses nothing."""
+    assert survey.view
+    nodes = survey.view["nodes"]
+    result = UpgradePlan(warnings=list(plan.warnings), etcd_members=len(survey.view["etcd"]))
+    by_node = {host.node_name: host for host in survey.inventory.hosts.values()}
+    records = {}
+    if not preview and (unfinished := left_by_another(survey, UPGRADE)):
+        raise Refused(*unfinished)
+    for name, record in survey.rollout_records.items():
+        if record.command != UPGRADE:
+            continue
+        if name not in nodes or name not in by_node or (record.is_stuck and not nodes[name]["cordoned"]):
+            result.forget.append(name)
+        else:
+            records[name] = record
+    in_flight = {name: record for name, record in records.items() if not record.is_stuck}
+    if not preview and (outside := [by_node[n].name for n in in_flight if by_node[n].name not in plan.hosts]):
+        raise Refused(
+            Problem(
+                "An earlier upgrade left these out of service.", "Include them in --limit.", tuple(outside)
+            )
+        )
+    for name, its in plan.hosts.items():
+        host, earlier = its.host, records.get(its.host.node_name)
+        if its.set_aside:
+            result.set_aside[name] = its.set_aside
+            continue
+        if not survey.is_member(host):
+            continue
+        parts, result.left[name] = _parts(
+            its, survey, options, earlier.upgrade.parts if earlier and earlier.state.touched else (), preview
+        )
+        node = survey.node(host)
+        if not parts and not earlier:
+            continue
+        lasting = _lasting(host, survey, parts) if options.rollback else ["anything, with --no-rollback"]
+        is_load_gated = options.gate == "load" and _can_take_load(host, survey, earlier)
+        upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback, is_load_gated)
+        if node and (earlier or (is_up(survey, host) and not is_skipped(node))):
+            result.nodes[name] = upgrade
+            continue
+        result.left[name][:0] = upgrade.changes
+        if is_up(survey, host):
+            result.warnings.append(skip_warning(host))
+        else:
+            result.set_aside[name] = Problem(
+                "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
+            )
+    result.lost.extend(name for name in in_flight if by_node[name].name not in survey.probes)
+    if result.nodes and not preview:
+        _refuse_workers_ahead(survey, result)
+        # Stuck nodes count, unless this run is only for them.
+        only_retries = all(node.earlier for node in result.nodes.values())
+        ours = [
+            by_node[name].name
+            for name in records
+            if by_node[name].name in result.nodes and (only_retries or name in in_flight)
+        ]
+        absent = survey.observation.absent
+        if problems := too_many_absent(survey.inventory, nodes, absent, ours, options.budgets.max_absent):
+            raise Refused(*problems)
+    if others := [
+        name for name, its in plan.hosts.items() if its.changes and name not in result.nodes and not preview
+    ]:
+        result.warnings.append(
+            f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them."
+        )
+    addons = [
+        name
+        for name, its in plan.addons.items()
+        if its.changes and not (its.addon.follows_kubernetes and result.upgrades_kubernetes)
+    ]
+    if addons and not preview:
+        result.warnings.append(f"`bootstrap cluster` makes the changes to the add-ons {name_hosts(addons)}.")
+    return result

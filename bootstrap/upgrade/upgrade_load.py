@@ -1,0 +1,60 @@
+"""`upgrade --gate load`: which nodes it covers, and measuring one before and after its change."""
+
+from collections.abc import Sequence
+
+from bootstrap.errors import Problem, Refused, grouped
+from bootstrap.host.probe import Probe
+from bootstrap.load import runner
+from bootstrap.load.checks.record import NCCL
+from bootstrap.maintenance.core.results import Failure
+from bootstrap.maintenance.store import RolloutNode
+from bootstrap.model import Host
+from bootstrap.run import Run
+from bootstrap.state.requests import probe_request
+from bootstrap.state.rollout_record import LoadBaseline
+from bootstrap.state.survey import Survey
+from bootstrap.upgrade.plan.load_gate import Trial
+from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade
+
+
+def require(run: Run, survey: Survey, nodes: Sequence[NodeUpgrade]) -> None:
+    """Refuses unless a check can run on each node that is to be measured. Images are pulled now, not in a drain."""
+    measured = [node for node in nodes if node.is_load_gated]
+    if nodes and not measured:
+        found = "No load check can run, since no node to upgrade is a worker with GPUs or load_storage_path."
+        raise Refused(Problem(found, "Set load_storage_path, or leave out --gate load."))
+    # A node in mid-change may have no working driver, and has to be finished in any case.
+    hosts = [node.host for node in measured if not (node.earlier and node.earlier.state.touched)]
+    run.phase("Making the load checks ready")
+    problems = run.fleet.each(hosts, lambda host: runner.gate_problem(run, host, survey.probe(host)))
+    if any(problems):
+        raise Refused(*grouped(filter(None, problems)))
+
+
+def take_baseline(run: Run, node: RolloutNode) -> Failure | None:
+    seen = run.fleet.observe([node.host], probe_request)
+    if absence := seen.absent.get(node.name):
+        return Failure(absence.problem.detail)
+    trial = _trial(run, node.host, seen.probes[node.name])
+    run.check_running()
+    if found := trial.faults():
+        return Failure(" ".join(["It would not pass --gate load even as it is.", *found]))
+    node.record.upgrade.load = trial.baseline
+    node.save()
+    return None
+
+
+def _trial(run: Run, host: Host, probe: Probe) -> Trial:
+    return Trial(*runner.measure_drained(run, host, probe))
+
+
+def faults(run: Run, node: NodeUpgrade, probe: Probe, before: LoadBaseline | None) -> list[str]:
+    """There is no `before` if a run without --gate load began the change."""
+    before = before or {"checks": [], "figures": []}
+    # With MIG on there is no all-reduce.
+    needed = [check for check in before["checks"] if check != NCCL or "nvidia_mig" not in node.parts]
+    now = _trial(run, node.host, probe)
+    if not now.faults(needed) and now.losses(before):
+        # One slow run is too little to roll a node back for.
+        now = _trial(run, node.host, probe)
+    return now.faults(needed) or now.losses(before)

@@ -1,0 +1,53 @@
+"""What a rollout would disturb, for the plan that the operator sees."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.cluster.plan.types import Plan
+from bootstrap.maintenance.core.drain import DrainPolicy, Occupants
+from bootstrap.maintenance.scheduler import occupants
+from bootstrap.outcome import Outcome
+from bootstrap.run import Run
+from bootstrap.state.survey import Survey
+from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, UpgradePlan, make_upgrade_plan
+
+
+def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: DrainPolicy) -> list[str]:
+    current = survey.node(node.host)
+    theirs = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
+    few = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
+    lines = [
+        f'goes on from "{node.earlier.state.step}", where an earlier run left it' if node.earlier else "",
+        "is drained and rebooted" if node.reboots else "is drained; no reboot is expected",
+        *present.preview(policy),
+        "runs the load checks before and after its change" if node.is_load_gated else "",
+        "stays cordoned afterwards, as someone else cordoned it" if theirs else "",
+        "the API will be down while it restarts; etcd is snapshotted first" if few else "",
+        *(f"cannot be restored: {what}" for what in node.lasting),
+    ]
+    return list(filter(None, lines))
+
+
+def shown(
+    outcome: Outcome, survey: Survey, plan: UpgradePlan, present: Mapping[str, Occupants], policy: DrainPolicy
+) -> Outcome:
+    planned = {
+        name: replace(
+            outcome.hosts[name],
+            changes=node.changes,
+            disturbs=disturbances(node, survey, present[name], policy),
+        )
+        for name, node in plan.nodes.items()
+    }
+    return Outcome(outcome.hosts | planned, outcome.warnings)
+
+
+def add_to(outcome: Outcome, run: Run, survey: Survey, planned: Plan) -> None:
+    """For `plan`: what `upgrade` without flags would do about that which is pending."""
+    plan = make_upgrade_plan(survey, planned, UpgradeOptions(), preview=True)
+    with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+        present = occupants(survey, api, [node.host for node in plan.nodes.values()])
+    for name, node in plan.nodes.items():
+        outcome.hosts[name].disturbs = disturbances(node, survey, present[name], DrainPolicy())

@@ -1,0 +1,1 @@
+"""`bootstrap validate` and `collect`. Start at command.py."""

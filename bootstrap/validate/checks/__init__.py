@@ -1,0 +1,1 @@
+"""The checks of the cluster as a whole. No I/O."""

@@ -1,0 +1,64 @@
+"""Reading any cluster's API with a kubeconfig, whose credentials the official client handles."""
+
+import json
+import ssl
+from pathlib import Path
+from typing import Any
+
+import urllib3
+from kubernetes import client, config
+
+from bootstrap.errors import Problem, Refused
+from bootstrap.host.api.cluster_evidence import REQUEST_SECONDS
+from bootstrap.host.deadline import within
+from bootstrap.host.shell import HostError
+
+# A large cluster's lists take a while over a slow link.
+_WHOLE_ANSWER_SECONDS = 120
+
+
+class KubeconfigReader:
+    def __init__(self, path: Path) -> None:
+        self._settings = client.Configuration()
+        try:
+            # Without persist_config it would write refreshed tokens into the user's file.
+            config.load_kube_config(str(path), client_configuration=self._settings, persist_config=False)
+        except Exception as error:  # It raises whatever its parsers do, and YAML's errors quote the keys.
+            reason = str(error) if isinstance(error, config.ConfigException) else "It is not a kubeconfig."
+            step = f"Check it with `kubectl --kubeconfig {path} get nodes`."
+            raise Refused(Problem(f"{path} cannot be used. {reason}", step)) from None
+        self._settings.retries = 0
+        self._settings.connection_pool_maxsize = 32
+        self.client = client.ApiClient(self._settings)
+        # When the API's certificate begins and ends, once a verified connection has shown it.
+        self.certificate: list[float] = []
+
+    def get(self, path: str) -> tuple[int, Any]:
+        server = self._settings.host.rstrip("/")
+        # This may run the kubeconfig's login program, which a person may have to answer.
+        headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
+
+        def ask() -> tuple[int, Any]:
+            response = self.client.rest_client.pool_manager.request(
+                "GET",
+                server + path,
+                headers=headers,
+                timeout=REQUEST_SECONDS,
+                redirect=False,
+                preload_content=False,
+            )
+            connection = getattr(response.connection, "sock", None)
+            if isinstance(connection, ssl.SSLSocket) and (served := connection.getpeercert()):
+                dates = (str(served[name]) for name in ("notBefore", "notAfter"))
+                self.certificate = list(map(ssl.cert_time_to_seconds, dates))
+            text = response.read().decode(errors="replace")
+            response.release_conn()
+            return response.status, json.loads(text) if "json" in response.headers.get(
+                "Content-Type", ""
+            ) else text
+
+        try:
+            return within(_WHOLE_ANSWER_SECONDS, ask)
+        except (urllib3.exceptions.HTTPError, ValueError, TimeoutError) as error:
+            reason = str(getattr(error, "reason", error)).rpartition("): ")[2].rpartition(">: ")[2]
+            raise HostError(f"{urllib3.util.parse_url(server).netloc} does not answer: {reason}") from None
