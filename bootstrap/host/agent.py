@@ -1,4 +1,7 @@
-"""Answers the controller's calls, one JSON line each, until its SSH session ends. Nothing is installed."""
+"""Answers the calls of the `bootstrap` command, one JSON line each, until the SSH session ends.
+
+Nothing is installed on the host.
+"""
 
 from __future__ import annotations
 

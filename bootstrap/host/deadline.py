@@ -1,4 +1,4 @@
-"""A limit on the whole of a network request."""
+"""A time limit for a whole network request."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ R = TypeVar("R")
 
 
 def within(seconds: float, request: Callable[[], R]) -> R:
-    """Raises TimeoutError when the time is up, and leaves the request to end by itself.
+    """Runs the request. When the time is up, raises TimeoutError and leaves the request running in its thread.
 
-    An HTTP library's timeout starts anew with every byte, so a server that answers slowly enough never reaches it.
+    An HTTP library's timeout restarts with every byte, so it never fires for a server that keeps sending slowly.
     """
     answer: Future[R] = Future()
 

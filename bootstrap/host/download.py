@@ -17,7 +17,7 @@ from .shell import HostError, scaled
 
 Proxy = Mapping[str, str]
 _LARGEST = 256 << 20
-# For a whole answer. The largest download, containerd's archive, then needs about 60 KB/s.
+# The time limit for a whole download. The largest one, containerd's archive, then needs about 60 KB/s.
 _DOWNLOAD_SECONDS = 600
 _FIRST_BYTE_SECONDS = 15
 
@@ -58,7 +58,7 @@ def _get(url: str, proxy: Proxy, timeout: float, ca: str = "", most: int = _LARG
 
 
 def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> bytes:
-    """Retries what a mirror can recover from, and nothing else."""
+    """Downloads the URL. Retries only errors that may pass: network errors, HTTP 429 and HTTP 5xx."""
     for attempt in range(attempts):
         try:
             return within(scaled(_DOWNLOAD_SECONDS), lambda: _get(url, proxy, timeout))
@@ -71,7 +71,10 @@ def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> byt
 
 
 def unreachable(url: str, proxy: Proxy, ca: str = "") -> str | None:
-    """Why the URL cannot be had. A demand for a login is an answer: apt and containerd have their own."""
+    """Returns why the URL cannot be fetched, or None if it can.
+
+    HTTP 401 counts as reachable, because apt and containerd have credentials of their own.
+    """
     reason = None
     for _ in range(2):
         try:

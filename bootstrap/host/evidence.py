@@ -1,4 +1,4 @@
-"""What `validate` judges a host by, gathered in one call that changes nothing."""
+"""Gathers the facts by which `validate` judges a host, in one call that changes nothing."""
 
 from __future__ import annotations
 
@@ -33,19 +33,22 @@ DMESG, IBSTAT, SYSFS, LSPCI, FABRIC_LOG = (
     "lspci.txt",
     "fabricmanager.log",
 )
-# Programs run side by side. Only a lost GPU makes for a second round.
+# The time limit for each program. Programs run in parallel, and only a lost GPU causes a second round.
 _PROGRAM_SECONDS = 25
 CALL_SECONDS = 4 * _PROGRAM_SECONDS
 _LOG_BYTES = 1 << 20
-# The rest of the kernel log can hold its command line, audit records and addresses.
+# Only kernel log lines about hardware are collected.
+# Other lines can hold the kernel command line, audit records and addresses.
 _HARDWARE_LINE = re.compile(
     r"NVRM|nvidia|mlx\d|infiniband|pcieport|\bAER\b|DMAR|AMD-Vi|\bEDAC\b|\bmce:|Hardware Error"
     r"|\bDPC: "
 )
 _PRIVATE_LINE = re.compile(r"command line|audit[:(]", re.IGNORECASE)
-# Processes are the users' business, and the list of clocks is half of the document.
+# These parts of nvidia-smi's XML are dropped: users' processes are private, and the list of clocks is half of the
+# document.
 _LEFT_OUT = re.compile(r"<(processes|accounted_processes|supported_clocks)>.*?</\1>", re.DOTALL)
-# Where the GPU Operator's driver container shows its root. Such a host has none of NVIDIA's programs itself.
+# Where the GPU Operator's driver container mounts its root file system.
+# A host that uses the container has no NVIDIA programs of its own.
 DRIVER_ROOT = Path("/run/nvidia/driver")
 NO_SMI = "nvidia-smi is not installed"
 _JOB_STARTERS = ("containerd.service", "crio.service", "slurmd.service")
@@ -53,7 +56,7 @@ _SYSFS_FILES = ("board_id", "fw_ver", "hca_type", "ports/*/link_layer", "ports/*
 
 
 class Driver(TypedDict):
-    # Each is empty where there is none, or it cannot be told.
+    # Each version and the flavour is empty if that part is missing, or if the value cannot be determined.
     loaded: str
     installed: str
     library: str
@@ -71,7 +74,7 @@ class Wiring(TypedDict):
 
 
 class Qos(TypedDict):
-    # By DSCP, its priority.
+    # Maps each DSCP value to its priority.
     priorities: dict[str, str]
     lossless: str
     tos: str
@@ -86,9 +89,9 @@ class ControlPlane(TypedDict):
 
 
 class _LaterFacts(TypedDict, total=False):
-    """The first release did not write these."""
+    """Fields that are missing from evidence collected by the first release."""
 
-    # By file, its number of lines, which shows whether it was cut short later.
+    # Maps each evidence file to its number of lines, which shows whether the file was truncated later.
     lines: dict[str, int]
 
 
@@ -97,19 +100,19 @@ class HostFacts(_LaterFacts):
     time: float
     kernel: str
     arch: str
-    # By bus address, the PCI device id.
+    # Maps each GPU's bus address to its PCI device id.
     gpus: dict[str, str]
     driver: Driver | None
     adapters: list[str]
-    # By DEVICE:PORT.
+    # The keys have the form DEVICE:PORT.
     ports: dict[str, Wiring]
     qos: dict[str, Qos]
     places: dict[str, pci_topology.Place]
     acs: list[str]
-    # By running unit, the bytes that it may lock; None if unlimited.
+    # Maps each running unit to the bytes of memory that it may lock, or to None if there is no limit.
     memlock: dict[str, int | None]
     control_plane: ControlPlane | None
-    # By the file that it would have made, why a program failed.
+    # Maps each evidence file whose program failed to the reason.
     errors: dict[str, str]
 
 
@@ -139,7 +142,7 @@ def _smi(*arguments: str) -> Output:
 def _query(buses: Sequence[str]) -> Output:
     answer = _smi("-q", "-x")
     if answer.code == nvidia_smi.GPU_LOST:
-        # One lost GPU spoils the answer for all.
+        # One lost GPU makes the query fail for all GPUs, so each GPU is queried separately.
         with ThreadPoolExecutor(len(buses)) as pool:
             each = [a.out for a in pool.map(lambda bus: _smi("-q", "-x", "-i", bus), buses)]
         cut = [re.fullmatch(r"(.*?)(<gpu id.*</gpu>\s*)(.*)", text, re.DOTALL) for text in each]
@@ -151,7 +154,7 @@ def _query(buses: Sequence[str]) -> Output:
 
 def _kernel_log() -> Output:
     answer = _run("dmesg")
-    # An entry's further lines are indented.
+    # The continuation lines of a log entry are indented.
     entries = re.split(r"\n(?=\S)", answer.out)
     kept = "".join(f"{e}\n" for e in entries if _HARDWARE_LINE.search(e) and not _PRIVATE_LINE.search(e))
     return answer._replace(out=kept[-_LOG_BYTES:])
@@ -167,7 +170,7 @@ def _fabric_log() -> Output:
 
 
 def _sysfs(devices: Sequence[str]) -> Output:
-    """As `grep -r . *` prints it in /sys/class/infiniband."""
+    """Returns the devices' sysfs values in the format of `grep -r . *` run in /sys/class/infiniband."""
     root = rdma_sysfs.SYS / "class/infiniband"
     patterns = [f"{device}/{name}" for device in devices for name in (*_SYSFS_FILES, "ports/*/counters/*")]
     values = ((path, files.read(path).strip()) for each in patterns for path in sorted(root.glob(each)))
@@ -199,7 +202,7 @@ def _wiring(port: rdma_sysfs.Port) -> Wiring:
 def _driver(hardware: gpu_hardware.Hardware) -> Driver:
     runs = None
     if gpu_hardware.has_switches(hardware):
-        # In a driver container it is no unit.
+        # In a driver container, Fabric Manager is a process without a systemd unit.
         is_active = not _run("systemctl", "is-active", gpu_state.FABRIC_MANAGER).code
         runs = is_active or bool(processes.ids("nv-fabricmanage"))
     return {
@@ -220,7 +223,7 @@ def _sources(hardware: gpu_hardware.Hardware | None, devices: list[str]) -> dict
         sources.update({SYSFS: lambda: _sysfs(devices), IBSTAT: lambda: _run("ibstat")})
     if hardware and gpu_hardware.has_switches(hardware):
         sources[FABRIC_LOG] = _fabric_log
-    # nvidia-smi would load the module, and looking must change nothing.
+    # nvidia-smi would load the kernel module, and gathering evidence must change nothing.
     if hardware and gpu_state.loaded_version():
         buses = [gpu["bus"] for gpu in hardware["gpus"]]
         sources[SMI] = lambda: _query(buses)
@@ -231,7 +234,7 @@ def _sources(hardware: gpu_hardware.Hardware | None, devices: list[str]) -> dict
 
 
 def collect(rails: Sequence[str]) -> dict[str, str]:
-    """The text of each file. `rails` names the RoCE ports whose QoS is read."""
+    """Maps each evidence file's name to its text. `rails` names the RoCE ports whose QoS settings are read."""
     system = os.uname()
     hardware, ports = gpu_hardware.describe(system.release), rdma_sysfs.ports()
     gpus = {gpu["bus"]: gpu["id"] for gpu in hardware["gpus"]} if hardware else {}

@@ -18,7 +18,7 @@ _LARGEST_HASHED = 1 << 20
 
 
 def read(path: str | Path) -> str:
-    """The file's text, or nothing if it cannot be read: processes and devices come and go."""
+    """Returns the file's text, or "" if it cannot be read. Files of processes and devices can vanish at any time."""
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
@@ -26,7 +26,7 @@ def read(path: str | Path) -> str:
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
-    """Leaves the old content or the new, whenever the power goes."""
+    """Writes the file atomically. After a power cut, the file has either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.new")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
@@ -38,12 +38,12 @@ def write(path: Path, content: str | bytes, mode: int = 0o600) -> None:
 
 
 def nearest_existing(path: str | Path) -> Path:
-    """The path, or the folder in whose file system it would be made."""
+    """Returns the path if it exists, or else its nearest parent that exists."""
     return next(each for each in (Path(path), *Path(path).parents) if each.exists())
 
 
 def remove_tree(path: str | Path) -> None:
-    """The folder may be missing. One that cannot be removed is an error: it may hold keys."""
+    """Removes the folder if it exists. A failure is an error, because the folder may hold keys."""
     try:
         if Path(path).exists():
             shutil.rmtree(path)
@@ -52,7 +52,7 @@ def remove_tree(path: str | Path) -> None:
 
 
 def fingerprint(path: str | Path) -> str:
-    """Changes when the file's content, mode or owner does; empty if it is missing."""
+    """Returns a string that changes with the file's content, mode or owner, or "" if the file is missing."""
     file = Path(path)
     if not file.exists():
         return ""
@@ -67,7 +67,7 @@ def fingerprint(path: str | Path) -> str:
 
 
 def load_record(path: Path) -> dict[str, Any] | None:
-    """None for a missing or damaged record: whatever wrote it will then write it again."""
+    """Returns the record, or None if it is missing or damaged. The code that owns the record then writes it again."""
     try:
         record = json.loads(read(path))
     except ValueError:
@@ -86,7 +86,7 @@ def save_record(path: Path, record: Mapping[str, Any]) -> None:
 
 
 def memory_file(content: bytes) -> int:
-    """A file descriptor for secrets that a program insists on reading from a path."""
+    """Returns the descriptor of a file in memory, for a secret that a program can read only from a path."""
     descriptor = os.memfd_create("bootstrap")
     os.write(descriptor, content)
     return descriptor

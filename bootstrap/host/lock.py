@@ -1,4 +1,4 @@
-"""This host's share of the lock that keeps two runs apart."""
+"""This host's part of the lock that stops two runs from changing the cluster at once."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ def _boot() -> str:
 
 
 def _first_seen() -> float:
-    """A lock from before a reboot starts its lifetime anew, since its holder could not renew it."""
+    """Returns when the lock was first read since this boot.
+
+    A lock from before a reboot counts its lifetime from that moment, because its holder could not renew it meanwhile.
+    """
     marker = _GUARD.with_name("lock-seen")
     if not marker.exists():
         files.write(marker, "")
@@ -38,7 +41,7 @@ def read() -> LockState | None:
     record = files.load_record(_RECORD)
     if not record:
         return None
-    # A clock that was set back must not stretch the lock.
+    # abs() keeps a clock that was set back from extending the lock.
     age = abs(time.time() - (record["renewed_at"] if record.get("boot") == _boot() else _first_seen()))
     return {
         "owner": record["owner"],

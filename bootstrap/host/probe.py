@@ -22,13 +22,13 @@ MANAGED = "Managed by bootstrap"
 class Request(TypedDict):
     node: dict[str, str]
     proxy: dict[str, str]
-    # Each with the PEM text of its CA, if it has one of its own.
+    # Maps each URL to check to the PEM text of its private CA, or to "" if it has none.
     urls: dict[str, str]
     api_vip: str
 
 
 class Fitness(TypedDict):
-    """What only matters until the host has joined."""
+    """Facts for the preflight checks, which matter only until the host has joined."""
 
     listeners: dict[str, str]
     foreign_balancers: list[str]
@@ -45,7 +45,7 @@ class Probe(TypedDict):
     receipts: dict[str, receipts.CheckedReceipt]
     fitness: Fitness | None
     installers: list[str]
-    # An adopted node's own.
+    # The extra kubelet flags that an adopted node already had.
     kubelet_flags: str
     containerd_packages: dict[str, str]
     # None on a host without GPUs.
@@ -73,7 +73,8 @@ def _fitness(request: Request, system: machine.Machine, addresses: list[network.
     subnets = (f"{entry['address']}/{entry['prefix']}" for entry in addresses)
     proxy = {**request["proxy"], "no_proxy": ",".join([request["proxy"]["no_proxy"], *subnets])}
     site_sources = [entry for entry in manager.repositories() if not entry.file.name.startswith("bootstrap-")]
-    # apt's own proxy and TLS settings would make our answer differ from its own; its refresh is checked later.
+    # If apt has a proxy of its own, a request from here would not show what apt can reach.
+    # apt's index refresh is checked later in any case.
     apt_differs = "proxy" in attempt(["apt-config", "dump", "Acquire"]).out.lower()
     urls = {e.release_url: "" for e in site_sources[:1] if e.uri.startswith("http") and not apt_differs}
     for url, ca in request["urls"].items():
@@ -99,7 +100,7 @@ def _fitness(request: Request, system: machine.Machine, addresses: list[network.
 
 
 def _cluster() -> tuple[cluster_view.ClusterView | None, str, set[str]]:
-    """The view, or why there is none; and which of the roles' API objects are gone."""
+    """Returns the cluster's state or None, the reason if it is None, and the roles' API objects that were deleted."""
     try:
         status, checks = kube.request("GET", "/readyz", timeout=5)
         if status != 200:

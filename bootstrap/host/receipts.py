@@ -50,7 +50,10 @@ def load() -> dict[str, dict[str, Any]]:
 def check(
     present: Mapping[str, manager.Package], missing_objects: set[str], facts: Mapping[str, str] = {}
 ) -> dict[str, CheckedReceipt]:
-    """`facts` is what the probe has seen for itself, under the names that the roles recorded it by."""
+    """Compares each role's receipt with the host.
+
+    `facts` has the values that the probe observed, under the names that the roles use in their receipts.
+    """
     records = load()
     states = units.show(*{unit for record in records.values() for unit in record["units"]})
     return {

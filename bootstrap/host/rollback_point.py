@@ -1,4 +1,4 @@
-"""The receipts from before a drain. They may hold logins, so they stay on the host and out of the cluster."""
+"""The receipts from before a drain, for a rollback. They may hold logins, so they never go into the cluster."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Running programs, and the error that carries their last words."""
+"""Running programs, and the error that quotes the last lines of their output."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
 
-# Of a program that prints more, only the end is read: the whole could exhaust the host's memory.
+# If a program prints more bytes than this, only the end is read. The whole output could exhaust the host's memory.
 MOST_OUTPUT = 32 << 20
-# The controller passes the setting timeout_factor in this variable, to sessions and to Ansible's modules.
+# `bootstrap` passes the setting timeout_factor in this variable, to SSH sessions and to Ansible modules.
 TIMEOUT_FACTOR = "BOOTSTRAP_TIMEOUT_FACTOR"
 
 
 class HostError(Exception):
-    """Its text is shown to the operator as it is."""
+    """An error whose text is shown to the operator unchanged."""
 
 
 class Output(NamedTuple):
@@ -26,7 +26,7 @@ class Output(NamedTuple):
 
 
 def scaled(seconds: float) -> float:
-    """A built-in time limit, as long as this site needs it."""
+    """Returns a built-in time limit multiplied by the site's timeout_factor."""
     return seconds * int(os.environ.get(TIMEOUT_FACTOR, "1"))
 
 
@@ -42,10 +42,10 @@ def attempt(
     pass_fds: Sequence[int] = (),
     exact: bool = False,
 ) -> Output:
-    """Runs a program to its end, even if the SSH session dies: dpkg and kubeadm must not be cut short.
+    """Runs a program to its end even if the SSH session dies, because dpkg and kubeadm must not be interrupted.
 
-    As in a shell, the code is 127 for a missing program and 124 for one that ran out of time.
-    The timeout is `scaled` unless it is `exact`, as one that the operator chose is.
+    As in a shell, the exit code is 127 for a missing program and 124 for a timeout. The timeout is multiplied by
+    timeout_factor unless `exact` is set, which is meant for timeouts that the operator chose.
     """
     timeout = timeout if exact else scaled(timeout)
     # kubeadm would copy proxy variables into the control plane's pods.
@@ -67,7 +67,7 @@ def attempt(
         try:
             code, note = process.wait(timeout), ""
         except subprocess.TimeoutExpired:
-            # Not waited for: a process stuck in a driver outlives even SIGKILL.
+            # The killed process is not waited for, because a process stuck in a driver survives even SIGKILL.
             os.killpg(process.pid, 9)
             code, note = 124, f"\n{argv[0]} did not finish within {timeout:.0f} s"
         return Output(code, _end_of(out), _end_of(err) + note)
@@ -88,7 +88,7 @@ def run(argv: Sequence[str], timeout: float = 30, env: Mapping[str, str] | None 
 def wait_until(
     condition: Callable[[], object], timeout: float, every: float = 0.5, exact: bool = False
 ) -> bool:
-    """The timeout is `scaled` unless it is `exact`."""
+    """Returns whether the condition came true in time. timeout_factor multiplies the timeout unless `exact` is set."""
     deadline = time.monotonic() + (timeout if exact else scaled(timeout))
     while not condition():
         if time.monotonic() > deadline:

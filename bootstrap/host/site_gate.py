@@ -1,4 +1,4 @@
-"""The site's own last word on a node."""
+"""Runs upgrade_gate_command, the site's own check that a node may return to service."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""An add-on's own objects, kept by server-side apply.
+"""The objects that bootstrap creates for an add-on outside its chart, managed with server-side apply.
 
-Whoever changes a field takes it from us, so the list of our fields shows drift without reading any content.
+A client that changes a field becomes that field's manager. The list of fields that bootstrap still manages therefore
+shows drift, and no field values need to be read.
 """
 
 from __future__ import annotations
@@ -15,12 +16,12 @@ from ..api import kube
 from ..shell import HostError, scaled
 from .addon_records import OWNER, Placed, key
 
-# They hold data, or others' objects.
+# These kinds stay when an add-on is removed, because they hold data or other people's objects.
 _KEPT_KINDS = ("Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition")
 KEEP = "bootstrap/keep"
-# These cannot be edited, and nothing is lost by making them again.
+# These kinds have immutable fields, and deleting and recreating such an object loses nothing.
 _REPLACED_KINDS = ("PriorityClass", "StorageClass", "RoleBinding", "ClusterRoleBinding")
-# For a new CRD to be served, and its webhook to answer.
+# How long to wait until the API serves a new CRD and the CRD's webhook answers.
 _API_SECONDS = 45
 
 
@@ -34,7 +35,7 @@ def fields_digest(metadata: Mapping[str, Any]) -> str:
 
 
 def _path(manifest: Mapping[str, Any], served: dict[str, Any]) -> str:
-    """Empty while the API does not serve that kind."""
+    """Returns the object's API path, or "" while the API does not serve the object's kind."""
     version, metadata = manifest["apiVersion"], manifest["metadata"]
     base = f"/apis/{version}" if "/" in version else f"/api/{version}"
     if base not in served:
@@ -56,7 +57,7 @@ def _patch(path: str, manifest: Mapping[str, Any]) -> tuple[int, Any]:
 def _place(
     name: str, manifest: Mapping[str, Any], is_ours: bool, served: dict[str, Any], deadline: float
 ) -> tuple[str, str]:
-    """Its path, and the digest of our fields."""
+    """Applies one object. Returns its API path and the digest of the fields that bootstrap manages."""
     kind, metadata = manifest["kind"], manifest["metadata"]
     labelled = {**manifest, "metadata": {**metadata, "labels": {**metadata.get("labels", {}), OWNER: name}}}
     while True:
@@ -64,7 +65,7 @@ def _place(
         status, answer = 404, f"the API does not serve {manifest['apiVersion']} {kind}"
         if path := _path(manifest, served):
             found, present = kube.request("GET", path)
-            # A team may be given a namespace that exists.
+            # A team's namespace may already exist. bootstrap then takes it over, unlike other existing objects.
             taken = found == 200 and not is_ours and kind != "Namespace"
             if taken and OWNER not in present["metadata"].get("labels", {}):
                 return path, ""
@@ -87,7 +88,10 @@ def _is_immutable(answer: Mapping[str, Any]) -> bool:
 
 
 def apply(name: str, manifests: Sequence[tuple[dict[str, Any], str, bool]]) -> dict[str, Placed]:
-    """Each comes with its digest, and whether it is known to be ours."""
+    """Applies an add-on's objects.
+
+    Each item is a manifest, its digest, and whether bootstrap is known to have created the object.
+    """
     served: dict[str, Any] = {}
     placed: dict[str, Placed] = {}
     deadline = time.monotonic() + scaled(_API_SECONDS)
@@ -111,7 +115,7 @@ def make_namespace(name: str) -> None:
 
 
 def drifted(placed: Mapping[str, Placed]) -> list[str]:
-    """Those that were changed or deleted, in one request for each kind."""
+    """Returns the names of the objects that were changed or deleted. Lists each kind with one request."""
     listings: dict[str, dict[str, str] | None] = {}
     found = []
     for name, each in placed.items():
@@ -123,7 +127,7 @@ def drifted(placed: Mapping[str, Placed]) -> list[str]:
         collection = "/".join([*(base[:-2] if "/" in where else base), plural])
         if collection not in listings:
             status, items = kube.metadata(f"{collection}?labelSelector={OWNER}")
-            # An API that is down for now says nothing about its objects.
+            # While the API for a kind is down, objects of that kind are not reported as drifted.
             is_known = status in (200, 404)
             listings[collection] = {key(kind, m): fields_digest(m) for m in items} if is_known else None
         listed = listings[collection]

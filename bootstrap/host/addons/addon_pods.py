@@ -15,11 +15,12 @@ from .addon_records import Scope
 from .addon_workloads import Workload
 
 Pod = Mapping[str, Any]
-# A Secret or a node may be on its way.
+# How long a stuck pod is given, because a Secret or a node that the pod needs may still appear.
 _PATIENCE_SECONDS = 60
-# A registry may be busy. The kubelet backs off between tries, so the third comes after half a minute.
+# A pull can fail just because the registry is busy.
+# With the kubelet's back-off, the third try comes after half a minute.
 _MOST_TRIES = 3
-# The kubelet's events that repeat a failed pull, and are no try of their own.
+# These kubelet events repeat an earlier failed pull, so they do not count as further tries.
 _PULL_ECHOES = ("Error: ErrImagePull", "Error: ImagePullBackOff")
 _MOST_RESTARTS = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
@@ -27,20 +28,20 @@ _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|access denied|unauthori
 
 
 class Lack(TypedDict):
-    # Such as "Pod NAMESPACE/NAME on NODE", and a reason such as "ImagePullBackOff".
+    # `what` is for example "Pod NAMESPACE/NAME on NODE", and `reason` is for example "ImagePullBackOff".
     what: str
     reason: str
-    # The node of the pod. Empty if this is no pod, or if the pod has no node yet.
+    # The pod's node. Empty if `what` is not a pod, or if the pod is not scheduled yet.
     node: str
-    # Free text, which may quote values.
+    # Free text, which may quote the add-on's Helm values.
     detail: str
-    # More waiting will not help.
+    # True if more waiting will not help.
     final: bool
 
 
 class Readiness(TypedDict):
     lacks: list[Lack]
-    # Those that the chart or our own objects made.
+    # The workloads that come from the chart or from bootstrap's manifests, and not from an operator.
     workloads: list[str]
 
 
@@ -75,7 +76,10 @@ def _warnings(metadata: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _failed_tries(pod: Pod, container: str) -> int:
-    """The pod's age does not tell: its containers take turns, and one pull can last minutes."""
+    """Counts the kubelet's failed tries to pull or start the container.
+
+    The pod's age is no guide, because its images are pulled one after another and one pull can last minutes.
+    """
     return sum(
         event.get("count", 1)
         for event in _warnings(pod["metadata"])
@@ -118,7 +122,7 @@ def lack(pod: Pod, waited: float, explain: bool = False) -> Lack:
         return {"what": what, "node": node or "", "reason": reason, "detail": detail, "final": final}
     if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
         detail = scheduled.get("message", "")
-        # A volume can take minutes to be made.
+        # Provisioning a volume can take minutes.
         final = is_overdue and "PersistentVolumeClaim" not in detail
         return {"what": what, "node": node or "", "reason": "Unschedulable", "detail": detail, "final": final}
     detail = _last_warning(metadata) if explain else ""
@@ -126,7 +130,10 @@ def lack(pod: Pod, waited: float, explain: bool = False) -> Lack:
 
 
 def _is_lost(pod: Pod, workload: Workload, dead: set[str]) -> bool:
-    """A Deployment's pod on a cordoned node goes on serving, and is not replaced."""
+    """Whether the pod is unusable because its node is down or cordoned.
+
+    A Deployment's ready pod on a cordoned node is not lost: the pod keeps serving and is not replaced.
+    """
     return pod["spec"].get("nodeName") in dead and not (workload["kind"] == "Deployment" and _is_ready(pod))
 
 
@@ -142,29 +149,31 @@ def _lacks(
     if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
         return short("not yet acted on")
     everywhere = addon_workloads.pods(workload)
-    # A dead host blocks nothing.
+    # Pods on dead nodes are not waited for.
     pods = [(pod, new) for pod, new in everywhere if not _is_lost(pod, workload, dead)]
     lost = [(pod, new) for pod, new in everywhere if _is_lost(pod, workload, dead)]
     if only:
         pods = [(pod, new) for pod, new in pods if pod["spec"].get("nodeName") in only]
     for pod, is_new in pods:
-        # Neither a StatefulSet nor an OnDelete DaemonSet replaces one that never came up.
+        # A StatefulSet or an OnDelete DaemonSet does not replace an outdated pod that never started.
         if not is_new and workload["kind"] != "Deployment" and _stuck_container(pod):
             kube.delete(_path(pod))
     current = [pod for pod, is_new in pods if is_new and "deletionTimestamp" not in pod["metadata"]]
     if found := [lack(pod, waited, explain) for pod in [p for p in current if not _is_ready(p)][:3]]:
-        # A pod that is ending may still hold the host port or the room that its successor needs.
+        # A terminating pod may still hold the host port or the resources that its replacement needs.
         if any("deletionTimestamp" in pod["metadata"] for pod, _ in pods):
             return [{**each, "final": each["final"] and each["reason"] != "Unschedulable"} for each in found]
         return found
     wanted = len(pods) if only else addon_dead_nodes.wanted(workload, len(pods), lost)
-    # A StatefulSet's update, and that of an add-on which this run has not changed, may wait for a dead host.
+    # A dead node can stall a rolling update. Outdated pods then count as serving if they belong to a StatefulSet, or to
+    # an add-on that this run has not changed.
     may_lag = addon_workloads.is_on_delete(workload) or (lost and (only or workload["kind"] == "StatefulSet"))
     serving = sum(_is_ready(pod) for pod, is_new in pods if is_new or may_lag)
     if serving >= wanted:
         return []
     if lost and workload["kind"] == "DaemonSet" and sum(_is_ready(pod) for pod, _ in pods) >= wanted:
-        # Its controller counts each dead host against maxUnavailable, and may have stopped for them.
+        # The DaemonSet controller counts each dead node against maxUnavailable, and may have stopped the update.
+        # Deleting an outdated pod moves the update on.
         kube.delete(_path(next(pod for pod, is_new in pods if not is_new)))
     if lost and not pods:
         addon_dead_nodes.resume_recreate(workload, lost)
@@ -188,7 +197,11 @@ def readiness(
     waited: float,
     explain: bool,
 ) -> Readiness:
-    """With `only`, of its DaemonSets' pods on those nodes. Pods that bring nodes up do not need Ready ones."""
+    """Returns what keeps the add-on from being ready.
+
+    If `only` names nodes, only the DaemonSet pods on those nodes are checked. `needs_ready` is false for an add-on
+    whose pods make nodes Ready, because those pods must also run on nodes that are not Ready yet.
+    """
     workloads = addon_workloads.of(scope)
     nodes = cluster_view.nodes() if workloads else {}
     dead = {name for name, node in nodes.items() if not _counts(node, needs_ready)}
@@ -199,7 +212,7 @@ def readiness(
     ]
     for name, workload in workloads.items():
         if not only or workload["kind"] == "DaemonSet":
-            # An operator may not have seen the change yet, so its pods get their full time.
+            # An operator may not have seen the change yet, so a failure of its pods is not final at first.
             early = not addon_workloads.owner(workload) and waited < _PATIENCE_SECONDS
             found = _lacks(name, workload, dead, only, waited, explain)
             lacks += [{**each, "final": each["final"] and not early} for each in found]
@@ -207,7 +220,7 @@ def readiness(
 
 
 def retry_stuck(scope: Scope) -> None:
-    """Spares them the minutes of back-off that an earlier failure earned."""
+    """Deletes the add-on's stuck pods, so that they do not wait out minutes of back-off from an earlier failure."""
     for workload in addon_workloads.of(scope).values():
         for pod, _ in addon_workloads.pods(workload):
             if _stuck_container(pod):
@@ -215,7 +228,7 @@ def retry_stuck(scope: Scope) -> None:
 
 
 def renew(scope: Scope, node: str, waited: float) -> list[Lack]:
-    """Replaces the node's outdated pods of OnDelete DaemonSets. Empty once their successors are ready."""
+    """Replaces the node's outdated pods of OnDelete DaemonSets. Returns [] once the new pods are ready."""
     found: list[Lack] = []
     for name, workload in addon_workloads.of(scope).items():
         if not addon_workloads.is_on_delete(workload):
@@ -242,7 +255,7 @@ def renew(scope: Scope, node: str, waited: float) -> list[Lack]:
 
 
 def failed_hook(namespace: str, waited: float) -> Lack | None:
-    """The pod of a Helm hook that will not run."""
+    """Returns the problem of a Helm hook's pod that has failed for good, or None if there is no such pod."""
     for job in kube.metadata(f"/apis/batch/v1/namespaces/{namespace}/jobs")[1]:
         if "helm.sh/hook" in job.get("annotations", {}) and waited > 5:
             query = f"labelSelector=batch.kubernetes.io/controller-uid={job['uid']}"

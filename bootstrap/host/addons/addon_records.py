@@ -1,4 +1,7 @@
-"""What was installed of each add-on. In Secrets, since a digest of values could give a weak password away."""
+"""Records of what was installed for each add-on.
+
+The records are stored in Secrets, because a digest of Helm values could reveal a weak password.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from ..api import kube
 from ..files import FORMAT
 from ..shell import HostError
 
-# On our objects and Helm releases, with the add-on's name.
+# The label on bootstrap's objects and Helm releases. Its value is the add-on's name.
 OWNER = "bootstrap/addon"
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _RECORD = "bootstrap/addon-record"
@@ -18,16 +21,17 @@ _RECORD = "bootstrap/addon-record"
 
 class Placed(TypedDict):
     path: str
-    # Of the manifest.
+    # The digest of the manifest.
     digest: str
-    # Of the fields that the API server says are ours. Empty for an object that was there before, and is left alone.
+    # The digest of the fields that bootstrap manages, according to the API server.
+    # Empty for an object that existed before, which bootstrap leaves alone.
     fields: str
-    # It outlives its place in the inventory.
+    # True if the object stays in the cluster when the inventory no longer asks for it.
     kept: bool
 
 
 class Scope(TypedDict):
-    """Where an add-on's workloads are."""
+    """Where an add-on's workloads are. `operands` are the namespaces in which its operator creates workloads."""
 
     name: str
     namespaces: list[str]
@@ -37,14 +41,14 @@ class Scope(TypedDict):
 class Record(TypedDict):
     scope: Scope
     version: str
-    # Of the chart's version and values, as of Helm's `revision`.
+    # The digest of the chart version and the values that Helm's `revision` was installed with.
     digest: str
     revision: int
-    # By "KIND NAMESPACE/NAME".
+    # The keys have the form "KIND NAMESPACE/NAME".
     objects: dict[str, Placed]
     workloads: list[str]
     remember: dict[str, Any]
-    # Whether it has been seen to be ready since its last change, and whether it ever was.
+    # `ready`: the add-on was seen ready after its last change. `has_worked`: the add-on was ever seen ready.
     ready: bool
     has_worked: bool
 

@@ -1,4 +1,4 @@
-"""The add-ons as the cluster has them. Part of the probe."""
+"""Reads the state of the add-ons from the cluster, as part of the probe."""
 
 from __future__ import annotations
 
@@ -20,25 +20,26 @@ class Release(TypedDict):
 
 class Installed(TypedDict):
     record: Record
-    # Objects of our own that were changed or deleted, and workloads that are gone.
+    # `drifted`: bootstrap's objects that were changed or deleted. `missing`: workloads that no longer exist.
     drifted: list[str]
     missing: list[str]
-    # In words, the workloads that lack ready pods.
+    # One sentence for each workload that has too few ready pods.
     short: list[str]
     outdated_nodes: list[str]
 
 
 class AddonView(TypedDict):
     installed: dict[str, Installed]
-    # These two are by NAMESPACE/NAME. The second has the images of the DaemonSets that are no add-on's.
+    # Both are keyed by NAMESPACE/NAME. `other_daemon_sets` has the images of each DaemonSet that belongs to no add-on.
     releases: dict[str, Release]
     other_daemon_sets: dict[str, list[str]]
-    # It outlives every host, as in a restored cluster.
+    # Whether the ClusterRole of the bridge pod network exists.
+    # The ClusterRole remains even when no host has the bridge any more, as in a restored cluster.
     has_bridge: bool
 
 
 def releases() -> dict[str, Release]:
-    """From the labels of Helm's Secrets, so that neither Helm nor the values are needed."""
+    """Lists Helm's releases from the labels of its Secrets, without running Helm or reading any values."""
     status, secrets = kube.metadata(
         "/api/v1/secrets?labelSelector=owner=helm,status!=superseded,name,version"
     )

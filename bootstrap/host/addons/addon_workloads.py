@@ -15,7 +15,7 @@ _KINDS = ("DaemonSet", "Deployment", "StatefulSet")
 
 
 def owner(workload: Workload) -> str:
-    """The add-on or Helm release that it names; an operator's workloads name none."""
+    """Returns the add-on or Helm release that owns the workload, or "" if an operator created the workload."""
     metadata = workload["metadata"]
     release = metadata.get("annotations", {}).get("meta.helm.sh/release-name", "")
     return str(metadata.get("labels", {}).get(OWNER, release))
@@ -39,7 +39,10 @@ def of(scope: Scope) -> dict[str, Workload]:
 
 
 def generations(scope: Scope) -> dict[str, int]:
-    """Of its operator's DaemonSets. They change once the operator has acted on a new release."""
+    """Maps each DaemonSet that the add-on's operator created to its generation.
+
+    The generations change once the operator has acted on a new release.
+    """
     return {
         name: each["metadata"]["generation"]
         for name, each in of(scope).items()
@@ -48,7 +51,7 @@ def generations(scope: Scope) -> dict[str, int]:
 
 
 def counts(workload: Workload) -> tuple[int, int]:
-    """How many pods are ready, and how many it wants."""
+    """Returns the workload's number of ready pods and its number of desired pods."""
     status = workload.get("status", {})
     if workload["kind"] == "DaemonSet":
         return status.get("numberReady", 0), status.get("desiredNumberScheduled", 0)
@@ -73,7 +76,7 @@ def _owned(items: list[dict[str, Any]], *owners: Workload) -> list[dict[str, Any
 
 
 def pods(workload: Workload) -> list[tuple[dict[str, Any], bool]]:
-    """Each with whether it is of the newest template."""
+    """Returns the workload's unfinished pods, each with whether it was made from the newest template."""
     owners, label, newest = [workload], "controller-revision-hash", None
     if workload["kind"] == "StatefulSet":
         newest = workload["status"].get("updateRevision")
@@ -93,7 +96,7 @@ def pods(workload: Workload) -> list[tuple[dict[str, Any], bool]]:
 
 
 def outdated_nodes(workloads: Mapping[str, Workload]) -> list[str]:
-    """Those whose pod of an OnDelete DaemonSet is of an earlier template."""
+    """Returns the nodes that have an outdated pod of an OnDelete DaemonSet."""
     found = set()
     for workload in filter(is_on_delete, workloads.values()):
         status = workload["status"]

@@ -52,9 +52,12 @@ class _Helm:
         env: Mapping[str, str] = {},
         gives_up: Callable[[], object] = lambda: False,
     ) -> Path:
-        """Returns the file that holds its output. It finishes even if SSH dies, and holds the lock till then."""
+        """Runs a program, and returns the file that holds its output.
+
+        The program finishes even if the SSH session dies, and holds the Helm lock until then.
+        """
         out, err = WORK / "out", WORK / "err"
-        # With this home, Helm reads none of root's repositories or plugins.
+        # With HOME set to the work folder, Helm reads none of root's repositories or plugins.
         home = {"HOME": str(WORK), "KUBECONFIG": str(kube.ADMIN_CONF), "PATH": "/usr/local/bin:/usr/bin:/bin"}
         with out.open("w") as to_out, err.open("w") as to_err:
             process = subprocess.Popen(
@@ -71,7 +74,7 @@ class _Helm:
         deadline = time.monotonic() + timeout
         while not _ends(process, 2):
             if time.monotonic() > deadline or gives_up():
-                # Helm then marks the release as failed.
+                # On SIGTERM, Helm marks the release as failed.
                 process.terminate()
                 if not _ends(process, 10):
                     process.kill()
@@ -125,7 +128,7 @@ def _ends(process: subprocess.Popen[bytes], within: float) -> bool:
 
 @contextlib.contextmanager
 def _alone() -> Iterator[_Helm]:
-    """Waits for a Helm that a killed run left running."""
+    """Takes the Helm lock. This waits for any Helm process that a killed run left running."""
     WORK.parent.mkdir(parents=True, exist_ok=True)
     with WORK.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -145,7 +148,11 @@ def _release(name: str, namespace: str) -> addon_view.Release | None:
 
 
 def _recover(helm: _Helm, name: str, namespace: str) -> None:
-    """Helm does nothing while a revision is pending. Without that one, it takes up its objects again."""
+    """Cleans up after an interrupted Helm run.
+
+    Helm refuses to work on a release whose latest revision is pending. Once that revision is deleted, Helm manages the
+    release's objects again.
+    """
     while (found := _release(name, namespace)) and found["status"].startswith("pending-"):
         kube.delete(f"/api/v1/namespaces/{namespace}/secrets/sh.helm.release.v1.{name}.v{found['revision']}")
     if found and found["status"] == "uninstalling":
@@ -158,7 +165,10 @@ def revision(name: str, namespace: str) -> int:
 
 
 def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
-    """Waits only for hooks. Returns the pod of one that will not run."""
+    """Installs or upgrades the release, and waits only for its hooks.
+
+    Returns the problem of a hook's pod that has failed for good, or None.
+    """
     name, namespace = release["name"], release["namespace"]
     hooks: list[Lack] = []
     with _alone() as helm:

@@ -1,4 +1,4 @@
-"""Wraps a project's Kustomize manifests as Helm charts, for an add-on that upstream publishes no chart of."""
+"""Wraps Kustomize manifests as Helm charts, for an add-on whose upstream project publishes no chart."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ..shell import HostError
 
 
 def _unpack(archive: bytes, top: str, folder: Path) -> None:
-    """Only the plain files under `top`. A source archive has one folder around everything."""
+    """Unpacks the regular files under `top`, without the outer folder that every source archive has."""
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         for member in tar:
             parts = PurePosixPath(member.name).parts[1:]
@@ -31,7 +31,7 @@ def _chart(folder: Path, release: Mapping[str, Any], objects: list[Path]) -> str
     chart = {"apiVersion": "v2", "name": release["chart"], "version": release["version"]}
     files.write(folder / "Chart.yaml", json.dumps(chart))
     files.write(folder / "objects.yaml", b"\n---\n".join(path.read_bytes() for path in objects))
-    # Read as a file, the manifests are not taken for templates.
+    # The manifests are included as a file, so that Helm does not treat them as templates.
     files.write(folder / "templates/objects.yaml", '{{ .Files.Get "objects.yaml" }}')
     return str(folder)
 
@@ -39,7 +39,10 @@ def _chart(folder: Path, release: Mapping[str, Any], objects: list[Path]) -> str
 def build(
     release: Mapping[str, Any], proxy: download.Proxy, work: Path, run: Callable[[list[str], float], object]
 ) -> tuple[str, str]:
-    """The chart, and one with only the CRDs. The release's values are a kustomization laid over upstream's."""
+    """Returns the paths of two charts: the add-on's chart, and a chart with only its CRDs.
+
+    The release's values are a kustomization that is applied on top of the upstream one.
+    """
     url, base = f"{release['repository'].rstrip('/')}/{release['version']}.tar.gz", release["kustomization"]
     try:
         _unpack(download.fetch(url, proxy), base.split("/")[0], work / "source")

@@ -1,4 +1,4 @@
-"""Rook's Ceph: which nodes hold its data, and whether it can spare one."""
+"""Rook's Ceph: which nodes hold Ceph data, and whether Ceph can do without a node."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from . import kube
 
 _DAEMONS = "/apis/apps/v1/deployments?labelSelector=" + quote("app in (rook-ceph-mon,rook-ceph-osd)")
 _CLUSTERS = "/apis/ceph.rook.io/v1/cephclusters"
-# The health checks which mean that a copy of some data, or a monitor, is missing. Others, such as a late scrub, do not.
+# These health checks mean that a monitor or a copy of some data is missing.
+# Other checks, such as a late scrub, do not keep a node from being taken out.
 _SHORT_OF_COPIES = (
     *("MON_DOWN", "OSD_DOWN", "OSD_HOST_DOWN", "OBJECT_UNFOUND"),
     *("PG_AVAILABILITY", "PG_DAMAGED", "PG_DEGRADED"),
@@ -19,7 +20,7 @@ _SHORT_OF_COPIES = (
 
 class Daemon(TypedDict):
     name: str
-    # The value of its node's label kubernetes.io/hostname.
+    # The kubernetes.io/hostname label of the daemon's node.
     hostname: str
     # A monitor's folder or an OSD's block device. Empty if Rook does not say.
     path: str
@@ -27,9 +28,9 @@ class Daemon(TypedDict):
 
 
 class Health(TypedDict):
-    # When Rook last asked Ceph, which it does once a minute.
+    # When Rook last asked Ceph for its health. Rook asks once a minute.
     checked: str
-    # Empty if every copy is there.
+    # Why Ceph cannot do without a node now. Empty if no monitor and no copy of the data is missing.
     obstacle: str
 
 
@@ -49,7 +50,10 @@ def _path(pod: Mapping[str, Any]) -> str:
 
 
 def daemons() -> list[Daemon]:
-    """The monitors and OSDs that are bound to a node. One on a volume that can move has no node selector."""
+    """Returns the monitors and OSDs that are bound to a node.
+
+    A daemon whose volume can move between nodes has no node selector, and is left out.
+    """
     found: list[Daemon] = []
     for deployment in kube.expect("GET", _DAEMONS)["items"]:
         pod = deployment["spec"]["template"]["spec"]
@@ -70,7 +74,7 @@ def _health(cluster: Mapping[str, Any]) -> Health:
 
 
 def health() -> dict[str, Health]:
-    """By namespace, of each Ceph cluster that runs on these nodes."""
+    """Maps the namespace of each Ceph cluster to its health. External Ceph clusters are left out."""
     clusters = (kube.find(_CLUSTERS) or {}).get("items", ())
     return {
         cluster["metadata"]["namespace"]: _health(cluster)

@@ -1,4 +1,4 @@
-"""The pods of the pod check, managed from a control plane. They are deleted when the SSH session ends."""
+"""The test pods that prove that a node can run pods. They are deleted when the SSH session ends."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from . import kube, node_edits, pod_faults
 from .cluster_view import SYSTEM
 
 LABEL = "bootstrap/pod-check"
-# If this control plane dies with the run, the kubelet ends the pod.
+# If this control plane dies before it deletes a test pod, the kubelet stops the pod after this time.
 _LIFETIME_SECONDS = 1800
 _REQUESTS_AT_ONCE = 8
 
-# By node, the name of the pod that this session has made. Any other may date from before a change.
+# Maps each node to the test pod that this session created there.
+# Any other test pod may predate a change to the node, and so proves nothing.
 _made: dict[str, str] = {}
 
 
 class CheckPod(TypedDict):
     # Empty until the pod runs.
     uid: str
-    # Why it does not run.
+    # Why the pod is not running.
     reason: str
     ended: bool
 
@@ -34,7 +35,10 @@ def _starting(reason: str) -> CheckPod:
 
 
 def manifest(node: Mapping[str, Any], image: str) -> dict[str, Any]:
-    """It meets the `restricted` Pod Security standard. It names its node, so no taint or cordon stops it."""
+    """Returns the test pod's manifest, which meets the `restricted` Pod Security standard.
+
+    The pod sets nodeName, so no taint or cordon keeps it off the node.
+    """
     name, uid = node["metadata"]["name"], node["metadata"]["uid"]
     return {
         "apiVersion": "v1",
@@ -42,7 +46,8 @@ def manifest(node: Mapping[str, Any], image: str) -> dict[str, Any]:
         "metadata": {
             "generateName": "bootstrap-pod-check-",
             "labels": {LABEL: "true"},
-            # One that a killed run leaves must not block a drain, as a pod without a controller would.
+            # A pod without a controller blocks a drain.
+            # With the Node as its controller, a pod that a killed run left behind does not.
             "ownerReferences": [
                 {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": True}
             ],
@@ -111,7 +116,10 @@ def _state(pod: Mapping[str, Any], warnings: Mapping[str, str]) -> CheckPod:
 
 
 def ensure(images: Mapping[str, str], renew: Sequence[str]) -> dict[str, CheckPod]:
-    """Keeps one pod on each of these nodes, and returns its state. The nodes in `renew` get a new one."""
+    """Keeps one test pod on each node in `images`, and returns each pod's state.
+
+    The nodes in `renew` get a new pod.
+    """
     present = _by_node(list(images))
     events = kube.expect("GET", f"{SYSTEM}/events?fieldSelector=reason=FailedCreatePodSandBox")["items"]
     events.sort(key=lambda event: event.get("lastTimestamp") or "")
@@ -148,5 +156,5 @@ def finish(results: Mapping[str, pod_faults.CheckResult]) -> None:
 
 
 def remaining(nodes: Sequence[str]) -> list[str]:
-    """Those of these nodes that still have a pod."""
+    """Returns the given nodes that still have a test pod."""
     return [node for node, pods in _by_node(nodes).items() if pods]

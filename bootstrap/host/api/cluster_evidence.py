@@ -1,4 +1,7 @@
-"""What `validate` judges a cluster by. It only reads, through a control plane or a kubeconfig alike."""
+"""Gathers the facts by which `validate` judges a cluster.
+
+The code only reads. It works both on a control plane and through a kubeconfig.
+"""
 
 from __future__ import annotations
 
@@ -16,30 +19,30 @@ from ..os import dns_query
 from ..shell import HostError
 from . import cluster_view, kube, pod_faults
 
-# A path's status and answer. It raises HostError if there is none.
+# A function that GETs an API path and returns the status and body. It raises HostError if the API does not answer.
 Get = Callable[[str], "tuple[int, Any]"]
 
 REQUEST_SECONDS = 10
 _EXPORTERS_SECONDS = 60
-# Upstream's labels: kubeadm and most clouds, then OpenShift.
+# The labels of DNS and etcd pods: first those of kubeadm and most clouds, then those of OpenShift.
 _DNS = ("k8s-app=kube-dns", "dns.operator.openshift.io/daemonset-dns")
 _ETCD = ("component=etcd,tier=control-plane", "app=etcd,k8s-app=etcd")
-# The exporter's chart and GKE's own, then the GPU Operator's.
+# The labels of dcgm-exporter pods: first those of its chart and of GKE, then those of the GPU Operator.
 _EXPORTER = (
     "app.kubernetes.io/name in (dcgm-exporter,gke-managed-dcgm-exporter)",
     "app=nvidia-dcgm-exporter",
 )
 _PROMETHEUS = ("app.kubernetes.io/name=prometheus",)
 _SAMPLE = re.compile(r'^DCGM_FI_DEV_\w+\{[^\n]*?\bUUID="([^"]+)"', re.MULTILINE)
-# Any of them, since their names depend on the exporter's version and settings.
+# The query matches any DCGM metric, because the metrics' names depend on the exporter's version and settings.
 _SCRAPED = 'count by (UUID) ({__name__=~"DCGM_FI_DEV_.+"})'
 _DRA = "/apis/resource.k8s.io/v1/deviceclasses/gpu.nvidia.com"
 
 
 class _LaterNode(TypedDict, total=False):
-    """Evidence that an earlier release collected lacks these."""
+    """Fields that are missing from evidence collected by an earlier release."""
 
-    # bootstrap's own.
+    # Only the annotations that start with bootstrap/.
     annotations: dict[str, str]
 
 
@@ -48,7 +51,7 @@ class Node(_LaterNode):
     reason: str
     cordoned: bool
     labels: dict[str, str]
-    # The devices that the device plugin knows, and those of them that it finds healthy.
+    # `capacity` counts the devices that the device plugin knows. `advertised` counts the healthy ones.
     capacity: int
     advertised: int
 
@@ -66,9 +69,9 @@ class Exporter(Pod):
 
 
 class LaterFacts(TypedDict, total=False):
-    """Evidence that an earlier release collected lacks these."""
+    """Fields that are missing from evidence collected by an earlier release."""
 
-    # By node, why it cannot run pods.
+    # Maps each node that cannot run pods to the reason.
     pod_faults: dict[str, str]
 
 
@@ -79,20 +82,21 @@ class ClusterFacts(LaterFacts):
     ready: bool
     # The API server's own checks that fail.
     failing: list[str]
-    # When the certificate that the API serves begins and ends. Only a kubeconfig's view has it.
+    # The start and end of the API certificate's validity. Filled in only when read through a kubeconfig.
     certificate: list[float]
     nodes: dict[str, Node]
     # Whether NVIDIA's DRA driver is installed, which offers GPUs without advertising them on the nodes.
     has_dra: bool
-    # Only a control plane's view has these two. The second is empty, `answered`, or what went wrong.
+    # Both are filled in only when read on a control plane.
+    # `dns_query` is "" if no query was made, "answered", or the error.
     etcd_members: list[etcd.Member]
     dns_query: str
     etcd_pods: list[Pod]
     dns_pods: list[Pod]
     exporters: list[Exporter]
-    # The GPUs that any Prometheus has samples of; None if none was found, or none answered.
+    # The UUIDs of the GPUs that any Prometheus has samples of. None if no Prometheus was found or answered.
     scraped: list[str] | None
-    # By part, why it could not be read.
+    # Maps each part that could not be read, such as "nodes" or "etcd", to the reason.
     errors: dict[str, str]
 
 
@@ -184,7 +188,10 @@ def _scraped(get: Get) -> list[str] | None:
 
 
 def gather(get: Get) -> ClusterFacts:
-    """Raises HostError only if the API does not answer at all. What it hides is noted in `errors`."""
+    """Reads the cluster's facts. A part that cannot be read is noted in `errors`.
+
+    Raises HostError only if the API cannot be used at all.
+    """
     status, report = get("/readyz?verbose")
     version = _ask(get, "/version")
     if status == 401 or not isinstance(version, dict) or "gitVersion" not in version:
@@ -229,12 +236,15 @@ def gather(get: Get) -> ClusterFacts:
 
 
 def dns_fault(server: str, address: str, port: int = 53) -> str:
-    """Asks for the name of a service's address, which needs no knowledge of the cluster's domain."""
+    """Returns why the DNS server fails to answer, or "".
+
+    The query is a reverse lookup of a Service's address, so the cluster's domain need not be known.
+    """
     return dns_query.fault(server, ipaddress.ip_address(address).reverse_pointer, dns_query.POINTER, port)
 
 
 def gather_here() -> ClusterFacts:
-    """On a control plane, which also reaches etcd and the services' addresses."""
+    """Like `gather`, but on a control plane, from where etcd and the Services' addresses can also be checked."""
 
     def get(path: str) -> tuple[int, Any]:
         return kube.request("GET", path, timeout=REQUEST_SECONDS)

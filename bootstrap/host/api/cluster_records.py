@@ -9,10 +9,10 @@ from ..shell import HostError
 from . import kube
 
 _CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
-# By node of a reimage, "due" or "done", until all are done.
-# Without it, a second run would wipe the first one's hosts again.
+# Maps each node of a reimage to "due" or "done", until all are done.
+# Without this record, a second run would erase the hosts that the first run had finished.
 PROGRESS = "bootstrap-reimage"
-# By node, the public key that its present OS was installed with.
+# Maps each node to the public SSH host key that its current OS was installed with.
 HOST_KEYS = "bootstrap-host-keys"
 # An adopted cluster's own settings, as patches of kubeadm's documents.
 ADOPTED = "bootstrap-adopted"
@@ -29,7 +29,7 @@ def load(name: str) -> dict[str, str]:
 
 
 def update(name: str, entries: Mapping[str, str | None]) -> None:
-    """None removes an entry."""
+    """Merges the entries into the record. A value of None removes that entry."""
     data = {node: value for node, value in {**load(name), **entries}.items() if value is not None}
     metadata = {"name": name, "annotations": {_FORMAT: str(files.FORMAT)}}
     manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

@@ -18,7 +18,7 @@ SYSTEM = "/api/v1/namespaces/kube-system"
 
 class Node(TypedDict):
     ready: bool
-    # The kubelet's own words on why it is not.
+    # The kubelet's message about why the node is not Ready.
     reason: str
     reporting: bool
     cordoned: bool
@@ -37,17 +37,18 @@ class ClusterView(TypedDict):
     etcd: list[etcd.Member]
     # kubeadm's ClusterConfiguration, as YAML.
     configuration: str
-    # An adopted cluster's own settings as they were stored or, until then, as this control plane has them.
+    # An adopted cluster's own settings. `adopted` has them once they are stored in the cluster. Until then,
+    # `own_settings` has them as read from this control plane.
     adopted: dict[str, str]
     own_settings: own_settings.ControlPlane | None
     leftover_tokens: int
     has_nvidia_runtime_class: bool
-    # By node, where it stands in a rollout.
+    # Maps each node in a rollout to its rollout record.
     rollout: dict[str, dict[str, Any]]
-    # By node, the belongings of its deleted predecessor that it has not got yet.
+    # Maps each reinstalled node to the labels, annotations and taints of its deleted Node, until the new Node has them.
     former_nodes: dict[str, dict[str, Any]]
     addons: addon_view.AddonView
-    # By node, why it cannot run pods.
+    # Maps each node that cannot run pods to the reason.
     pod_faults: dict[str, str]
 
 
@@ -57,7 +58,7 @@ def taint_text(taint: dict[str, str]) -> str:
 
 
 def gpu_count(resources: Mapping[str, str]) -> int:
-    """Whole, shared and MIG devices alike."""
+    """Counts whole GPUs, shared GPUs and MIG devices together."""
     amounts = (
         amount for name, amount in resources.items() if name.startswith(("nvidia.com/gpu", "nvidia.com/mig"))
     )

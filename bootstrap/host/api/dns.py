@@ -39,16 +39,16 @@ def _may_run(pod: Mapping[str, Any], node: Mapping[str, Any]) -> bool:
 
 
 def provide(candidates: Sequence[str]) -> Literal["ready", "starting", "absent"]:
-    """Gets a pod of CoreDNS started if none is ready. `candidates` are nodes that have just started a pod.
+    """Starts a CoreDNS pod if none is ready. `candidates` are nodes that have just proved that they can start pods.
 
-    A node takes work only once it has reached DNS, so on a new cluster the scheduler has nowhere to put
-    CoreDNS. Its waiting pods are then bound to the candidates.
+    A new node stays tainted until it has reached DNS, so on a new cluster the scheduler has nowhere to put CoreDNS.
+    This function binds the unscheduled CoreDNS pods to the candidates.
     """
     pods = _pods()
     if any(map(_is_ready, pods)):
         return "ready"
     if not pods:
-        # The site may serve the Service with pods of its own, so only a query can tell.
+        # The site may back the kube-dns Service with pods of its own. Only a DNS query can show whether they work.
         return "ready" if kube.find(f"{SYSTEM}/services/kube-dns") else "absent"
     nodes = {node["metadata"]["name"]: node for node in kube.expect("GET", "/api/v1/nodes")["items"]}
     taken = {pod["spec"].get("nodeName") for pod in pods}
@@ -61,13 +61,13 @@ def provide(candidates: Sequence[str]) -> Literal["ready", "starting", "absent"]
         elif not place and (fitting := [node for node in free if _may_run(pod, nodes[node])]):
             free.remove(fitting[0])
             binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": fitting[0]}}
-            # It is refused if the scheduler was quicker.
+            # The API refuses the binding if the scheduler has placed the pod first, which is harmless.
             kube.request("POST", f"{SYSTEM}/pods/{name}/binding", binding)
     return "starting"
 
 
 def spread() -> None:
-    """If all its pods share a node, replaces one; their anti-affinity then takes it to another."""
+    """Deletes one CoreDNS pod if all are on the same node. Anti-affinity puts the replacement on another node."""
     pods = _pods()
     if len(pods) > 1 and len({pod["spec"].get("nodeName") for pod in pods}) == 1:
         statuses = {pod["metadata"]["name"]: pod["status"].get("containerStatuses", []) for pod in pods}

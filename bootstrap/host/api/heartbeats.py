@@ -1,4 +1,7 @@
-"""Which kubelets run. A Node's status is no proof: it lags by a minute, and a backup brings back an old one."""
+"""Which kubelets are running, according to their Leases.
+
+A Node's status is no proof: the status lags by a minute, and restoring a backup brings back an old status.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,6 @@ from . import kube
 
 
 def latest() -> dict[str, str]:
-    """By node, a text that changes every 10 s while its kubelet reaches the API."""
+    """Maps each node to its Lease's renewal time, which changes every 10 s while the kubelet reaches the API."""
     leases = kube.expect("GET", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases")["items"]
     return {lease["metadata"]["name"]: lease["spec"].get("renewTime", "") for lease in leases}

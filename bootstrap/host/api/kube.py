@@ -21,7 +21,8 @@ PKI = KUBERNETES / "pki"
 MANIFESTS = KUBERNETES / "manifests"
 ADMIN_CONF = KUBERNETES / "admin.conf"
 _JSON = "application/json, */*"
-# A request's timeout limits each silence. The whole answer, such as all pods of a large cluster, gets this many.
+# A request's timeout limits each pause in the answer.
+# The whole answer, such as all pods of a large cluster, may take this many times the timeout.
 _SILENCES = 5
 
 
@@ -49,7 +50,7 @@ def exchange(
     timeout: float,
     accept: str = _JSON,
 ) -> tuple[int, Any]:
-    """The status and the answer, decoded if it is JSON."""
+    """Sends one HTTPS request. Returns the status and the body, which is decoded if it is JSON."""
 
     def ask() -> tuple[http.client.HTTPResponse, str]:
         connection = http.client.HTTPSConnection(address, context=context, timeout=scaled(timeout))
@@ -105,7 +106,7 @@ def request(
 
 
 def reason(answer: Any) -> str:
-    """Why the API refused. It throttles and authenticates in plain text."""
+    """Returns why the API refused a request. Throttling and authentication errors come as plain text, not JSON."""
     return str(answer.get("message") if isinstance(answer, dict) else answer).strip()
 
 
@@ -126,7 +127,7 @@ def find(path: str) -> Any:
 
 
 def metadata(collection: str) -> tuple[int, list[dict[str, Any]]]:
-    """The status, and the metadata alone of each object."""
+    """Lists a collection. Returns the HTTP status and only the metadata of each object."""
     accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
     status, answer = request("GET", collection, accept=accept)
     return status, [item["metadata"] for item in answer["items"] or ()] if status == 200 else []

@@ -1,4 +1,4 @@
-"""The persistent data that lies on a node: local volumes, and what storage drivers keep there."""
+"""The persistent data that is stored on a node: local volumes, and the data of storage drivers."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ HOSTNAME = "kubernetes.io/hostname"
 
 class LocalVolume(TypedDict):
     name: str
-    # A folder or a block device. Empty if only its driver knows.
+    # A folder or a block device. Empty if only the storage driver knows the path.
     path: str
-    # NAMESPACE/NAME, or empty.
+    # The PersistentVolumeClaim as NAMESPACE/NAME, or empty if there is none.
     claim: str
-    # Whether bootstrap knows it to be on this node. A hostPath volume that names no node may have data on any.
+    # Whether the volume is known to be on this node. A hostPath volume without node affinity may have data on any node.
     is_pinned: bool
-    # The CSI driver or operator that keeps it. Empty for a local or hostPath volume.
+    # The CSI driver or operator that manages the data. Empty for a local or hostPath volume.
     keeper: str
 
 
@@ -30,7 +30,11 @@ def _matches(term: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> b
 
 
 def _names(term: Mapping[str, Any], names: set[str]) -> bool:
-    """Each driver has its own label for the node. One for a zone or a rack says nothing about a node's disks."""
+    """Whether the node selector term has one of the node's names as a value.
+
+    The key is ignored, because each driver has its own label for the node. A term for a zone or a rack does not match,
+    since it says nothing about one node's disks.
+    """
     rules = (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
     return any(rule["operator"] == "In" and names.intersection(rule["values"]) for rule in rules)
 

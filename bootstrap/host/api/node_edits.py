@@ -40,7 +40,7 @@ def edit(name: str, change: NodeEdit) -> None:
     answer: Any = None
     for _ in range(20):
         node = kube.expect("GET", path)
-        # The version makes the patch fail if the list of taints has changed since it was read.
+        # resourceVersion makes the patch fail if the Node, and so perhaps its taints, changed since it was read.
         metadata = {
             "resourceVersion": node["metadata"]["resourceVersion"],
             "labels": change.get("labels", {}),

@@ -1,4 +1,4 @@
-"""What the cluster knows of a node that would be lost with it."""
+"""The parts of a Node object that would be lost if the Node were deleted."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class NodeMetadata(TypedDict):
 
 
 def read(name: str) -> NodeMetadata:
-    """All empty if there is no such node."""
+    """Returns the Node's metadata. Every field is empty if there is no such Node."""
     node = kube.find(f"/api/v1/nodes/{name}") or {}
     metadata, system = node.get("metadata", {}), node.get("status", {}).get("nodeInfo", {})
     return {

@@ -1,6 +1,6 @@
-"""Which nodes cannot run pods, from what the cluster has recorded. It only reads.
+"""Finds the nodes that cannot run pods, by reading what the cluster has recorded.
 
-There are two kinds of evidence: the result of a node's last pod check, and pods that get no sandbox.
+There are two kinds of evidence: the result of a node's last pod check, and pods whose sandbox cannot be created.
 """
 
 from __future__ import annotations
@@ -18,17 +18,18 @@ from ..shell import HostError
 
 ANNOTATION = "bootstrap/pod-check"
 ADVICE = "Check the pod network and `journalctl -u kubelet` there. Then `bootstrap cluster` tests it again."
-# While a node boots, its pod network fails a few sandboxes.
+# Sandbox failures count only once they have lasted this long, because a few are normal while a node boots.
 _SETTLE_SECONDS = 30
 _SANDBOX_EVENTS = "/api/v1/events?fieldSelector=reason=FailedCreatePodSandBox"
-# Each suspect takes a request, and the probe has a deadline.
+# The time limit for looking at suspect nodes. Each node takes one request, and the probe has a deadline.
 _MOST_SECONDS = 10
-# The annotations by which a pod chooses its own address or pool, which may be taken or missing.
+# With these annotations a pod chooses its own address or pool.
+# The address may be taken or the pool missing, which is not the node's fault.
 _OWN_ADDRESS = ("cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipv4pools", "ipam.cilium.io/")
-# runc's words for a pod whose own limit is too low for a sandbox, as with `memory: 100m`.
+# runc's error has this text when the pod's own memory limit is too low for a sandbox, as with `memory: 100m`.
 _OWN_LIMIT = "memory limit"
 
-# The objects at a path, which ends in its query. It raises HostError.
+# A function that lists the objects at an API path that ends in a query string. It raises HostError on failure.
 Lister = Callable[[str], "list[Any]"]
 
 
@@ -49,7 +50,7 @@ def annotation(result: CheckResult) -> str:
 
 
 def _last_check(annotations: Mapping[str, str]) -> tuple[float, str, str]:
-    """Its time, stage and fault."""
+    """Returns the time, stage and fault of the node's last pod check."""
     with contextlib.suppress(KeyError, TypeError, ValueError):
         record = json.loads(annotations[ANNOTATION])
         if record["format"] <= files.FORMAT:
@@ -62,7 +63,7 @@ def _seconds(stamp: str | None) -> float:
 
 
 def _sandbox_failures(events: list[Any]) -> dict[str, dict[str, _SandboxFailure]]:
-    """By node, and by the pod's uid."""
+    """Groups sandbox failures by node, and then by pod uid."""
     found: dict[str, dict[str, _SandboxFailure]] = {}
     for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
         pods = found.setdefault(event.get("source", {}).get("host", ""), {})
@@ -81,7 +82,7 @@ def _sandbox_condition(pod: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _sandbox_started(pod: Mapping[str, Any]) -> float:
-    """When it last got a sandbox on the pod network, or 0."""
+    """Returns when the pod last got a sandbox on the pod network, or 0 if it has none."""
     condition = _sandbox_condition(pod)
     if pod["spec"].get("hostNetwork"):
         return 0
@@ -91,7 +92,7 @@ def _sandbox_started(pod: Mapping[str, Any]) -> float:
 
 
 def _waits_for_plain_sandbox(pod: Mapping[str, Any]) -> bool:
-    """A pod that asks for a special sandbox may fail on a healthy node."""
+    """Whether the pod is waiting for an ordinary sandbox. A special sandbox can fail even on a healthy node."""
     spec, metadata = pod["spec"], pod["metadata"]
     is_special = (
         spec.get("runtimeClassName", "nvidia") != "nvidia"
@@ -119,10 +120,10 @@ def _fault(annotations: Mapping[str, str], failures: Mapping[str, _SandboxFailur
 
 
 def find(items: Lister, nodes: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-    """By node, why it cannot run pods. `nodes` gives each node's annotations."""
+    """Maps each node that cannot run pods to the reason. `nodes` maps each node to its annotations."""
     deadline = time.monotonic() + _MOST_SECONDS
     failures: dict[str, dict[str, _SandboxFailure]] = {}
-    # Credentials that may not list events still show the checks' results.
+    # If the credentials may not list events, the results of the pod checks are still reported.
     with contextlib.suppress(HostError):
         failures = _sandbox_failures(items(_SANDBOX_EVENTS))
     faults = {name: _last_check(annotations)[2] for name, annotations in nodes.items()}

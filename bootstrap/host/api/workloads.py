@@ -18,9 +18,9 @@ _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 class Budget(TypedDict):
     name: str
     allows: bool
-    # Not even with every replica healthy.
+    # True if the budget would allow no eviction even with every replica healthy.
     never_allows: bool
-    # An operator owns it, and changes it as it goes: Rook forbids evictions only while Ceph recovers.
+    # True if an operator owns the budget and adjusts it. Rook, for example, forbids evictions only while Ceph recovers.
     managed: bool
 
 
@@ -28,13 +28,13 @@ class Pod(TypedDict):
     namespace: str
     name: str
     uid: str
-    # Empty for a pod that nothing would bring back.
+    # The pod's controller as KIND/NAME. Empty if the pod has none, and so would not be recreated.
     owner: str
     job: str
     daemon_set: bool
-    # A drain leaves it: it belongs to the node.
+    # True for DaemonSet pods and static pods, which a drain leaves on the node.
     stays: bool
-    # It tolerates the cordon or names its node, so it can start on a cordoned node.
+    # True if the pod tolerates the cordon or sets nodeName, and so can start on a cordoned node.
     passes_cordon: bool
     gpus: int
     ready: bool
@@ -73,7 +73,8 @@ def _passes_cordon(pod: Mapping[str, Any]) -> bool:
         and toleration.get("effect", "") in ("", "NoSchedule")
         for toleration in pod["spec"].get("tolerations", ())
     )
-    # The scheduler's binding leaves no manager of this field, so a manager is whoever made the pod.
+    # The scheduler's binding records no field manager for nodeName.
+    # If nodeName has a manager, the pod's creator set it.
     names_node = any(
         "f:nodeName" in manager.get("fieldsV1", {}).get("f:spec", {})
         for manager in pod["metadata"].get("managedFields", ())
@@ -128,7 +129,7 @@ def _unfinished_pods(node: str) -> Iterator[dict[str, Any]]:
 
 
 def pods(nodes: Sequence[str]) -> dict[str, list[Pod]]:
-    """By node, those that have not finished."""
+    """Maps each node to its pods that have not finished."""
     budgets = kube.expect("GET", "/apis/policy/v1/poddisruptionbudgets")["items"]
     found: dict[str, list[Pod]] = {node: [] for node in nodes}
     queries = nodes if len(nodes) <= _MOST_SINGLE_QUERIES else [""]
@@ -143,7 +144,7 @@ def _path(pod: Pod) -> str:
 
 
 def _is_last_replica(pod: Pod) -> bool:
-    """Whether it alone is ready, while a sibling on another node is on its way in or out."""
+    """Whether this pod is ready and has replicas on other nodes, all of which are unready or terminating."""
     listed = kube.expect("GET", "/api/v1/namespaces/kube-system/pods?labelSelector=pod-template-hash")[
         "items"
     ]
@@ -160,13 +161,13 @@ def _is_last_replica(pod: Pod) -> bool:
 
 
 def _why_refused(answer: Any) -> str:
-    """Only the causes name the disruption budget."""
+    """Returns why an eviction was refused. Only the answer's `causes` name the disruption budget."""
     causes = answer.get("details", {}).get("causes", ()) if isinstance(answer, dict) else ()
     return " ".join(cause["message"] for cause in causes) or kube.reason(answer)
 
 
 def evict(chosen: Sequence[Pod], spare_services: bool) -> list[str]:
-    """Returns the API's reasons for those that it refused."""
+    """Evicts the pods. Returns a reason for each eviction that was refused."""
     refusals = []
     for pod in chosen:
         if spare_services and pod["namespace"] == "kube-system" and _is_last_replica(pod):
@@ -186,6 +187,6 @@ def evict(chosen: Sequence[Pod], spare_services: bool) -> list[str]:
 
 
 def delete(chosen: Sequence[Pod]) -> None:
-    """With their usual grace period."""
+    """Deletes the pods with their usual grace period."""
     for pod in chosen:
         kube.request("DELETE", _path(pod), {"preconditions": {"uid": pod["uid"]}})

@@ -18,7 +18,7 @@ _PATIENCE = 60
 
 
 def program(role: str, sources: Mapping[str, str]) -> bytes:
-    """One executable file of these modules, the same bytes each time."""
+    """Packs the modules into one executable zip file. The same modules always give the same bytes."""
     members = {f"{_PACKAGE}/{name}.py": text for name, text in sorted(sources.items())}
     members["__main__.py"] = f"from {_PACKAGE}.fabric.fabric_boot import main\n\nmain({role!r})\n"
     archive = io.BytesIO()
@@ -29,7 +29,7 @@ def program(role: str, sources: Mapping[str, str]) -> bytes:
 
 
 def restore(role: str) -> None:
-    # Adapters appear some time after their driver loads. Those that were gone before are not waited for.
+    # Adapters appear some time after their driver loads. Ports that were already missing last time are not waited for.
     wait_until(lambda: set((fabric := Fabric(role)).missing) <= set(fabric.record["missing"]), _PATIENCE, 1)
     fabric = Fabric(role)
     fabric.apply()
@@ -38,7 +38,7 @@ def restore(role: str) -> None:
 
 
 def await_active(names: Sequence[str], timeout: float) -> None:
-    """Gives links time to train. Those that stay down are the probe's to report."""
+    """Waits for the ports' links to come up. A link that stays down is no error here, because the probe reports it."""
 
     def settled() -> bool:
         present = rdma_sysfs.ports()
@@ -48,7 +48,7 @@ def await_active(names: Sequence[str], timeout: float) -> None:
 
 
 def parse_ibstat(text: str) -> dict[tuple[str, int], dict[str, str]]:
-    """Each port's fields, by device and port number."""
+    """Maps each device and port number to the fields that ibstat prints for that port."""
     return {
         (device, int(number)): dict(re.findall(r"^\t\t([^:]+): (.*)$", fields, re.MULTILINE))
         for device, body in re.findall(r"^CA '(.+)'\n((?:\t.*\n?)*)", text, re.MULTILINE)
@@ -57,7 +57,7 @@ def parse_ibstat(text: str) -> dict[tuple[str, int], dict[str, str]]:
 
 
 def subnet_manager_command(name: str, priority: str) -> list[str]:
-    """OpenSM wants a GUID, which is looked up at each start since it changes with the adapter."""
+    """Returns OpenSM's command line. The port's GUID is looked up at each start, since a new adapter has another."""
     port = rdma_sysfs.find(name, rdma_sysfs.ports())
     fields = (
         parse_ibstat(run(["ibstat", port["device"]])).get((port["device"], port["number"])) if port else None

@@ -12,20 +12,23 @@ from ..shell import attempt
 
 
 class Lifelines(TypedDict):
-    # By interface, what depends on it.
+    # Maps each interface to what depends on it, such as "SSH".
     interfaces: dict[str, str]
-    # By address or subnet, whose it is. A rail that overlapped one would take its traffic.
+    # Maps each address or subnet to what uses it. A rail whose subnet overlapped one of these would take its traffic.
     networks: dict[str, str]
 
 
 def ip(*arguments: str) -> list[dict[str, Any]]:
-    """What `ip` lists; nothing for an interface or table that does not exist."""
+    """Returns the entries that `ip -json` lists, or [] for an interface or table that does not exist."""
     code, out, _ = attempt(["ip", "-json", *arguments])
     return [entry for entry in json.loads(out) if entry] if not code and out.strip() else []
 
 
 def _ssh_ends() -> tuple[str, str]:
-    """This session's client and server address. sudo drops the variable, so an ancestor has to tell."""
+    """Returns this SSH session's client and server address.
+
+    sudo drops SSH_CONNECTION, so the variable is read from an ancestor process.
+    """
     pid = str(os.getpid())
     while pid != "0":
         if ends := re.search(r"(?:^|\0)SSH_CONNECTION=(\S+) \d+ (\S+) ", read(f"/proc/{pid}/environ")):
@@ -51,7 +54,7 @@ def lifelines(node_address: str) -> Lifelines:
                 if entry.get("local") == address:
                     used[link["ifname"]] = user
                     networks[f"{address}/{entry['prefixlen']}"] = f"the network of {user}"
-    # A bond, a bridge or a VLAN goes down with what is under it.
+    # A bond, bridge or VLAN fails with the interfaces under it, so those interfaces are protected too.
     stacked = [(link["master"], link["ifname"]) for link in links if link.get("master")]
     stacked += [(link["ifname"], link["link"]) for link in links if link.get("link")]
     while below := {lower: used[upper] for upper, lower in stacked if upper in used and lower not in used}:

@@ -1,4 +1,4 @@
-"""Single settings of the running kernel and adapters. Each can be read, set, and so put back."""
+"""Knobs: single settings of the running kernel and adapters. Each can be read and set, and so also restored."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ _RULE_PRIORITY = "10000"
 
 @dataclass(frozen=True)
 class Knob:
-    # Empty for what belongs to no interface.
+    # Empty for a setting that belongs to no interface.
     interface: str
 
     def read(self) -> str | None:
-        """None where the host has no such thing."""
+        """Returns the current value, or None if this host does not have the setting."""
         raise NotImplementedError
 
     def write(self, value: str) -> None:
         raise NotImplementedError
 
     def only_adds(self, now: str) -> bool:
-        """Whether setting it from this value leaves running traffic alone."""
+        """Whether changing the setting from the value `now` leaves running traffic undisturbed."""
         return now == ABSENT
 
     @property
@@ -134,7 +134,7 @@ class Rule(Knob):
         return _presence(ip("rule", "show", *self._selector))
 
     def write(self, value: str) -> None:
-        # systemd-networkd removes every rule that is neither its own nor the kernel's.
+        # The rule is marked as the kernel's, because systemd-networkd removes all other rules that it did not add.
         run(["ip", "rule", _verb(value), *self._selector, "protocol", "kernel"])
 
 
@@ -171,7 +171,7 @@ class TrafficClass(Knob):
 
 @dataclass(frozen=True)
 class ConnectionDefault(Knob):
-    """What the RDMA connection manager gives new connections."""
+    """A default that the RDMA connection manager applies to new connections."""
 
     device: str
     port: int
@@ -188,7 +188,7 @@ class ConnectionDefault(Knob):
     def read(self) -> str | None:
         if not (SYS / "class/infiniband" / self.device).exists():
             return None
-        # The file shows only after a mkdir, which a probe must not do.
+        # The file appears only after a mkdir in configfs, and a probe must change nothing.
         return read(self._file).strip() or self.kernel_default
 
     def write(self, value: str) -> None:
@@ -267,5 +267,5 @@ class Peermem(Knob):
         return _presence(kernel.is_loaded("nvidia_peermem")) if kernel.is_loaded("nvidia") else None
 
     def write(self, value: str) -> None:
-        # `modprobe -r` would take the GPU driver along.
+        # `modprobe -r` would also unload the GPU driver.
         run(["rmmod" if value == ABSENT else "modprobe", "nvidia_peermem"], 300)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .fabric_guard import Lifelines
 from .rdma_sysfs import ETHERNET, INFINIBAND, Port, find
 
-# What was found, and the next step.
+# A problem as two sentences: what was found, and the next step.
 Finding = tuple[str, str]
 Settings = Mapping[str, Any]
 
@@ -35,7 +35,10 @@ class Rail(NamedTuple):
 
 
 def address_in(written: str, node_address: str) -> IPv4Interface:
-    """An address as it is; for a subnet, the one that ends like the node's. Raises ValueError."""
+    """Returns a rail's address from an entry in the settings. Raises ValueError for an unusable entry.
+
+    An address is used as written. A subnet is combined with the host bits of the node's address.
+    """
     given = IPv4Interface(written)
     subnet = given.network
     if "/" not in written or given.is_loopback or given.is_multicast or subnet.prefixlen < 8:
@@ -47,7 +50,7 @@ def address_in(written: str, node_address: str) -> IPv4Interface:
 
 
 def rails(role: str, settings: Settings) -> list[Rail]:
-    """For settings without faults."""
+    """Returns each port with its address and gateway. The settings must be well formed."""
     addresses = [address_in(written, settings["ip"]) for written in settings[ADDRESSES[role]]]
     gateways = [IPv4Address(written) for written in settings["roce_gateways"]] if role == "roce" else []
     return [
@@ -57,7 +60,7 @@ def rails(role: str, settings: Settings) -> list[Rail]:
 
 
 def faults(role: str, settings: Settings) -> list[Finding]:
-    """What is wrong with the settings themselves."""
+    """Returns the problems in the settings that can be found without looking at the host."""
     return list(_malformed(role, settings)) or list(_unusable(role, rails(role, settings)))
 
 

@@ -1,4 +1,4 @@
-"""Brings the running host to a role's fabric settings, and remembers how to put each one back."""
+"""Applies a role's fabric settings to the running host, and records each earlier value so it can be restored."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Change(NamedTuple):
 
 class Fabric:
     def __init__(self, role: str, settings: Settings | None = None) -> None:
-        """Without settings, those that the role last applied."""
+        """If `settings` is None, the settings that the role last applied are used."""
         self.role = role
         self._file = FOLDER / f"{role}.json"
         self.record = files.load_record(self._file) or {"settings": None, "found": [], "missing": []}
@@ -32,7 +32,7 @@ class Fabric:
         if not self.settings:
             raise HostError(f"{self._file} is missing or damaged. Run `bootstrap cluster` to write it again.")
         self.is_new = self.settings != self.record["settings"]
-        # What each knob held before it was first set, in the order of setting.
+        # The value that each knob had before bootstrap first set it, in the order in which the knobs were set.
         self._found = {Knob.from_key(key): value for key, value in self.record["found"]}
         if role != "rdma":
             _refuse(fabric_rails.faults(role, self.settings))
@@ -49,7 +49,10 @@ class Fabric:
 
     @property
     def _dropped(self) -> dict[Knob, str]:
-        """What is no longer wanted, last first. A port that has gone missing is still wanted."""
+        """The knobs that are no longer wanted, with their original values, the last one set first.
+
+        The knobs of a port that has gone missing are still wanted.
+        """
         if self.missing and not self.is_new:
             return {}
         return {knob: value for knob, value in reversed(self._found.items()) if knob not in self.wanted}
@@ -63,7 +66,10 @@ class Fabric:
         ]
 
     def disturbing(self, changes: list[Change]) -> list[Change]:
-        """Bringing back what went missing under the same settings is a fix."""
+        """Returns the changes that may disturb traffic.
+
+        Restoring something missing under unchanged settings does not.
+        """
         return [change for change in changes if self.is_new or not change.knob.only_adds(change.now)]
 
     def apply(self) -> None:
@@ -84,7 +90,7 @@ class Fabric:
             raise HostError(errors[0] + (f" So it is with {len(errors) - 1} more." if errors[1:] else ""))
 
     def _turn(self, knob: Knob, value: str) -> None:
-        # Read only now: an earlier knob may have created this one, or removed it.
+        # The value is read only now, because setting an earlier knob may have created or removed this knob.
         if (now := knob.read()) is None:
             return
         if knob not in self._found:
@@ -119,7 +125,7 @@ def _refuse(findings: list[fabric_rails.Finding]) -> None:
 
 
 def drift(role: str) -> list[str]:
-    """How the running host differs from what the role applied. Empty for other roles."""
+    """Returns how the running host differs from what the role applied. Empty for a role without fabric settings."""
     if not (FOLDER / f"{role}.json").exists():
         return []
     try:

@@ -1,4 +1,4 @@
-"""What each role's settings mean for this host's kernel and adapters, in the order to set them."""
+"""Turns each role's settings into values for this host's kernel and adapters, in the order to set them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MULTI_RAIL = {"arp_ignore": "1", "arp_announce": "2", "rp_filter": "2"}
 
 
 def for_role(role: str, settings: Settings) -> tuple[dict[Knob, str], list[str]]:
-    """The wanted values, and the ports that need some and are not there."""
+    """Returns each knob's wanted value, and the ports that should be configured but are missing."""
     if role == "rdma":
         return dict(_gpudirect(settings)), []
     present = rdma_sysfs.ports()
@@ -75,7 +75,8 @@ def _addressing(netdev: str, rail: Rail, table: str) -> Iterator[Want]:
     for name, value in _MULTI_RAIL.items():
         yield knobs.KernelFile(netdev, str(knobs.PROC / "sys/net/ipv4/conf" / netdev / name)), value
     yield knobs.Address(netdev, str(rail.address)), PRESENT
-    # A table for each rail keeps its traffic on it, and its gateway out of the host's own routes.
+    # Each rail has its own routing table.
+    # That keeps the rail's traffic on the rail, and keeps the rail's gateway out of the host's main table.
     yield knobs.Route(netdev, table, str(rail.address.network), ""), PRESENT
     if rail.gateway:
         yield knobs.Route(netdev, table, "default", str(rail.gateway)), PRESENT
@@ -99,7 +100,8 @@ def _roce(port: Port, settings: Settings) -> Iterator[Want]:
     if settings["roce_pfc"]:
         yield knobs.LosslessPriorities(netdev), str(priority)
     if settings["roce_ecn"]:
-        # OFED has the first three; the inbox driver has the last, unless Secure Boot locks debugfs.
+        # The first three files exist with OFED.
+        # The last exists with the kernel's own driver, unless Secure Boot locks debugfs.
         ofed = f"{knobs.SYS}/class/net/{netdev}/ecn"
         inbox = f"{knobs.SYS}/kernel/debug/mlx5/{port['pci_address']}/cc_params"
         yield knobs.KernelFile(netdev, f"{ofed}/roce_np/enable/{priority}"), "1"

@@ -25,14 +25,14 @@ class Adapter(TypedDict):
 class Port(TypedDict):
     device: str
     number: int
-    # Empty where there is none, as on InfiniBand without IPoIB.
+    # The port's network interface. Empty if the port has none, as on InfiniBand without IPoIB.
     netdev: str
     # Empty for soft-RoCE.
     pci_address: str
     link_layer: str
     state: str
     physical_state: str
-    # In Gb/s. A port that is down reports one too.
+    # In Gb/s. A port reports a rate even while it is down.
     rate: float
     software: bool
 
@@ -50,7 +50,10 @@ def _manages_nvswitches(device: Path) -> bool:
 
 
 def adapters() -> list[Adapter]:
-    """Needs no driver. Other vendors' Ethernet adapters show that they do RDMA only by their ports."""
+    """Lists the RDMA adapters on the PCI bus, which works without a driver.
+
+    Ethernet adapters from vendors other than Mellanox are not listed. Only `ports` shows that they support RDMA.
+    """
     found: list[Adapter] = []
     for device in sorted(SYS.glob("bus/pci/devices/*")):
         link_layer = _LINK_LAYER_BY_CLASS.get(_value(device / "class")[:6])
@@ -70,7 +73,7 @@ def _netdev(device: Path, port: Path) -> str:
         return bound
     index = str(int(port.name) - 1)
     names = [net.name for net in device.glob("device/net/*") if _value(net / "dev_port") in ("", index)]
-    # Partitions and switch representors add to the name of the port's own interface.
+    # The shortest name is the port's own interface. Partitions and switch representors have a suffix after it.
     return min(names, key=lambda name: (len(name), name), default="")
 
 
@@ -99,7 +102,7 @@ def ports() -> list[Port]:
 
 
 def find(name: str, among: Sequence[Port]) -> Port | None:
-    """The port that an inventory means by an interface, a device or DEVICE:PORT."""
+    """Finds a port by the name that the inventory gives it: an interface, a device or DEVICE:PORT."""
     for port in among:
         if name in (port["netdev"], f"{port['device']}:{port['number']}"):
             return port
@@ -107,5 +110,5 @@ def find(name: str, among: Sequence[Port]) -> Port | None:
 
 
 def has_ofed() -> bool:
-    """DOCA-OFED and MLNX_OFED both bring this program."""
+    """Whether DOCA-OFED or MLNX_OFED is installed. Both include ofed_info."""
     return Path("/usr/bin/ofed_info").exists()

@@ -10,7 +10,7 @@ from ..shell import HostError, attempt, run
 from . import nvidia_module
 
 _FIRST_RUNC_WITHOUT_LINKS = (1, 1, 7)
-# CUDA needs it, and the runtime leaves it out of a container without complaint if the host lacks it.
+# CUDA needs this device. If the host lacks the device, the runtime starts containers without it and reports no error.
 _UVM = Path("/dev/nvidia-uvm")
 
 
@@ -33,7 +33,11 @@ def refresh() -> None:
 
 
 def lacks_device_links() -> bool:
-    """An older runc tells systemd of a container's devices only by these, so a daemon-reload would revoke them."""
+    """Whether runc needs the GPUs' links in /dev/char, and the links are missing.
+
+    An older runc names a container's devices to systemd only by these links. Without them, a daemon-reload would revoke
+    the container's access to its GPUs.
+    """
     runc = re.search(r"version (\d+)\.(\d+)\.(\d+)", attempt(["runc", "--version"]).out)
     is_old = runc is not None and tuple(map(int, runc.groups())) < _FIRST_RUNC_WITHOUT_LINKS
     return is_old and not Path("/dev/char/195:255").exists()

@@ -1,4 +1,4 @@
-"""NVIDIA hardware, from sysfs, which needs no driver."""
+"""Detects NVIDIA hardware from sysfs, which works without a driver."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Hardware(TypedDict):
     dkms_key_enrolled: bool
     nouveau: bool
     has_headers: bool
-    # One that is installed and newer than the running one. A reboot would land on it.
+    # The newest installed kernel, which a reboot would start. Empty if that kernel is already running.
     next_kernel: str
 
 
@@ -50,7 +50,7 @@ def _contents(paths: Iterable[Path]) -> list[bytes]:
 
 
 def _key_is_enrolled(root: Path) -> bool:
-    """The firmware's lists hold each certificate whole, so mokutil is not needed."""
+    """Whether Secure Boot trusts the DKMS key. The firmware lists whole certificates, so mokutil is not needed."""
     trusted = _contents(path for name in _TRUSTED_KEYS for path in (root / "sys/firmware/efi").glob(name))
     keys = _contents(root / path for path in _DKMS_KEYS)
     return any(key and key in listed for key in keys for listed in trusted)
@@ -63,7 +63,7 @@ def _next_kernel(running: str, root: Path) -> str:
 
 
 def describe(kernel: str, root: Path = Path("/")) -> Hardware | None:
-    """None on a host without GPUs."""
+    """Returns the host's NVIDIA hardware, or None on a host without GPUs."""
     vendors = {path: read(path / "vendor").strip() for path in sorted(root.glob("sys/bus/pci/devices/*"))}
     classes = {path: read(path / "class")[:6] for path, vendor in vendors.items() if vendor == _NVIDIA}
     gpus = [path for path, kind in classes.items() if kind in _GPU_CLASSES]

@@ -16,29 +16,29 @@ FABRIC_MANAGER = "nvidia-fabricmanager.service"
 PROBE_SECONDS = 25
 # Without persistence mode, nvidia-smi first initialises every GPU.
 ROLE_SECONDS = 180
-# The last two are Debian's.
+# The last two names are used by Debian's packages.
 _MODULE_NAMES = ("nvidia", "nvidia-current-open", "nvidia-current")
-# As the kernel cuts them short.
+# Process names, which the kernel truncates to 15 characters.
 _HOST_DAEMONS = ("nvidia-persiste", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvlsm", "nvidia-smi")
 _POD_DAEMONS = ("nvidia-device-p", "gpu-feature-dis", "dcgm-exporter")
 
 
 class GpuUser(TypedDict):
     process: str
-    # Its pod's uid; empty outside Kubernetes.
+    # The uid of the process's pod. Empty for a process outside Kubernetes.
     pod: str
 
 
 class GpuState(TypedDict):
     hardware: gpu_hardware.Hardware
-    # Versions and the flavour are empty where there is none, or it cannot be told.
+    # Each version and the flavour is empty if that part is missing, or if the value cannot be determined.
     loaded: str
     flavour: str
     installed: str
     library: str
-    # Those that answer.
+    # The GPUs that answer nvidia-smi.
     gpus: list[nvidia_smi.Gpu]
-    # The bus addresses of those that do not, though the driver is loaded.
+    # The bus addresses of the GPUs that do not answer, although the driver is loaded.
     lost: list[str]
     error: str
     fabric_manager_runs: bool
@@ -56,7 +56,7 @@ def loaded_flavour() -> str:
 
 
 def installed_version(kernel: str = "") -> str:
-    """Of the module that this kernel, or else the running one, would load."""
+    """Returns the version of the NVIDIA module that is installed for the kernel, by default the running one."""
     answers = (
         attempt(["modinfo", *(["-k", kernel] if kernel else []), "-F", "version", name], 5)
         for name in _MODULE_NAMES
@@ -70,12 +70,12 @@ def library_version() -> str:
 
 
 def describe(seconds: float = PROBE_SECONDS) -> GpuState | None:
-    """None on a host without GPUs, where nothing is run."""
+    """Returns the state of the GPUs. On a host without GPUs, returns None and runs no program."""
     hardware = gpu_hardware.describe(os.uname().release)
     if not hardware:
         return None
     loaded, buses = loaded_version(), [gpu["bus"] for gpu in hardware["gpus"]]
-    # nvidia-smi would load the module, and looking must change nothing.
+    # nvidia-smi would load the kernel module, and reading the state must change nothing.
     gpus, error = nvidia_smi.query(buses, seconds) if loaded else ([], "")
     answering = {gpu["bus"] for gpu in gpus}
     return {
@@ -106,7 +106,10 @@ def users(with_pod_daemons: bool = True) -> list[str]:
 
 
 def users_by_pod() -> list[GpuUser]:
-    """An exporter that runs on the host is left out too, since the driver role stops and starts it."""
+    """Returns the processes that have a GPU open, each with its pod.
+
+    The driver's daemons are left out. So is an exporter outside a pod, because the driver role stops and starts it.
+    """
     found = ((pid, processes.pod_uid(pid)) for pid in _holders(_HOST_DAEMONS))
     return [
         {"process": processes.describe(pid), "pod": pod}
@@ -152,7 +155,7 @@ def fabric_faults(state: GpuState) -> list[str]:
 
 
 def driver_facts(state: GpuState) -> dict[str, str]:
-    """For a receipt. What cannot be told now is left out."""
+    """Returns the driver's state for a receipt. Facts that cannot be determined now are left out."""
     facts = {
         "the loaded NVIDIA module": state["loaded"] or "missing",
         "the installed NVIDIA module": state["installed"] or "missing",

@@ -31,7 +31,10 @@ def _clear(index: str) -> None:
 
 
 def apply(gpus: Sequence[Gpu], layout: Layout) -> bool:
-    """False if a GPU needs a reboot to change its mode, as an A100 does when it cannot be reset."""
+    """Applies the MIG layout to the GPUs.
+
+    Returns False if a GPU needs a reboot to change its MIG mode, as an A100 does when it cannot be reset.
+    """
     nvidia_module.refuse_while_in_use()
     nvidia_module.stop(nvidia_module.MONITORS)
     try:

@@ -1,4 +1,4 @@
-"""From `mig_layout` to each GPU's instances, checked against the model's profiles. Pure."""
+"""Turns `mig_layout` into each GPU's instances, and checks them against the model's profiles. Does no I/O."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def _can_place(shapes: Sequence[Mapping[str, Any]], taken: frozenset[int] = froz
 
 
 def _checked(rules: Rules, gpu: Mapping[str, Any], profiles: list[str]) -> list[str]:
-    """Largest first, the order in which the driver finds room for them all."""
+    """Checks that the profiles fit on the GPU.
+
+    Returns them largest first, because the driver finds room for all of them in that order.
+    """
     if set(profiles) <= {OFF}:
         return []
     shapes = _shapes(rules, gpu)
@@ -58,7 +61,7 @@ def _checked(rules: Rules, gpu: Mapping[str, Any], profiles: list[str]) -> list[
 
 
 def expand(entries: Sequence[str], count: int) -> list[list[str]]:
-    """What the entries ask of each GPU, whether or not it fits."""
+    """Returns the profiles that the entries ask for on each GPU, without checking that they fit."""
     wanted: list[list[str]] = [[] for _ in range(count)]
     for entry in entries:
         if not (match := re.fullmatch(ENTRY, entry, re.ASCII)):
@@ -75,7 +78,7 @@ def expand(entries: Sequence[str], count: int) -> list[list[str]]:
 
 
 def resolve(rules: Rules, hardware: Hardware, entries: Sequence[str]) -> list[list[str]]:
-    """The profiles of each GPU, by its index. A GPU with none has MIG off."""
+    """Returns the list of profiles for each GPU index. An empty list means that MIG is off."""
     gpus = hardware["gpus"]
     wanted = expand(entries, len(gpus))
     return [_checked(rules, model(rules, gpu["id"]), profiles) for gpu, profiles in zip(gpus, wanted)]

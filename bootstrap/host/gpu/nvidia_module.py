@@ -15,7 +15,7 @@ from . import gpu_state
 from .gpu_state import GpuState
 
 MONITORS = ("nvidia-dcgm-exporter.service", "dcgm-exporter.service", "nvsm.service", "nvidia-dcgm.service")
-# In the order in which they stop.
+# Listed in the order in which they must be stopped.
 _DAEMONS = (
     *MONITORS,
     "bootstrap-mig.service",
@@ -24,9 +24,9 @@ _DAEMONS = (
     "nvidia-persistenced.service",
 )
 CDI_REFRESH = "nvidia-cdi-refresh.service"
-# Each before those that it uses.
+# Listed in the order of unloading: each module comes before the modules that it depends on.
 _MODULES = ("gdrdrv", "nvidia_fs", "nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia_peermem", "nvidia")
-# For the processes of pods that have just been evicted.
+# How long to wait for the processes of newly evicted pods to exit.
 _EXIT_SECONDS = 20
 
 
@@ -43,7 +43,7 @@ def is_wrong(version: str, flavour: str) -> bool:
 
 
 def reboot_cause(version: str, flavour: str) -> str:
-    """Why a reboot is expected, as far as that can be told without trying."""
+    """Returns why a reboot will be needed, or "". Covers only causes that show before an unload is tried."""
     if kernel.is_loaded("nouveau"):
         return "nouveau is loaded"
     if is_wrong(version, flavour) and read("/sys/module/nvidia_drm/refcnt").strip() not in ("", "0"):
@@ -66,7 +66,7 @@ def stop(daemons: Sequence[str]) -> None:
 
 
 def unload() -> str:
-    """Returns why that was impossible, if it was."""
+    """Unloads the NVIDIA modules. Returns why that failed, or "" on success."""
     refuse_while_in_use()
     stop(_DAEMONS)
     for module in filter(kernel.is_loaded, _MODULES):
@@ -77,7 +77,10 @@ def unload() -> str:
 
 
 def refresh_initramfs(blacklist: str) -> None:
-    """Without the blacklist in it, nouveau takes the GPUs before the root file system is mounted."""
+    """Rebuilds the initramfs if it is older than the blacklist.
+
+    Without the blacklist in the initramfs, nouveau takes the GPUs before the root file system is mounted.
+    """
     image = Path(f"/boot/initrd.img-{os.uname().release}")
     is_old = image.exists() and image.stat().st_mtime < Path(blacklist).stat().st_mtime
     if is_old and shutil.which("update-initramfs", path="/usr/sbin:/sbin"):
@@ -85,7 +88,7 @@ def refresh_initramfs(blacklist: str) -> None:
 
 
 def _boot_modules() -> list[str]:
-    """With those that the site or another role loads at boot, such as nvidia-peermem."""
+    """Returns the NVIDIA modules to load, including those in modules-load.d, such as nvidia-peermem."""
     listed = "\n".join(map(read, sorted(Path("/etc/modules-load.d").glob("*.conf"))))
     named = [name for name in listed.replace("-", "_").split("\n") if name.strip() in _MODULES]
     return list(dict.fromkeys(["nvidia", "nvidia_uvm", *map(str.strip, named)]))
@@ -96,7 +99,7 @@ def unloaded() -> list[str]:
 
 
 def load(version: str, build: bool) -> None:
-    # DKMS builds when a package is installed, so a build that failed or was cut short is not retried.
+    # DKMS builds only when a package is installed, so a failed or interrupted build has to be retried here.
     if build and unloaded() and gpu_state.installed_version() != version and Path("/usr/sbin/dkms").exists():
         code, out, err = attempt(["dkms", "autoinstall", "-k", os.uname().release], 3600)
         if code and gpu_state.installed_version() != version:
@@ -112,14 +115,17 @@ def load(version: str, build: bool) -> None:
 
 
 def resume(daemons: Sequence[str] = _DAEMONS) -> None:
-    """Starts the enabled daemons that are not running. Those that matter are verified by their own roles."""
+    """Starts the enabled daemons that are not running.
+
+    Failures are ignored here, because each required daemon is verified by its own role.
+    """
     for unit, found in units.show(*reversed(daemons)).items():
         if found["UnitFileState"] == "enabled" and not units.is_running(found):
             attempt(["systemctl", "start", "--", unit], 900)
 
 
 def refresh_cdi() -> None:
-    """The CDI specification names library versions and MIG devices."""
+    """Regenerates the CDI specification, which goes stale when library versions or MIG devices change."""
     unit = units.show(CDI_REFRESH)[CDI_REFRESH]
     if unit["LoadState"] == "loaded":
         if unit["NeedDaemonReload"] == "yes":

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 
 from ..shell import Output, attempt
 
-# Each --query-gpu field, and where `-q -x` has it.
+# Maps each --query-gpu field to its path in the XML of `nvidia-smi -q -x`.
 _FIELDS = {
     "index": "index",
     "uuid": "uuid",
@@ -46,23 +46,23 @@ class Gpu(TypedDict):
     # Both are empty where the GPU does not register with a fabric, as up to A100.
     fabric_state: str
     fabric_status: str
-    # Its active ones. None if nvidia-smi did not say.
+    # The number of active NVLinks. None if nvidia-smi did not report them.
     nvlinks: int | None
 
 
 def known(text: str) -> str:
-    """Empty for each of nvidia-smi's ways to say that there is no value."""
+    """Returns the text, or "" if it is one of nvidia-smi's ways to say that there is no value."""
     return "" if _NO_VALUE.fullmatch(text) else text
 
 
 def bus_address(bus_id: str) -> str:
-    """As sysfs writes it."""
+    """Converts nvidia-smi's bus id to the form that sysfs uses."""
     domain, _, rest = bus_id.lower().partition(":")
     return f"{domain.lstrip('0'):0>4}:{rest}"
 
 
 def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
-    """None for a GPU that is listed, but does not answer."""
+    """Builds a Gpu from nvidia-smi's fields. Returns None for a GPU that is listed but does not answer."""
     value = {name: known(fields.get(name, "")) for name in _FIELDS}
     if not value["uuid"] or any(FAULT.search(value[name]) for name in _FIELDS if "fabric" not in name):
         return None
@@ -84,7 +84,7 @@ def _gpu(position: int, fields: Mapping[str, str]) -> Gpu | None:
 
 
 def csv_rows(text: str) -> list[dict[str, str]]:
-    """The first line names the fields. Complaints about lost GPUs may stand between the rows."""
+    """Parses CSV whose first line names the fields. Skips the errors about lost GPUs that may lie between rows."""
     header, *rows = ([cell.strip() for cell in line.split(",")] for line in text.strip().splitlines())
     names = [name.partition(" [")[0] for name in header]
     return [
@@ -113,17 +113,17 @@ def by_gpu(text: str) -> Iterator[tuple[int, str]]:
 
 
 def parse_mig_devices(listing: str) -> dict[int, list[str]]:
-    """Of `nvidia-smi -L`."""
+    """Maps each GPU index to the profiles of its MIG devices, from the output of `nvidia-smi -L`."""
     return {index: re.findall(r"^[ \t]+MIG (\S+)", text, re.MULTILINE) for index, text in by_gpu(listing)}
 
 
 def parse_nvlinks(status: str) -> dict[int, int]:
-    """The active links in `nvidia-smi nvlink -s`."""
+    """Maps each GPU index to its number of active links, from the output of `nvidia-smi nvlink -s`."""
     return {index: len(re.findall(r"Link \d+: [\d.]+ GB/s", text)) for index, text in by_gpu(status)}
 
 
 def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
-    """The GPUs that answer, and nvidia-smi's complaint. All its calls share the one deadline."""
+    """Returns the GPUs that answer, and nvidia-smi's error if any. All calls together take at most `seconds`."""
     deadline = time.monotonic() + seconds
 
     def ask(*arguments: str) -> Output:
@@ -134,7 +134,7 @@ def query(buses: Sequence[str], seconds: float) -> tuple[list[Gpu], str]:
     answer = ask(*question)
     rows = [answer.out]
     if answer.code == GPU_LOST:
-        # One lost GPU can spoil the answer for all.
+        # One lost GPU can make the query fail for all GPUs, so each GPU is queried separately.
         rows = [ask("-i", bus, *question).out for bus in buses]
     gpus = parse_csv("\n".join([header, *rows]))
     if answer.code == _UNKNOWN_FIELD:

@@ -1,6 +1,7 @@
-"""From hardware, OS and settings to exact packages. Pure, and shared by the planner and the roles.
+"""Chooses exact NVIDIA packages from the hardware, OS and settings. The planner and the roles both use this.
 
-`rules` is roles/nvidia_common/vars/main.yml's `_nvidia_rules`. Which versions exist is left to apt's index.
+The module does no I/O. `rules` is `_nvidia_rules` from roles/nvidia_common/vars/main.yml. Whether a version exists is
+checked later, against apt's index.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class System(NamedTuple):
 
 
 class Driver(TypedDict):
-    # Empty for a preinstalled driver, which may be either.
+    # "open" or "proprietary". Empty for a preinstalled driver, which may be either.
     flavour: str
     package_set: PackageSet
 
@@ -53,7 +54,7 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def model(rules: Rules, device_id: str) -> dict[str, Any]:
-    """A GPU that the table lacks is taken for a member of the generation that its id falls in."""
+    """Returns the rules for a GPU model. An unlisted GPU gets the rules of the generation that its id falls in."""
     generation = [each for each in rules["generations"] if each["first_id"] <= device_id][-1]
     listed: Rules = next((each for each in rules["models"] if device_id in each["ids"]), {})
     return {**generation, "name": f"{generation['name']} GPU (10de:{device_id})", **listed}
@@ -110,7 +111,7 @@ def _flavour(rules: Rules, system: System, settings: Settings) -> str:
 
 
 def _rule(table: Sequence[Rules], system: System, settings: Settings, **traits: object) -> Rules:
-    """The first that fits; empty if none does."""
+    """Returns the first rule in the table that matches, or {} if none does."""
     traits = {"os": system.os, "source": settings["nvidia_driver_source"], **traits}
     fitting = (
         rule
@@ -200,7 +201,7 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
 
 
 def switch_modules(hardware: Hardware) -> list[str]:
-    """The kernel modules through which NVLSM reaches the switches, wherever it runs."""
+    """Returns the kernel modules that NVLSM needs to reach the NVSwitches, on the host or in a container."""
     return ["ib_umad"] if hardware["switch_bridges"] else []
 
 
@@ -249,7 +250,7 @@ def dcgm(rules: Rules, system: System, settings: Settings) -> PackageSet:
         raise Impossible(
             f"nvidia_dcgm_version is {version or 'not set'}.", "Set it to a 4.x release, such as 4.4.2."
         )
-    # CUDA 13 came with driver 580, and dropped the GPUs whose last branch that is.
+    # CUDA 13 needs driver 580 or later, and does not support the GPUs whose last driver branch is 580.
     is_old = _branch(settings) < 580 or any("last_branch" in gpu for gpu in _models(rules, system.hardware))
     return {
         "sources": _sources(rules, system, settings),

@@ -1,4 +1,4 @@
-"""What a backup takes from a control plane. Nothing is written here."""
+"""Reads the keys and the etcd snapshot for a backup. Nothing is written on the control plane."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Backup(TypedDict):
     kubernetes_version: str
     # kubeadm's ClusterConfiguration.
     configuration: dict[str, Any]
-    # Of the control plane that it was taken on.
+    # The address of the control plane that the backup was taken on.
     address: str
     nodes: list[str]
     revision: int
@@ -33,7 +33,7 @@ class Backup(TypedDict):
 
 
 def keys() -> dict[str, str]:
-    """By path in the PKI folder. kubeadm makes every other certificate from these."""
+    """Maps each key file's path in the PKI folder to its content. kubeadm makes all other certificates from these."""
     paths = {name: kube.PKI / name for name in KEY_FILES}
     if encryption := kube.api_server_flag("encryption-provider-config"):
         paths[credentials.ENCRYPTION_FILE] = Path(encryption)
@@ -46,7 +46,10 @@ def _snapshot() -> Iterator[bytes]:
 
 
 def next_chunk() -> str:
-    """Of the one snapshot that a session takes, in base64. Empty once all of it has passed its checksum."""
+    """Returns the next chunk of this session's etcd snapshot, in base64.
+
+    Returns "" once the whole snapshot has been read and has passed its checksum.
+    """
     chunk = bytearray()
     for piece in _snapshot():
         chunk += piece

@@ -10,7 +10,7 @@ from ..shell import HostError, attempt, last_lines, run
 
 
 def version_of(binary: str) -> str:
-    """Empty if the program is missing."""
+    """Returns the program's version, or "" if the program is missing."""
     found = re.search(r" v?(\d+\.\d+\.\d+)", attempt([binary, "--version"]).out)
     return found[1] if found else ""
 
@@ -22,7 +22,10 @@ def has_deprecated_keys() -> bool:
 
 
 def parse_dump(dump: str) -> dict[str, str]:
-    """The keys of `containerd config dump` by their full dotted name, without quotes. Python 3.9 has no TOML."""
+    """Maps the full dotted name of each key in `containerd config dump` to its value, without quotes.
+
+    The dump is parsed by hand, because Python 3.9 has no TOML parser.
+    """
     values, table = {}, ""
     for line in dump.splitlines():
         if header := re.fullmatch(r"\s*\[+(.*?)\]+\s*", line):

@@ -16,7 +16,7 @@ from ..shell import HostError, attempt, last_lines, run, scaled, wait_until
 from . import etcd, kubeadm, membership
 from .credentials import ENCRYPTION_FILE
 
-# By pod, its process's name as the kernel cuts it short.
+# Maps each static pod to its process name, which the kernel truncates to 15 characters.
 _PROCESSES = {
     "etcd": "etcd",
     "kube-apiserver": "kube-apiserver",
@@ -25,7 +25,8 @@ _PROCESSES = {
 }
 _HEALTH_PORTS = (10257, 10259)
 _BEFORE = membership.SAVED_CONTROL_PLANE
-# Lies beside the saved files from when they are whole until the new ones have been seen to work.
+# A marker beside the saved files.
+# The marker exists from when the saved copy is complete until the new files are seen to work.
 _ON_TRIAL = "on-trial"
 _RESTART_SECONDS = 240
 
@@ -35,7 +36,8 @@ def _pids(pods: Collection[str]) -> set[int]:
 
 
 def _is_healthy() -> bool:
-    # These two serve with a certificate that they sign themselves, and the request carries nothing.
+    # The controller manager and the scheduler use self-signed certificates.
+    # Skipping verification is safe, because the request carries no secret.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     try:
@@ -75,7 +77,10 @@ def _replaced() -> list[Path]:
 
 
 def _save() -> None:
-    """What a killed run wrote is nothing to go back to."""
+    """Saves the current manifests and API certificate for a rollback.
+
+    If a killed run left untested files in place, the copy that the killed run saved is kept instead.
+    """
     if (_BEFORE / _ON_TRIAL).exists():
         return
     for path in filter(Path.exists, _replaced()):
@@ -95,7 +100,10 @@ def _put_back() -> None:
 
 
 def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
-    """Puts the old manifests back if the new ones do not work: with no API, nothing else could."""
+    """Regenerates the API certificate and the static pods from kubeadm's configuration documents.
+
+    If the new pods are not healthy, the old files are restored at once, because a later run needs a working API.
+    """
     config = files.STATE / "kubeadm.json"
     files.write(config, kubeadm.configuration(documents))
     keys = kube.api_server_flag("encryption-provider-config")
@@ -108,14 +116,14 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
     run(["kubeadm", "config", "validate", "--config", str(config)])
     before, running = _manifests(), {pod: _pids([pod]) for pod in _PROCESSES}
     _save()
-    # kubeadm makes a certificate only where there is none. The API server picks it up while it runs.
+    # kubeadm creates a certificate only if none exists. The API server loads the new one without a restart.
     for path in _certificate():
         path.unlink(missing_ok=True)
     try:
         phase("certs", "apiserver")
         phase("control-plane", "all")
         phase("etcd", "local")
-        # The kubelet restarts a pod for what its manifest says, not for a comment in it.
+        # The kubelet does not restart a pod when only a comment in its manifest changes.
         changed = [pod for pod, text in _manifests().items() if _meaning(text) != _meaning(before[pod])]
         _wait_for_restart({pid for pod in changed for pid in running[pod]})
     except HostError:
@@ -127,7 +135,8 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
     ):
         raise HostError("The API does not answer at its endpoint. Check the load balancer.")
     phase("upload-config", "all")
-    # Not where there is none, nor ahead of an upgrade, which moves it once every API server is new.
+    # kube-proxy is updated only if it exists and already has the configured version.
+    # Its version is left to the upgrade, which changes it once every API server is new.
     status, proxy = kube.request("GET", "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy")
     version = next(each["kubernetesVersion"] for each in documents if each["kind"] == "ClusterConfiguration")
     if status == 200 and proxy["spec"]["template"]["spec"]["containers"][0]["image"].endswith(f":{version}"):
@@ -142,7 +151,8 @@ def _meaning(manifest: str) -> list[str]:
 
 def renew_certificates() -> None:
     run(["kubeadm", "certs", "renew", "all"], 300)
-    # The kubelet starts each again. One at a time, etcd first, so that each finds what it needs.
+    # The kubelet restarts each stopped pod.
+    # The pods go one at a time, etcd first, so that each pod's dependencies are up when it starts.
     for pod in _PROCESSES:
         old = _pids([pod])
         for pid in old:
@@ -152,7 +162,7 @@ def renew_certificates() -> None:
 
 
 def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
-    """`kubeadm upgrade`: `apply` on the first control plane to get there, `node` everywhere else."""
+    """Runs `kubeadm upgrade apply` on the first control plane to be upgraded, and `kubeadm upgrade node` elsewhere."""
     kubeadm.is_member()  # Waits for a kubeadm that a killed run left running.
     action = ["node"]
     if kube.ADMIN_CONF.exists() and (kube.MANIFESTS / "kube-apiserver.yaml").exists():
@@ -169,6 +179,6 @@ def upgrade(version: str, ignored_checks: Sequence[str]) -> str:
     code, out, err = attempt(["kubeadm", "upgrade", *action, *flags], 1800)
     if code:
         raise HostError(f"kubeadm upgrade {action[0]} failed:{kubeadm.complaint(err)}")
-    # There is no going back to the last version's manifests.
+    # Manifests that were saved from the previous version must not be restored after an upgrade.
     _end_trial()
     return out

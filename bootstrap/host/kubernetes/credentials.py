@@ -25,12 +25,15 @@ SHARED = (
 
 class Credentials(TypedDict):
     token: str
-    # By path, relative to the PKI folder unless absolute.
+    # Maps each file's path to its content. A relative path is in the PKI folder.
     files: dict[str, str]
 
 
 def issue(control_plane: bool) -> Credentials:
-    """The CA keys travel inside SSH, so unlike with `kubeadm --upload-certs` they never rest in the cluster."""
+    """Creates a join token, and returns it with the files that the joining host needs.
+
+    The CA keys travel over SSH. Unlike with `kubeadm --upload-certs`, they are never stored in the cluster.
+    """
     name, secret = (
         "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(n)) for n in (6, 16)
     )
@@ -49,7 +52,7 @@ def issue(control_plane: bool) -> Credentials:
     kube.expect("POST", f"{cluster_view.SYSTEM}/secrets", token)
     paths = ["ca.crt"]
     if control_plane:
-        # An adopted cluster keeps these two wherever its builder put them.
+        # An adopted cluster may keep these two files anywhere, so the paths come from the API server's flags.
         paths += [
             *SHARED,
             *filter(None, map(kube.api_server_flag, ("encryption-provider-config", "audit-policy-file"))),
@@ -58,6 +61,6 @@ def issue(control_plane: bool) -> Credentials:
 
 
 def revoke() -> None:
-    """Also revokes what killed runs left behind."""
+    """Deletes all of bootstrap's join tokens, including those that killed runs left behind."""
     for name in cluster_view.our_tokens():
         kube.delete(f"{cluster_view.SYSTEM}/secrets/{name}")

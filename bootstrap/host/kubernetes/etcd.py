@@ -64,9 +64,9 @@ def _address(member: dict[str, Any]) -> str:
 
 
 def voters() -> list[str]:
-    """Their addresses, or none if this member does not run.
+    """Returns the addresses of etcd's voting members, or [] if this host's member is not running.
 
-    They come from the peer port, since a member that starts without a quorum serves no clients.
+    The list is read from the peer port, because a member that starts without a quorum serves no clients.
     """
     peer = re.search(r"--listen-peer-urls=https://([^\s,\"']+)", files.read(kube.MANIFESTS / "etcd.yaml"))
     if not peer:
@@ -115,13 +115,16 @@ def remove_member(member_id: str) -> None:
             errors.append(str(error))
         return False
 
-    # etcd refuses for some seconds after a member has connected, and during an election.
+    # etcd refuses a removal for some seconds after a member has connected, and during an election.
     if not wait_until(is_removed, 60):
         raise HostError(f"Cannot remove etcd member {int(member_id):x}: {errors[-1]}")
 
 
 def hand_over_leadership(member_id: str) -> None:
-    """If that member leads. Removing the leader would stop all writes until the election is over."""
+    """Moves leadership to another member if this member is the leader.
+
+    Removing the leader would stop all writes until the election is over.
+    """
     if _call("127.0.0.1", "POST", "/v3/maintenance/status", {}).get("leader") != member_id:
         return
     current = members()
@@ -136,7 +139,10 @@ def revision() -> int:
 
 
 def snapshot_pieces() -> Iterator[bytes]:
-    """What `etcdctl snapshot save` would write. Raises at the end unless that is the SHA-256 of the rest."""
+    """Yields the bytes that `etcdctl snapshot save` would write.
+
+    Raises HostError at the end unless the last 32 bytes are the SHA-256 of the rest.
+    """
     connection = http.client.HTTPSConnection("127.0.0.1:2379", context=_context(), timeout=120)
     connection.request("POST", "/v3/maintenance/snapshot", "{}")
     digest, tail, size = hashlib.sha256(), b"", 0

@@ -30,7 +30,7 @@ def run(image: str, argv: Sequence[str], timeout: float, mounts: Sequence[str] =
 
 
 def restorer(image: str) -> str:
-    """The program that restores a snapshot, or nothing if the image has none."""
+    """Returns the name of the image's program that restores a snapshot, or "" if the image has none."""
     for program in _PROGRAMS:
         usage = run(image, [program, "snapshot", "restore", "--help"], 120)
         if "--bump-revision" in usage.out + usage.err:
@@ -46,6 +46,9 @@ def cannot_restore(image: str) -> str:
 
 
 def objection(documents: Sequence[Mapping[str, Any]]) -> str:
-    """Empty if the image can restore. It raises HostError if this host cannot tell."""
+    """Returns why the etcd image cannot restore a snapshot, or "" if it can.
+
+    Raises HostError if this host cannot pull or run the image.
+    """
     image = pull(documents)
     return "" if restorer(image) else cannot_restore(image)

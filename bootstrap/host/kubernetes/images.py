@@ -13,7 +13,7 @@ from . import membership
 
 
 def configuration(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As much of kubeadm's ClusterConfiguration as decides the images."""
+    """Returns the part of kubeadm's ClusterConfiguration that decides which images are used."""
     return {
         "apiVersion": "kubeadm.k8s.io/v1beta4",
         "kind": "ClusterConfiguration",
@@ -24,7 +24,7 @@ def configuration(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def pull(documents: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Pulls those that kubeadm's configuration calls for, and returns their names."""
+    """Pulls the images that kubeadm's configuration calls for, and returns their names."""
     config = files.memory_file("\n---\n".join(map(json.dumps, documents)).encode())
     command = ["kubeadm", "config", "images", "pull", "--config", f"/proc/self/fd/{config}"]
     code, out, err = attempt(command, membership.KUBEADM_SECONDS, pass_fds=[config])

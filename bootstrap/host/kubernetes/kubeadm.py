@@ -33,12 +33,12 @@ _KINDS_WITH_TIMEOUTS = ("InitConfiguration", "JoinConfiguration", "UpgradeConfig
 
 
 def longer_timeouts() -> dict[str, str]:
-    """Empty unless the site is slow, so that kubeadm's own defaults hold."""
+    """Returns kubeadm's timeouts multiplied by timeout_factor. With a factor of 1, returns {} to keep the defaults."""
     return {name: f"{scaled(usual):.0f}s" for name, usual in _TIMEOUTS.items() if scaled(usual) > usual}
 
 
 def configuration(documents: Documents) -> str:
-    """The text for `--config`. A timeout or a folder of patches that the documents state stays as it is."""
+    """Returns the text for `--config`. Timeouts and patch folders that the documents already set are kept."""
     texts = []
     for document in map(dict, documents):
         if document["kind"] in _KINDS_WITH_TIMEOUTS and longer_timeouts():
@@ -87,7 +87,7 @@ def join(
     if control_plane:
         for path, content in given["files"].items():
             files.write(Path(kube.PKI, path), content, 0o644 if path.endswith(".crt") else 0o600)
-    # Knowing the CA beforehand spares the wait for the token's signature in cluster-info.
+    # With the CA known in advance, kubeadm need not wait for the token's signature to appear in cluster-info.
     ca = base64.b64encode(given["files"]["ca.crt"].encode()).decode()
     cluster = {"name": "", "cluster": {"server": f"https://{api_address}", "certificate-authority-data": ca}}
     discovery_file = files.STATE / "discovery.conf"
@@ -98,7 +98,7 @@ def join(
 
 def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_digest: str) -> None:
     if membership.unfinished():
-        # The marker proves that what is here came from an attempt that never took work.
+        # The marker proves that this state comes from an unfinished attempt, so the node never ran workloads.
         teardown.erase_cluster_state(node)
     elif leftovers := membership.read(node)["leftovers"]:
         raise HostError(
@@ -109,7 +109,7 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
 
 
 def _finish(arguments: list[str], documents: Documents) -> str:
-    """Returns kubeadm's account of its phases, for the log."""
+    """Runs kubeadm and records whether it succeeded. Returns kubeadm's progress lines, for the log."""
     config = files.memory_file(configuration(documents).encode())
     script = """marker=$1 member=$2 gave_up=$3; shift 3
         kubeadm "$@" || { touch "$gave_up"; exit 1; }

@@ -15,18 +15,19 @@ from ..api import kube
 from ..os import processes
 from ..shell import attempt, scaled
 
-# Written before kubeadm starts, and renamed to MEMBER by the same shell when it succeeds.
+# Written before kubeadm starts. The shell that runs kubeadm renames the file to MEMBER when kubeadm succeeds.
 UNFINISHED = files.STATE / "unfinished.json"
-# Made by that shell when kubeadm fails.
+# Created by the shell that runs kubeadm, when kubeadm fails.
 GAVE_UP = files.STATE / "gave-up"
 MEMBER = files.STATE / "member.json"
-# On every control plane from the start of a restore until it joins again; on the seeded one until the end.
+# Exists on each control plane from the start of a restore until that host joins again.
+# On the host that is seeded with the backup, the file stays until the restore ends.
 RESTORING = files.STATE / "restoring.json"
 # The backup's content, between its upload and `kubeadm init`.
 STAGED_BACKUP = files.STATE / "staged-backup"
 SAVED_CONTROL_PLANE = files.STATE / "control-plane-before"
 KUBELET_CONF = kube.KUBERNETES / "kubelet.conf"
-# --root-dir does not move these.
+# The kubelet's certificates and kubeadm's files for the kubelet stay here, whatever --root-dir is.
 KUBELET_HOME = Path("/var/lib/kubelet")
 _KUBELET_CERTIFICATE = KUBELET_HOME / "pki/kubelet-client-current.pem"
 KUBEADM_SECONDS = 1200
@@ -39,9 +40,9 @@ class Membership(TypedDict):
     ca: str
     joined: bool
     control_plane: bool
-    # "init", "join" or "reset" if one was begun and not finished.
+    # "init", "join" or "reset" if that action was begun and not finished. Otherwise empty.
     unfinished: str
-    # The name, address and data folders that it joined with; None unless bootstrap joined or adopted it.
+    # The name, address and data folders that the host joined with. None unless bootstrap joined or adopted the host.
     record: dict[str, str] | None
     folders_in_use: dict[str, str]
     node_name: str
@@ -49,7 +50,7 @@ class Membership(TypedDict):
     cni_configs: list[str]
     encrypts_secrets: bool
     certificates_expire: float | None
-    # During a restore, the backup's id as "backup" and whether this host is "seeded" with it.
+    # Set during a restore. "backup" is the backup's id, and "seeded" says whether this host got the backup's data.
     restoring: dict[str, Any] | None
 
 
@@ -76,7 +77,7 @@ def _registered_name() -> str:
 
 
 def certificates_expire() -> float | None:
-    """When the first of the control plane's certificates does. The CAs, which cannot be renewed, are left out."""
+    """Returns the earliest expiry of the control plane's certificates, leaving out the CAs, which are not renewable."""
     ends = [
         decode_certificate(path).get("notAfter")
         for path in kube.PKI.rglob("*.crt")
@@ -117,13 +118,16 @@ def begin(marker: Mapping[str, Any]) -> None:
 
 
 def is_joined() -> bool:
-    """A control plane whose kubelet.conf is being repaired still holds its share of etcd."""
+    """Whether this host is a member of a cluster.
+
+    A control plane counts even while its kubelet.conf is missing for a repair, because it still has an etcd member.
+    """
     has_part = KUBELET_CONF.exists() or (kube.MANIFESTS / "etcd.yaml").exists()
     return has_part and bool(ca_fingerprint()) and not unfinished()
 
 
 def _folders_in_use() -> dict[str, str]:
-    """Of a node that someone else set up."""
+    """Returns the data folders of a node that bootstrap did not set up."""
     kubelet = " ".join(files.read(f"/proc/{pid}/cmdline") for pid in processes.ids("kubelet"))
     places = {
         "containerd_data_dir": (

@@ -1,4 +1,4 @@
-"""What a node that someone else set up runs with, as far as the roles would replace it."""
+"""Reads the settings of a node that bootstrap did not set up, where the roles would otherwise overwrite them."""
 
 from __future__ import annotations
 
@@ -21,17 +21,21 @@ _OUR_KUBELET_FLAGS = re.compile(r"--(?:node-ip|root-dir|config-dir)[= ]\S+")
 
 
 class ControlPlane(TypedDict):
-    """All of it is YAML."""
+    """An adopted control plane's configuration. Every value is YAML text."""
 
-    # By kind, the documents that the cluster stores besides its ClusterConfiguration.
+    # The documents that the cluster stores besides its ClusterConfiguration, keyed by kind.
     documents: dict[str, str]
-    # By pod, its manifest; and the one that kubeadm makes from the stored configuration.
+    # Both map a static pod to a manifest. `running` has the manifest on this host. `generated` has the manifest that
+    # kubeadm would make from the stored configuration.
     running: dict[str, str]
     generated: dict[str, str]
 
 
 def _is_adopted(untouched: bool) -> bool:
-    """Also before its adoption. With `untouched`, only until the control plane's role has reconfigured it."""
+    """Whether this node joined without bootstrap, even if bootstrap has not adopted it yet.
+
+    With `untouched`, the answer is False once the control_plane role has reconfigured the node.
+    """
     member = files.load_record(membership.MEMBER) or {"action": "adopt", "config": ""}
     return bool(
         membership.is_joined() and member["action"] == "adopt" and not (untouched and member["config"])
@@ -39,7 +43,10 @@ def _is_adopted(untouched: bool) -> bool:
 
 
 def kubelet_flags() -> str:
-    """Those in KUBELET_EXTRA_ARGS that are not the role's own, escaped for the role to write them back in quotes."""
+    """Returns the flags in an adopted node's KUBELET_EXTRA_ARGS that the role does not set itself.
+
+    The flags are escaped, so that the role can write them back inside double quotes.
+    """
     values = re.findall(
         r"^\s*KUBELET_EXTRA_ARGS=(.*)", files.read(_KUBELET_ENVIRONMENT).replace("\\\n", " "), re.M
     )
@@ -74,7 +81,10 @@ def _generated(configuration: str) -> dict[str, str]:
 
 
 def control_plane(configuration: str) -> ControlPlane | None:
-    """None unless this control plane still runs as it was adopted."""
+    """Returns an adopted control plane's configuration.
+
+    Returns None if bootstrap built this control plane or has reconfigured it.
+    """
     if not _is_adopted(untouched=True):
         return None
     places = {

@@ -1,4 +1,7 @@
-"""A node's part in the pod check. The pause image has no programs, so the host asks DNS in the pod's place."""
+"""The part of the pod check that runs on the node being checked.
+
+The pause image has no programs, so the host sends the DNS query from the pod's network namespace.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _CLONE_NEWNET = 0x40000000
 
 
 def image() -> str:
-    """The image that every pod on this node starts from, so the check downloads nothing of its own."""
+    """Returns containerd's pause image. Every pod needs that image anyway, so the check downloads nothing extra."""
     values = containerd.parse_dump(run(["containerd", "config", "dump"], 120))
     for ending in (".pinned_images.sandbox", ".sandbox_image"):
         if found := [value for key, value in values.items() if key.endswith(ending) and value]:
@@ -27,7 +30,7 @@ def image() -> str:
 
 
 def resolver(resolv_conf: str) -> tuple[str, str] | None:
-    """The pod's first DNS server, and the name of the API's Service in the cluster's domain."""
+    """Returns the pod's first DNS server, and the full DNS name of the `kubernetes` Service."""
     server = re.search(r"^nameserver\s+(\S+)", resolv_conf, re.MULTILINE)
     domain = re.search(r"^search\s(?:.*?\s)?(svc\.\S+)", resolv_conf, re.MULTILINE)
     return (server[1], f"kubernetes.default.{domain[1]}") if server and domain else None
@@ -49,7 +52,7 @@ def dns_fault(uid: str) -> str:
             if os.fstat(namespace.fileno()).st_ino == own:
                 continue
             if found := resolver(files.read(f"/proc/{pid}/root/etc/resolv.conf")):
-                # setns moves only the calling thread, which ends with the pool.
+                # setns moves only the calling thread into the namespace, so a throwaway thread makes the call.
                 with ThreadPoolExecutor(1) as pool:
                     return pool.submit(_ask_from, namespace.fileno(), *found).result()
             fault = "the pod's resolv.conf names no cluster DNS; check the kubelet's clusterDNS"

@@ -33,7 +33,7 @@ def render(folder: Path, mirrors: Sequence[Mapping[str, str]]) -> dict[Path, str
 
 
 def converge(folder: Path, wanted: Mapping[Path, str], dry_run: bool) -> bool:
-    """Returns whether anything differed. The site's own files for other registries stay."""
+    """Writes the wanted files, and returns whether anything differed. The site's files for other registries stay."""
     dropped = [p for p in folder.glob("*/*") if p not in wanted and files.read(p).startswith(_HEADER)]
     differing = [p for p, text in wanted.items() if files.read(p) != text or p.stat().st_mode & 0o077]
     if not dry_run:

@@ -1,4 +1,4 @@
-"""A control plane's part in a restore. One host is seeded with the backup, and the others join it."""
+"""A control plane's part in a restore. One host is seeded with the backup's data, and the others join that host."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from . import etcd, etcd_image, membership, teardown
 from .credentials import ENCRYPTION_FILE
 
 _SNAPSHOT = membership.STAGED_BACKUP / "snapshot.db"
-# Written last, so that it vouches for the snapshot.
+# This file is written last, so its presence proves that the snapshot is complete and checked.
 _CONTENTS = membership.STAGED_BACKUP / "contents.json"
-# More than etcd can write.
+# A write rate that etcd cannot reach.
 _REVISIONS_PER_SECOND = 100_000
 
 
@@ -61,7 +61,7 @@ def clear(node: Mapping[str, str]) -> str:
     data = Path(node["etcd_data_dir"], "member")
     marker = membership.unfinished() or {}
     kept = ""
-    # What an unfinished init or join holds is only a copy.
+    # The etcd data of an unfinished init or join is only a copy, and need not be kept.
     if data.exists() and marker.get("action") not in ("init", "join"):
         kept = marker.get("kept") or str(
             etcd.SNAPSHOTS / time.strftime("before-restore-%Y%m%d-%H%M%S", time.gmtime())
@@ -78,7 +78,7 @@ def clear(node: Mapping[str, str]) -> str:
 
 
 def _move(source: Path, target: Path) -> None:
-    """The target appears only when it is whole, and the caller erases what is left of the source."""
+    """Moves a folder so that the target appears only when complete. The caller erases what is left of the source."""
     if target.exists():
         return
     draft = target.with_suffix(".partial")
@@ -92,9 +92,10 @@ def _move(source: Path, target: Path) -> None:
 
 
 def revision_bump(revision: int, now: float) -> int:
-    """Takes the revision past any that a client has seen.
+    """Returns how far to raise etcd's revision so that it passes any revision that a client has seen.
 
-    A fixed step would not, when a backup is restored twice or an older one after a newer. The clock does.
+    The new revision follows the clock. A fixed step would be too small when a backup is restored twice, or when an
+    older backup is restored after a newer one.
     """
     return max(int(now) * _REVISIONS_PER_SECOND - revision, _REVISIONS_PER_SECOND)
 
@@ -104,7 +105,7 @@ def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
         raise HostError(f"{etcd_image.cannot_restore(image)} {etcd_image.ADVICE}")
     folder = Path(node["etcd_data_dir"])
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # The program wants an empty folder, and this one may be a disk's root.
+    # The restore needs an empty folder, and etcd's data folder may be the root of a disk.
     draft = folder / teardown.ETCD_DRAFT
     files.remove_tree(draft)
     peer = f"https://{node['address']}:2380"
@@ -117,9 +118,10 @@ def _restore_etcd(node: Mapping[str, str], image: str, revision: int) -> None:
         f"--name={node['name']}",
         f"--initial-cluster={node['name']}={peer}",
         f"--initial-advertise-peer-urls={peer}",
-        # A new token gives a new cluster id, so an old member that comes back is not listened to.
+        # A new token gives a new cluster id, so the restored etcd ignores any old member that comes back.
         f"--initial-cluster-token=restore-{secrets.token_hex(8)}",
-        # Watches then fail as too old, and their clients list everything anew.
+        # With the revision raised and compacted, existing watches fail as too old, and their clients list everything
+        # again.
         f"--bump-revision={revision_bump(revision, time.time())}",
         "--mark-compacted",
     ]
@@ -147,20 +149,21 @@ def _over_existing_data(node: Mapping[str, str], document: Mapping[str, Any]) ->
     registration = document["nodeRegistration"]
     check = "DirAvailable-" + node["etcd_data_dir"].replace("/", "-")
     ignored = list(registration["ignorePreflightErrors"])
-    # kubeadm refuses a name beside "all".
+    # kubeadm refuses a check's name if "all" is listed too.
     ignored += [] if "all" in map(str.lower, ignored) else [check]
     return {
         **document,
         "nodeRegistration": {**registration, "ignorePreflightErrors": ignored},
-        # CoreDNS and kube-proxy come back as the backup has them.
+        # CoreDNS and kube-proxy are restored from the backup, so kubeadm must not install them.
         "skipPhases": [*document.get("skipPhases", ()), "addon"],
     }
 
 
 def mark_away(names: Sequence[str]) -> None:
-    """Lets these control planes join under their old Nodes, which keeps the labels and pods of those.
+    """Lets these control planes rejoin under their old Node objects, so that the Nodes' labels and pods are kept.
 
-    kubeadm refuses a name whose Node is Ready, and looks for etcd wherever a mirror pod says that it runs.
+    kubeadm refuses to join under the name of a Ready Node, so each Node is marked Unknown. kubeadm also expects etcd
+    wherever there is an etcd mirror pod, so those pods are deleted.
     """
     status = {"conditions": [{"type": "Ready", "status": "Unknown", "message": "It waits to be restored."}]}
     for name in names:

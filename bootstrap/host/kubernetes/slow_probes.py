@@ -1,7 +1,7 @@
-"""Probes for the control plane's pods on a site that has set timeout_factor.
+"""Longer liveness, startup and readiness probes for the control plane's pods, when timeout_factor is set.
 
-With kubeadm's own, the kubelet kills an API server that is only slow, and each start makes the host slower still.
-Asking three pods every second whether they are ready also takes much of a slow host's time.
+With kubeadm's default probes, the kubelet kills an API server that is only slow, and each restart slows the host
+further. Checking the readiness of three pods every second also takes much of a slow host's time.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ _KUBELET_ENTRIES = ("pods", "plugins", "plugins_registry", "pod-resources", "*_m
 _CHAINS = re.compile(r"KUBE-|CNI-|BOOTSTRAP-PODS|cali[-:]|CILIUM_")
 POD_ROUTE_PROTOCOL = "111"
 _CALICO_ROUTE_PROTOCOL = "80"
-# In etcd's data folder, while a snapshot is being unpacked.
+# A subfolder of etcd's data folder, which exists while a snapshot is being unpacked.
 ETCD_DRAFT = ".restoring"
 
 
@@ -32,7 +32,8 @@ def _ctr(*arguments: str) -> list[str]:
 def stop_pods() -> None:
     attempt(["systemctl", "stop", "kubelet.service"], 120)
     attempt(["systemctl", "start", "containerd.service"], 120)
-    # Through CRI, so that pods' networks are released. The etcd member is the planner's to remove.
+    # kubeadm stops the pods through CRI, which releases their networks.
+    # Only this phase is run, because the planner decides about removing the etcd member.
     phase = [
         "kubeadm",
         "reset",
@@ -55,7 +56,10 @@ def _mounts_within(entries: Sequence[Path]) -> list[str]:
 
 
 def _empty(folder: Path, only: Sequence[str] = ("*",)) -> None:
-    """The folder itself may be a disk of its own. Below it, a mount is somebody's volume."""
+    """Deletes the folder's entries that match `only`. The folder stays, because it may be a mount point.
+
+    A mount below the folder is somebody's volume, so it is unmounted first and its content is never deleted.
+    """
     entries = [
         entry for pattern in only for entry in folder.resolve().glob(pattern) if entry.name != "lost+found"
     ]
@@ -111,7 +115,7 @@ def _disable(names: Sequence[str]) -> None:
 
 
 def step_down() -> None:
-    """Gives up the virtual IP and stops the API server, so that no client waits on it once its etcd is gone."""
+    """Gives up the virtual IP and stops the API server, so that no client hangs on it once its etcd member is gone."""
     _disable(_BALANCER_UNITS)
     address = kube.local_api()
     if kube.is_ready(address):
@@ -120,7 +124,7 @@ def step_down() -> None:
 
 
 def as_joined(node: Mapping[str, str]) -> Mapping[str, str]:
-    """With the folders that it joined with, which the inventory may no longer name."""
+    """Returns the name, address and data folders that the node joined with. The inventory may have changed since."""
     earlier = membership.unfinished() or files.load_record(membership.MEMBER)
     return dict(earlier["node"]) if earlier else node
 
@@ -155,5 +159,8 @@ def leave_cluster(node: Mapping[str, str]) -> None:
 
 
 def flush() -> None:
-    """Before the power is cut. A job's last checkpoint may still be in memory, bound for a disk that is kept."""
+    """Writes cached data to disk before the power is cut.
+
+    A job's last checkpoint may still be in memory, on its way to a disk that the reimage keeps.
+    """
     os.sync()

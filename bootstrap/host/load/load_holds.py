@@ -1,4 +1,4 @@
-"""Keeping schedulers off a host under test, in ways that end by themselves."""
+"""Keeps schedulers off a host under test. Each hold expires by itself if the run is killed."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def slurm_states(node: str) -> set[str]:
 
 
 def slurm_gpus(node: str) -> int:
-    """Of a list such as gpu:a100:4(S:0,1),shard:32."""
+    """Counts the GPUs in the node's Gres field, which looks like gpu:a100:4(S:0,1),shard:32."""
     entries = [each.split(":") for each in re.sub(r"\(.*?\)", "", slurm_field(node, "Gres")).split(",")]
     return sum(int(entry[-1]) if entry[-1].isdigit() else 1 for entry in entries if entry[0] == "gpu")
 
 
 def slurm_node() -> tuple[int, str] | None:
-    """scontrol's exit code and description of this host. None on a host that is no Slurm node."""
+    """Returns scontrol's exit code and its description of this host, or None if the host is not a Slurm node."""
     if not processes.ids("slurmd") and attempt(["systemctl", "is-enabled", "slurmd.service"]).code:
         return None
     aliases = attempt(["scontrol", "show", "aliases"], 60)
@@ -47,7 +47,7 @@ def reservation(node: str) -> str:
 
 
 def reserve(node: str) -> None:
-    """Slurm refuses if a job runs there, or if the node is reserved already."""
+    """Reserves the node in Slurm. Slurm refuses if a job runs on the node, or if the node is already reserved."""
     terms = ["StartTime=now", f"Duration={RESERVATION_MINUTES}", "Users=root", f"Nodes={node}"]
     run(["scontrol", "create", f"ReservationName={reservation(node)}", *terms], 60)
 

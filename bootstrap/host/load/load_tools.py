@@ -1,4 +1,4 @@
-"""Runs a load tool, the host's own or from an image. It ends, and is cleared away, with its SSH session."""
+"""Runs a load tool, from the host or from an image. The tool is stopped and cleaned up when the SSH session ends."""
 
 from __future__ import annotations
 
@@ -26,16 +26,16 @@ EXTRA_PATH = "/opt/nccl-tests/build:/opt/nccl-tests/bin:/usr/local/mpi/bin:/opt/
 _PATH = f"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{EXTRA_PATH}"
 _PROGRAMS = ("dcgmi", "all_reduce_perf", "mpirun", "ib_write_bw", "ib_write_lat", "ib_read_lat", "fio", "ctr")
 _NVIDIA_RUNTIME = "nvidia-container-runtime"
-# What DCGM's diagnosis runs in belongs to its daemon.
+# DCGM's diagnostics run in nvvs, a child of the DCGM daemon, so nvvs is looked for instead of dcgmi.
 _TOOL_PROCESSES = ("all_reduce_perf", "ib_write_bw", "ib_write_lat", "ib_read_lat", "nvvs")
 _CTR = ("ctr", "--namespace", "k8s.io")
 _MOST_OUTPUT = 1 << 20
 
 
 class Rail(TypedDict):
-    # Of its RoCE v2 address; None on InfiniBand, or without one.
+    # The GID index of the port's RoCE v2 address. None on InfiniBand, or if the port has no such address.
     gid: int | None
-    # The bus address of the nearest GPU, and the CPUs of its NUMA node.
+    # The bus address of the GPU nearest to the adapter, and the CPUs of the adapter's NUMA node.
     gpu: str
     cpus: str
 
@@ -47,7 +47,7 @@ class Facts(TypedDict):
     has_kubelet: bool
     users: list[str]
     slurm: tuple[int, str] | None
-    # By DEVICE:PORT.
+    # The keys have the form DEVICE:PORT.
     rails: dict[str, Rail]
 
 
@@ -57,7 +57,7 @@ class Job(TypedDict, total=False):
     image: str
     gpus: bool
     rdma: bool
-    # It runs in this folder, which is made for it and removed.
+    # The script's working folder, which is created for the job and removed afterwards.
     scratch: str
     env: Mapping[str, str]
 
@@ -114,7 +114,10 @@ def lack_of_room(folder: str, megabytes: int) -> str:
 
 
 def is_on_own_disk(folder: str) -> bool:
-    """A network file system has no block device. Nor have Btrfs and ZFS, which are then taken for shared too."""
+    """Whether the folder is on a local block device, and not on a network file system.
+
+    Btrfs and ZFS show no block device either, so they are treated as shared storage too.
+    """
     if not Path(folder).is_dir():
         return False
     device = Path(folder).stat().st_dev
@@ -139,7 +142,7 @@ def _in_container(job: Job, name: str) -> list[str]:
             "--env",
             "NVIDIA_DRIVER_CAPABILITIES=compute,utility",
         ]
-        # NCCL needs more than a container's 64 MB.
+        # NCCL needs more shared memory than a container's default of 64 MB.
         options += ["--mount", "type=tmpfs,src=shm,dst=/dev/shm,options=nosuid:nodev:size=8g"]
     if job.get("gpus") or job.get("rdma"):
         options.append("--privileged")
@@ -161,7 +164,7 @@ class _Running:
         self._container = f"bootstrap-load-{uuid.uuid4().hex[:12]}" if job.get("image") else ""
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - It lasts as long as the session.
         if self._scratch:
-            # One may be left from a power cut.
+            # A power cut may have left an old scratch folder behind.
             files.remove_tree(self._scratch)
             try:
                 Path(self._scratch).mkdir(0o700)
@@ -169,7 +172,7 @@ class _Running:
                 raise HostError(f"Cannot make {self._scratch}: {error.strerror}") from None
         container = _in_container(job, self._container) if self._container else []
         self.process = subprocess.Popen(
-            # The limit holds even if the controller vanishes without closing its session.
+            # `timeout` ends the job even if `bootstrap` vanishes without closing its SSH session.
             ["timeout", "--kill-after=15", str(job["seconds"]), *container, "sh", "-c", job["script"]],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
@@ -185,7 +188,7 @@ class _Running:
         return os.pread(descriptor, _MOST_OUTPUT, start).decode(errors="replace")
 
     def clear_away(self) -> None:
-        # TERM first, on which dcgmi stops its diagnosis and srun its job.
+        # SIGTERM comes first, because it makes dcgmi stop its diagnostics and srun cancel its job.
         for number in (signal.SIGTERM, signal.SIGKILL):
             with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
                 os.killpg(self.process.pid, number)
@@ -201,13 +204,16 @@ _running: list[_Running] = []
 
 
 def start(job: Job) -> None:
-    """One at a time in a session."""
+    """Starts the job. A session runs one job at a time, so any earlier job is stopped first."""
     stop()
     _running.append(_Running(job))
 
 
 def poll(seconds: float) -> tuple[int | None, str]:
-    """The exit code, if it ends within that time, and the output so far. Calls are short, so a hang-up is seen."""
+    """Waits up to `seconds`. Returns the job's exit code, or None if it still runs, and its output so far.
+
+    Callers wait briefly each time, so that a closed SSH session is noticed soon.
+    """
     with contextlib.suppress(subprocess.TimeoutExpired):
         _running[0].process.wait(seconds)
     return _running[0].process.poll(), _running[0].output()

@@ -1,4 +1,4 @@
-"""The host's disks, and what is mounted from each through whatever is stacked on it."""
+"""The host's disks and the mounts on each, including mounts through LVM, RAID and other layers."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Mount(TypedDict):
     path: str
     type: str
     uuid: str
-    # From /etc/fstab; empty if it is not listed there.
+    # The mount options from /etc/fstab. Empty if the mount is not listed there.
     options: str
     # What lies between the disk and the file system, as lsblk calls it: lvm, raid1, crypt, mpath.
     through: list[str]
@@ -41,13 +41,13 @@ class Disk(TypedDict):
 
 
 class Place(TypedDict):
-    # Devices, as in `Disk`. Empty if the path is on no disk that the host can see.
+    # The `device` of each Disk that holds the path. Empty if the path is on no disk that the host can see.
     disks: list[str]
     on_root: bool
 
 
 def _findmnt(*arguments: str) -> list[dict[str, Any]]:
-    # It exits with 1 when it finds nothing.
+    # findmnt exits with 1 when it finds nothing.
     listing = attempt(["findmnt", "--json", "--list", *arguments]).out
     return list(json.loads(listing)["filesystems"]) if listing.strip() else []
 
@@ -65,7 +65,7 @@ def _mounts(disk: Device, by_uuid: dict[str, set[str]], fstab: dict[str, str]) -
     for device, through in _stack(disk):
         paths = set(device.get("mountpoints") or [])
         if device.get("fstype") == "btrfs":
-            # lsblk shows the mounts on only one of its devices.
+            # For a Btrfs file system on several devices, lsblk shows the mounts on only one device.
             paths |= by_uuid[device["uuid"]]
         if device.get("fstype") == "zfs_member":
             datasets = _findmnt("--types", "zfs", "--output", "SOURCE,TARGET")
@@ -133,7 +133,7 @@ def describe() -> list[Disk]:
 
 
 def _mounted_at(path: str) -> tuple[str, str]:
-    """The mount that a path is under, and its device number, which bind mounts share."""
+    """Returns the mount point that holds the path, and the mount's device number, which bind mounts share."""
     nearest = nearest_existing(os.path.realpath(path))
     entry = _findmnt("--output", "TARGET,MAJ:MIN", "--target", str(nearest))[-1]
     return entry["target"], entry["maj:min"]
@@ -145,7 +145,7 @@ def _under_block_device(path: str) -> set[str]:
 
 
 def places(paths: Sequence[str]) -> dict[str, Place]:
-    """Where each path lies. It may be a folder or a block device, and need not exist."""
+    """Maps each path to the disks that hold it. A path may be a folder or a block device, and need not exist."""
     disks = _read()
     root = _mounted_at("/")[1]
     found: dict[str, Place] = {}

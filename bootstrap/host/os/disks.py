@@ -19,17 +19,17 @@ _SPOT_BYTES = 1 << 16
 
 
 def unstable_names(disks: Sequence[str]) -> list[str]:
-    """/dev/nvme0n1 and its like may name another disk after a reboot."""
+    """Returns the names that are not in /dev/disk/by-id. A name like /dev/nvme0n1 may change disks at a reboot."""
     return [disk for disk in disks if not _STABLE_NAME.fullmatch(disk)]
 
 
 def mount_point(disk: str) -> str:
-    """With nothing in it that systemd would escape in the unit's name."""
+    """Returns the disk's mount point, without any character that systemd would escape in the mount unit's name."""
     return "/mnt/local/" + re.sub(r"[^A-Za-z0-9]", "_", Path(disk).name)
 
 
 def _signatures(disk: str) -> list[str]:
-    """Unlike blkid, wipefs lists all of them, and tells an unreadable disk from a blank one."""
+    """Lists the disk's signatures. Unlike blkid, wipefs lists all, and tells an unreadable disk from a blank one."""
     listed = run(["wipefs", "--no-act", "--noheadings", "--output", "TYPE,LABEL", "--", disk], 120)
     return sorted({" ".join(line.split()) for line in listed.splitlines()})
 
@@ -41,7 +41,10 @@ def _regions(size: int) -> Iterator[tuple[int, int]]:
 
 
 def _first_data(disk: str) -> int | None:
-    """Where there is data with no signature, as of a raw database or under a wiped header."""
+    """Returns the offset of a non-zero byte in the sampled regions, or None if all sampled bytes are zero.
+
+    This finds data that has no signature, such as a raw database or a file system whose header was wiped.
+    """
     # The kernel refuses O_EXCL on a disk that is mounted, or is part of swap, LVM or RAID.
     with os.fdopen(os.open(disk, os.O_RDONLY | os.O_EXCL), "rb", buffering=0) as device:
         for offset, length in _regions(device.seek(0, os.SEEK_END)):
@@ -59,7 +62,10 @@ def _is_ceph(disk: str, signatures: Sequence[str]) -> bool:
 
 
 def _is_empty(disk: str, for_ceph: bool) -> bool:
-    """False if it already is what it was named for. Raises if it holds anything else."""
+    """Whether the disk is blank. False if the disk is already set up for its purpose, as a local or a Ceph disk.
+
+    Raises HostError if the disk holds anything else.
+    """
     if not Path(disk).exists():
         raise HostError(f"{disk} does not exist.")
     signatures = _signatures(disk)
@@ -78,7 +84,7 @@ def _is_empty(disk: str, for_ceph: bool) -> bool:
 
 
 def to_format(local: Sequence[str], ceph: Sequence[str]) -> list[str]:
-    """Those of `local` that are still empty. Raises unless every disk of both lists can be used."""
+    """Returns the disks in `local` that are still empty. Raises HostError if any disk of either list is unusable."""
     faults, empty = [], []
     seen: dict[str, str] = {}
     for disk in (*local, *ceph):

@@ -11,13 +11,13 @@ _DMI = Path("/sys/class/dmi/id")
 
 
 class Identity(TypedDict):
-    """As reported, placeholders included."""
+    """The values as the firmware reports them, even if they are placeholders."""
 
     uuid: str
     serials: list[str]
 
 
 def identity() -> Identity:
-    # Not the chassis's serial: the nodes of one enclosure share it.
+    # The chassis serial is left out, because all nodes in one enclosure share it.
     serials = (read(_DMI / name).strip() for name in ("product_serial", "board_serial"))
     return {"uuid": read(_DMI / "product_uuid").strip(), "serials": list(filter(None, serials))}

@@ -1,4 +1,4 @@
-"""One DNS question over UDP, to a given server."""
+"""One DNS query over UDP, to a given server."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ ADDRESS, POINTER = 1, 12
 
 
 def fault(server: str, name: str, kind: int, port: int = 53, tries: int = 3) -> str:
-    """Empty if the server has a record for the name, which is that of the API's Service."""
+    """Returns why the lookup failed, or "" if the server has a record. Callers look up the `kubernetes` Service."""
     labels = b"".join(bytes([len(label)]) + label.encode() for label in name.rstrip(".").split("."))
     question = struct.pack("!6H", 1, 0x0100, 1, 0, 0, 0) + labels + struct.pack("!B2H", 0, kind, 1)
     found = ""

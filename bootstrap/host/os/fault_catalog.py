@@ -1,4 +1,4 @@
-"""The hardware faults that a kernel log can show. It is Python because hosts get no other kind of file."""
+"""The hardware faults that a kernel log can show. The catalog is Python because only Python is sent to hosts."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _POWER_CYCLE = "drain the node and power-cycle it, and open a ticket if the faul
 _WATCH = "open a ticket if it recurs"
 UNKNOWN_XID = "look it up in NVIDIA's Xid catalog"
 
-# By immediate action, the codes of NVIDIA's Xid catalog, as of October 2025.
+# The codes of NVIDIA's Xid catalog as of October 2025, grouped by the catalog's immediate action.
 HARMLESS_XIDS = {
     "restart the application": (
         *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 88, 89, 94, 139),
@@ -37,7 +37,7 @@ NVLINK5_XIDS = range(144, 151)
 
 
 class Wording(NamedTuple):
-    """What an Xid's own line may say. That overrides what its code says."""
+    """A phrase in an Xid's log line that overrides the action and severity of the Xid's code."""
 
     codes: range
     pattern: str
@@ -45,7 +45,7 @@ class Wording(NamedTuple):
     serious: bool
 
 
-# The first that matches counts.
+# The first entry that matches is used.
 XID_WORDINGS = (
     Wording(range(154, 155), r"to 0x\w+ \(Node Reboot", REBOOT, True),
     Wording(range(154, 155), r"to 0x\w+ \((?!None)", DRAIN_AND_RESET, True),
@@ -58,7 +58,7 @@ XID_WORDINGS = (
 _AT = r"(?P<bus>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2})(?:\.\d)?"
 _ADAPTER_AT = rf"mlx[45]_core {_AT}:"
 XID = rf"NVRM: Xid \((?:PCI:)?{_AT}[^)]*\): (?P<code>\d{{1,4}})"
-# A GPU can do this without any Xid. The first form has three lines.
+# A GPU can fall off the bus without logging an Xid. The message that starts "The NVIDIA GPU" has three lines.
 FALLEN = rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_AT}.{{0,300}}?fallen off"
 _SXID = rf"SXid \(PCI:{_AT}\): (?P<code>\d{{1,6}}),"
 
@@ -66,13 +66,14 @@ _SXID = rf"SXid \(PCI:{_AT}\): (?P<code>\d{{1,6}}),"
 class Entry(NamedTuple):
     part: str
     pattern: str
-    # Is followed by "is in the kernel log".
+    # The fault's name, worded to fit the sentence "NAME is in the kernel log".
     name: str
     action: str
     serious: bool
 
 
-# The first that matches counts. What is left out, such as a corrected PCIe error, is how sound hardware runs.
+# The first entry that matches is used.
+# Events that are normal on healthy hardware, such as a corrected PCIe error, are left out.
 FAULTS = (
     Entry(
         GPU, rf"NVRM: GPU {_AT}: (?:RmInitAdapter|rm_init_adapter) failed", "a failure to start", REBOOT, True
@@ -93,7 +94,8 @@ FAULTS = (
     Entry(MACHINE, r"Uncorrected hardware memory error", "an uncorrected memory error", _POWER_CYCLE, True),
     Entry(MACHINE, r"EDAC MC\d+: \d+ UE", "an uncorrected memory error", _POWER_CYCLE, True),
     Entry(MACHINE, r"\[Hardware Error\]: Uncorrected", "an uncorrected hardware error", _POWER_CYCLE, True),
-    # Without the number in front, it is the firmware's record of an earlier boot.
+    # The pattern needs the "{N}" before the tag.
+    # Without that prefix, the line is the firmware's record of an earlier boot.
     Entry(
         MACHINE, r"\}\[Hardware Error\]: event severity: fatal", "a fatal hardware error", _POWER_CYCLE, True
     ),
@@ -107,22 +109,26 @@ FAULTS = (
     ),
     Entry(ADAPTER, rf"{_ADAPTER_AT}.{{0,80}}?High [tT]emperature", "overheating", "check its cooling", False),
 )
-# Every line that this catalog knows has one of these. Looking for them is much quicker than the patterns are.
+# Every log line that this catalog matches has one of these words.
+# Searching for the words first is much quicker than trying every pattern.
 KEYWORDS = (
     *("NVRM", "nvidia", "SXid", "Uncorrect", "AER", "DPC", "mce:", "EDAC", "Hardware Error", "Machine check"),
     *("mlx4_", "mlx5_", "Linux version"),
 )
-# Adapters log much that is harmless. Their lines matter only with one of these too.
+# Adapters log many harmless lines. An adapter's line is examined only if it also has one of these words.
 ADAPTER_KEYWORDS = ("Fatal", "compromised", "leak", "recovery", "emperature", "firmware")
 
 
 class Reset(NamedTuple):
-    """A line after which earlier faults are history: those of the part at its address, or of all such parts."""
+    """A log line that clears earlier faults.
+
+    If the line has a PCI address, only the faults of that device are cleared. Otherwise all faults of `part` are.
+    """
 
     pattern: str
-    # Empty for every part.
+    # The kind of part whose faults are cleared. Empty means every kind.
     part: str = ""
-    # The actions that it amounts to. Empty for every action.
+    # Only faults that call for one of these actions are cleared. Empty means every action.
     actions: tuple[str, ...] = ()
 
 

@@ -10,7 +10,7 @@ KEY = Path("/etc/ssh/ssh_host_ed25519_key")
 
 
 def _draft(suffix: str = "") -> Path:
-    # sshd-keygen and cloud-init take every file that is called ssh_host_* for theirs.
+    # The name avoids ssh_host_*, because sshd-keygen and cloud-init treat every such file as their own.
     return KEY.with_name(f"next_host_key{suffix}")
 
 
@@ -23,7 +23,7 @@ def prepare() -> str:
 
 
 def activate() -> None:
-    """Open connections stay."""
+    """Switches sshd to the new key. Open connections stay up."""
     _draft().replace(KEY)
     _draft(".pub").replace(KEY.with_suffix(".pub"))
     run(["sync", "--file-system", str(KEY)])

@@ -1,4 +1,4 @@
-"""What a new OS has to repeat of the old one. It holds no secret, so it may be stored in the cluster."""
+"""The facts about the old OS that a reinstall must reproduce. They hold no secret, so the cluster may store them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class InstallFacts(TypedDict):
 
 
 def asks_password(sudo_listing: str) -> bool:
-    """Of the rules that allow every command, the last one counts."""
+    """Whether sudo asks for a password, judging by `sudo -l`. The last rule that allows every command decides."""
     rules = re.findall(r"^\s+\(.*?\)(.*)\bALL$", sudo_listing, re.MULTILINE)
     return not ("NOPASSWD:" in "".join(rules[-1:]) or "!authenticate" in sudo_listing)
 

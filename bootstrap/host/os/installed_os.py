@@ -17,13 +17,13 @@ class InstalledOs(TypedDict):
     machine_id: str
     product_uuid: str
     has_receipts: bool
-    # It runs from an installer's medium or from memory.
+    # True if the system runs from an installer's medium or from memory.
     is_live: bool
     is_booting: bool
 
 
 def _cloud_init_is_at_work() -> bool:
-    """It may still be setting up users, the network and apt after sshd has started."""
+    """Whether cloud-init is running. It may still be setting up users, the network and apt after sshd has started."""
     return bool(shutil.which("cloud-init")) and "status: running" in attempt(["cloud-init", "status"]).out
 
 

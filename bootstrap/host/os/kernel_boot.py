@@ -14,7 +14,10 @@ _MENU = Path("/boot/grub/grub.cfg")
 
 
 def menu_entry(menu: str, release: str) -> str:
-    """By id, since titles are translated. Left alone, GRUB boots the newest kernel."""
+    """Returns the GRUB_DEFAULT value that boots this kernel. Without that value, GRUB boots the newest kernel.
+
+    The entry is named by its id, because titles are translated.
+    """
     entry = re.search(rf"'(gnulinux-{re.escape(release)}-advanced-[^']+)'", menu)
     if not entry:
         raise HostError(
@@ -29,9 +32,9 @@ def _order(release: str) -> list[int]:
 
 
 def compilers(running: str, root: Path = Path("/")) -> list[str]:
-    """Such as gcc-12: the compilers of the running kernel and of any newer one that is installed.
+    """Returns the compilers, such as gcc-12, that built the running kernel and any newer installed kernel.
 
-    A module is built with its kernel's flags, which an older gcc rejects.
+    A module is built with its kernel's compiler flags, which an older gcc rejects.
     """
     majors = {
         int(found[1]) // 10000
@@ -43,7 +46,7 @@ def compilers(running: str, root: Path = Path("/")) -> list[str]:
 
 
 def build_modules(release: str) -> None:
-    """A host that has the NVIDIA module now must have it after the reboot."""
+    """Builds the NVIDIA module for the new kernel, if the running kernel has the module."""
     if not gpu_state.installed_version():
         return
     _, out, err = attempt(["dkms", "autoinstall", "-k", release], 3600)

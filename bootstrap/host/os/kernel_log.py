@@ -31,18 +31,18 @@ _MOST_RESETS = 200
 
 
 class Fault(TypedDict):
-    # One of the catalog's parts, and its PCI address without the function, if it has one.
+    # `part` is one of the catalog's parts. `bus` is the PCI address without the function number, or empty.
     part: str
     bus: str
     name: str
-    # Of an Xid or SXid, else 0.
+    # The Xid or SXid number, or 0 for other faults.
     code: int
     action: str
     serious: bool
     count: int
-    # The latest report. Its timestamp tells a new one from an old one.
+    # The latest log line about the fault. The line's timestamp tells a new report from an old one.
     line: str
-    # The part has been reset since.
+    # True if the part has been reset since the fault was last logged.
     history: bool
 
 
@@ -52,7 +52,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 class Moment(NamedTuple):
-    """Where a message stands, and what its time stamp says."""
+    """A message's position in its log, and the time in its time stamp."""
 
     log: int
     position: int
@@ -61,7 +61,10 @@ class Moment(NamedTuple):
     uptime: float | None
 
     def is_after(self, other: Moment, is_boot: bool = False) -> bool:
-        """Only if that is certain. Logs are joined in any order, and `journalctl -r` prints them backwards."""
+        """Whether this message certainly came after the other.
+
+        Position alone is no proof: logs are joined in any order, and `journalctl -r` prints them backwards.
+        """
         follows = self.log == other.log and self.position > other.position
         if not (self.date and other.date):
             if self.date or other.date:
@@ -71,7 +74,7 @@ class Moment(NamedTuple):
         mine, theirs = (date if has_years else date[1:] for date in (self.date, other.date))
         if has_years or mine[0] == theirs[0]:
             return mine > theirs or (mine == theirs and follows)
-        # Without years, a month far ahead is more likely one of the year before.
+        # Without years, a month that seems far ahead more likely belongs to the previous year.
         return (self.date[1] - other.date[1]) % 12 <= (3 if follows else 1)
 
 
@@ -89,7 +92,7 @@ def _is_stamped(line: str) -> bool:
 
 
 def _messages(log: str) -> Iterator[tuple[str, str]]:
-    """Those that may matter: the first line, and the whole with its wrapped lines joined."""
+    """Yields each message that may report a fault or reset: its first line, and its text with all lines joined."""
     messages: list[list[str]] = []
     for line in log.replace("\0", "").splitlines():
         # Each line of the driver's longer messages may have a time stamp of its own.
@@ -123,7 +126,7 @@ def _xid(code: int, said: str) -> tuple[str, bool]:
 
 
 def _faults_in(message: str) -> Iterator[tuple[str, str, str, int, str, bool]]:
-    """Each as its part, address, name, code, action, and whether it is serious."""
+    """Yields each fault in the message as its part, address, name, code, action, and whether it is serious."""
     xids = list(_compiled(catalog.XID).finditer(message))
     for xid, end in zip(xids, [*(each.start() for each in xids[1:]), len(message)]):
         code = int(xid["code"])
@@ -140,14 +143,17 @@ def _faults_in(message: str) -> Iterator[tuple[str, str, str, int, str, bool]]:
 
 
 def _resets_in(line: str, message: str) -> Iterator[tuple[catalog.Reset, str]]:
-    """Each with the address of its part. /proc/version reads like a boot, but has no time stamp."""
+    """Yields each reset in the message, with the address of the part that was reset.
+
+    Lines without a time stamp are skipped, because the text of /proc/version looks like a boot message.
+    """
     for reset in catalog.RESETS if _is_stamped(line) else ():
         if match := _compiled(reset.pattern).search(line if reset is catalog.BOOT else message):
             yield reset, _address(match)
 
 
 def parse(*logs: str) -> list[Fault]:
-    """One entry for each part and fault, since a failing part repeats itself without end."""
+    """Returns one entry for each part and fault, because a failing part logs the same fault over and over."""
     reports: dict[tuple[str, str, str, int, str, bool], list[tuple[Moment, str]]] = {}
     resets: list[tuple[catalog.Reset, str, Moment]] = []
     for number, log in enumerate(logs):
@@ -183,5 +189,5 @@ def parse(*logs: str) -> list[Fault]:
 
 
 def gpu_faults(log: str) -> list[Fault]:
-    """Those since each GPU's last reset."""
+    """Returns the GPU faults that were logged since each GPU's last reset."""
     return [fault for fault in parse(log) if fault["part"] == catalog.GPU and not fault["history"]]

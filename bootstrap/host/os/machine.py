@@ -22,7 +22,7 @@ class Machine(TypedDict):
     cgroup_version: int
     cpus: int
     memory_mb: int
-    # By data folder.
+    # Maps each data folder to the free space on its file system.
     free_mb: dict[str, int]
     machine_id: str
     product_uuid: str

@@ -15,7 +15,8 @@ from . import processes, resolver, units
 _LISTENING = "0A"
 # The interfaces of the bridge, Calico and Cilium.
 POD_LINKS = re.compile(r"cni0$|vxlan\.calico$|cali[0-9a-f]{11}$|cilium_|lxc([0-9a-f]{12}|_health)$")
-# `kernel` routes only repeat the addresses. 80 and bird are Calico's, and 111 is the bridge's.
+# Routes of these protocols are not the site's. `kernel` routes only repeat the interfaces' addresses, 80 and bird
+# belong to Calico, and 111 belongs to the bridge pod network.
 _OTHER_PROTOCOLS = ("kernel", "80", "bird", "111")
 
 
@@ -28,14 +29,14 @@ class Address(TypedDict):
 
 class Route(TypedDict):
     destination: str
-    # Where it leads, such as "via 192.0.2.1 dev eth0".
+    # Where the route leads, such as "via 192.0.2.1 dev eth0".
     path: str
 
 
 class Network(TypedDict):
     addresses: list[Address]
     default_address: str
-    # Those that the kubelet will give to pods.
+    # The DNS servers in the resolver file that the kubelet will give to pods.
     nameservers: list[str]
     routes: list[Route]
 
@@ -81,7 +82,7 @@ def site_routes(listing: list[dict[str, Any]]) -> list[Route]:
 
 
 def listeners() -> dict[str, str]:
-    """By TCP port, the name of the program that listens on it."""
+    """Maps each listening TCP port to the name of the program that listens on it."""
     rows = [line.split() for table in ("tcp", "tcp6") for line in read(f"/proc/net/{table}").splitlines()[1:]]
     ports = {f"socket:[{row[9]}]": str(int(row[1].split(":")[1], 16)) for row in rows if row[3] == _LISTENING}
     owners = processes.holders(ports.__contains__)
@@ -91,7 +92,7 @@ def listeners() -> dict[str, str]:
 
 
 def firewall() -> str:
-    """The name of whatever drops incoming traffic by default, or nothing."""
+    """Returns the name of the firewall that drops incoming traffic by default, or "" if there is none."""
     if "Status: active" in attempt(["ufw", "status"]).out:
         return "ufw"
     if units.is_running(units.show("firewalld.service")["firewalld.service"]):
@@ -104,11 +105,14 @@ def firewall() -> str:
 
 
 def neighbour(address: str) -> str:
-    """The hardware address of whoever has this address on a local subnet. ARP passes any firewall."""
+    """Returns the MAC address of the machine that has this IP address on a local subnet, or "" if there is none.
+
+    The check uses ARP, which passes any firewall.
+    """
     route = json.loads(attempt(["ip", "-json", "route", "get", address]).out or "[{}]")[0]
     if "dev" not in route or "gateway" in route or route["dev"] == "lo":
         return ""
-    # An entry from before would be believed for some seconds, so a stale one has to go first.
+    # The kernel would trust a stale neighbour entry for some seconds, so the entry is flushed first.
     attempt(["ip", "neighbour", "flush", "to", address])
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as prod, contextlib.suppress(OSError):
         prod.sendto(b"", (address, 9))

@@ -12,17 +12,17 @@ from ..files import read
 DEVICES = Path("/sys/bus/pci/devices")
 _BRIDGE = "0x0604"
 _EXTENDED_CAPABILITIES, _ACS, _ACS_CONTROL = 0x100, 0x000D, 6
-# Peer-to-peer request and completion redirect: these send traffic up to the processor.
+# The ACS bits that redirect peer-to-peer requests and completions through the processor.
 _REDIRECTS = 0x000C
 
 
 class Place(TypedDict):
-    # -1 where the firmware does not say, as in most virtual machines.
+    # The NUMA node, or -1 where the firmware does not say, as in most virtual machines.
     numa: int
-    # In lanes; 0 where unknown.
+    # The current and the greatest PCIe link width in lanes, or 0 if unknown.
     width: int
     max_width: int
-    # The type of its IOMMU domain, such as DMA-FQ or identity; empty without an IOMMU.
+    # The type of the device's IOMMU domain, such as DMA-FQ or identity. Empty without an IOMMU.
     iommu: str
 
 
@@ -46,7 +46,10 @@ def places(addresses: Iterable[str]) -> dict[str, Place]:
 
 
 def _redirects(bridge: Path) -> bool:
-    """Reads only the capabilities' headers, since configuration space is slow."""
+    """Whether the bridge's ACS redirects peer-to-peer traffic.
+
+    Only the capability headers are read on the way to ACS, because reading configuration space is slow.
+    """
     try:
         with (bridge / "config").open("rb", buffering=0) as config:
             offset, seen = _EXTENDED_CAPABILITIES, set()

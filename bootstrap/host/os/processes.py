@@ -1,4 +1,4 @@
-"""Which processes run, and which hold what."""
+"""Which processes are running, and which files they have open."""
 
 from __future__ import annotations
 
@@ -24,20 +24,20 @@ def describe(pid: str | int) -> str:
 
 
 def ids(*names: str) -> list[int]:
-    """Of the live processes with these names."""
+    """Returns the pids of the processes with these names, leaving out zombies."""
     return [
         int(pid) for pid in _ids() if name(pid) in names and "\nState:\tZ" not in read(f"/proc/{pid}/status")
     ]
 
 
 def pod_uid(pid: int) -> str:
-    """Empty for a process outside Kubernetes."""
+    """Returns the uid of the process's pod, or "" for a process outside Kubernetes."""
     found = re.search(r"pod([0-9a-f]{8}[0-9a-f_-]{24,28})", read(f"/proc/{pid}/cgroup"))
     return found[1].replace("_", "-") if found else ""
 
 
 def pod_uids() -> set[str]:
-    """Of the pods that have a process."""
+    """Returns the uids of the pods that have a process on this host."""
     return {pod_uid(int(pid)) for pid in _ids()} - {""}
 
 
@@ -50,7 +50,7 @@ def running(*names: str) -> list[str]:
 
 
 def holders(wanted: Callable[[str], bool]) -> dict[str, set[int]]:
-    """For each open file or socket that is wanted, the processes that have it open."""
+    """Maps each open file or socket that `wanted` accepts to the pids that have it open."""
     found: dict[str, set[int]] = {}
     for pid in _ids():
         with contextlib.suppress(OSError):

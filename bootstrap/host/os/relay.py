@@ -1,4 +1,4 @@
-"""A listener that passes connections on to a loopback port, and ends with the controller's session."""
+"""A listener that forwards connections to a loopback port, until the SSH session ends."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class _Listener(socketserver.ThreadingTCPServer):
 
 
 def listen(address: str, port: int, loopback_port: int) -> int:
-    """Returns the port, which is any free one for 0."""
+    """Starts the relay, and returns the port that it listens on. If `port` is 0, a free port is chosen."""
 
     class Relay(socketserver.BaseRequestHandler):
         def handle(self) -> None:

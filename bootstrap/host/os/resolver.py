@@ -1,6 +1,7 @@
 """Which resolver file the kubelet gives to pods on this host.
 
-`kubeadm init` stores its own host's answer for the whole cluster, and a kubelet that lacks that file starts no pods.
+`kubeadm init` stores the path that suits its own host as the setting for the whole cluster. On a host that lacks that
+file, the kubelet starts no pods.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from .. import files
 from . import units
 
 PLAIN = "/etc/resolv.conf"
-# Lists the real servers behind systemd-resolved's stub, which pods cannot reach.
+# This file lists the real DNS servers behind systemd-resolved's stub. Pods cannot reach the stub itself.
 RESOLVED = "/run/systemd/resolve/resolv.conf"
 _STUB = "127.0.0.53"
 _KUBEADM_CONFIG = Path("/var/lib/kubelet/config.yaml")
@@ -30,8 +31,11 @@ def is_loopback(server: str) -> bool:
 
 
 def file_for_pods() -> str:
-    """As kubeadm would choose on this host, unless systemd-resolved is unused and knows no server."""
-    # The stub's address keeps the answer steady while systemd-resolved restarts, or waits for DHCP.
+    """Returns the resolver file that kubeadm would choose on this host.
+
+    The exception is a systemd-resolved that runs but is unused and knows no server. /etc/resolv.conf is then chosen.
+    """
+    # Checking for the stub first keeps the result stable while systemd-resolved restarts or waits for DHCP.
     if nameservers(PLAIN) == [_STUB] and Path(RESOLVED).exists():
         return RESOLVED
     unit = "systemd-resolved.service"
@@ -45,15 +49,16 @@ def _named_in(config: Path) -> str:
 
 
 def facts() -> dict[str, str]:
-    """What `kubelet_setting` decides by, for a receipt to record and the probe to compare."""
+    """Returns the facts that `kubelet_setting` depends on. A receipt records them, and the probe compares them."""
     inherited = _named_in(_KUBEADM_CONFIG) if _KUBEADM_CONFIG.exists() else "none"
     return {_HOSTS_FILE: file_for_pods(), _KUBEADMS_FILE: inherited}
 
 
 def kubelet_setting() -> tuple[dict[str, str], dict[str, str]]:
-    """The fields for the kubelet's drop-in, and the facts that they depend on.
+    """Returns the fields for the kubelet's drop-in, and the facts that those fields depend on.
 
-    A node that already has a working file from kubeadm keeps its drop-in, since a new one would restart the kubelet.
+    If kubeadm's setting already names a working file, no field is added, because a changed drop-in would restart the
+    kubelet.
     """
     known = facts()
     wanted, inherited = known[_HOSTS_FILE], known[_KUBEADMS_FILE]

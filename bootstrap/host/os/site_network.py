@@ -1,4 +1,4 @@
-"""The network as it runs, without what Kubernetes, its pod network and the fabric roles add to it."""
+"""The host's running network setup, without what Kubernetes, the pod network and the fabric roles add to it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MADE_FOR_CONTAINERS = re.compile(
     r"|docker\d|br-[0-9a-f]{12}$|nerdctl\d|podman\d|weave|antrea-|ovn-k8s|genev_sys"
 )
 _LINK_LOCAL = "169.254.0.0/16"
-# By the name that `ip` prints, the kernel's name for the option and its default.
+# Maps each bond option, as `ip` prints it, to the kernel's name for the option and its default value.
 _BOND_OPTIONS: dict[str, tuple[str, object]] = {
     "mode": ("mode", None),
     "miimon": ("miimon", 0),
@@ -47,7 +47,7 @@ class Route(TypedDict):
 
 class Link(TypedDict):
     name: str
-    # ethernet, bond or vlan; anything else as `ip` calls it.
+    # ethernet, bond or vlan. Any other kind has the name that `ip` gives it.
     kind: str
     # A NIC's permanent address, or the one that a bond has now.
     mac: str
@@ -66,7 +66,7 @@ class SiteNetwork(TypedDict):
     links: list[Link]
     nameservers: list[str]
     search: list[str]
-    # Routing that `links` cannot express, in words.
+    # Descriptions of any routing that `links` cannot express.
     unusual: list[str]
 
 
@@ -81,7 +81,7 @@ def _kind(entry: Entry) -> str:
     kind = info.get("info_kind")
     if kind == "vlan" and info["info_data"].get("protocol", "802.1Q") != "802.1Q":
         return "802.1ad"
-    # A veth that leads out of the host is its NIC.
+    # A veth whose peer is in another network namespace serves as the host's NIC.
     if kind is None or (kind == "veth" and "link_netnsid" in entry):
         return "ethernet" if entry["link_type"] == "ether" else str(entry["link_type"])
     return str(kind)
@@ -150,7 +150,7 @@ def _add_routes(links: dict[str, Link], routes: list[Entry], left_out: Sequence[
 
 
 def _resolvers(files: Sequence[str]) -> tuple[list[str], list[str]]:
-    """From the first file that names a server other than a local stub."""
+    """Returns the DNS servers and search domains of the first file that names a server other than a local stub."""
     for text in files:
         named = re.findall(r"^\s*nameserver\s+([0-9A-Fa-f:.]+)\s*$", text, re.MULTILINE)
         if servers := [server for server in named if not ip_address(server).is_loopback]:
@@ -191,7 +191,10 @@ def _ip(*arguments: str) -> list[Entry]:
 
 
 def describe(left_out: Sequence[str], rails: Sequence[str]) -> SiteNetwork:
-    """`left_out` are addresses and ranges; `rails` are ports as the inventory names them."""
+    """Returns the site's network setup.
+
+    `left_out` lists addresses and ranges to ignore. `rails` lists fabric ports to ignore, as the inventory names them.
+    """
     ports = rdma_sysfs.ports()
     netdevs = [port["netdev"] if (port := rdma_sysfs.find(name, ports)) else name for name in rails]
     routes = [

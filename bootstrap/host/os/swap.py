@@ -8,7 +8,7 @@ from .. import files
 from ..shell import attempt, run
 
 _FSTAB = Path("/etc/fstab")
-# Swap partitions found by type and zram devices all hang off swap.target; the services make their own.
+# swap.target starts auto-detected swap partitions and zram devices. The three services create swap of their own.
 _STARTERS = ("swap.target", "dphys-swapfile.service", "zramswap.service", "zram-config.service")
 
 

@@ -26,7 +26,7 @@ EnvironmentFile=-{file}
 
 
 def drop_in_path(unit: str) -> Path:
-    """Named to sort last, since the last EnvironmentFile wins."""
+    """Returns the drop-in's path. The name sorts last, because the last EnvironmentFile wins."""
     return Path(f"/etc/systemd/system/{unit}.d/zz-bootstrap-no-proxy.conf")
 
 
@@ -38,7 +38,7 @@ def drop_in(unit: str, direct: Sequence[str]) -> str:
 
 
 def running_environment(unit: str) -> dict[str, str]:
-    """Empty if the unit has no process."""
+    """Returns the environment of the unit's main process, or {} if the unit is not running."""
     pid = run(["systemctl", "show", "--property=MainPID", "--value", "--", unit]).strip()
     return dict(
         entry.partition("=")[::2] for entry in files.read(f"/proc/{pid}/environ").split("\0") if entry
@@ -46,7 +46,7 @@ def running_environment(unit: str) -> dict[str, str]:
 
 
 def proxied(environment: Mapping[str, str], direct: Sequence[str]) -> list[str]:
-    """Those of `direct` that a Go program with this environment would reach through a proxy."""
+    """Returns the entries of `direct` that a Go program with this environment would reach through a proxy."""
     if not any(environment.get(name) for name in VARIABLES):
         return []
     exempt = (environment.get("NO_PROXY") or environment.get("no_proxy", "")).replace(" ", "")

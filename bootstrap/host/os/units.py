@@ -1,6 +1,6 @@
 """systemd units, restarted when their configuration is newer than their process.
 
-Ansible's handlers are lost if a run is killed; this is worked out from the host each time.
+Ansible's handlers are lost if a run is killed. So the need for a restart is worked out from the host on every run.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class Service:
     def is_stale(self) -> bool:
         if not is_running(self.state):
             return False
-        # A file that was edited and put back is newer than the process, yet no reason to restart it.
+        # A file that was edited and then restored is newer than the process, but is no reason for a restart.
         recorded = files.load_record(self._record) or {}
         if all(recorded.get(key) == value for key, value in self._loaded().items()):
             return False

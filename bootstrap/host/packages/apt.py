@@ -31,13 +31,14 @@ _SIGNATURE_FAILURE = re.compile(r"signature|NO_PUBKEY|not signed|EXPKEYSIG|Missi
 
 class PackageSet(TypedDict, total=False):
     sources: list[Source]
-    # By name, the exact version, which is then held; or "" for any version, left free.
+    # Maps each package to an exact version, which is then held. "" accepts any version, and sets no hold.
     packages: dict[str, str]
     pin: apt_families.Pin
     family: apt_families.Family
-    # Members of the family that must go.
+    # Packages of the family that must be removed.
     absent: list[str]
-    # Programs that releases package differently. By path, the packages that may hold it, best first.
+    # Programs that move between packages from release to release.
+    # Maps each program's path to the packages that may contain it, best first.
     programs: dict[str, list[str]]
     # Whether DKMS builds modules from these packages.
     dkms: bool
@@ -105,13 +106,16 @@ class Apt:
         return not self._is_due and not self.unheld and all(map(apt_sources.is_current, self.sources))
 
     def check(self) -> None:
-        """Proves that the packages can be installed together. Only apt's index cache changes."""
+        """Checks that the packages can be installed together. Only apt's index cache changes."""
         if self._is_due:
             with self._trial() as request:
                 self._simulate(request)
 
     def stage(self, keep_old: bool) -> None:
-        """Downloads the packages and those that they replace, so that neither way needs the mirror."""
+        """Downloads the new packages, so that the install needs no mirror.
+
+        With `keep_old`, also downloads the versions that they replace, so that a rollback needs no mirror either.
+        """
         if not self._is_due:
             return
         with self._trial() as request:
@@ -138,7 +142,7 @@ class Apt:
 
     @contextlib.contextmanager
     def _trial(self) -> Iterator[list[str]]:
-        """Sets apt up as it will be with the new sources and pins, and yields what to ask of it."""
+        """Points apt at temporary copies of the new sources and pins, and yields the arguments for the install."""
         with self._trial_sources(), self._new_pins() as (scratch, archives):
             if archives or self._rival_pins:
                 preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
@@ -158,7 +162,7 @@ class Apt:
             if self._is_due:
                 if dpkg.interrupted():
                     dpkg.wait_for_locks(self.lock_timeout)
-                    # What this cannot configure, the install below fixes or reports.
+                    # If dpkg cannot configure a package here, the install below fixes or reports that.
                     attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
                 self._swap_pins()
                 self._change(self._request(self.unwanted))
@@ -174,7 +178,7 @@ class Apt:
 
     @contextlib.contextmanager
     def _new_pins(self) -> Iterator[tuple[Path, list[str]]]:
-        """A scratch folder, and in it the archives of the pinning packages that are missing."""
+        """Yields a temporary folder, and the .deb files in it of the pinning packages that are not installed yet."""
         names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
             staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
@@ -191,7 +195,10 @@ class Apt:
             yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
 
     def _swap_pins(self) -> None:
-        """With dpkg, as apt would first want to fix a half-made install under the old pin."""
+        """Replaces the pinning packages.
+
+        Uses dpkg, because apt would first fix any broken install under the old pin.
+        """
         with self._new_pins() as (_, archives):
             for action, targets in (("--purge", self._rival_pins), ("--install", archives)):
                 if targets:
@@ -200,7 +207,10 @@ class Apt:
                     self.present = dpkg.installed()
 
     def _settle_leftovers(self) -> None:
-        """Another release's packages move to this one if they can. Held ones go, and their role brings them back."""
+        """Moves packages that are left from another driver release to this release, or else removes them.
+
+        Held packages are always removed. The role that owns them installs them again.
+        """
         found = apt_families.leftovers(self.present, self.families)
         leftovers = {name: version for name, version in found.items() if name not in self.wanted}
         if not leftovers:
@@ -229,7 +239,7 @@ class Apt:
 
     @contextlib.contextmanager
     def _trial_sources(self) -> Iterator[dict[str, bytes]]:
-        """Refreshes the indexes with the new sources in a scratch copy, so a bad one never reaches /etc."""
+        """Refreshes the indexes from a temporary copy of the sources, so that a bad new source never reaches /etc."""
         keyrings = {
             source["name"]: apt_keys.fetch(source, self.proxy)
             for source in self.sources
@@ -258,7 +268,7 @@ class Apt:
     def _update(self, root: Path, keyrings: dict[str, bytes]) -> None:
         listed = {download.without_login(entry.release_url) for entry in apt_sources.entries(root)}
         listed |= {f"{name}:{hash(tuple(keyring))}" for name, keyring in keyrings.items()}
-        # The roles of one run share a refresh, unless it did not offer what they want.
+        # The roles of one run share a recent index refresh, unless those indexes lack a wanted version.
         last = files.load_record(_LAST_UPDATE)
         if last and listed <= set(last["sources"]) and 0 <= time.time() - last["at"] < 600:
             with contextlib.suppress(HostError):
@@ -271,7 +281,8 @@ class Apt:
             if not code:
                 files.save_record(_LAST_UPDATE, {"sources": sorted(listed), "at": time.time()})
                 return
-            # apt answers a failed write by asking for another compression, and reports that one's 404.
+            # After a failed write, apt tries another compression and reports only that file's 404.
+            # So a full disk has to be detected here.
             if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
                 raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
             if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._mend_keys(root)):
@@ -285,12 +296,12 @@ class Apt:
         )
 
     def _mend_keys(self, root: Path) -> bool:
-        """True if another refresh may now succeed."""
+        """Refetches signing keys, and drops unneeded sources with expired keys. Returns whether a retry may succeed."""
         renewed = apt_keys.refresh(self.proxy)
         return apt_keys.leave_out_expired(self.sources, root) or renewed
 
     def _offered(self, names: list[str]) -> dict[str, dict[str, set[str]]]:
-        """By package, its versions from the newest down, each with the repositories that have it."""
+        """Maps each package to its available versions, newest first, and each version to the repositories with it."""
         offered: dict[str, dict[str, set[str]]] = {name: {} for name in names}
         for line in run(["apt-cache", *self.options, "madison", *names], 300).splitlines() if names else ():
             name, version, origin = (part.strip() for part in line.split("|"))
@@ -303,24 +314,27 @@ class Apt:
         return [name for name, versions in offered.items() if not versions]
 
     def _request(self, removed: list[str]) -> list[str]:
-        """What to ask of apt: the wanted packages, and whatever else it takes to end with working ones."""
+        """Returns the arguments for apt: the wanted packages, removals, compilers and packages of needed programs."""
         unoffered = self._unoffered_pins()
         request = [word for word in self._exact_versions() if word not in unoffered]
         request += [*_removals(removed), *self._compilers()]
         for holders in self._program_holders():
-            # A package that has taken a program over conflicts with the one that held it.
+            # Only one package is chosen for each program, because the packages that may contain it conflict.
             request += next(([holder] for holder in holders if self._resolves([*request, holder])), [])
         return request
 
     def _compilers(self) -> list[str]:
-        """A kernel from elsewhere may name one that no source has. DKMS then tries the default compiler."""
+        """Returns the compilers that DKMS needs and that are not installed yet.
+
+        A third-party kernel may name a compiler that no source has. That one is skipped, and DKMS tries the default.
+        """
         if not any(each.get("dkms") for each in self.sets):
             return []
         lacking = [name for name in kernel_boot.compilers(os.uname().release) if name not in self.present]
         return [name for name, versions in self._offered(lacking).items() if versions]
 
     def _program_holders(self) -> Iterator[list[str]]:
-        """For each program that is lacking or about to change, the packages that may hold it."""
+        """Yields, for each program that is missing or about to change, the packages that may contain the program."""
         for each in (each for each in self.sets if each.get("programs")):
             first, version = next(iter(each["packages"].items()))
             for path, names in each["programs"].items():
@@ -328,7 +342,7 @@ class Apt:
                     yield apt_families.released_with(first, version, names, self._offered([first, *names]))
 
     def _resolves(self, request: list[str]) -> bool:
-        # Named, so that apt cannot make room by removing them.
+        # The installed packages are named too, so that apt cannot resolve a conflict by removing them.
         kept = [f"{name}={self.present[name].version}" for name in self.wanted if name not in self.missing]
         command = self._command("--simulate", ["--fix-broken", *kept, *request])
         return not attempt(command, _HOUR, self._environment).code
@@ -353,7 +367,8 @@ class Apt:
         return chosen
 
     def _simulate(self, packages: list[str]) -> str:
-        # With --fix-broken, as the install itself, or a half-made install could never pass.
+        # The real install uses --fix-broken.
+        # Without that flag here, the simulation would always fail after an interrupted install.
         simulation = self._install("--simulate", ["--fix-broken", *packages] if self.families else packages)
         apt_families.check_simulation(simulation, self.present, self.families, self.wanted)
         return simulation
@@ -366,7 +381,8 @@ class Apt:
 
     def _command(self, mode: str, packages: list[str]) -> list[str]:
         command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends"]
-        # A family's held members move with it. `_simulate` proves that nothing else is harmed.
+        # A family's held packages must change version with the rest.
+        # `_simulate` checks that no other held package changes, and that no other package is removed.
         command += ["--ignore-hold" if self.families else "--no-remove"]
         command += ["--allow-downgrades", "--allow-change-held-packages", *self.options]
         command += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
@@ -386,7 +402,7 @@ class Apt:
 
 
 def _causes(output: str) -> str:
-    """After its first error and the line that explains it, dpkg goes on, and would bury the cause."""
+    """Cuts the output after dpkg's first error and its explanation. Later lines would bury the cause."""
     error = re.search(r"dpkg: error processing.*(\n .*)*", output)
     return output[: error.end()] if error else output
 

@@ -19,19 +19,20 @@ OWN_PIN = "0~bootstrap"
 
 
 class Pin(TypedDict):
-    # It brings apt preferences, so it is installed first, by itself. Empty to have none.
-    # Where no source has it, one of that name is built on the host.
+    # The package that installs the apt preferences. It is installed first, on its own. Empty means no pin. If no source
+    # has the package, a package of that name is built on the host.
     package: str
-    # A pattern for the packages that it replaces.
+    # A glob pattern for the other pinning packages, which this one replaces.
     rivals: str
 
 
 class Family(TypedDict):
-    """The only packages that an install may remove."""
+    """The packages of one driver. An install may remove these packages and no others."""
 
     names: list[str]
     spared: list[str]
-    # Members whose version has this form belong to one release, which `version` names.
+    # A member whose version matches the regular expression `version_form` belongs to a driver release.
+    # `version` is the wanted release.
     version_form: str
     version: str
 
@@ -45,7 +46,7 @@ def is_member(name: str, families: Sequence[Family]) -> bool:
 
 
 def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -> dict[str, str]:
-    """The members of another release, each with the version that it should have."""
+    """Maps each installed family member from another release to the version that it should have."""
     return {
         name: family["version"]
         for name, package in present.items()
@@ -59,9 +60,9 @@ def leftovers(present: Mapping[str, dpkg.Package], families: Sequence[Family]) -
 def released_with(
     first: str, version: str, names: Sequence[str], offered: Mapping[str, Mapping[str, set[str]]]
 ) -> list[str]:
-    """As NAME=VERSION, those of these packages that the repository of `first` has in the same release.
+    """Returns, as NAME=VERSION, the packages in `names` that the repository of `first` offers at `version`.
 
-    Ubuntu and NVIDIA build one release under the same names, but divide its files differently.
+    Ubuntu and NVIDIA use the same package names for a release, but divide the files among the packages differently.
     """
     home = next((origins for each, origins in offered[first].items() if dpkg.satisfies(each, version)), set())
     return [
@@ -73,7 +74,10 @@ def released_with(
 
 
 def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
-    """Unpinned, apt would take the newest release of each dependency. As a package, it is swapped like any pin."""
+    """Builds a pinning package in `folder`. Without a pin, apt would take the newest release of each dependency.
+
+    The pin is built as a package so that it is replaced in the same way as NVIDIA's own pinning packages.
+    """
     name = pin["package"]
     control = (
         f"Package: {name}\nVersion: {OWN_PIN}\nArchitecture: all\nMaintainer: bootstrap\n"
@@ -86,7 +90,7 @@ def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
     tree = folder / "tree"
     files.write(tree / "DEBIAN/control", control, 0o644)
     files.write(tree / _PREFERENCES.relative_to("/") / f"{name}.pref", preferences, 0o644)
-    # Whatever the umask, since dpkg-deb refuses other modes.
+    # dpkg-deb refuses other modes, so the mode is set regardless of the umask.
     for directory in tree.glob("**/"):
         directory.chmod(0o755)
     run(["dpkg-deb", "--root-owner-group", "--build", str(tree), str(folder / f"{name}.deb")])
@@ -109,7 +113,7 @@ def trial_preferences(scratch: Path, archives: Sequence[str], rivals: Sequence[s
 def check_simulation(
     simulation: str, present: Mapping[str, dpkg.Package], families: Sequence[Family], named: Collection[str]
 ) -> None:
-    """Refuses a transaction that would remove a stranger, or move one that is held."""
+    """Refuses a transaction that would remove an unrelated package, or change an unrelated package that is held."""
     harmed = [
         name
         for verb, name in re.findall(r"^(Inst|Remv|Purg) ([^\s:]+)", simulation, re.MULTILINE)

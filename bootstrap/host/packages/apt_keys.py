@@ -1,4 +1,7 @@
-"""The signing keys of the apt sources that the roles add. Publishers extend a key's life, and keep its fingerprint."""
+"""The signing keys of the apt sources that the roles add.
+
+A publisher can extend a key's expiry date without changing its fingerprint, so a newer copy of a key may exist.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,10 @@ _NEWER_MINORS = 9
 
 
 def _other_urls(url: str) -> list[str]:
-    """One key signs all Kubernetes minors, but the folder of an ended minor keeps the expired copy."""
+    """Returns the key's URLs for newer Kubernetes minor versions.
+
+    One key signs all minor versions, but the folder of a version that is past its end of life keeps an expired copy.
+    """
     minor = _KUBERNETES_MINOR.search(url)
     if not minor:
         return []
@@ -50,7 +56,7 @@ def fetch(source: apt_sources.Source, proxy: download.Proxy) -> bytes:
 
 
 def refresh(proxy: download.Proxy) -> bool:
-    """Fetches the keys of our installed sources again. True if any changed."""
+    """Fetches the keys of the sources that bootstrap added again. Returns whether any key changed."""
     changed = False
     for file in apt_sources.APT.glob("sources.list.d/bootstrap-*.sources"):
         for fields in dpkg.stanzas(files.read(file)):
@@ -66,14 +72,17 @@ def refresh(proxy: download.Proxy) -> bool:
 def _expired(root: Path) -> Iterator[tuple[apt_sources.Entry, str]]:
     """The sources whose keyring has only expired keys, each with the day of the last expiry."""
     for entry in apt_sources.entries(root):
-        # Signed-By may also hold fingerprints or the key itself. apt's own words have to do for those.
+        # Signed-By may also hold fingerprints or an inline key. For those, only apt's own error is shown.
         with contextlib.suppress(OSError):
             if (end := openpgp.expiry(Path(entry.signed_by).read_bytes())) <= time.time():
                 yield entry, time.strftime("%Y-%m-%d", time.gmtime(end))
 
 
 def leave_out_expired(needed: Sequence[apt_sources.Source], trial: Path) -> bool:
-    """Drops our expired sources from a trial copy, so that they block only their own packages. True if any went."""
+    """Removes bootstrap's expired sources from the temporary copy, unless needed. Returns whether any was removed.
+
+    An expired source then blocks only the installs that need its packages.
+    """
     kept = [apt_sources.source_file(source["name"], trial) for source in needed]
     ours = {entry.file for entry, _ in _expired(trial) if entry.file.match("bootstrap-*.sources")}
     dropped = ours.difference(kept)
@@ -83,7 +92,7 @@ def leave_out_expired(needed: Sequence[apt_sources.Source], trial: Path) -> bool
 
 
 def explain_expiry(complaint: str, trial: Path) -> str:
-    """The cause and the way out, if apt complains of a source whose key has expired."""
+    """Returns the cause and the next step if apt's error is about a source with an expired key, or else ""."""
     for entry, day in _expired(trial):
         uri = download.without_login(entry.uri)
         if uri.rstrip("/") not in complaint:

@@ -60,7 +60,7 @@ def entries(root: Path = APT) -> Iterator[Entry]:
 
 
 def site_entry(source: Source, root: Path = APT) -> Entry | None:
-    """The site's own entry for the same repository. A second one with another key would break apt."""
+    """Returns the site's own entry for the same repository, if any. A second entry with another key would break apt."""
     ours = Entry(source_file(source["name"], root), source["uri"], source["suite"], "", False)
     for entry in entries(root):
         if entry.file != ours.file and entry.release_url == ours.release_url:

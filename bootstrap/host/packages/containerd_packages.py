@@ -11,12 +11,15 @@ _DISTRIBUTIONS = ("containerd", "runc")
 
 
 def among(installed: Mapping[str, dpkg.Package]) -> dict[str, str]:
-    """By name, the versions of the installed packages that matter here."""
+    """Maps each installed containerd or runc package to its version."""
     return {name: installed[name].version for name in (_DOCKERS, *_DISTRIBUTIONS) if name in installed}
 
 
 def conflict(source: str, packages: Mapping[str, str]) -> tuple[str, str] | None:
-    """What stands in the source's way, and the next step. Removing it unasked would take Docker along."""
+    """Returns the conflict with containerd_source and the next step, or None if there is no conflict.
+
+    bootstrap never removes the conflicting package itself, because that would also remove Docker.
+    """
     if source != "docker" and _DOCKERS in packages:
         version = dpkg.upstream(packages[_DOCKERS])
         return (

@@ -1,4 +1,4 @@
-"""dpkg's database and locks, read directly: starting apt would take longer than the whole probe."""
+"""Reads dpkg's database and locks directly, because starting apt would take longer than the whole probe."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def interrupted() -> bool:
 
 
 def upstream(version: str) -> str:
-    """1.7.24 of 1:1.7.24~ds1-6: the version without what the packager added."""
+    """Returns the version without the packager's additions. For example, 1:1.7.24~ds1-6 gives 1.7.24."""
     return re.split(r"[~+-]", version.split(":")[-1])[0]
 
 

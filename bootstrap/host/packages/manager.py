@@ -1,4 +1,4 @@
-"""The host's package manager, under names that belong to no distribution. Today it is always apt."""
+"""The host's package manager, under names that are not specific to a distribution. Only apt is supported."""
 
 from __future__ import annotations
 

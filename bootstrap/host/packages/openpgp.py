@@ -41,7 +41,7 @@ def _packets(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
 
 
 def keys(key_file: bytes) -> dict[str, bytes]:
-    """By fingerprint, each key with its subkeys and signatures, in binary form."""
+    """Maps each fingerprint to the key with its subkeys and signatures, in binary form."""
     blocks = _ARMOR.findall(key_file)
     found: dict[str, bytes] = {}
     current = ""
@@ -54,7 +54,10 @@ def keys(key_file: bytes) -> dict[str, bytes]:
 
 
 def _subpackets(signature: bytes) -> dict[int, bytes]:
-    """By type, those of a version 4 signature (RFC 9580, section 5.2.3). A hashed one wins over an unhashed one."""
+    """Maps each subpacket type in a version 4 signature to its content (RFC 9580, section 5.2.3).
+
+    A hashed subpacket wins over an unhashed one.
+    """
     found: dict[int, bytes] = {}
     rest = signature[4:]
     for _ in ("hashed", "unhashed"):
@@ -87,9 +90,10 @@ def _expiry_of(fingerprint: str, key: bytes) -> float:
 
 
 def expiry(key_file: bytes) -> float:
-    """When the last of the file's primary keys expires, in seconds since 1970. Infinity for never, or if unreadable.
+    """Returns when the last of the file's primary keys expires, in seconds since 1970.
 
-    No signature is verified here. The answer only chooses among copies and explains errors, and apt has the last word.
+    Returns infinity if a key never expires or the file is unreadable. No signature is verified here: the result is used
+    only to choose among copies of a key and to explain errors. apt does the verifying.
     """
     try:
         return max((_expiry_of(*item) for item in keys(key_file).items()), default=math.inf)
@@ -98,7 +102,7 @@ def expiry(key_file: bytes) -> float:
 
 
 def pinned_keyring(key_file: bytes, fingerprints: Collection[str], origin: str) -> bytes:
-    """Only the pinned keys of the file: apt would trust any other that came along."""
+    """Returns a keyring with only the pinned keys, because apt would trust every other key in the file too."""
     try:
         offered = keys(key_file)
     except (ValueError, IndexError):
