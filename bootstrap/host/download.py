@@ -16,7 +16,7 @@ from .deadline import within
 from .shell import HostError, scaled
 
 Proxy = Mapping[str, str]
-_LARGEST = 256 << 20
+_LARGEST_DOWNLOAD = 256 << 20
 # The time limit for a whole download. The largest one, containerd's archive, then needs about 60 KB/s.
 _DOWNLOAD_SECONDS = 600
 _FIRST_BYTE_SECONDS = 15
@@ -37,7 +37,7 @@ def is_direct(hostname: str, no_proxy: str) -> bool:
     return False
 
 
-def _get(url: str, proxy: Proxy, timeout: float, ca: str = "", most: int = _LARGEST) -> bytes:
+def _get(url: str, proxy: Proxy, timeout: float, ca: str = "", most: int = _LARGEST_DOWNLOAD) -> bytes:
     parts = urllib.parse.urlsplit(url)
     via = proxy.get(f"{parts.scheme}_proxy")
     direct = not via or is_direct(parts.hostname or "", proxy.get("no_proxy", ""))
@@ -63,8 +63,10 @@ def fetch(url: str, proxy: Proxy, attempts: int = 4, timeout: float = 30) -> byt
         try:
             return within(scaled(_DOWNLOAD_SECONDS), lambda: _get(url, proxy, timeout))
         except (OSError, http.client.HTTPException) as error:
-            lasting = isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429
-            if lasting or attempt == attempts - 1:
+            is_permanent = (
+                isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429
+            )
+            if is_permanent or attempt == attempts - 1:
                 raise HostError(f"Cannot fetch {without_login(url)}: {_reason(error)}.") from None
             time.sleep(2**attempt)
     raise AssertionError("attempts must be positive")

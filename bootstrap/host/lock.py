@@ -22,7 +22,7 @@ class LockState(TypedDict):
     seconds_left: float
 
 
-def _boot() -> str:
+def _boot_id() -> str:
     return files.read("/proc/sys/kernel/random/boot_id")
 
 
@@ -42,7 +42,7 @@ def read() -> LockState | None:
     if not record:
         return None
     # abs() keeps a clock that was set back from extending the lock.
-    age = abs(time.time() - (record["renewed_at"] if record.get("boot") == _boot() else _first_seen()))
+    age = abs(time.time() - (record["renewed_at"] if record.get("boot") == _boot_id() else _first_seen()))
     return {
         "owner": record["owner"],
         "description": record["description"],
@@ -56,7 +56,7 @@ def last_owner() -> str:
 
 
 @contextlib.contextmanager
-def _alone() -> Iterator[None]:
+def _exclusive() -> Iterator[None]:
     _GUARD.parent.mkdir(exist_ok=True)
     with _GUARD.open("a") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX)
@@ -65,17 +65,17 @@ def _alone() -> Iterator[None]:
 
 def take(owner: str, description: str, lifetime: float) -> LockState | None:
     """Takes or renews the lock. Returns the other holder if there is one."""
-    with _alone():
+    with _exclusive():
         holder = read()
         if holder and holder["owner"] != owner and holder["seconds_left"] > 0:
             return holder
         record = {"owner": owner, "description": description, "lifetime": lifetime, "renewed_at": time.time()}
-        files.save_record(_RECORD, {**record, "boot": _boot()})
+        files.save_record(_RECORD, {**record, "boot": _boot_id()})
         return None
 
 
 def release(owner: str) -> None:
-    with _alone():
+    with _exclusive():
         holder = read()
         if holder and holder["owner"] == owner:
             _GUARD.write_text(owner)

@@ -21,5 +21,5 @@ def save() -> None:
 def load() -> dict[str, dict[str, Any]]:
     record = files.load_record(_RECORD)
     if not record:
-        raise HostError(f"{_RECORD} is gone, so its earlier settings are not known.")
+        raise HostError(f"{_RECORD} is gone, so the host's earlier settings are not known.")
     return dict(record["stamps"])

@@ -54,7 +54,7 @@ def _patch(path: str, manifest: Mapping[str, Any]) -> tuple[int, Any]:
     return kube.request("PATCH", f"{path}?{query}", manifest, "application/apply-patch+yaml")
 
 
-def _place(
+def _apply_object(
     name: str, manifest: Mapping[str, Any], is_ours: bool, served: dict[str, Any], deadline: float
 ) -> tuple[str, str]:
     """Applies one object. Returns its API path and the digest of the fields that bootstrap manages."""
@@ -97,7 +97,7 @@ def apply(name: str, manifests: Sequence[tuple[dict[str, Any], str, bool]]) -> d
     deadline = time.monotonic() + scaled(_API_SECONDS)
     for manifest, digest, is_ours in manifests:
         kind, metadata = manifest["kind"], manifest["metadata"]
-        path, fields = _place(name, manifest, is_ours, served, deadline)
+        path, fields = _apply_object(name, manifest, is_ours, served, deadline)
         kept = kind in _KEPT_KINDS or KEEP in metadata.get("annotations", {})
         placed[key(kind, metadata)] = {"path": path, "digest": digest, "fields": fields, "kept": kept}
     return placed
@@ -120,7 +120,8 @@ def drifted(placed: Mapping[str, Placed]) -> list[str]:
     found = []
     for name, each in placed.items():
         if not each["fields"]:
-            found += [name] * (kube.request("GET", each["path"])[0] == 404)
+            if kube.request("GET", each["path"])[0] == 404:
+                found.append(name)
             continue
         kind, _, where = name.partition(" ")
         *base, plural, _ = each["path"].split("/")
@@ -131,5 +132,6 @@ def drifted(placed: Mapping[str, Placed]) -> list[str]:
             is_known = status in (200, 404)
             listings[collection] = {key(kind, m): fields_digest(m) for m in items} if is_known else None
         listed = listings[collection]
-        found += [name] * (listed is not None and listed.get(name) != each["fields"])
+        if listed is not None and listed.get(name) != each["fields"]:
+            found.append(name)
     return found

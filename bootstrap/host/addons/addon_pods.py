@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 60
 # With the kubelet's back-off, the third try comes after half a minute.
 _MOST_TRIES = 3
 # These kubelet events repeat an earlier failed pull, so they do not count as further tries.
-_PULL_ECHOES = ("Error: ErrImagePull", "Error: ImagePullBackOff")
+_REPEATED_PULL_EVENTS = ("Error: ErrImagePull", "Error: ImagePullBackOff")
 _MOST_RESTARTS = 3
 _STARTING = ("ContainerCreating", "PodInitializing")
 _NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|access denied|unauthorized|InvalidImageName", re.I)
@@ -83,7 +83,7 @@ def _failed_tries(pod: Pod, container: str) -> int:
     return sum(
         event.get("count", 1)
         for event in _warnings(pod["metadata"])
-        if event.get("reason") == "Failed" and event.get("message") not in _PULL_ECHOES
+        if event.get("reason") == "Failed" and event.get("message") not in _REPEATED_PULL_EVENTS
         if event["involvedObject"].get("fieldPath", "").endswith(f"{{{container}}}")
     )
 
@@ -140,18 +140,18 @@ def _is_lost(pod: Pod, workload: Workload, dead: set[str]) -> bool:
 def _lacks(
     name: str, workload: Workload, dead: set[str], only: Sequence[str], waited: float, explain: bool
 ) -> list[Lack]:
-    def short(reason: str, detail: str = "", final: bool = False) -> list[Lack]:
+    def workload_lack(reason: str, detail: str = "", final: bool = False) -> list[Lack]:
         return [{"what": name, "node": "", "reason": reason, "detail": detail, "final": final}]
 
     if addon_dead_nodes.is_pinned_to(workload, dead):
         return []
     status = workload.get("status", {})
     if status.get("observedGeneration", 0) < workload["metadata"]["generation"]:
-        return short("not yet acted on")
-    everywhere = addon_workloads.pods(workload)
+        return workload_lack("not yet acted on")
+    all_pods = addon_workloads.pods(workload)
     # Pods on dead nodes are not waited for.
-    pods = [(pod, new) for pod, new in everywhere if not _is_lost(pod, workload, dead)]
-    lost = [(pod, new) for pod, new in everywhere if _is_lost(pod, workload, dead)]
+    pods = [(pod, new) for pod, new in all_pods if not _is_lost(pod, workload, dead)]
+    lost = [(pod, new) for pod, new in all_pods if _is_lost(pod, workload, dead)]
     if only:
         pods = [(pod, new) for pod, new in pods if pod["spec"].get("nodeName") in only]
     for pod, is_new in pods:
@@ -178,14 +178,18 @@ def _lacks(
     if lost and not pods:
         addon_dead_nodes.resume_recreate(workload, lost)
         nodes = ", ".join(sorted({pod["spec"]["nodeName"] for pod, _ in lost}))
-        return short(f"0 of {wanted} pods ready", f"Its pods are on {nodes}, which is down or cordoned.")
+        return workload_lack(
+            f"0 of {wanted} pods ready", f"Its pods are on {nodes}, which is down or cordoned."
+        )
     refusal = next((c["message"] for c in status.get("conditions", ()) if c["type"] == "ReplicaFailure"), "")
-    if not everywhere and (explain or waited > _PATIENCE_SECONDS):
+    if not all_pods and (explain or waited > _PATIENCE_SECONDS):
         refusal = refusal or _last_warning(workload["metadata"])
-    return short(f"{serving} of {wanted} pods ready", refusal, bool(refusal) and waited > _PATIENCE_SECONDS)
+    return workload_lack(
+        f"{serving} of {wanted} pods ready", refusal, bool(refusal) and waited > _PATIENCE_SECONDS
+    )
 
 
-def _counts(node: cluster_view.Node, needs_ready: bool) -> bool:
+def _is_usable(node: cluster_view.Node, needs_ready: bool) -> bool:
     return node["ready"] and not node["cordoned"] if needs_ready else node["reporting"]
 
 
@@ -204,7 +208,7 @@ def readiness(
     """
     workloads = addon_workloads.of(scope)
     nodes = cluster_view.nodes() if workloads else {}
-    dead = {name for name, node in nodes.items() if not _counts(node, needs_ready)}
+    dead = {name for name, node in nodes.items() if not _is_usable(node, needs_ready)}
     lacks: list[Lack] = [
         {"what": name, "node": "", "reason": "not yet made", "detail": "", "final": False}
         for name in expected
@@ -233,13 +237,13 @@ def renew(scope: Scope, node: str, waited: float) -> list[Lack]:
     for name, workload in addon_workloads.of(scope).items():
         if not addon_workloads.is_on_delete(workload):
             continue
-        everywhere = addon_workloads.pods(workload)
-        here = [(pod, is_new) for pod, is_new in everywhere if pod["spec"].get("nodeName") == node]
+        all_pods = addon_workloads.pods(workload)
+        here = [(pod, is_new) for pod, is_new in all_pods if pod["spec"].get("nodeName") == node]
         for pod, is_new in here:
             if not is_new and "deletionTimestamp" not in pod["metadata"]:
                 kube.delete(_path(pod))
         found += [lack(pod, waited, True) for pod, is_new in here if is_new and not _is_ready(pod)]
-        placed = sum(bool(pod["spec"].get("nodeName")) for pod, _ in everywhere)
+        placed = sum(bool(pod["spec"].get("nodeName")) for pod, _ in all_pods)
         awaited = not here and placed < addon_workloads.counts(workload)[1]
         if awaited or any(not is_new for _, is_new in here):
             found.append(

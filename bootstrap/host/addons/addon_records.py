@@ -64,7 +64,7 @@ def load() -> dict[str, Record]:
             record = json.loads(base64.b64decode(item["data"]["record"]))
             number = int(record.pop("format"))
         except (KeyError, TypeError, ValueError):
-            continue  # The next run installs the add-on again, which writes a new one.
+            continue  # The next run installs the add-on again, which writes a new record.
         if number > FORMAT:
             raise HostError(f"{item['metadata']['name']} has format {number}. Upgrade bootstrap.")
         found[item["metadata"]["labels"][_RECORD]] = record

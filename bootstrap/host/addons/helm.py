@@ -72,11 +72,11 @@ class _Helm:
             )
         timeout = scaled(timeout)
         deadline = time.monotonic() + timeout
-        while not _ends(process, 2):
+        while not _exits(process, 2):
             if time.monotonic() > deadline or gives_up():
                 # On SIGTERM, Helm marks the release as failed.
                 process.terminate()
-                if not _ends(process, 10):
+                if not _exits(process, 10):
                     process.kill()
         if process.returncode:
             said = last_lines(files.read(err), 4) or f" it did not finish within {timeout:.0f} s."
@@ -120,14 +120,14 @@ class _Helm:
             self.run(["kubectl", "wait", "--for=condition=Established", f"--filename={crds}", server], 300)
 
 
-def _ends(process: subprocess.Popen[bytes], within: float) -> bool:
+def _exits(process: subprocess.Popen[bytes], within: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(within)
     return process.returncode is not None
 
 
 @contextlib.contextmanager
-def _alone() -> Iterator[_Helm]:
+def _locked_helm() -> Iterator[_Helm]:
     """Takes the Helm lock. This waits for any Helm process that a killed run left running."""
     WORK.parent.mkdir(parents=True, exist_ok=True)
     with WORK.with_suffix(".lock").open("w") as lock:
@@ -171,7 +171,7 @@ def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
     """
     name, namespace = release["name"], release["namespace"]
     hooks: list[Lack] = []
-    with _alone() as helm:
+    with _locked_helm() as helm:
         _recover(helm, name, namespace)
         if release["kustomization"]:
             chart, crds = kustomized_chart.build(release, proxy, WORK, helm.run)
@@ -213,7 +213,7 @@ def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
 
 
 def roll_back(name: str, namespace: str, to_revision: int) -> None:
-    with _alone() as helm:
+    with _locked_helm() as helm:
         _recover(helm, name, namespace)
         helm(
             "rollback", name, str(to_revision), f"--namespace={namespace}", "--force-conflicts", "--no-hooks"
@@ -221,7 +221,7 @@ def roll_back(name: str, namespace: str, to_revision: int) -> None:
 
 
 def uninstall(name: str, namespace: str, timeout: int) -> None:
-    with _alone() as helm:
+    with _locked_helm() as helm:
         if _release(name, namespace):
             helm(
                 "uninstall",

@@ -162,7 +162,7 @@ def _exporters(get: Get) -> list[Exporter]:
     def scrape(pod: dict[str, Any]) -> Exporter:
         try:
             if time.monotonic() > deadline:
-                raise HostError(f"not asked: the others took {_EXPORTERS_SECONDS} s")
+                raise HostError(f"not asked: the other exporters took {_EXPORTERS_SECONDS} s")
             metrics = str(_ask(get, f"{_proxy(pod, 9400)}/metrics"))
         except HostError as error:
             return {**_pod(pod), "gpus": [], "error": str(error)}

@@ -23,7 +23,7 @@ ADMIN_CONF = KUBERNETES / "admin.conf"
 _JSON = "application/json, */*"
 # A request's timeout limits each pause in the answer.
 # The whole answer, such as all pods of a large cluster, may take this many times the timeout.
-_SILENCES = 5
+_TIMEOUTS_PER_ANSWER = 5
 
 
 def kubeconfig_field(kubeconfig: Path, name: str) -> str:
@@ -62,7 +62,7 @@ def exchange(
         return response, text
 
     try:
-        response, text = within(_SILENCES * scaled(timeout), ask)
+        response, text = within(_TIMEOUTS_PER_ANSWER * scaled(timeout), ask)
     except (OSError, http.client.HTTPException) as error:
         raise HostError(f"{address} does not answer: {error}") from None
     return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text

@@ -29,7 +29,7 @@ def _matches(term: Mapping[str, Any], name: str, labels: Mapping[str, str]) -> b
     ) and workloads.selects({"matchExpressions": term.get("matchFields", ())}, {"metadata.name": name})
 
 
-def _names(term: Mapping[str, Any], names: set[str]) -> bool:
+def _names_node(term: Mapping[str, Any], names: set[str]) -> bool:
     """Whether the node selector term has one of the node's names as a value.
 
     The key is ignored, because each driver has its own label for the node. A term for a zone or a rack does not match,
@@ -45,7 +45,9 @@ def _persistent(volume: Mapping[str, Any], name: str, labels: Mapping[str, str])
     if source := spec.get("local") or spec.get("hostPath"):
         is_here = not terms or any(_matches(term, name, labels) for term in terms)
     else:
-        is_here = "csi" in spec and any(_names(term, {name, labels.get(HOSTNAME, name)}) for term in terms)
+        is_here = "csi" in spec and any(
+            _names_node(term, {name, labels.get(HOSTNAME, name)}) for term in terms
+        )
     if is_here:
         yield {
             "name": volume["metadata"]["name"],
@@ -56,7 +58,7 @@ def _persistent(volume: Mapping[str, Any], name: str, labels: Mapping[str, str])
         }
 
 
-def _kept(keeper: str, name: str, path: str) -> LocalVolume:
+def _driver_volume(keeper: str, name: str, path: str) -> LocalVolume:
     return {"name": name, "path": path, "claim": "", "is_pinned": True, "keeper": keeper}
 
 
@@ -68,12 +70,12 @@ def on_nodes(labels_by_node: Mapping[str, Mapping[str, str]]) -> dict[str, list[
         name: [
             *(found for volume in volumes for found in _persistent(volume, name, labels)),
             *(
-                _kept("Longhorn", replica["metadata"]["name"], replica["spec"].get("diskPath", ""))
+                _driver_volume("Longhorn", replica["metadata"]["name"], replica["spec"].get("diskPath", ""))
                 for replica in replicas
                 if replica["spec"].get("nodeID") == name
             ),
             *(
-                _kept("Rook", daemon["name"], daemon["path"])
+                _driver_volume("Rook", daemon["name"], daemon["path"])
                 for daemon in daemons
                 if daemon["hostname"] == labels.get(HOSTNAME, name)
             ),

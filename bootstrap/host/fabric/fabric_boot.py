@@ -14,7 +14,7 @@ from . import rdma_sysfs
 from .fabric_state import Fabric
 
 _PACKAGE = "bootstrap_host"
-_PATIENCE = 60
+_PORT_WAIT_SECONDS = 60
 
 
 def program(role: str, sources: Mapping[str, str]) -> bytes:
@@ -30,7 +30,9 @@ def program(role: str, sources: Mapping[str, str]) -> bytes:
 
 def restore(role: str) -> None:
     # Adapters appear some time after their driver loads. Ports that were already missing last time are not waited for.
-    wait_until(lambda: set((fabric := Fabric(role)).missing) <= set(fabric.record["missing"]), _PATIENCE, 1)
+    wait_until(
+        lambda: set((fabric := Fabric(role)).missing) <= set(fabric.record["missing"]), _PORT_WAIT_SECONDS, 1
+    )
     fabric = Fabric(role)
     fabric.apply()
     for name in fabric.missing:
@@ -73,7 +75,7 @@ def main(role: str) -> None:
         if verb == "subnet-manager":
             os.execvp("opensm", subnet_manager_command(*arguments))
         elif verb == "await-active":
-            await_active(arguments, _PATIENCE)
+            await_active(arguments, _PORT_WAIT_SECONDS)
         else:
             restore(role)
     except HostError as error:

@@ -96,7 +96,10 @@ def _malformed_roce(settings: Settings) -> Iterator[Finding]:
         except ValueError:
             yield f"roce_gateways has {written!r}.", "Write an address without a prefix."
     if settings["roce_dscp"] == settings["roce_cnp_dscp"]:
-        yield f"roce_dscp and roce_cnp_dscp are both {settings['roce_dscp']}.", "Give each its own."
+        yield (
+            f"roce_dscp and roce_cnp_dscp are both {settings['roce_dscp']}.",
+            "Give the two settings different values.",
+        )
 
 
 def _unusable(role: str, wanted: Sequence[Rail]) -> Iterator[Finding]:
@@ -108,7 +111,8 @@ def _unusable(role: str, wanted: Sequence[Rail]) -> Iterator[Finding]:
         ends = (subnet.network_address, subnet.broadcast_address) if subnet.prefixlen < 31 else ()
         if address.ip in (*ends, gateway, *taken):
             yield (
-                f"{name} would get {address}, which is the subnet's own, its gateway's or another port's.",
+                f"{name} would get {address}, which is the subnet's network or broadcast address, "
+                "or belongs to the gateway or another port.",
                 f"Use a wider subnet for each port, or give this host its own {ADDRESSES[role]}.",
             )
         if gateway and gateway not in subnet:
@@ -130,7 +134,7 @@ def conflicts(role: str, wanted: Sequence[Rail], ports: Sequence[Port], kept: Li
         for network, owner in kept["networks"].items():
             if address and address.network.overlaps(ip_network(network, strict=False)):
                 found = f"The subnet {address.network} of {name} overlaps {owner}."
-                yield found, f"Choose another in {ADDRESSES[role]}."
+                yield found, f"Choose another subnet in {ADDRESSES[role]}."
         if not port:
             continue
         if port["link_layer"] != LINK_LAYERS[role]:

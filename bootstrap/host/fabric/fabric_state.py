@@ -33,11 +33,11 @@ class Fabric:
             raise HostError(f"{self._file} is missing or damaged. Run `bootstrap cluster` to write it again.")
         self.is_new = self.settings != self.record["settings"]
         # The value that each knob had before bootstrap first set it, in the order in which the knobs were set.
-        self._found = {Knob.from_key(key): value for key, value in self.record["found"]}
+        self._original_values = {Knob.from_key(key): value for key, value in self.record["found"]}
         if role != "rdma":
             _refuse(fabric_rails.faults(role, self.settings))
         self.wanted, self.missing = fabric_wants.for_role(role, self.settings)
-        self._kept: dict[str, str] = {}
+        self._protected_interfaces: dict[str, str] = {}
 
     def guard(self) -> None:
         """Refuses settings that could cut the host off."""
@@ -45,7 +45,7 @@ class Fabric:
             kept = fabric_guard.lifelines(self.settings["ip"])
             rails = fabric_rails.rails(self.role, self.settings)
             _refuse(list(fabric_rails.conflicts(self.role, rails, rdma_sysfs.ports(), kept)))
-            self._kept = kept["interfaces"]
+            self._protected_interfaces = kept["interfaces"]
 
     @property
     def _dropped(self) -> dict[Knob, str]:
@@ -55,14 +55,18 @@ class Fabric:
         """
         if self.missing and not self.is_new:
             return {}
-        return {knob: value for knob, value in reversed(self._found.items()) if knob not in self.wanted}
+        return {
+            knob: value for knob, value in reversed(self._original_values.items()) if knob not in self.wanted
+        }
 
     def changes(self) -> list[Change]:
         targets = [*self._dropped.items(), *self.wanted.items()]
         return [
             Change(knob, now, value)
             for knob, value in targets
-            if knob.interface not in self._kept and (now := knob.read()) is not None and now != value
+            if knob.interface not in self._protected_interfaces
+            and (now := knob.read()) is not None
+            and now != value
         ]
 
     def disturbing(self, changes: list[Change]) -> list[Change]:
@@ -75,26 +79,28 @@ class Fabric:
     def apply(self) -> None:
         self.guard()
         for knob, value in self._dropped.items():
-            if knob.interface not in self._kept and knob.read() not in (None, value):
+            if knob.interface not in self._protected_interfaces and knob.read() not in (None, value):
                 _set(knob, value)
-            del self._found[knob]
+            del self._original_values[knob]
         self._save()
         errors = []
         for knob, value in self.wanted.items():
             # One bad rail must not leave the others unconfigured after a boot.
             try:
-                self._turn(knob, value)
+                self._apply_knob(knob, value)
             except HostError as error:
                 errors.append(str(error))
         if errors:
-            raise HostError(errors[0] + (f" So it is with {len(errors) - 1} more." if errors[1:] else ""))
+            raise HostError(
+                errors[0] + (f" {len(errors) - 1} more of the settings failed too." if errors[1:] else "")
+            )
 
-    def _turn(self, knob: Knob, value: str) -> None:
+    def _apply_knob(self, knob: Knob, value: str) -> None:
         # The value is read only now, because setting an earlier knob may have created or removed this knob.
         if (now := knob.read()) is None:
             return
-        if knob not in self._found:
-            self._found[knob] = now
+        if knob not in self._original_values:
+            self._original_values[knob] = now
             self._save()
         if now != value:
             _set(knob, value)
@@ -105,7 +111,7 @@ class Fabric:
                 )
 
     def _save(self) -> None:
-        found = [[knob.key, value] for knob, value in self._found.items()]
+        found = [[knob.key, value] for knob, value in self._original_values.items()]
         record = {"settings": self.settings, "found": found, "missing": self.missing}
         if any(self.record[key] != value for key, value in record.items()):
             files.save_record(self._file, record)
@@ -116,7 +122,7 @@ def _set(knob: Knob, value: str) -> None:
     try:
         knob.write(value)
     except (HostError, OSError) as error:
-        raise HostError(f"Cannot make {knob} {value}: {error}") from None
+        raise HostError(f"Cannot set {knob} to {value}: {error}") from None
 
 
 def _refuse(findings: list[fabric_rails.Finding]) -> None:

@@ -92,7 +92,7 @@ def _roce(port: Port, settings: Settings) -> Iterator[Want]:
     yield knobs.ConnectionDefault(netdev, device, number, "default_roce_mode", "RoCE v2"), "RoCE v2"
     yield knobs.ConnectionDefault(netdev, device, number, "default_roce_tos", "0"), tos
     if port["software"]:
-        return  # it has no queues to map, pause or throttle
+        return  # Soft-RoCE has no hardware queues to map, pause or throttle.
     priority, cnp_dscp = settings["roce_priority"], settings["roce_cnp_dscp"]
     yield knobs.TrafficClass(netdev, f"{knobs.SYS}/class/infiniband/{device}/tc/{number}/traffic_class"), tos
     yield knobs.DscpPriority(netdev, settings["roce_dscp"]), str(priority)

@@ -127,9 +127,9 @@ def driver_faults(state: GpuState, version: str, persistent: bool) -> list[str]:
         "the wanted version is": version,
     }
     differing = [f"{what} {other}" for what, other in others.items() if other not in ("", state["loaded"])]
-    found = [f"The loaded NVIDIA module is {state['loaded']}, but {' and '.join(differing)}."] * bool(
-        differing
-    )
+    found = []
+    if differing:
+        found.append(f"The loaded NVIDIA module is {state['loaded']}, but {' and '.join(differing)}.")
     if state["error"]:
         found.append(f"nvidia-smi fails: {state['error']}.")
     if state["lost"] and (state["gpus"] or not state["error"]):

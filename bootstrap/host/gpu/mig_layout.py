@@ -36,7 +36,9 @@ def _checked(rules: Rules, gpu: Mapping[str, Any], profiles: list[str]) -> list[
         return []
     shapes = _shapes(rules, gpu)
     if not shapes:
-        raise Impossible(f"No MIG profiles are known for its {gpu['name']}.", "Unset mig_layout for it.")
+        raise Impossible(
+            f"No MIG profiles are known for its {gpu['name']}.", "Unset mig_layout for this host."
+        )
     if OFF in profiles:
         raise Impossible(
             "mig_layout both turns MIG off on a GPU and gives it instances.", "Keep one of the two."
@@ -55,7 +57,7 @@ def _checked(rules: Rules, gpu: Mapping[str, Any], profiles: list[str]) -> list[
         raise Impossible(
             f"{', '.join(f'{name}*{ordered.count(name)}' for name in dict.fromkeys(ordered))} "
             f"does not fit on one {gpu['name']}.",
-            f"Ask for less in mig_layout. Each of these fills it: {most}.",
+            f"Ask for less in mig_layout. Each of these fills the GPU: {most}.",
         )
     return ordered
 
@@ -70,7 +72,7 @@ def expand(entries: Sequence[str], count: int) -> list[list[str]]:
         if not first <= last < count:
             raise Impossible(
                 f"mig_layout has the entry {entry}, but its GPUs are 0 to {count - 1}.",
-                "Name only those, the lower first.",
+                "Name only GPUs in that range, with the lower index first.",
             )
         for profiles in wanted[first : last + 1]:
             profiles += [match[3]] * int(match[4] or 1)

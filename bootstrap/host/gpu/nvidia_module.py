@@ -55,7 +55,7 @@ def refuse_while_in_use() -> None:
     if not wait_until(lambda: not gpu_state.users(with_pod_daemons=False), _EXIT_SECONDS):
         raise HostError(
             f"Its GPUs are in use by {', '.join(gpu_state.users(with_pod_daemons=False)[:8])}. "
-            "Let that finish or end it, and run this again."
+            "Wait for those processes or stop them, and run this again."
         )
 
 

@@ -101,7 +101,7 @@ def _flavour(rules: Rules, system: System, settings: Settings) -> str:
         possible = [each for each in possible if each == "open"]
     names = " and ".join(gpu["name"] for gpu in gpus)
     if not possible:
-        raise Impossible(f"No one kernel module drives its {names}.", "Put them in separate hosts.")
+        raise Impossible(f"No one kernel module drives its {names}.", "Put these GPUs in separate hosts.")
     if wanted not in ("auto", *possible):
         raise Impossible(
             f"Driver {settings['nvidia_driver_version']} has no {wanted} modules for its {names}.",
@@ -163,9 +163,9 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
     needs_signed = hardware["secure_boot"] and not hardware["dkms_key_enrolled"]
     rule = _rule(rules["driver_packages"], system, settings, signed=needs_signed)
     if not rule and needs_signed:
-        signed = "set nvidia_driver_source=distribution for Ubuntu's signed modules, " * (
-            system.os == "ubuntu"
-        )
+        signed = ""
+        if system.os == "ubuntu":
+            signed = "set nvidia_driver_source=distribution for Ubuntu's signed modules, "
         raise Impossible(
             "Secure Boot is on and no DKMS key is enrolled, so the kernel would reject the driver.",
             f"Enrol the key with `mokutil --import` and confirm it at the console, {signed}or turn Secure Boot off.",
@@ -174,14 +174,14 @@ def driver(rules: Rules, system: System, settings: Settings) -> Driver:
         raise Impossible(
             f"No driver packages are known for {system.os}.", "Set nvidia_driver_source=preinstalled."
         )
-    packages = _packages(rule, system, settings, open="-open" * (flavour == "open"))
+    open_suffix = "-open" if flavour == "open" else ""
+    packages = _packages(rule, system, settings, open=open_suffix)
     if not rule["signed"] and not hardware["has_headers"]:
         packages[f"linux-headers-{system.kernel}"] = ""
     if upcoming := hardware["next_kernel"]:
-        packages.update(
-            _packages(rule, system._replace(kernel=upcoming), settings, open="-open" * (flavour == "open"))
-        )
-        packages.update({} if rule["signed"] else {f"linux-headers-{upcoming}": ""})
+        packages.update(_packages(rule, system._replace(kernel=upcoming), settings, open=open_suffix))
+        if not rule["signed"]:
+            packages[f"linux-headers-{upcoming}"] = ""
     pin = f"{rules['pin_prefix']}{version}" if sources else ""
     package_set: PackageSet = {
         "sources": sources,
@@ -233,7 +233,7 @@ def toolkit(rules: Rules, system: System, settings: Settings) -> PackageSet:
     version, least = settings["nvidia_toolkit_version"], rules["toolkit"]["least_version"]
     if _numbers(version) < _numbers(least):
         raise Impossible(
-            f"Container toolkit {version} is open to {rules['toolkit']['reason']}.",
+            f"Container toolkit {version} is vulnerable to {rules['toolkit']['reason']}.",
             f"Set nvidia_toolkit_version to {least} or later.",
         )
     base = settings["nvidia_toolkit_repository"].rstrip("/")

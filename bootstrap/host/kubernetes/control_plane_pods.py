@@ -24,7 +24,7 @@ _PROCESSES = {
     "kube-scheduler": "kube-scheduler",
 }
 _HEALTH_PORTS = (10257, 10259)
-_BEFORE = membership.SAVED_CONTROL_PLANE
+_SAVED = membership.SAVED_CONTROL_PLANE
 # A marker beside the saved files.
 # The marker exists from when the saved copy is complete until the new files are seen to work.
 _ON_TRIAL = "on-trial"
@@ -81,20 +81,20 @@ def _save() -> None:
 
     If a killed run left untested files in place, the copy that the killed run saved is kept instead.
     """
-    if (_BEFORE / _ON_TRIAL).exists():
+    if (_SAVED / _ON_TRIAL).exists():
         return
     for path in filter(Path.exists, _replaced()):
-        files.write(_BEFORE / path.name, path.read_bytes())
-    files.write(_BEFORE / _ON_TRIAL, "")
+        files.write(_SAVED / path.name, path.read_bytes())
+    files.write(_SAVED / _ON_TRIAL, "")
 
 
 def _end_trial() -> None:
-    (_BEFORE / _ON_TRIAL).unlink(missing_ok=True)
+    (_SAVED / _ON_TRIAL).unlink(missing_ok=True)
 
 
-def _put_back() -> None:
+def _restore_saved() -> None:
     for path in _replaced():
-        files.write(path, (_BEFORE / path.name).read_bytes(), 0o644 if path.suffix == ".crt" else 0o600)
+        files.write(path, (_SAVED / path.name).read_bytes(), 0o644 if path.suffix == ".crt" else 0o600)
     if wait_until(_is_healthy, _RESTART_SECONDS):
         _end_trial()
 
@@ -124,10 +124,14 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
         phase("control-plane", "all")
         phase("etcd", "local")
         # The kubelet does not restart a pod when only a comment in its manifest changes.
-        changed = [pod for pod, text in _manifests().items() if _meaning(text) != _meaning(before[pod])]
+        changed = [
+            pod
+            for pod, text in _manifests().items()
+            if _without_comments(text) != _without_comments(before[pod])
+        ]
         _wait_for_restart({pid for pod in changed for pid in running[pod]})
     except HostError:
-        _put_back()
+        _restore_saved()
         raise
     _end_trial()
     if not wait_until(
@@ -143,7 +147,7 @@ def reconfigure(documents: Sequence[Mapping[str, Any]]) -> None:
         phase("addon", "kube-proxy")
 
 
-def _meaning(manifest: str) -> list[str]:
+def _without_comments(manifest: str) -> list[str]:
     return [
         line.strip() for line in manifest.splitlines() if line.strip() and not line.lstrip().startswith("#")
     ]

@@ -129,9 +129,16 @@ def hand_over_leadership(member_id: str) -> None:
         return
     current = members()
     leader = next(member for member in current if member["id"] == member_id)
-    heirs = [member for member in current if member["voting"] and member["healthy"] and member is not leader]
-    if heirs:
-        _call(leader["address"], "POST", "/v3/maintenance/transfer-leadership", {"targetID": heirs[0]["id"]})
+    successors = [
+        member for member in current if member["voting"] and member["healthy"] and member is not leader
+    ]
+    if successors:
+        _call(
+            leader["address"],
+            "POST",
+            "/v3/maintenance/transfer-leadership",
+            {"targetID": successors[0]["id"]},
+        )
 
 
 def revision() -> int:

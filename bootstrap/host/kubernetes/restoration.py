@@ -150,7 +150,8 @@ def _over_existing_data(node: Mapping[str, str], document: Mapping[str, Any]) ->
     check = "DirAvailable-" + node["etcd_data_dir"].replace("/", "-")
     ignored = list(registration["ignorePreflightErrors"])
     # kubeadm refuses a check's name if "all" is listed too.
-    ignored += [] if "all" in map(str.lower, ignored) else [check]
+    if "all" not in map(str.lower, ignored):
+        ignored.append(check)
     return {
         **document,
         "nodeRegistration": {**registration, "ignorePreflightErrors": ignored},

@@ -108,9 +108,9 @@ def lack_of_room(folder: str, megabytes: int) -> str:
     if not Path(folder).is_dir():
         return f"{folder} is not a folder on this host"
     free = shutil.disk_usage(folder).free >> 20
-    return f"{folder} has {free} MiB free, and load_storage_mb asks for twice {megabytes}" * (
-        free < 2 * megabytes
-    )
+    if free < 2 * megabytes:
+        return f"{folder} has {free} MiB free, and the test needs twice load_storage_mb ({2 * megabytes} MiB)"
+    return ""
 
 
 def is_on_own_disk(folder: str) -> bool:

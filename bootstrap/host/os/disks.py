@@ -14,8 +14,8 @@ LABEL = "bootstrap-local"
 _STABLE_NAME = re.compile(r"/dev/disk/by-id/[A-Za-z0-9][A-Za-z0-9_.:+=@#-]{0,199}")
 _MIB = 1 << 20
 _END_BYTES = 64 * _MIB
-_SPOTS = 1024
-_SPOT_BYTES = 1 << 16
+_SAMPLES = 1024
+_SAMPLE_BYTES = 1 << 16
 
 
 def unstable_names(disks: Sequence[str]) -> list[str]:
@@ -37,7 +37,7 @@ def _signatures(disk: str) -> list[str]:
 def _regions(size: int) -> Iterator[tuple[int, int]]:
     for start in (0, max(0, size - _END_BYTES)):
         yield from ((offset, _MIB) for offset in range(start, min(size, start + _END_BYTES), _MIB))
-    yield from ((size * spot // _SPOTS, _SPOT_BYTES) for spot in range(_SPOTS))
+    yield from ((size * sample // _SAMPLES, _SAMPLE_BYTES) for sample in range(_SAMPLES))
 
 
 def _first_data(disk: str) -> int | None:

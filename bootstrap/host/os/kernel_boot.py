@@ -21,7 +21,7 @@ def menu_entry(menu: str, release: str) -> str:
     entry = re.search(rf"'(gnulinux-{re.escape(release)}-advanced-[^']+)'", menu)
     if not entry:
         raise HostError(
-            f"{_MENU} has no entry for kernel {release}. Only hosts that boot with GRUB can change it."
+            f"{_MENU} has no entry for kernel {release}. Only hosts that boot with GRUB can change kernels."
         )
     submenu = re.search(r"'(gnulinux-advanced-[^']+)'", menu)
     return f"{submenu[1]}>{entry[1]}" if submenu else entry[1]

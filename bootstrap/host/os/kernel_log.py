@@ -71,9 +71,9 @@ class Moment(NamedTuple):
                 return False
             return follows and (is_boot or (self.uptime or 0) >= (other.uptime or 0))
         has_years = self.date[0] and other.date[0]
-        mine, theirs = (date if has_years else date[1:] for date in (self.date, other.date))
-        if has_years or mine[0] == theirs[0]:
-            return mine > theirs or (mine == theirs and follows)
+        this_date, other_date = (date if has_years else date[1:] for date in (self.date, other.date))
+        if has_years or this_date[0] == other_date[0]:
+            return this_date > other_date or (this_date == other_date and follows)
         # Without years, a month that seems far ahead more likely belongs to the previous year.
         return (self.date[1] - other.date[1]) % 12 <= (3 if follows else 1)
 
@@ -97,10 +97,10 @@ def _messages(log: str) -> Iterator[tuple[str, str]]:
     for line in log.replace("\0", "").splitlines():
         # Each line of the driver's longer messages may have a time stamp of its own.
         is_later_line = "NVRM: (PCI ID" in line or "NVRM: fallen off" in line
-        goes_on = (is_later_line and "NVRM: The NVIDIA GPU" not in line) or not (
+        is_continuation = (is_later_line and "NVRM: The NVIDIA GPU" not in line) or not (
             _is_stamped(line) or _MESSAGE.match(line[:200])
         )
-        if goes_on and messages and len(messages[-1]) < _MOST_LINES_IN_A_MESSAGE:
+        if is_continuation and messages and len(messages[-1]) < _MOST_LINES_IN_A_MESSAGE:
             messages[-1].append(line)
         else:
             messages.append([line])
@@ -164,12 +164,14 @@ def parse(*logs: str) -> list[Fault]:
             resets += [(reset, bus, at) for reset, bus in _resets_in(line, message)]
     found: list[Fault] = []
     for (part, bus, name, code, action, serious), same in reports.items():
-        cures = [
+        clearing_resets = [
             (at, reset is catalog.BOOT)
             for reset, address, at in resets[: -_MOST_RESETS - 1 : -1]
             if reset.part in ("", part) and address in ("", bus) and action in (reset.actions or [action])
         ]
-        current = [each for each in same if not any(at.is_after(each[0], is_boot) for at, is_boot in cures)]
+        current = [
+            each for each in same if not any(at.is_after(each[0], is_boot) for at, is_boot in clearing_resets)
+        ]
         counted = current or same
         found.append(
             {

@@ -114,8 +114,8 @@ def neighbour(address: str) -> str:
         return ""
     # The kernel would trust a stale neighbour entry for some seconds, so the entry is flushed first.
     attempt(["ip", "neighbour", "flush", "to", address])
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as prod, contextlib.suppress(OSError):
-        prod.sendto(b"", (address, 9))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as arp_trigger, contextlib.suppress(OSError):
+        arp_trigger.sendto(b"", (address, 9))
 
     def answer() -> str:
         entries = json.loads(run(["ip", "-json", "neighbour", "show", "to", address]))

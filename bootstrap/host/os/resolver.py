@@ -18,8 +18,8 @@ RESOLVED = "/run/systemd/resolve/resolv.conf"
 _STUB = "127.0.0.53"
 _KUBEADM_CONFIG = Path("/var/lib/kubelet/config.yaml")
 _OUR_CONFIG = Path("/etc/kubernetes/kubelet.conf.d/50-bootstrap.conf")
-_HOSTS_FILE = "the resolver file for pods"
-_KUBEADMS_FILE = "the resolver file in kubeadm's kubelet configuration"
+_POD_RESOLVER_FACT = "the resolver file for pods"
+_KUBEADM_RESOLVER_FACT = "the resolver file in kubeadm's kubelet configuration"
 
 
 def nameservers(path: str) -> list[str]:
@@ -51,7 +51,7 @@ def _named_in(config: Path) -> str:
 def facts() -> dict[str, str]:
     """Returns the facts that `kubelet_setting` depends on. A receipt records them, and the probe compares them."""
     inherited = _named_in(_KUBEADM_CONFIG) if _KUBEADM_CONFIG.exists() else "none"
-    return {_HOSTS_FILE: file_for_pods(), _KUBEADMS_FILE: inherited}
+    return {_POD_RESOLVER_FACT: file_for_pods(), _KUBEADM_RESOLVER_FACT: inherited}
 
 
 def kubelet_setting() -> tuple[dict[str, str], dict[str, str]]:
@@ -61,8 +61,8 @@ def kubelet_setting() -> tuple[dict[str, str], dict[str, str]]:
     kubelet.
     """
     known = facts()
-    wanted, inherited = known[_HOSTS_FILE], known[_KUBEADMS_FILE]
+    wanted, inherited = known[_POD_RESOLVER_FACT], known[_KUBEADM_RESOLVER_FACT]
     is_sites_own = inherited not in (PLAIN, RESOLVED, "none") and Path(inherited).exists()
     if "\nresolvConf:" not in files.read(_OUR_CONFIG) and (inherited == wanted or is_sites_own):
         return {}, known
-    return {"resolvConf": wanted}, {_HOSTS_FILE: wanted}
+    return {"resolvConf": wanted}, {_POD_RESOLVER_FACT: wanted}

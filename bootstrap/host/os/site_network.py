@@ -129,7 +129,8 @@ def _add_routes(links: dict[str, Link], routes: list[Entry], left_out: Sequence[
         if (to != "default" and _within(to, left_out)) or not (link or "nexthops" in route):
             continue
         if protocol not in ("boot", "static"):
-            unusual += [f"a default route from {protocol}"] if to == "default" else []
+            if to == "default":
+                unusual.append(f"a default route from {protocol}")
         elif route.get("table", "main") != "main":
             unusual.append(f"policy routing (table {route['table']})")
         elif not link or "via" in route:

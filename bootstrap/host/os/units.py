@@ -81,7 +81,7 @@ class Service:
         if refresh:
             control(refresh, self.unit)
         elif start and not is_running(self.state):
-            control("restart", self.unit)  # `start` would wait out the pause of a unit that keeps failing
+            control("restart", self.unit)  # `start` would wait for a failing unit's restart delay
         self.state = show(self.unit)[self.unit]
         if start and not is_running(self.state):
             raise HostError(f"{self.unit} does not stay up:{journal(self.unit)}")

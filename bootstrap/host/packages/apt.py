@@ -80,7 +80,7 @@ class Apt:
         return [path for each in self.sets for path in each.get("programs", ()) if not Path(path).exists()]
 
     @property
-    def _is_due(self) -> bool:
+    def _needs_changes(self) -> bool:
         return bool(self.missing or self.unwanted or self._rival_pins or self._lacking_programs)
 
     @property
@@ -103,11 +103,11 @@ class Apt:
 
     @property
     def is_current(self) -> bool:
-        return not self._is_due and not self.unheld and all(map(apt_sources.is_current, self.sources))
+        return not self._needs_changes and not self.unheld and all(map(apt_sources.is_current, self.sources))
 
     def check(self) -> None:
         """Checks that the packages can be installed together. Only apt's index cache changes."""
-        if self._is_due:
+        if self._needs_changes:
             with self._trial() as request:
                 self._simulate(request)
 
@@ -116,7 +116,7 @@ class Apt:
 
         With `keep_old`, also downloads the versions that they replace, so that a rollback needs no mirror either.
         """
-        if not self._is_due:
+        if not self._needs_changes:
             return
         with self._trial() as request:
             touched = re.findall(r"^(?:Inst|Remv|Purg) ([^\s:]+)", self._simulate(request), re.MULTILINE)
@@ -159,7 +159,7 @@ class Apt:
         with contextlib.ExitStack() as stack:
             if not (self._is_staged and all(map(apt_sources.is_current, self.sources))):
                 apt_sources.place(self.sources, stack.enter_context(self._trial_sources()), apt_sources.APT)
-            if self._is_due:
+            if self._needs_changes:
                 if dpkg.interrupted():
                     dpkg.wait_for_locks(self.lock_timeout)
                     # If dpkg cannot configure a package here, the install below fixes or reports that.
@@ -183,10 +183,10 @@ class Apt:
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
             staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
             if names and self._is_staged and len(staged) == len(names):
-                for path in staged:  # `apt-get download` would ask the mirror all the same.
+                for path in staged:  # `apt-get download` would contact the mirror even for these.
                     shutil.copy(path, scratch)
             elif names:
-                self._exact_versions()  # Of a version that is not on offer, this says which are.
+                self._exact_versions()  # If a wanted version is unavailable, this error lists the others.
                 unoffered = self._unoffered_pins()
                 for pin in (pin for pin in self.pins if pin["package"] in unoffered):
                     apt_families.build_pin(pin, self.families, Path(scratch))
@@ -223,7 +223,7 @@ class Apt:
         try:
             self._simulate(request)
         except HostError:
-            return  # Something still depends on them, so they are in use whatever their version.
+            return  # Another package still depends on the leftovers, so they stay.
         self._install("--fix-broken", request)
 
     def _hold(self) -> None:
@@ -285,7 +285,7 @@ class Apt:
             # So a full disk has to be detected here.
             if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
                 raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
-            if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._mend_keys(root)):
+            if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._fix_keys(root)):
                 break
             time.sleep(pause)
         if expiry := apt_keys.explain_expiry(err, root):
@@ -295,7 +295,7 @@ class Apt:
             + last_lines(err, 4)
         )
 
-    def _mend_keys(self, root: Path) -> bool:
+    def _fix_keys(self, root: Path) -> bool:
         """Refetches signing keys, and drops unneeded sources with expired keys. Returns whether a retry may succeed."""
         renewed = apt_keys.refresh(self.proxy)
         return apt_keys.leave_out_expired(self.sources, root) or renewed

@@ -124,5 +124,5 @@ def check_simulation(
     if harmed:
         raise HostError(
             f"apt would have to remove or change {', '.join(dict.fromkeys(harmed))}, which bootstrap leaves alone. "
-            "Remove or upgrade that yourself, and run this again."
+            "Remove or upgrade those packages yourself, and run this again."
         )

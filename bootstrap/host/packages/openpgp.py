@@ -113,7 +113,7 @@ def pinned_keyring(key_file: bytes, fingerprints: Collection[str], origin: str) 
     keyring = b"".join(key for fingerprint, key in offered.items() if fingerprint.endswith(wanted))
     if not keyring:
         raise HostError(
-            f"{origin} has the key {', '.join(offered) or 'of nobody'}, but {' or '.join(wanted)} is needed. "
+            f"{origin} has the key {', '.join(offered) or '(none)'}, but {' or '.join(wanted)} is needed. "
             "If the publisher has announced a new key, add it to the repository's key fingerprints setting."
         )
     return keyring

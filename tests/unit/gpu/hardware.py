@@ -28,7 +28,7 @@ def board(model="h100", count=8, **traits):
 
 
 def state(hardware, driver=""):
-    """Healthy on that driver, or bare."""
+    """Returns the probed state of healthy GPUs with this driver version, or with no driver."""
     gpus = [
         {
             "index": n, "uuid": f"GPU-{n}", "model": "NVIDIA H100 80GB HBM3", "bus": device["bus"],

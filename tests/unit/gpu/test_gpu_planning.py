@@ -31,7 +31,7 @@ def test_only_hosts_with_gpus_get_the_stack():
     assert gpu_roles(plans["w1"].roles) == ["driver", "fabric_manager", "toolkit"]
     assert gpu_roles(plans["w2"].roles) == ["driver", "fabric_manager", "toolkit", "mig"]
     assert (gpu_roles(plans["cp1"].roles), plans["cp1"].variables["bootstrap_gpu"]) == ([], False)
-    assert sum(its.adds_runtime_class for its in plans.values()) == 1
+    assert sum(host_plan.adds_runtime_class for host_plan in plans.values()) == 1
 
 
 def test_refusals_come_together_and_name_their_hosts():
@@ -66,28 +66,28 @@ def test_a_built_site_is_labelled_and_needs_nothing():
 def test_a_member_that_loses_its_gpus_is_tainted_and_not_disturbed():
     site = gpu_site(OLD).built()
     site.probes["w1"]["gpu"] = None
-    its = site.plan().hosts["w1"]
-    assert its.shortfalls and its.node_edit["add_taints"] == [hardware.SHORT_TAINT]
-    assert not (its.roles or its.to_rehearse or its.pending)
+    host_plan = site.plan().hosts["w1"]
+    assert host_plan.shortfalls and host_plan.node_edit["add_taints"] == [hardware.SHORT_TAINT]
+    assert not (host_plan.roles or host_plan.to_rehearse or host_plan.pending)
 
 
 def test_a_node_whose_gpus_are_all_silent_is_tainted_and_keeps_its_labels():
     site = gpu_site(OLD).built()
     gpu = site.probes["w1"]["gpu"]
     gpu.update(gpus=[], lost=[each["bus"] for each in gpu["gpus"]], error="Driver/library version mismatch")
-    its = site.plan().hosts["w1"]
-    assert its.node_changes == [f"taint {hardware.SHORT_TAINT}"]
-    assert "does not answer" in its.shortfalls[0]
+    host_plan = site.plan().hosts["w1"]
+    assert host_plan.node_changes == [f"taint {hardware.SHORT_TAINT}"]
+    assert "does not answer" in host_plan.shortfalls[0]
 
 
 def test_what_follows_a_held_back_driver_is_held_back_too():
     site = gpu_site(OLD).built()
     site.set("w1", nvidia_driver_version=NEW)
     effects = {"nvidia_driver": RoleEffect(("Unload",), ("reloads it",)), "nvidia_fabric_manager": HARMLESS}
-    its = make_plan(site.survey(), role_sources.catalog(), PlanOptions(), {"w1": effects}).hosts["w1"]
-    assert not (its.changes or its.to_rehearse)
-    assert its.held_back["nvidia_driver"] == [f"nvidia_driver_version {OLD} to {NEW}", "reloads it"]
-    assert its.held_back["nvidia_fabric_manager"][-1] == "waits for nvidia_driver"
+    host_plan = make_plan(site.survey(), role_sources.catalog(), PlanOptions(), {"w1": effects}).hosts["w1"]
+    assert not (host_plan.changes or host_plan.to_rehearse)
+    assert host_plan.held_back["nvidia_driver"] == [f"nvidia_driver_version {OLD} to {NEW}", "reloads it"]
+    assert host_plan.held_back["nvidia_fabric_manager"][-1] == "waits for nvidia_driver"
 
 
 def test_another_module_or_layout_is_drift(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Going back from control-plane settings that do not work. kubeadm and the pods are stand-ins."""
+"""Rolling back control-plane settings that do not work. kubeadm and the pods are mocks."""
 
 import json
 
@@ -12,8 +12,8 @@ from bootstrap.host.shell import HostError
 PODS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 
-class StandInControlPlane:
-    """Its files all hold one word, and it is healthy unless that is "bad"."""
+class MockControlPlane:
+    """A control plane whose files each hold one word. The control plane is healthy unless the word is "bad"."""
 
     def __init__(self, root):
         self.root = root
@@ -44,7 +44,7 @@ class StandInControlPlane:
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    host = StandInControlPlane(tmp_path)
+    host = MockControlPlane(tmp_path)
     for module, name, value in (
         (files, "STATE", tmp_path),
         (kube, "PKI", tmp_path),
@@ -53,7 +53,7 @@ def host(tmp_path, monkeypatch):
         (kube, "kubeconfig_field", lambda *_: "https://api"),
         (kube, "is_ready", lambda *_: True),
         (kube, "request", lambda *_: (404, {})),
-        (control_plane_pods, "_BEFORE", tmp_path / "before"),
+        (control_plane_pods, "_SAVED", tmp_path / "before"),
         (control_plane_pods, "run", host.kubeadm),
         (control_plane_pods, "wait_until", lambda condition, _: condition()),
         (control_plane_pods, "_pids", lambda _: set()),
@@ -63,7 +63,7 @@ def host(tmp_path, monkeypatch):
     return host
 
 
-def test_bad_settings_give_way_to_the_last_that_worked(host):
+def test_bad_settings_are_rolled_back_to_the_last_that_worked(host):
     host.reconfigure("second")
     with pytest.raises(HostError, match="not healthy"):
         host.reconfigure("bad")
@@ -71,7 +71,7 @@ def test_bad_settings_give_way_to_the_last_that_worked(host):
 
 
 @pytest.mark.parametrize("phase", ["certs", "control-plane", "etcd"])
-def test_a_killed_run_does_not_spoil_the_way_back(host, phase):
+def test_a_killed_run_does_not_overwrite_the_rollback_copy(host, phase):
     host.killed_at = phase
     with pytest.raises(KeyboardInterrupt):
         host.reconfigure("bad")

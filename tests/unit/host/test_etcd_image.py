@@ -1,4 +1,4 @@
-"""Which program restores, from a stand-in for containers of Kubernetes' etcd images."""
+"""Choosing the program that restores a snapshot, with mocks of Kubernetes' etcd images."""
 
 import pytest
 
@@ -11,7 +11,7 @@ ONLY_SAVES = Output(0, "COMMANDS:\n  save\n", "")
 VERSION = Output(0, "etcd Version: 3\n", "")
 
 
-def having(monkeypatch, **programs):
+def mock_image(monkeypatch, **programs):
     missing = Output(1, "", "executable file not found in $PATH")
     monkeypatch.setattr(etcd_image, "run", lambda _image, argv, _timeout: programs.get(argv[0], missing))
     monkeypatch.setattr(etcd_image.images, "pull", lambda _: ["r.test/pause:3.10", "r.test/etcd:3"])
@@ -26,12 +26,12 @@ def having(monkeypatch, **programs):
     ],
 )
 def test_the_images_own_program_is_used(monkeypatch, programs, restorer):
-    having(monkeypatch, etcd=VERSION, **programs)
+    mock_image(monkeypatch, etcd=VERSION, **programs)
     assert etcd_image.restorer("r.test/etcd:3") == restorer
     assert ("r.test/etcd:3 has no program" in etcd_image.objection([])) == (not restorer)
 
 
 def test_a_runtime_that_runs_nothing_is_not_blamed_on_the_image(monkeypatch):
-    having(monkeypatch)
+    mock_image(monkeypatch)
     with pytest.raises(HostError, match="containerd cannot run"):
         etcd_image.objection([])

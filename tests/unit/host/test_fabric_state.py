@@ -12,7 +12,7 @@ from bootstrap.host.shell import HostError
 
 DEFAULTS = {**yaml.safe_load((ROLES / "roce/defaults/main.yml").read_text()), "ip": "192.0.2.11"}
 ROCE = {**DEFAULTS, "roce_ports": ["rail0", "mlx5_1"], "roce_addresses": ["10.30.0.0/24", "10.31.0.0/24"]}
-# What the knobs that need programs hold after a boot.
+# The values after a boot of the knobs that are read and set through programs.
 AT_BOOT = {
     knobs.Mtu: "1500",
     knobs.Link: "down",
@@ -26,7 +26,7 @@ AT_BOOT = {
 
 
 class StandInHost:
-    """Two RoCE ports. Files are real; what `ip`, `dcb` and `setpci` would set is a dictionary."""
+    """Two RoCE ports. The files are real. A dictionary holds the values that `ip`, `dcb` and `setpci` would set."""
 
     def __init__(self, root):
         self.root, self.values, self.lifelines = root, {}, {"interfaces": {}, "networks": {}}
@@ -121,14 +121,14 @@ def test_a_killed_change_can_be_rolled_back(host, writes):
 
 
 def test_an_address_that_the_site_set_outlives_the_role(host):
-    theirs = knobs.Address("rail0", "10.30.0.11/24")
-    host.values[theirs] = "present"
+    site_address = knobs.Address("rail0", "10.30.0.11/24")
+    host.values[site_address] = "present"
     apply()
     apply(DEFAULTS)
-    assert host.values[theirs] == "present"
+    assert host.values[site_address] == "present"
 
 
-def test_drift_shows_and_only_putting_back_what_is_missing_is_a_mend(host):
+def test_drift_shows_and_only_putting_back_what_is_missing_does_not_disturb(host):
     assert fabric_state.drift("roce") == []
     apply()
     host.values[knobs.Address("rail0", "10.30.0.11/24")] = "absent"
@@ -148,7 +148,7 @@ def test_a_boot_restores_the_ports_that_are_there(host, capsys):
     assert "gone is missing" in capsys.readouterr().out
 
 
-def test_a_lifeline_is_refused_and_never_undone(host):
+def test_an_interface_that_the_host_depends_on_is_never_changed(host):
     apply()
     before = host.state()
     host.lifelines["interfaces"]["rail0"] = "SSH"

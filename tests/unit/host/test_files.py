@@ -1,4 +1,4 @@
-"""Clearing away a host's folders."""
+"""Removing a host's folders."""
 
 import pytest
 

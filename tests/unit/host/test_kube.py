@@ -1,4 +1,4 @@
-"""What is made of the API's answers."""
+"""How the API's answers become results and errors."""
 
 import pytest
 

@@ -27,7 +27,7 @@ def archive(*names):
 
 
 def standin_kustomize(argv, timeout):
-    """Names its files as `kubectl kustomize --output` does."""
+    """A mock of `kubectl kustomize --output` that names the output files as kubectl does."""
     for name in ("apiextensions.k8s.io_v1_customresourcedefinition_a", "v1_namespace_b", "v1_service_c"):
         Path(argv[-1].removeprefix("--output="), f"{name}.yaml").write_text(name)
 

@@ -86,7 +86,7 @@ def test_reads_the_memlock_limit(shown, limit):
     assert rdma_ports.parse_memlock(f"Max open files 5 5 files\nMax locked memory    {shown}  bytes") == limit
 
 
-def test_what_lies_under_a_lifeline_is_one_too(monkeypatch):
+def test_the_interfaces_under_a_protected_one_are_protected_too(monkeypatch):
     def link(name, address=None, **more):
         return {"ifname": name, "addr_info": [{"local": address, "prefixlen": 24}] if address else [], **more}
 

@@ -1,7 +1,7 @@
 from bootstrap.host import shell
 
 
-def test_of_a_flood_only_the_end_is_kept(monkeypatch):
+def test_only_the_end_of_a_huge_output_is_kept(monkeypatch):
     monkeypatch.setattr(shell, "MOST_OUTPUT", 1000)
 
     output = shell.attempt(["sh", "-c", "yes | head -c 1M; echo the cause"])
