@@ -29,9 +29,9 @@ class Span:
 
 def check_inventory(inventory: Inventory) -> None:
     """Most of what keeps a cluster from being built does not keep it from being priced."""
-    ours = [p for p in inventory.blockers if p.found.startswith(("gpu_prices", "gpu_count", "cost_"))]
-    if ours or not inventory.control_planes:
-        raise Refused(*ours or inventory.blockers)
+    relevant = [p for p in inventory.blockers if p.found.startswith(("gpu_prices", "gpu_count", "cost_"))]
+    if relevant or not inventory.control_planes:
+        raise Refused(*relevant or inventory.blockers)
     prices.check(inventory.hosts.values())
 
 
@@ -39,19 +39,20 @@ def cluster_prometheus(run: Run) -> contextlib.AbstractContextManager[Prometheus
     run.phase("Reading the cluster's Prometheus")
     survey = run.look_at_control_planes()
     if not survey.serving:
-        silent = [absence.problem for absence in survey.observation.absent.values()]
+        unreachable = [absence.problem for absence in survey.observation.absent.values()]
         next_step = "See `bootstrap status`, or name a Prometheus with --prometheus URL."
-        raise Failed(*silent, Problem("No control plane serves the API.", next_step))
+        raise Failed(*unreachable, Problem("No control plane serves the API.", next_step))
     return prometheus.in_cluster(run.fleet, survey.serving)
 
 
 def cost(inventory: Inventory, source: Prometheus, span: Span, labels: Mapping[str, str] | None) -> Report:
     """`labels` mark this cluster's series. None means that the Prometheus may hold other clusters' too."""
-    ours = Nodes(host.node_name for host in inventory.hosts.values())
+    inventory_nodes = Nodes(host.node_name for host in inventory.hosts.values())
     start, end = span.start, span.end
     if labels is None:
         labels = (
-            cost_source.cluster_label(source, ours, inventory.settings["cluster_name"], start, end) or None
+            cost_source.cluster_label(source, inventory_nodes, inventory.settings["cluster_name"], start, end)
+            or None
         )
     matchers = series.equal_to(labels or {})
     selectors = series.selectors(*matchers)
@@ -68,7 +69,7 @@ def cost(inventory: Inventory, source: Prometheus, span: Span, labels: Mapping[s
             stretch
             for selector, full_use in selectors.items()
             for found in source.query_range(series.query(selector, period, len(gpus), intervals), *times)
-            for stretch in series.stretches(found, full_use, period, ours, exporters)
+            for stretch in series.stretches(found, full_use, period, inventory_nodes, exporters)
         ]
 
     ledger = Ledger()
@@ -79,7 +80,7 @@ def cost(inventory: Inventory, source: Prometheus, span: Span, labels: Mapping[s
 
     late = {node for node, changes in ledger.arrivals.items() if gaps.lifetime(changes).start}
     names = cost_source.reported_nodes(source, list(selectors), start, end) if late else set()
-    spellings = {name: ours.name(name) for name in names if ours.name(name) in late}
+    spellings = {name: inventory_nodes.name(name) for name in names if inventory_nodes.name(name) in late}
     older = cost_source.reported_before(source, matchers, spellings, start)
     result = report(inventory, period, ledger, older, all_ours=labels is not None)
     if not result.by["node"]:

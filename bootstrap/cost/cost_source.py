@@ -28,12 +28,14 @@ def reported_nodes(source: Prometheus, selectors: Sequence[str], start: int, end
     return {name for label in nodes.LABELS for name in source.label_values(label, selectors, start, end)}
 
 
-def cluster_label(source: Prometheus, ours: Nodes, cluster_name: str, start: int, end: int) -> dict[str, str]:
+def cluster_label(
+    source: Prometheus, inventory_nodes: Nodes, cluster_name: str, start: int, end: int
+) -> dict[str, str]:
     """The label and value that mark this cluster's series, or nothing if the Prometheus has no such label."""
 
     def has_our_nodes(label: str, value: str) -> bool:
         selectors = list(series.selectors(*series.equal_to({label: value})))
-        return any(name in ours for name in reported_nodes(source, selectors, start, end))
+        return any(name in inventory_nodes for name in reported_nodes(source, selectors, start, end))
 
     for label in _CLUSTER_LABELS:
         values = source.label_values(label, list(series.selectors()), start, end)

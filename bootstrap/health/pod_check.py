@@ -82,15 +82,17 @@ class _Check:
         self._run = run
         self._api = api
         # By node, those that have not passed.
-        self._open = attempts
+        self._not_passed = attempts
         self._passed: list[Host] = []
         self._on_pass = on_pass
         self._is_drained = is_drained
 
     def complete(self, seconds: float) -> dict[str, str]:
         if not self._run.wait_until(self._advance, seconds, what="test pods to start and reach DNS"):
-            self._api.call(check_pods.finish, {node: attempt.result for node, attempt in self._open.items()})
-        for attempt in self._open.values():
+            self._api.call(
+                check_pods.finish, {node: attempt.result for node, attempt in self._not_passed.items()}
+            )
+        for attempt in self._not_passed.values():
             self._run.progress.idle(attempt.host.name)
         nodes = [host.node_name for host in self._passed]
         self._run.wait_until(
@@ -100,28 +102,28 @@ class _Check:
             what="the test pods to end",
             hosts=[host.name for host in self._passed],
         )
-        return {attempt.host.name: attempt.result["fault"] for attempt in self._open.values()}
+        return {attempt.host.name: attempt.result["fault"] for attempt in self._not_passed.values()}
 
     def _advance(self) -> bool:
         """True once every node has passed."""
-        for attempt in self._open.values():
+        for attempt in self._not_passed.values():
             stage = "waiting for a test pod to start and reach DNS"
             self._run.progress.step(attempt.host.name, stage, attempt.result["fault"])
-        without_image = [attempt.host for attempt in self._open.values() if not attempt.image]
+        without_image = [attempt.host for attempt in self._not_passed.values() if not attempt.image]
         self._run.fleet.each(without_image, self._learn_image)
         if running := self._running_pods():
             self._try_dns(running)
-        if passed := [node for node in running if not self._open[node].result["fault"]]:
+        if passed := [node for node in running if not self._not_passed[node].result["fault"]]:
             self._api.call(check_pods.finish, dict.fromkeys(passed, _PASSED))
         for node in passed:
-            host = self._open.pop(node).host
+            host = self._not_passed.pop(node).host
             self._passed.append(host)
             self._run.progress.idle(host.name)
             self._on_pass(host)
-        return not self._open
+        return not self._not_passed
 
     def _learn_image(self, host: Host) -> None:
-        attempt = self._open[host.node_name]
+        attempt = self._not_passed[host.node_name]
         try:
             attempt.image = self._run.fleet.call(host, _CALL_SECONDS, pod_sandbox.image)
         except Failed as error:
@@ -130,16 +132,16 @@ class _Check:
     def _running_pods(self) -> dict[str, str]:
         """By node, its pod's uid."""
         now = time.monotonic()
-        images = {node: attempt.image for node, attempt in self._open.items() if attempt.image}
+        images = {node: attempt.image for node, attempt in self._not_passed.items() if attempt.image}
         renew = [
             node
-            for node, attempt in self._open.items()
+            for node, attempt in self._not_passed.items()
             if attempt.settled is not None
             and now - attempt.settled > _RENEW_SECONDS * attempt.host.timeout_factor
         ]
         pods = self._api.call(check_pods.ensure, images, renew) if images else {}
         for node, pod in pods.items():
-            attempt = self._open[node]
+            attempt = self._not_passed[node]
             attempt.settled = (attempt.settled or now) if pod["uid"] or pod["ended"] else None
             # A new pod has nothing to say yet, so what its predecessor showed still stands.
             if pod["reason"]:
@@ -149,11 +151,11 @@ class _Check:
     def _try_dns(self, running: dict[str, str]) -> None:
         service = self._api.call(dns.provide, [] if self._is_drained else list(running))
         if service == "ready":
-            hosts = [self._open[node].host for node in running]
+            hosts = [self._not_passed[node].host for node in running]
             self._run.fleet.each(hosts, lambda host: self._ask_dns(host, running[host.node_name]))
             return
         for node in running:
-            attempt = self._open[node]
+            attempt = self._not_passed[node]
             attempt.result = _PASSED if service == "absent" or self._is_drained else _unanswered(_NO_COREDNS)
             # A new pod would fare no better.
             attempt.settled = None
@@ -163,4 +165,4 @@ class _Check:
             reason = self._run.fleet.call(host, _CALL_SECONDS, pod_sandbox.dns_fault, uid)
         except Failed as error:
             reason = error.found
-        self._open[host.node_name].result = _unanswered(reason) if reason else _PASSED
+        self._not_passed[host.node_name].result = _unanswered(reason) if reason else _PASSED

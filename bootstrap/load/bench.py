@@ -90,11 +90,11 @@ class Bench:
         if whole and any(each["mig"] for each in self.gpus):
             raise CannotRun("MIG is on, and this needs whole GPUs")
 
-    def source(self, setting: str, *programs: str, gpus: bool = False, suits: bool = True) -> Job:
+    def source(self, setting: str, *programs: str, gpus: bool = False, host_build_fits: bool = True) -> Job:
         """Empty if the host has the programs; else names the image, which is then on the host."""
-        if suits and all(program in self.facts["programs"] for program in programs):
+        if host_build_fits and all(program in self.facts["programs"] for program in programs):
             return {}
-        lack = f"The host has no {' with '.join(programs)}" + " built for CUDA" * (not suits)
+        lack = f"The host has no {' with '.join(programs)}" + ("" if host_build_fits else " built for CUDA")
         image = tools.full_name(self.settings[setting]) if self.settings[setting] else ""
         if not image:
             raise CannotRun(f"{lack}, and {setting} is empty")

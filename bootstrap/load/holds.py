@@ -24,11 +24,15 @@ def busy_nodes(api: KubeApi, settings: Mapping[str, Any], own_run: str) -> dict[
     """By node, why it is not idle."""
     work: dict[str, list[str]] = {}
     for pod in listed(api, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
-        its = workloads.summarise(pod, [])
-        is_ignored = any(fnmatchcase(its["namespace"], each) for each in settings["load_ignored_namespaces"])
+        summary = workloads.summarise(pod, [])
+        is_ignored = any(
+            fnmatchcase(summary["namespace"], each) for each in settings["load_ignored_namespaces"]
+        )
         is_own = pod["metadata"].get("labels", {}).get(LABEL) == own_run
-        if not is_own and (its["gpus"] or not (its["stays"] or is_ignored)):
-            work.setdefault(pod["spec"].get("nodeName", ""), []).append(f"{its['namespace']}/{its['name']}")
+        if not is_own and (summary["gpus"] or not (summary["stays"] or is_ignored)):
+            work.setdefault(pod["spec"].get("nodeName", ""), []).append(
+                f"{summary['namespace']}/{summary['name']}"
+            )
     return {node: f"It is busy with {name_hosts(pods, 3)}. Drain it first" for node, pods in work.items()}
 
 

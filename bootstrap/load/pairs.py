@@ -20,7 +20,7 @@ from bootstrap.state.survey import Survey, subnet_of
 
 # For connecting, and for CUDA to start.
 _SETUP_SECONDS = 120
-_FAREWELL_SECONDS = 15
+_EXIT_SECONDS = 15
 _IN_GPU_MEMORY = (names.GPU_BANDWIDTH, names.GPU_LATENCY)
 # ib_write_lat refuses GPU memory, which its processor would have to poll.
 _LATENCY_PROGRAMS = {names.LATENCY: "ib_write_lat", names.GPU_LATENCY: "ib_read_lat"}
@@ -46,7 +46,7 @@ def _rails(bench: Bench) -> Iterator[tuple[str, str, Port | None]]:
             yield f"{fabric} rail {index + 1}", name, find(name, ports)
     for port in [] if bench.settings["infiniband_ports"] else ports:
         if port["link_layer"] == INFINIBAND and port["state"] == "ACTIVE":
-            name = port["device"] + f":{port['number']}" * (port["number"] > 1)
+            name = f"{port['device']}:{port['number']}" if port["number"] > 1 else port["device"]
             yield name, name, port
 
 
@@ -59,12 +59,12 @@ def _perftest_job(bench: Bench, check: str, port: Port | None) -> Job:
     program, memory = _LATENCY_PROGRAMS.get(check, "ib_write_bw"), []
     if check in _IN_GPU_MEMORY:
         bench.need_gpus()
-        memory = [f"--use_cuda_bus_id={rail['gpu']}"] + ["--use_cuda_dmabuf"] * (
-            not bench.probe["rdma"]["peermem"]
-        )
-    suits = not memory or bench.facts["perftest_has_cuda"]
+        memory = [f"--use_cuda_bus_id={rail['gpu']}"]
+        if not bench.probe["rdma"]["peermem"]:
+            memory.append("--use_cuda_dmabuf")
+    host_build_fits = not memory or bench.facts["perftest_has_cuda"]
     return {
-        **bench.source("load_nccl_image", program, gpus=bool(memory), suits=suits),
+        **bench.source("load_nccl_image", program, gpus=bool(memory), host_build_fits=host_build_fits),
         "rdma": True,
         "script": tools.perftest(program, port, rail, bench.settings, memory),
         "seconds": bench.settings["load_seconds"] + _SETUP_SECONDS,
@@ -111,7 +111,7 @@ def _one_way(client: End, server: End) -> tuple[int, str]:
         script = f"{client.job['script']} {shlex.quote(server.address)}"
         with client.bench.started({**client.job, "script": script}) as sender:
             sender.wait()
-        listener.has_ended(1 if sender.code else _FAREWELL_SECONDS)
+        listener.has_ended(1 if sender.code else _EXIT_SECONDS)
     return sender.code or 0, listener.transcript + sender.transcript
 
 
@@ -137,7 +137,7 @@ def _all_reduce(leader: End, follower: End) -> tuple[int, str]:
                 return mpirun.code or 1, mpirun.transcript
         with follower.bench.started({**follower.job, "script": command}) as daemon:
             while not mpirun.has_ended():
-                if daemon.has_ended(0) and daemon.code and not mpirun.has_ended(_FAREWELL_SECONDS):
+                if daemon.has_ended(0) and daemon.code and not mpirun.has_ended(_EXIT_SECONDS):
                     return daemon.code, mpirun.transcript + daemon.transcript
     return mpirun.code or 0, daemon.transcript + mpirun.transcript
 
@@ -166,7 +166,9 @@ class _Group:
         for pair, sample in self._samples.items():
             for name in pair if sample.value is not None else ():
                 values[name].append(sample.value or 0)
-        typical = limits.typical(self._check, [limits.best(self._check, its) for its in values.values()])
+        typical = limits.typical(
+            self._check, [limits.best(self._check, host_values) for host_values in values.values()]
+        )
         results = {
             pair: not sample.skipped
             and not any(limits.missed(sample, self.ends[name].bench.settings, typical) for name in pair)
@@ -200,7 +202,7 @@ def _groups(run: Run, survey: Survey, benches: Sequence[Bench], check: str) -> l
         lambda host: [*_CHECKS[check][0](survey, by_name[host.name], check)],
     )
     alike = defaultdict(list)
-    for kind, end in (each for its in found for each in its):
+    for kind, end in (each for host_ends in found for each in host_ends):
         alike[kind, end.bench.host.pools[:1], end.bench.gpu_traits["model"]].append(end)
     for end in (ends[0] for ends in alike.values() if len(ends) == 1):
         reason = "No other idle host in its pool has the same hardware and tools to be its partner"
@@ -220,11 +222,11 @@ def _next_round(groups: Sequence[_Group]) -> dict[str, tuple[_Group, pairing.Pai
 
 
 def measure(run: Run, survey: Survey, benches: Sequence[Bench]) -> None:
-    def play(chosen: dict[str, tuple[_Group, pairing.Pair]]) -> None:
+    def run_round(chosen: dict[str, tuple[_Group, pairing.Pair]]) -> None:
         hosts = [run.inventory.hosts[name] for name in chosen]
         run.fleet.each(hosts, lambda host: chosen[host.name][0].test(chosen[host.name][1]))
 
     for check in _CHECKS:
         groups = _groups(run, survey, benches, check)
         while chosen := _next_round(groups):
-            play(chosen)
+            run_round(chosen)

@@ -57,7 +57,11 @@ class Node:
         amounts = [(gpu_count({name: n}), name) for name, n in node["status"].get("allocatable", {}).items()]
         count, resource = max(amounts, default=(0, ""))
         return cls(
-            host, node["metadata"]["name"], resource * bool(count), count, node["metadata"].get("labels", {})
+            host,
+            node["metadata"]["name"],
+            resource if count else "",
+            count,
+            node["metadata"].get("labels", {}),
         )
 
     @property
@@ -106,7 +110,9 @@ class PodChecks:
         )
         return {**spec, **self._runtime, "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}]}
 
-    def _to_their_end(self, check: str, runs: Mapping[str, tuple[Object, Record]], seconds: float) -> Found:
+    def _run_to_completion(
+        self, check: str, runs: Mapping[str, tuple[Object, Record]], seconds: float
+    ) -> Found:
         name = check.removeprefix("load.").replace("_", "-")
         with pods.batch(self._lease, {host: spec for host, (spec, _) in runs.items()}, name) as batch:
             batch.wait(seconds)
@@ -134,7 +140,7 @@ class PodChecks:
             )
             for node in self._gpu_nodes
         }
-        yield from self._to_their_end(names.GPU_POD, runs, _SMALL_SECONDS)
+        yield from self._run_to_completion(names.GPU_POD, runs, _SMALL_SECONDS)
 
     def _too_many(self) -> Found:
         specs = {n.host: self._with_gpus(n, n.count + 1, "load_probe_image", "true") for n in self._gpu_nodes}
@@ -254,4 +260,4 @@ class PodChecks:
             )
             image = "load_dcgm_image" if is_dcgm else "load_nccl_image"
             runs[node.host] = self._with_gpus(node, node.count, image, script, as_root=True), record
-        yield from self._to_their_end(check, runs, seconds + tools.PULL_SECONDS)
+        yield from self._run_to_completion(check, runs, seconds + tools.PULL_SECONDS)

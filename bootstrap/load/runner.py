@@ -55,7 +55,7 @@ def _pod_checks(
     return found + (list(PodChecks(lease, nodes).run(with_gpu_tools, progress.phase)) if nodes else [])
 
 
-def _alone(bench: Bench, reservations: holds.Reservations) -> None:
+def _single_host_checks(bench: Bench, reservations: holds.Reservations) -> None:
     for record, prepare in single.checks(bench):
         bench.attempt(record, prepare)
     if (slurm := bench.facts["slurm"]) and bench.buses:
@@ -125,7 +125,7 @@ class _Measuring:
             stack.callback(self._halt.set)
             self._on_each(lambda host: reservations.take(benches[host.name]))
             run.phase(f"Running load tools on {len(self._idle)} idle hosts")
-            self._on_each(lambda host: _alone(benches[host.name], reservations))
+            self._on_each(lambda host: _single_host_checks(benches[host.name], reservations))
             pairs.measure(run, self._survey, [benches[name] for name in self._idle])
             try:
                 if not lease:

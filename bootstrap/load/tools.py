@@ -44,7 +44,8 @@ def pull(image: str) -> str:
 
 def dcgm(settings: Settings, in_image: bool) -> tuple[str, int]:
     level = settings["load_dcgm_level"]
-    return "nv-hostengine && " * in_image + f"exec dcgmi diag -r {level} -j", _DCGM_SECONDS[level]
+    start_engine = "nv-hostengine && " if in_image else ""
+    return f"{start_engine}exec dcgmi diag -r {level} -j", _DCGM_SECONDS[level]
 
 
 def _all_reduce(gpus: int) -> str:
@@ -96,7 +97,7 @@ def perftest(program: str, port: Port, rail: Rail, settings: Settings, gpu_memor
         depth = ["--size=16384", "--tx-depth=8"] if port["software"] else ["--size=1048576", "--qp=4"]
         words += ["--report_gbits", f"--duration={settings['load_seconds']}", *depth]
     # From the other socket, a 400 Gb/s link cannot be filled.
-    pin = f"taskset -cp {shlex.quote(rail['cpus'])} $$ >/dev/null 2>&1; " * bool(rail["cpus"])
+    pin = f"taskset -cp {shlex.quote(rail['cpus'])} $$ >/dev/null 2>&1; " if rail["cpus"] else ""
     return f"{pin}exec {shlex.join(words)}"
 
 

@@ -21,7 +21,7 @@ _DEEPEST_FOLDER = 8
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 _ARCHIVE = re.compile(r".*\.(zip|7z|zst|tgz|tar(\.\w+)?)")
 # What file managers and archivers leave about.
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+_IGNORED_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 @dataclass
@@ -48,7 +48,7 @@ def save(folder: Path, evidence: Iterable[Evidence]) -> None:
 
 
 def _is_wanted(path: Path) -> bool:
-    return not path.name.startswith(".") and path.name not in _LITTER
+    return not path.name.startswith(".") and path.name not in _IGNORED_NAMES
 
 
 def _text(path: Path) -> str:

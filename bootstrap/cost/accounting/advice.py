@@ -38,9 +38,9 @@ class Adviser:
     def advice(self) -> list[str]:
         """The dearest first."""
         ranked = sorted(self._findings(), key=lambda found: (-(found[0].idle_spend or 0), found[1]))
-        return [f"{found}{self._worth(row)}. {remedy}" for row, found, remedy in ranked]
+        return [f"{found}{self._idle_cost(row)}. {remedy}" for row, found, remedy in ranked]
 
-    def _worth(self, row: Figures) -> str:
+    def _idle_cost(self, row: Figures) -> str:
         return "" if row.idle_spend is None else f" ({row.idle_spend:,.0f} {self._currency} idle)"
 
     def _findings(self) -> Iterator[tuple[Figures, str, str]]:

@@ -60,20 +60,20 @@ class Ledger:
         if not instances:
             self._book_device(node, model, current, 1, first, end)
             return
-        partitioned = sum(twins[0].slices for twins in instances.values())
+        partitioned = sum(device_series[0].slices for device_series in instances.values())
         slices = max(partitioned, 4 if _FOUR_SLICES.search(model) else 7)
-        for twins in instances.values():
-            self._book_device(node, model, twins, twins[0].slices / slices, first, end)
+        for device_series in instances.values():
+            self._book_device(node, model, device_series, device_series[0].slices / slices, first, end)
         if partitioned < slices:
             self.accounts[Account(node, model, "", True)].time += (end - first) * (1 - partitioned / slices)
 
     def _book_device(
-        self, node: str, model: str, twins: Sequence[Stretch], share: float, first: int, end: int
+        self, node: str, model: str, device_series: Sequence[Stretch], share: float, first: int, end: int
     ) -> None:
         # Each series repeats the device's use, or gives one pod's part of it.
-        readings = [stretch.use[first - stretch.first : end - stretch.first] for stretch in twins]
+        readings = [stretch.use[first - stretch.first : end - stretch.first] for stretch in device_series]
         used = sum(map(max, *readings)) if len(readings) > 1 else sum(readings[0])
-        holders = {stretch.holder for stretch in twins if stretch.holder} or {("", "", "")}
+        holders = {stretch.holder for stretch in device_series if stretch.holder} or {("", "", "")}
         for team, _, time_slice in holders:
             booked = self.accounts[
                 Account(node, model, team, bool(share < 1 or time_slice or len(holders) > 1))

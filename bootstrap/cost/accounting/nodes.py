@@ -22,8 +22,8 @@ class Nodes:
         name = reported.lower()
         if name in self._names:
             return name
-        namesakes = self._by_short_name.get(name.partition(".")[0], [])
+        matches = self._by_short_name.get(name.partition(".")[0], [])
         # Two different domains mean two hosts.
-        if len(namesakes) == 1 and ("." not in name or "." not in namesakes[0]):
-            return namesakes[0]
+        if len(matches) == 1 and ("." not in name or "." not in matches[0]):
+            return matches[0]
         return reported

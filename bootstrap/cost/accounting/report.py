@@ -38,9 +38,9 @@ def report(
     """
     hosts = {host.node_name: host for host in inventory.hosts.values()}
     nodes = {node for node, host in hosts.items() if host.name in inventory.selected}
-    strangers = ledger.arrivals.keys() - hosts.keys() if len(nodes) == len(hosts) else set()
+    unlisted_nodes = ledger.arrivals.keys() - hosts.keys() if len(nodes) == len(hosts) else set()
     if all_ours:
-        nodes |= strangers
+        nodes |= unlisted_nodes
     # Another cluster's samples would hide that this one had none.
     arrivals = {node: changes for node, changes in ledger.arrivals.items() if all_ours or node in hosts}
     currency = inventory.settings["cost_currency"]
@@ -67,19 +67,19 @@ def report(
         period,
         currency,
         total,
-        {grouping: dict(sorted(rows.items(), key=_dearest)) for grouping, rows in by.items()},
+        {grouping: dict(sorted(rows.items(), key=_most_expensive_first)) for grouping, rows in by.items()},
         *gaps.find(period, arrivals, expected, nodes, older),
         unpriced_models=sorted(model for model, row in by["model"].items() if row.unpriced_gpu_hours),
         advice=adviser.advice(),
         warnings=[
             *_warnings(by["model"], arrivals, nodes.difference(older)),
-            *_never_heard(inventory, ledger),
-            *_left_out(period, ledger, strangers - nodes),
+            *_workers_without_samples(inventory, ledger),
+            *_left_out(period, ledger, unlisted_nodes - nodes),
         ],
     )
 
 
-def _dearest(entry: tuple[str, Figures]) -> tuple[float, str]:
+def _most_expensive_first(entry: tuple[str, Figures]) -> tuple[float, str]:
     return -round(entry[1].spend or 0, 2), entry[0]
 
 
@@ -107,7 +107,7 @@ def _warnings(
         yield f"Taken to be new, and counted only from their first sample: {name_hosts(late)}."
 
 
-def _never_heard(inventory: Inventory, ledger: Ledger) -> Iterator[str]:
+def _workers_without_samples(inventory: Inventory, ledger: Ledger) -> Iterator[str]:
     """Without gpu_count, only the rest of its pool suggests that a silent worker has GPUs."""
     with_gpus = {tuple(host.pools[:1]) for host in inventory.workers if host.node_name in ledger.arrivals}
     silent = [

@@ -12,12 +12,12 @@ def _present(facts: Facts, admitted: Parts) -> Parts:
     """What the evidence does not show is taken as unchanged here. `host.judged` reports a damaged file."""
     if not facts.host:
         raise CannotRun(facts.lack(evidence.HOST))
-    divided = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
+    mig_gpus = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
     is_listed = facts.nvlinks is not None and evidence.NVLINK not in facts.damaged
     # With every link down, nvidia-smi lists no GPU at all.
     active = {index: links.active for index, links in (facts.nvlinks or {}).items()}
     answering = [gpu.index for gpu in facts.gpus] if len(facts.gpus) == len(facts.host["gpus"]) else []
-    comparable = parts.with_comparable_links(answering, divided, facts.has_switches)
+    comparable = parts.with_comparable_links(answering, mig_gpus, facts.has_switches)
     ports = {
         parts.port_key(port.wiring["pci_address"], port.device, port.number): port.rate
         for port in facts.ports or ()

@@ -36,7 +36,7 @@ def _ports(facts: Facts) -> list[Port]:
     return facts.ports
 
 
-def _named(facts: Facts) -> list[tuple[str, str, Port | None]]:
+def _inventory_ports(facts: Facts) -> list[tuple[str, str, Port | None]]:
     """Each port that the inventory names, after its role and that name."""
     return [
         (
@@ -51,7 +51,7 @@ def _named(facts: Facts) -> list[tuple[str, str, Port | None]]:
 
 def in_use(facts: Facts) -> list[tuple[str, Port]]:
     """The active ports that count, each after its role if the inventory names it."""
-    named = _named(facts)
+    named = _inventory_ports(facts)
     ports = (
         [(role, port) for role, _, port in named if port] if named else [("", port) for port in _ports(facts)]
     )
@@ -60,7 +60,7 @@ def in_use(facts: Facts) -> list[tuple[str, Port]]:
     return active
 
 
-def _like(port: Port, among: list[Port]) -> list[Port]:
+def _ports_of_same_type(port: Port, among: list[Port]) -> list[Port]:
     return [each for each in among if (each.adapter, each.link_layer) == (port.adapter, port.link_layer)]
 
 
@@ -74,14 +74,16 @@ def _down(port: Port, status: Status, expected: str) -> Finding:
 def _unnamed_states(facts: Facts, peers: Peers) -> Findings:
     ports = _ports(facts)
     infiniband = [port for port in ports if port.link_layer == INFINIBAND]
-    is_cut_off = not any(port.is_active for port in infiniband)
+    has_no_active_port = not any(port.is_active for port in infiniband)
     # `-e` on files saved by hand states a rate for all ports, and so that the host is on the fabric.
     is_stated = bool(facts.settings["infiniband_rate"]) and not facts.subject.node_name
     for port in ports:
         norm = peers.norm("active", (port.key, port.adapter))
-        short = norm and shortfall(port.is_active, norm, [each.is_active for each in _like(port, ports)])
+        short = norm and shortfall(
+            port.is_active, norm, [each.is_active for each in _ports_of_same_type(port, ports)]
+        )
         # It has had a link, or is one of a host's ports that all seek one in vain.
-        is_lost = port in infiniband and not port.is_active and (port.has_lid or is_cut_off)
+        is_lost = port in infiniband and not port.is_active and (port.has_lid or has_no_active_port)
         if is_lost and is_stated:
             yield _down(port, Status.FAIL, "active, since infiniband_rate is set")
         elif short:
@@ -105,7 +107,7 @@ def state(facts: Facts, peers: Peers) -> Findings:
     for bus, kind in facts.bus.dead.items() if facts.bus else ():
         if kind == "adapter":
             yield fail(f"adapter at {bus}", "it has fallen off the PCI bus", "it to answer", _ADAPTER)
-    if not (named := _named(facts)):
+    if not (named := _inventory_ports(facts)):
         yield from _unnamed_states(facts, peers)
     for role, name, port in named:
         expected = f"active, as {role}_ports says"
@@ -120,7 +122,7 @@ def state(facts: Facts, peers: Peers) -> Findings:
             yield _down(port, Status.FAIL, expected)
     active = len(in_use(facts))
     unused = len(_ports(facts)) - active
-    yield passed(f"{count(active, 'port')} active" + f", {unused} unused" * bool(unused))
+    yield passed(f"{count(active, 'port')} active" + (f", {unused} unused" if unused else ""))
 
 
 def rate(facts: Facts, peers: Peers) -> Findings:
@@ -130,7 +132,7 @@ def rate(facts: Facts, peers: Peers) -> Findings:
         # An inventory states the rate of its named ports. `-e` on files saved by hand states that of all.
         stated = facts.settings[setting] if role or not facts.subject.node_name else 0
         found = f"it runs at {port.rate:g} Gb/s"
-        siblings = [each.rate for each in _like(port, [each for _, each in ports])]
+        siblings = [each.rate for each in _ports_of_same_type(port, [each for _, each in ports])]
         if stated:
             if port.rate < stated:
                 yield fail(port.part, found, f"{stated} Gb/s, as {setting} says", _CABLE)
@@ -212,7 +214,7 @@ def mtu(facts: Facts, peers: Peers) -> Findings:
 
 
 def traffic_class(settings: Mapping[str, Any]) -> int:
-    return int(settings["roce_dscp"] << 2 | _ECN_CAPABLE * settings["roce_ecn"])
+    return int(settings["roce_dscp"] << 2 | (_ECN_CAPABLE if settings["roce_ecn"] else 0))
 
 
 def roce_qos(facts: Facts, peers: Peers) -> Findings:
@@ -223,7 +225,7 @@ def roce_qos(facts: Facts, peers: Peers) -> Findings:
         raise CannotRun(facts.lack(evidence.HOST))
     rails = [
         (port, facts.host["qos"][port.key])
-        for _, _, port in _named(facts)
+        for _, _, port in _inventory_ports(facts)
         if port and port.key in facts.host["qos"]
     ]
     if not rails:
@@ -240,7 +242,7 @@ def roce_qos(facts: Facts, peers: Peers) -> Findings:
         if wrong := {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}:
             found = ", ".join(f"{name} is {has}" for name, (has, _) in wrong.items())
             yield fail(port.part, found, ", ".join(wanted for _, wanted in wrong.values()), _APPLY)
-    yield passed(f"DSCP {dscp} on priority {priority}" + ", lossless" * settings["roce_pfc"])
+    yield passed(f"DSCP {dscp} on priority {priority}" + (", lossless" if settings["roce_pfc"] else ""))
 
 
 def memlock(facts: Facts, peers: Peers) -> Findings:

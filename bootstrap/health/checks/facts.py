@@ -2,7 +2,6 @@
 
 import copy
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,7 +9,8 @@ from typing import Any, TypeVar
 from bootstrap.health.checks import gpu_readings, link_readings, logs, outputs, records, smi_table
 from bootstrap.health.checks.gpu_readings import Gpu, Report
 from bootstrap.health.checks.link_readings import Bus, Nvlinks, Port
-from bootstrap.health.checks.outputs import NAMES, UNREACHABLE, Output
+from bootstrap.health.checks.outputs import UNREACHABLE, Output
+from bootstrap.health.checks.sorted_outputs import SortedOutputs
 from bootstrap.host import evidence
 from bootstrap.host.evidence import HostFacts
 from bootstrap.host.gpu import nvidia_smi
@@ -27,7 +27,6 @@ _REPORT_READERS = {
 }
 _MODEL = re.compile(r"(?:<product_name>|Product Name +: )([^<\n]{1,80})[<\n]")
 _CORRUPT_INFOROM = re.compile(r"infoROM is corrupted at gpu ([0-9A-Fa-f:.]+\d)")
-_MOST_OUTPUTS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,43 +52,40 @@ class Facts:
 
     def __init__(self, subject: Subject, files: Mapping[str, str], unreadable: Mapping[str, str]) -> None:
         self.subject, self.name, self.settings = subject, subject.name, subject.settings
-        # By file, what is wrong with it.
-        self.damaged = dict(unreadable)
-        self.unknown_files: dict[str, str] = {}
-        self._outputs = self._sort(files)
+        saved = SortedOutputs(files, unreadable)
+        # These two dicts are shared with `saved`, which adds to them while it parses.
+        self.damaged, self.unknown_files = saved.damaged, saved.unknown_files
         self.files_read = len(files) - len(self.unknown_files)
-        # Formats without a closing line may have been cut short, if these have less in them than expected.
-        self.unterminated = {
-            kind for kind, same in self._outputs.items() if not all(each.text.endswith("\n") for each in same)
-        }
-        # For each further output, the attributes that it gives.
+        # Some formats have no closing line. If an output of one of these kinds lists too little, it may be truncated.
+        self.unterminated = saved.unterminated_kinds()
+        # One entry for each extra output: the attribute values that differ when that output is used.
         self._alternatives: list[dict[str, Any]] = []
-        # Outputs that a pipe has cut down to less than can be read, each with the reason.
-        self._fragments: list[tuple[Output, str]] = []
-        # The command that listed the GPUs asked for only some.
+        # True if the command that listed the GPUs asked for only some of them.
         self.is_narrowed = False
 
-        self.unreachable = self._choose("unreachable", UNREACHABLE, str.strip)
-        self.host: HostFacts | None = self._choose(
-            "host", evidence.HOST, lambda t: records.parse(t, HostFacts)
-        )
+        def read(attribute: str, kind: str, parser: Callable[[str], T]) -> T | None:
+            return self._main_value(attribute, saved.parse(kind, parser))
+
+        self.unreachable = read("unreachable", UNREACHABLE, str.strip)
+        self.host: HostFacts | None = read("host", evidence.HOST, lambda text: records.parse(text, HostFacts))
         self.errors = self.host["errors"] if self.host else {}
         for name, lines in self.host.get("lines", {}).items() if self.host else ():
             if name in files and files[name].count("\n") < lines:
                 self.damaged[name] = f"it is cut short, since {evidence.HOST} says that it had {lines} lines"
-        self._read_reports()
-        self.mig_devices: dict[int, list[str]] | None = self._choose(
+        self._read_reports(saved)
+        self.mig_devices: dict[int, list[str]] | None = read(
             "mig_devices", evidence.GPU_LIST, nvidia_smi.parse_mig_devices
         )
-        self.nvlinks: dict[int, Nvlinks] | None = self._choose(
-            "nvlinks", evidence.NVLINK, link_readings.nvlinks
+        self.nvlinks: dict[int, Nvlinks] | None = read("nvlinks", evidence.NVLINK, link_readings.nvlinks)
+        self.topology = read("topology", evidence.TOPOLOGY, link_readings.topology)
+        self.bus: Bus | None = read("bus", evidence.LSPCI, link_readings.bus)
+        self._read_logs(saved)
+        self._read_ports(saved)
+        saved.record_unusable(
+            has_gpu_report=self.report is not None,
+            has_kernel_log=self.kernel_faults is not None,
+            has_ports=self.ports is not None,
         )
-        self.topology = self._choose("topology", evidence.TOPOLOGY, link_readings.topology)
-        self.bus: Bus | None = self._choose("bus", evidence.LSPCI, link_readings.bus)
-        self._read_logs()
-        self._read_ports()
-        self._note_fragments()
-        self._outputs.clear()
 
     def readings(self) -> Iterator["Facts"]:
         """Itself, and itself with each further output in the place of the first of its kind."""
@@ -99,48 +95,8 @@ class Facts:
             vars(other).update(attributes)
             yield other
 
-    def _sort(self, files: Mapping[str, str]) -> defaultdict[str, list[Output]]:
-        by_kind: defaultdict[str, list[Output]] = defaultdict(list)
-        room = _MOST_OUTPUTS
-        # Files under their proper names come first.
-        for name in sorted(files, key=lambda name: (name not in NAMES, name)):
-            found = list(dict.fromkeys(outputs.outputs_in(name, files[name])))
-            if not found:
-                is_empty = not files[name].strip()
-                self.unknown_files[name] = (
-                    "it is empty" if is_empty else "it is not a kind of file that is judged"
-                )
-            if len(found) > room:
-                self.damaged[name] = f"it takes the host past the limit of {_MOST_OUTPUTS:,} outputs"
-            for output in found[:room]:
-                by_kind[output.kind].append(output)
-            room = max(0, room - len(found))
-        # A part of the list of GPUs tells nothing.
-        by_kind[evidence.GPU_LIST] = [each for each in by_kind[evidence.GPU_LIST] if not each.is_narrowed]
-        return by_kind
-
-    def _read(self, kind: str, reader: Callable[[str], T]) -> list[tuple[Output, T]]:
-        found = []
-        for output in self._outputs[kind]:
-            text = output.text
-            try:
-                if "\0" in text or text.count("\ufffd") * 10 > len(text):
-                    raise ValueError("it is not text")
-                found.append((output, reader(text)))
-            except ValueError as error:
-                # A file in which nvidia-smi only complains is whole.
-                if outputs.smi_failure(text):
-                    continue
-                if output.is_narrowed:
-                    self._fragments.append((output, f"an excerpt in it is not judged: {error}"))
-                else:
-                    self.damaged.setdefault(output.file, str(error) if text.strip() else "it is empty")
-        return found
-
-    def _choose(self, attribute: str, kind: str, reader: Callable[[str], T]) -> T | None:
-        return self._first_whole(attribute, self._read(kind, reader))
-
-    def _first_whole(self, attribute: str, found: list[tuple[Output, T]]) -> T | None:
+    def _main_value(self, attribute: str, found: list[tuple[Output, T]]) -> T | None:
+        """Returns the first value, preferring one that covers the whole host. Keeps the rest for `readings`."""
         if not found:
             return None
         (first, chosen), *others = sorted(found, key=lambda each: each[0].is_narrowed)
@@ -152,19 +108,19 @@ class Facts:
                 )
         return chosen
 
-    def _read_reports(self) -> None:
-        found = [each for kind, reader in _REPORT_READERS.items() for each in self._read(kind, reader)]
+    def _read_reports(self, saved: SortedOutputs) -> None:
+        found = [each for kind, reader in _REPORT_READERS.items() for each in saved.parse(kind, reader)]
         most = max((len(report.gpus) for _, report in found if not report.is_time_series), default=0)
         found = [
             (output._replace(is_narrowed=True) if _is_partial(report, most) else output, report)
             for output, report in found
         ]
-        self.report: Report | None = self._first_whole("report", found)
+        self.report: Report | None = self._main_value("report", found)
         self.most_gpus_reported = most
         self.reported_buses = sorted({gpu.bus for _, report in found for gpu in report.gpus if gpu.bus})
-        failures = (output.text for output in self._outputs[outputs.SMI_FAILURE])
+        failures = (output.text for output in saved.by_kind[outputs.SMI_FAILURE])
         self.smi_error = next(failures, self.errors.get(evidence.SMI, ""))
-        texts = [output.text for kind in _REPORT_READERS for output in self._outputs[kind]]
+        texts = [output.text for kind in _REPORT_READERS for output in saved.by_kind[kind]]
         self.corrupt_inforoms = sorted(
             {nvidia_smi.bus_address(bus) for text in texts for bus in _CORRUPT_INFOROM.findall(text)}
         )
@@ -173,23 +129,9 @@ class Facts:
             set() if self.report else {name for text in texts for name in _MODEL.findall(text)}
         )
 
-    def _note_fragments(self) -> None:
-        """An excerpt, or a command that did not run, leaves a gap only if nothing else shows the same."""
-        for output, why in [
-            *self._fragments,
-            *((each, each.text) for each in self._outputs[outputs.NOT_RUN]),
-        ]:
-            about = output.text if output.kind == outputs.NOT_RUN else output.kind
-            is_gap = (
-                ("nvidia-smi" in about and not self.report)
-                or (re.search("dmesg|journalctl", about) and self.kernel_faults is None)
-                or (output.kind in (evidence.IBSTAT, outputs.DEVINFO) and self.ports is None)
-            )
-            (self.damaged if is_gap else self.unknown_files).setdefault(output.file, why)
-
-    def _read_logs(self) -> None:
+    def _read_logs(self, saved: SortedOutputs) -> None:
         kernel_logs = []
-        for log in self._outputs[evidence.DMESG]:
+        for log in saved.by_kind[evidence.DMESG]:
             # Only `collect`, which keeps the hardware's lines alone, leaves an empty one that means no faults.
             is_collected = self.host and log.file == evidence.DMESG and not log.text.strip()
             try:
@@ -199,14 +141,14 @@ class Facts:
             except ValueError as error:
                 self.damaged[log.file] = str(error) if log.text.strip() else "it is empty"
         self.kernel_faults = kernel_log.parse(*(log.text for log in kernel_logs)) if kernel_logs else None
-        self.fabric_errors = logs.fabric_errors(self._outputs[evidence.FABRIC_LOG])
+        self.fabric_errors = logs.fabric_errors(saved.by_kind[evidence.FABRIC_LOG])
 
-    def _read_ports(self) -> None:
-        of_sysfs = self._read(evidence.SYSFS, link_readings.from_sysfs)
+    def _read_ports(self, saved: SortedOutputs) -> None:
+        of_sysfs = saved.parse(evidence.SYSFS, link_readings.from_sysfs)
         found = [
-            *self._read(evidence.IBSTAT, link_readings.from_ibstat),
+            *saved.parse(evidence.IBSTAT, link_readings.from_ibstat),
             *of_sysfs,
-            *self._read(outputs.DEVINFO, link_readings.from_devinfo),
+            *saved.parse(outputs.DEVINFO, link_readings.from_devinfo),
         ]
         if not found:
             self.ports: list[Port] | None = [] if self.host and not self.host["ports"] else None
@@ -225,7 +167,7 @@ class Facts:
                 port.counters, port.wiring = port.counters or counters.get(port.key, {}), wirings[port.key]
             return ports
 
-        self.ports = self._first_whole("ports", [(output, completed(ports)) for output, ports in found])
+        self.ports = self._main_value("ports", [(output, completed(ports)) for output, ports in found])
         if not known.keys() >= wirings.keys():
             self.damaged.setdefault(
                 found[0][0].file, f"it is cut short, since {evidence.HOST} has more ports"

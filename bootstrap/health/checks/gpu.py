@@ -40,24 +40,24 @@ def reporting(facts: Facts, *fields: str, what: str = "") -> list[Gpu]:
     return gpus
 
 
-def _absent(facts: Facts, peers: Peers) -> str:
+def _name_missing_gpus(facts: Facts, peers: Peers) -> str:
     """The addresses at which its peers have a GPU and it has none, if they share a layout."""
     norm, own = peers.norm("buses"), {*(facts.gpu_buses or ()), *(gpu.bus for gpu in facts.gpus)}
     absent = sorted(set(norm.value[1]) - own) if norm and own <= set(norm.value[1]) else []
     return f"GPU at {', '.join(absent)}" if absent else "GPUs"
 
 
-def _silent(facts: Facts) -> list[str]:
+def _unresponsive_gpus(facts: Facts) -> list[str]:
     """The GPUs that give errors for their own names, or that only another source lists."""
     if not facts.report:
         return []
-    silent = [gpu.part for gpu in facts.report.gpus if is_lost(gpu)]
+    unresponsive = [gpu.part for gpu in facts.report.gpus if is_lost(gpu)]
     listed = {gpu.bus for gpu in facts.report.gpus}
     for elsewhere in () if facts.is_narrowed else (facts.gpu_buses or (), facts.reported_buses):
         # lspci and nvidia-smi that someone saved in a VM and on its host need not agree on addresses.
         if listed <= set(elsewhere):
-            silent += [f"GPU at {bus}" for bus in elsewhere if bus not in listed]
-    return list(dict.fromkeys(silent))
+            unresponsive += [f"GPU at {bus}" for bus in elsewhere if bus not in listed]
+    return list(dict.fromkeys(unresponsive))
 
 
 def _disagreements(facts: Facts, present: int) -> Findings:
@@ -94,14 +94,18 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
     for bus, kind in facts.bus.dead.items() if facts.bus else ():
         if kind == "GPU":
             yield fail(facts.gpu_at(bus), "it has fallen off the PCI bus", "every GPU to answer", _FIND)
-    silent = _silent(facts)
-    for part in silent:
+    unresponsive = _unresponsive_gpus(facts)
+    for part in unresponsive:
         yield fail(part, "it is on the PCI bus, but does not answer", "every GPU to answer", _FIND)
     if facts.is_narrowed:
         raise CannotRun("nvidia-smi was asked about only some GPUs")
-    present += len(silent)
+    present += len(unresponsive)
     yield from _disagreements(facts, present)
-    found, part, norm = f"it has {count(present, 'GPU')}", _absent(facts, peers), peers.norm("gpus")
+    found, part, norm = (
+        f"it has {count(present, 'GPU')}",
+        _name_missing_gpus(facts, peers),
+        peers.norm("gpus"),
+    )
     # nvidia-smi's report and host.json show where they end, and the other lists do not.
     listing = evidence.LSPCI if facts.bus else evidence.NVLINK if facts.nvlinks else evidence.GPU_LIST
     may_be_cut = not (facts.report or facts.host) and (
@@ -302,7 +306,7 @@ def mig(facts: Facts, peers: Peers) -> Findings:
             yield warn(gpu.part, "a change of its MIG mode is pending", "none", RESET)
         elif gpu.says("mig") and not has and counted.get(gpu.index) == 0:
             yield warn(gpu.part, "MIG is on, with no instances", "some, or MIG off", "Set mig_layout.")
-    divided = sum(gpu.says("mig") for gpu in gpus)
+    mig_gpus = sum(gpu.says("mig") for gpu in gpus)
     listed = [profile for each in (facts.mig_devices or {}).values() for profile in each]
     layout = f": {_layout(listed)}" if listed else ""
-    yield passed(f"MIG is on for {count(divided, 'GPU')}{layout}" if divided else "MIG is off")
+    yield passed(f"MIG is on for {count(mig_gpus, 'GPU')}{layout}" if mig_gpus else "MIG is off")

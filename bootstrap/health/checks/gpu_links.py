@@ -56,14 +56,19 @@ def pcie(facts: Facts, peers: Peers) -> Findings:
     yield passed(f"x{min(widths)}") if widths else skip("Its GPUs do not report their PCIe width")
 
 
-def _too_few(facts: Facts, peers: Peers, index: int, every: dict[int, Nvlinks]) -> tuple[Status, str] | None:
-    links, stated = every[index], facts.settings["validate_nvlinks"]
+def _too_few(
+    facts: Facts, peers: Peers, index: int, links_by_gpu: dict[int, Nvlinks]
+) -> tuple[Status, str] | None:
+    links, stated = links_by_gpu[index], facts.settings["validate_nvlinks"]
     if stated >= 0:
         return (Status.FAIL, f"{stated}, as validate_nvlinks says") if links.active < stated else None
-    of_model, siblings = thresholds.of_gpu(links.model).nvlinks, [each.active for each in every.values()]
+    of_model, siblings = (
+        thresholds.of_gpu(links.model).nvlinks,
+        [each.active for each in links_by_gpu.values()],
+    )
     if links.active < of_model:
         # Without switches, a board leaves some links unwired, and a VM with part of a board has none.
-        is_whole_board = len(every) >= 8 or (len(every) >= 4 and not links.active)
+        is_whole_board = len(links_by_gpu) >= 8 or (len(links_by_gpu) >= 4 and not links.active)
         if facts.has_switches or of_model in siblings or is_whole_board:
             return Status.FAIL, f"{of_model} for this model"
     short = shortfall(links.active, peers.norm("nvlinks", index), siblings)
@@ -77,22 +82,26 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
             raise CannotRun("The NVIDIA module is not loaded")
         raise CannotRun(facts.lack(evidence.NVLINK))
     # MIG turns a GPU's NVLinks off.
-    divided = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
-    divided |= {index for index, devices in (facts.mig_devices or {}).items() if devices}
-    every = {index: links for index, links in facts.nvlinks.items() if index not in divided}
+    mig_gpus = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
+    mig_gpus |= {index for index, devices in (facts.mig_devices or {}).items() if devices}
+    links_by_gpu = {index: links for index, links in facts.nvlinks.items() if index not in mig_gpus}
     if not facts.nvlinks and evidence.NVLINK not in facts.damaged:
-        every = {gpu.index: Nvlinks(gpu["model"], {}) for gpu in facts.gpus if gpu.index not in divided}
+        links_by_gpu = {
+            gpu.index: Nvlinks(gpu["model"], {}) for gpu in facts.gpus if gpu.index not in mig_gpus
+        }
     unlisted = [gpu.part for gpu in facts.gpus if gpu.index > max(facts.nvlinks, default=len(facts.gpus))]
-    fastest = max((speed for links in every.values() for speed in links.speeds.values()), default=0)
-    for index, links in every.items():
+    fastest = max((speed for links in links_by_gpu.values() for speed in links.speeds.values()), default=0)
+    for index, links in links_by_gpu.items():
         part, slow = facts.gpu_part(index), [n for n, speed in links.speeds.items() if 0 < speed < fastest]
-        if lack := _too_few(facts, peers, index, every):
+        if lack := _too_few(facts, peers, index, links_by_gpu):
             down = [str(number) for number, speed in links.speeds.items() if not speed]
-            found = f"{count(links.active, 'NVLink')} active" + f" (down: {', '.join(down)})" * bool(down)
+            found = f"{count(links.active, 'NVLink')} active" + (
+                f" (down: {', '.join(down)})" if down else ""
+            )
             may_be_cut = (facts.nvlinks and evidence.NVLINK in facts.unterminated) or (
                 links.speeds and (unlisted or not facts.host or evidence.NVLINK in facts.damaged)
             )
-            if may_be_cut and index == max(every) and not down:
+            if may_be_cut and index == max(links_by_gpu) and not down:
                 step = f"{evidence.NVLINK} ends here, and may be cut short. Save it again."
                 yield warn(part, found, lack[1], step)
             else:
@@ -101,10 +110,12 @@ def nvlink(facts: Facts, peers: Peers) -> Findings:
             found = f"NVLink {slow[0]} runs at {links.speeds[slow[0]]:g} GB/s"
             yield warn(part, found, f"{fastest:g}, as the others do", _RETRAIN)
     if not fastest:
-        raise CannotRun("MIG turns NVLinks off" if divided else "Its GPUs have no active NVLinks")
+        raise CannotRun("MIG turns NVLinks off" if mig_gpus else "Its GPUs have no active NVLinks")
     if unlisted:
         raise CannotRun(f"{evidence.NVLINK} ends before {unlisted[0]}, and may be cut short")
-    yield passed(f"{min(links.active for links in every.values())} links on each GPU, at {fastest:g} GB/s")
+    yield passed(
+        f"{min(links.active for links in links_by_gpu.values())} links on each GPU, at {fastest:g} GB/s"
+    )
 
 
 def _switch_errors(facts: Facts) -> Findings:

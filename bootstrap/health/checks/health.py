@@ -10,7 +10,7 @@ from bootstrap.model import Host
 from bootstrap.state.parts import Parts
 
 # These hold the host to settings that may still be pending. The receipts' drift covers those that are rolled out.
-_OF_SETTINGS = ("gpu.mig", "fabric.mtu", "fabric.roce_qos", "topology.acs", "topology.gpudirect")
+_CHECKS_OF_SETTINGS = ("gpu.mig", "fabric.mtu", "fabric.roce_qos", "topology.acs", "topology.gpudirect")
 
 
 def subject(host: Host, probe: Probe, admitted: Parts | None = None) -> Subject:
@@ -36,7 +36,7 @@ def faults(hosts: Iterable[Facts]) -> dict[str, list[Verdict]]:
         facts.name: [
             verdict
             for verdict in quick.judge(facts, groups[facts.name])
-            if verdict.status in (Status.FAIL, Status.ERROR) and verdict.check not in _OF_SETTINGS
+            if verdict.status in (Status.FAIL, Status.ERROR) and verdict.check not in _CHECKS_OF_SETTINGS
         ]
         for facts in hosts
     }

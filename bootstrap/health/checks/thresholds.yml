@@ -1,19 +1,19 @@
 ---
-# The first entry whose pattern is in the model's name fills in what the last one has.
-# NVLinks are given only for boards that always have them; cards that take a bridge are left to their peers.
+# A GPU gets the first entry whose pattern matches its model name. The last entry supplies any value that is left out.
+# `nvlinks` is given only for boards that always have NVLinks. Cards with an optional bridge are compared with peers.
 gpus:
   - {pattern: 'V100-SXM', nvlinks: 6, temperature: 83, memory_temperature: 85}
   - {pattern: 'A100-SXM', nvlinks: 12, temperature: 85}
   - {pattern: 'A800-SXM', nvlinks: 8, temperature: 85}
   - {pattern: 'NVL|PCIe|PCIE'}
-  # A Grace board's GPUs reach the processor by NVLink-C2C, and keep only a token PCIe link.
+  # On a Grace board the GPUs reach the CPU by NVLink-C2C, so their narrow PCIe link does not matter.
   - {pattern: 'GB200|GB300', nvlinks: 18, pcie_matters: false}
   - {pattern: 'GH200', pcie_matters: false}
   - {pattern: 'H100|H200|B200|B300', nvlinks: 18}
   - {pattern: '', nvlinks: 0, temperature: 87, memory_temperature: 95, remapped_rows: 8, pcie_matters: true}
 
-# By link layer, the most that each counter may show. They count from the driver's load, and healthy ports
-# gather a few errors while their links train.
+# The highest acceptable value of each error counter, for each link layer. The counters start when the driver loads.
+# The limits are above zero because healthy ports count a few errors while their links train.
 links:
   InfiniBand:
     link_downed: 10

@@ -28,16 +28,20 @@ def judge(
     ends: dict[End, list[Sample]] = defaultdict(list)
     for sample in samples:
         ends[sample.host, sample.record.check, sample.record.part].append(sample)
-    kinds = {end: _kind(its[0], peers) for end, its in ends.items()}
+    kinds = {end: _kind(end_samples[0], peers) for end, end_samples in ends.items()}
     bests: dict[Hashable, list[float]] = defaultdict(list)
     checks = {kind: end[1] for end, kind in kinds.items()}
-    for end, its in ends.items():
-        if values := [sample.value for sample in its if sample.value is not None]:
+    for end, end_samples in ends.items():
+        if values := [sample.value for sample in end_samples if sample.value is not None]:
             bests[kinds[end]].append(limits.best(end[1], values))
     typicals = {kind: limits.typical(checks[kind], values) for kind, values in bests.items()}
     tried = {
-        end: [(s, limits.missed(s, settings[s.host], typicals.get(kinds[end]))) for s in its if not s.skipped]
-        for end, its in ends.items()
+        end: [
+            (s, limits.missed(s, settings[s.host], typicals.get(kinds[end])))
+            for s in end_samples
+            if not s.skipped
+        ]
+        for end, end_samples in ends.items()
     }
     cleared = {end for end, results in tried.items() if any(bar is None for _, bar in results)}
     for end, results in tried.items():
@@ -54,7 +58,7 @@ def _other_end(sample: Sample) -> End:
     return sample.record.partner, sample.record.check, sample.record.partner_part
 
 
-def _said(sample: Sample) -> str:
+def _describe(sample: Sample) -> str:
     record = sample.record
     figure = "" if sample.value is None else amount(sample.value, METRICS[record.check].unit)
     if sample.error:
@@ -76,28 +80,28 @@ def _cleared(
     host, check, part = end
     for sample, bar in results:
         if bar and _other_end(sample) in cleared:
-            found = f"{_said(sample)}, though each of the two did well with another partner"
+            found = f"{_describe(sample)}, though each of the two did well with another partner"
             step = "Check the switches between them, and run this again."
             return Verdict(host, check, Status.WARN, found, part, _expected(check, bar), step)
     good = next(sample for sample, bar in results if bar is None)
     if good.value is None:
-        return Verdict(host, check, Status.PASS, _said(good), part)
+        return Verdict(host, check, Status.PASS, _describe(good), part)
     bars = limits.bars(good.record, settings, typical)
-    found = _said(good) + ("" if bars else "; there is no threshold or peer to compare it with")
+    found = _describe(good) + ("" if bars else "; there is no threshold or peer to compare it with")
     return Verdict(host, check, Status.PASS, found, part, _expected(check, bars[0]) if bars else "")
 
 
 def _at_fault(end: End, results: Tried, cleared: set[End]) -> Verdict:
     host, check, part = end
-    telling = [(sample, bar) for sample, bar in results if _other_end(sample) in cleared]
+    with_good_partner = [(sample, bar) for sample, bar in results if _other_end(sample) in cleared]
     # Its mildest result: a worse one may be the partner's doing.
     sample, bar = min(
-        telling or results, key=lambda result: bool(result[1] and result[1].status is Status.FAIL)
+        with_good_partner or results, key=lambda result: bool(result[1] and result[1].status is Status.FAIL)
     )
     assert bar, "an end with a good result is cleared"
-    found = _said(sample)
-    if telling:
-        others = name_hosts([each.record.partner for each, _ in telling])
+    found = _describe(sample)
+    if with_good_partner:
+        others = name_hosts([each.record.partner for each, _ in with_good_partner])
         found += f"; this end is at fault, since {others} did well with others"
     elif sample.record.partner:
         found += "; no partner did well with another, so the fault may be at either end or between them"

@@ -53,7 +53,7 @@ def _dns(cluster: ClusterFacts) -> Findings:
     if not pods and not query:
         require(cluster, "dns")
         raise CannotRun("It has no DNS pods; a cloud's own resolver may serve it")
-    yield passed(f"{count(ready, 'pod')} ready" + ", and a query was answered" * bool(query))
+    yield passed(f"{count(ready, 'pod')} ready" + (", and a query was answered" if query else ""))
 
 
 def _expiry(ends: float, now: float, days: float, step: str) -> Findings:

@@ -75,23 +75,24 @@ class Nodes:
         yield passed("Ready")
 
     @staticmethod
-    def _found(node: Node, facts: Facts | None) -> tuple[int, str]:
+    def _expected_devices(node: Node, facts: Facts | None) -> tuple[int, str]:
         """How many devices it should offer, and who says so; 0 if that is not known."""
         if facts and facts.settings["gpus_ignored"]:
             raise CannotRun("The inventory sets gpus_ignored")
         if facts and facts.report:
-            divided = facts.report.mig_devices or {}
-            return sum(divided.get(g.index, 0) if g.says("mig") else 1 for g in facts.gpus), "the host has"
+            mig_devices = facts.report.mig_devices or {}
+            return sum(
+                mig_devices.get(g.index, 0) if g.says("mig") else 1 for g in facts.gpus
+            ), "the host has"
         if not (node["capacity"] or _is_labelled(node) or (facts and facts.gpu_count)):
             raise CannotRun("It has no NVIDIA GPUs")
         labelled = _first(node, _COUNT_LABELS)
         is_whole = node["labels"].get("nvidia.com/mig.config", "all-disabled") == "all-disabled"
-        return int(
-            labelled
-        ) if is_whole and labelled.isascii() and labelled.isdigit() else 0, "its label says"
+        is_usable = is_whole and labelled.isascii() and labelled.isdigit()
+        return int(labelled) if is_usable else 0, "its label says"
 
     def _gpus(self, node: Node, facts: Facts | None) -> Findings:
-        (devices, source), offered = self._found(node, facts), node["advertised"]
+        (devices, source), offered = self._expected_devices(node, facts), node["advertised"]
         found, counts = f"it advertises {offered}", self._capacities[_kind(node)]
         usual, holders = counts.most_common(1)[0]
         if not node["capacity"] and self._cluster["has_dra"]:
@@ -110,7 +111,7 @@ class Nodes:
         elif not facts and any(_kind(node)[:2]) and offered < usual and holders * 2 > counts.total():
             judge = fail if _kind(node)[0] else warn
             yield judge("GPUs", found, f"{usual}, as on {holders} of its {counts.total() - 1} peers", _PLUGIN)
-        yield passed(found + f", and {source} {devices}" * bool(devices))
+        yield passed(f"{found}, and {source} {devices}" if devices else found)
 
     def _labels(self, node: Node, facts: Facts | None) -> Findings:
         has, step = node["labels"], "Run `bootstrap cluster`."
@@ -119,12 +120,12 @@ class Nodes:
             if has.get(name) != value:
                 found = f"it is {has[name]!r}" if name in has else "it is missing"
                 yield fail(f"label {name}", found, f"{value!r}, as the inventory says", step)
-        true = (
+        actual = (
             {"bootstrap/gpu-driver": facts.driver_version, _COUNT_LABELS[0]: str(facts.gpu_count or "")}
             if facts
             else {}
         )
-        for name, value in true.items():
+        for name, value in actual.items():
             if value and has.get(name, value) != value:
                 yield warn(f"label {name}", f"it is {has[name]!r}", f"{value!r}, as on the host", step)
         has_gpus = node["capacity"] or (facts and facts.gpus and not facts.settings["gpus_ignored"])
@@ -138,7 +139,7 @@ class Nodes:
         if not self._exporters:
             raise CannotRun("No DCGM exporter is installed")
         if not (exporter := self._exporters.get(name)):
-            self._found(node, facts)
+            self._expected_devices(node, facts)
             step = "Check the node selector and the tolerations of its DaemonSet."
             yield warn("DCGM exporter", "it has no pod on this node", "one", step)
             return
