@@ -1,4 +1,4 @@
-"""`cost`: reads the period from Prometheus piece by piece, and prices it."""
+"""`cost`: reads the period's GPU utilisation from Prometheus in several queries, and prices it."""
 
 import collections
 import contextlib
@@ -20,7 +20,7 @@ from bootstrap.run import Run
 
 @dataclass(frozen=True)
 class Span:
-    """In milliseconds."""
+    """The period that the user asked for, in milliseconds."""
 
     start: int
     end: int
@@ -28,7 +28,10 @@ class Span:
 
 
 def check_inventory(inventory: Inventory) -> None:
-    """Most of what keeps a cluster from being built does not keep it from being priced."""
+    """Refuses an inventory with no control plane, or with errors in the settings that `cost` reads.
+
+    Other errors would stop `cluster`, but do not affect the cost report.
+    """
     relevant = [p for p in inventory.blockers if p.found.startswith(("gpu_prices", "gpu_count", "cost_"))]
     if relevant or not inventory.control_planes:
         raise Refused(*relevant or inventory.blockers)
@@ -46,7 +49,11 @@ def cluster_prometheus(run: Run) -> contextlib.AbstractContextManager[Prometheus
 
 
 def cost(inventory: Inventory, source: Prometheus, span: Span, labels: Mapping[str, str] | None) -> Report:
-    """`labels` mark this cluster's series. None means that the Prometheus may hold other clusters' too."""
+    """Builds the cost report.
+
+    `labels` select this cluster's series. If `labels` is None, Prometheus may hold other clusters' series too, so this
+    looks for a label that identifies the cluster.
+    """
     inventory_nodes = Nodes(host.node_name for host in inventory.hosts.values())
     start, end = span.start, span.end
     if labels is None:
@@ -99,7 +106,7 @@ def _no_data(source: Prometheus, span: Span, matchers: Sequence[str]) -> Failed:
 def _in_parallel(
     read: Callable[[range], list[series.Stretch]], queries: Iterable[range]
 ) -> Iterator[list[series.Stretch]]:
-    # Only a few answers are held at once, however long the period.
+    # Only a few responses are in memory at once, however long the period is.
     asked: collections.deque[Future[list[series.Stretch]]] = collections.deque()
     with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
         for steps in queries:

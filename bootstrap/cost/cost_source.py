@@ -1,4 +1,8 @@
-"""What `cost` learns of a Prometheus before and after it reads the period: whose series, how often, since when."""
+"""The supporting queries of `cost`.
+
+They find which series belong to this cluster, how often the GPUs are scraped, and which nodes reported before the
+period.
+"""
 
 import itertools
 import json
@@ -14,7 +18,7 @@ from bootstrap.errors import Problem, Refused
 # What Thanos, Mimir, Grafana's agents and OpenTelemetry usually call the label that tells clusters apart.
 _CLUSTER_LABELS = ("cluster", "cluster_name", "k8s_cluster", "k8s_cluster_name")
 _HISTORY = 30 * 24 * HOUR
-# Long enough to hold several samples of an hourly scrape.
+# A window must be long enough to hold several samples even if Prometheus scrapes only once an hour.
 _WINDOW = 6 * HOUR
 _WINDOWS = 12
 _NAMES_IN_A_QUERY = 50
@@ -40,7 +44,7 @@ def cluster_label(
     for label in _CLUSTER_LABELS:
         values = source.label_values(label, list(series.selectors()), start, end)
         candidates = [value for value in values if has_our_nodes(label, value)]
-        # This cluster's own Prometheus may lack the label that others' remote writes bring.
+        # This cluster's own series may lack the label, while series that other clusters remote-write have it.
         if candidates and has_our_nodes(label, ""):
             candidates.append("")
         if len(candidates) == 1:
@@ -57,7 +61,7 @@ def cluster_label(
 def exporters(source: Prometheus, matchers: Sequence[str], start: int, end: int) -> series.Exporters:
     jobs = source.label_values("job", list(series.selectors(*matchers)), start, end)
     targets = [f"up{{{','.join([_one_of('job', jobs), *matchers])}}}"]
-    # A period in which every GPU was idle has no renamed label, so this looks further.
+    # If every GPU was idle during the period, no series has exported_namespace. So search a longer time.
     renamed = list(series.selectors(*matchers, 'exported_namespace!=""'))
     return series.Exporters(
         frozenset(source.label_values("pod", targets, start, end) if jobs else ()),
@@ -68,13 +72,17 @@ def exporters(source: Prometheus, matchers: Sequence[str], start: int, end: int)
 def sample_intervals(
     source: Prometheus, matchers: Sequence[str], gpus: Sequence[str], start: int, end: int
 ) -> series.Intervals | None:
-    """From one GPU's whole period, and from the GPUs with the fewest and the most samples in a few windows."""
+    """Estimates the shortest and the longest scrape interval.
+
+    Returns None if no GPU has samples. The estimate uses one GPU over the whole period, and the GPUs with the fewest
+    and the most samples in a few time windows.
+    """
 
     def raw(uuids: Collection[str], length: int, until: int) -> list[series.Series]:
         selectors = series.selectors(*matchers, _one_of("UUID", uuids))
         return [found for selector in selectors for found in source.query(f"{selector}[{length}ms]", until)]
 
-    # The index also lists GPUs whose samples lie just outside the period.
+    # Prometheus also lists GPUs whose samples lie just outside the period, so find the first GPU with samples.
     first = next(filter(None, (raw([uuid], end - start, end) for uuid in gpus)), None)
     if not first:
         return None
@@ -82,7 +90,7 @@ def sample_intervals(
     counts = " or ".join(f"count_over_time({each}[{_WINDOW}ms])" for each in series.selectors(*matchers))
     per_gpu = f"max by (UUID) ({counts})"
     for until in range(end, start, -max(_WINDOW, (end - start) // _WINDOWS)):
-        # More than one, since a GPU that failed within the window has few samples too.
+        # Take the three GPUs with the fewest samples, since one may have failed rather than be scraped rarely.
         if extremes := source.query(f"bottomk(3, {per_gpu}) or topk(1, {per_gpu})", until):
             intervals += series.gpu_intervals(raw([e["metric"]["UUID"] for e in extremes], _WINDOW, until))
     return series.Intervals(min(intervals), max(intervals))
@@ -91,7 +99,10 @@ def sample_intervals(
 def reported_before(
     source: Prometheus, matchers: Sequence[str], spellings: Mapping[str, str], start: int
 ) -> set[str]:
-    """The nodes that reported in the 30 days before `start`. `spellings` has their names by what series call them."""
+    """Returns the nodes that reported in the 30 days before `start`.
+
+    `spellings` maps a node's name in the series to its name in the inventory.
+    """
     reported = set()
     names = sorted(spellings)
     for label, first in itertools.product(nodes.LABELS, range(0, len(names), _NAMES_IN_A_QUERY)):

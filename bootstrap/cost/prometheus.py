@@ -24,7 +24,7 @@ _SERVICE = "/api/v1/namespaces/monitoring/services/prometheus-operated:9090/prox
 
 class Prometheus:
     def __init__(self, get: Callable[[str], Sequence[Any]], name: str, next_step: str) -> None:
-        """`get` takes a path, and gives the status and the answer, decoded if it is JSON."""
+        """`get` takes a URL path and returns the HTTP status and the body. A JSON body is returned decoded."""
         self._get, self.name, self._next_step = get, name, next_step
         self.warnings: set[str] = set()
 
@@ -61,7 +61,7 @@ def at_url(url: str, username: str = "", password: str = "") -> Prometheus:
         ) from None
     base = parts._replace(fragment="").geturl().rstrip("/")
     name = f"Prometheus at {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    # As bytes, since requests would encode text as Latin-1.
+    # Pass the credentials as bytes, since requests would encode text as Latin-1.
     login = HTTPBasicAuth(username.encode(), password.encode()) if username or password else None
 
     def get(path: str) -> tuple[int, Any]:
@@ -81,7 +81,10 @@ def at_url(url: str, username: str = "", password: str = "") -> Prometheus:
 
 @contextlib.contextmanager
 def in_cluster(fleet: Fleet, control_planes: Sequence[Host]) -> Iterator[Prometheus]:
-    """Through the API server's service proxy, so it needs neither a route to the pods nor SSH forwarding."""
+    """Yields the cluster's own Prometheus, reached through the API server's service proxy.
+
+    The proxy needs neither a route to the pods nor SSH forwarding.
+    """
     sessions = [ControlPlanes(fleet, control_planes, patience=10) for _ in range(PARALLEL_QUERIES)]
     free: queue.LifoQueue[ControlPlanes] = queue.LifoQueue()
     for session in sessions:
@@ -90,7 +93,7 @@ def in_cluster(fleet: Fleet, control_planes: Sequence[Host]) -> Iterator[Prometh
     def get(path: str) -> Sequence[Any]:
         session = free.get()
         try:
-            # By position, since the session has a `timeout` of its own.
+            # The timeout is passed by position, because `session.call` has its own `timeout` keyword.
             return session.call(kube.request, "GET", _SERVICE + path, None, "application/json", "", _SECONDS)
         finally:
             free.put(session)

@@ -1,1 +1,1 @@
-"""The one judge of a node's health: gathering the evidence here, and judging it in `checks`."""
+"""Decides whether a node is healthy, for every command. This package gathers the evidence, and `checks` judges it."""

@@ -7,12 +7,12 @@ from bootstrap.host import evidence
 from bootstrap.model import Host
 from bootstrap.run import Run
 
-# Only free text is scrubbed: a password such as `nvidia` is also a word of nvidia-smi's XML.
+# Secrets are masked only in free text. Masking a password such as `nvidia` would corrupt nvidia-smi's XML.
 _FREE_TEXT = (evidence.DMESG, evidence.FABRIC_LOG, UNREACHABLE)
 
 
 def gather(run: Run, host: Host) -> dict[str, str]:
-    """The text of each file. A host that does not answer gets one file that says why."""
+    """Maps each evidence file's name to its text. For an unreachable host, returns one file that gives the reason."""
     try:
         files = run.fleet.call(host, evidence.CALL_SECONDS, evidence.collect, host.settings["roce_ports"])
     except Failed as error:

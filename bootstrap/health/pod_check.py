@@ -12,10 +12,11 @@ from bootstrap.host.kubernetes import pod_sandbox
 from bootstrap.model import Host
 from bootstrap.run import Run
 
-# This includes a new node's download of kube-proxy, and a new cluster's download of CoreDNS.
+# This timeout allows for a new node to download kube-proxy, and for a new cluster to download CoreDNS.
 NEW_NODE_SECONDS = 300
 RUNNING_NODE_SECONDS = 120
-# A pod that has ended, or that got its address while the pod network was changing, does not recover.
+# Replace a test pod after this long.
+# A pod does not recover if it has exited, or if it got its address while the pod network was changing.
 _RENEW_SECONDS = 30
 _REMOVAL_SECONDS = 30
 _CALL_SECONDS = 180
@@ -30,7 +31,10 @@ def check(
     seconds: float,
     on_pass: Callable[[Host], None] = lambda host: None,
 ) -> dict[str, str]:
-    """Returns each failed host's fault. `on_pass` is called at once, so no node waits for a faulty one."""
+    """Runs the pod check, and maps the name of each host that failed to its fault.
+
+    `on_pass` is called as soon as a host passes, so healthy nodes do not wait for a faulty one.
+    """
     if not hosts:
         return {}
     nodes = api.call(cluster_view.nodes)
@@ -45,7 +49,10 @@ def check(
 
 
 def drained_node_fault(run: Run, api: ControlPlanes, host: Host) -> str | None:
-    """The drain may have left CoreDNS with no node to run on. The pod then only has to start."""
+    """Runs the pod check on a drained node, and returns the fault or None.
+
+    The drain may have left CoreDNS with no node to run on. In that case the test pod only has to start.
+    """
     attempts = {host.node_name: _Attempt(host)}
     check = _Check(run, api, attempts, lambda host: None, is_drained=True)
     return check.complete(RUNNING_NODE_SECONDS).get(host.name)
@@ -66,7 +73,7 @@ class _Attempt:
     host: Host
     image: str = ""
     result: CheckResult = field(default_factory=lambda: _not_started(""))
-    # When its pod was first seen to run or to have ended. A pod that is starting is never replaced.
+    # The time at which the test pod was first seen running or exited. A pod that is still starting is never replaced.
     settled: float | None = None
 
 
@@ -81,7 +88,7 @@ class _Check:
     ) -> None:
         self._run = run
         self._api = api
-        # By node, those that have not passed.
+        # Maps the name of each node that has not passed yet to its attempt.
         self._not_passed = attempts
         self._passed: list[Host] = []
         self._on_pass = on_pass
@@ -105,7 +112,7 @@ class _Check:
         return {attempt.host.name: attempt.result["fault"] for attempt in self._not_passed.values()}
 
     def _advance(self) -> bool:
-        """True once every node has passed."""
+        """Advances the check on every node by one step. Returns True once every node has passed."""
         for attempt in self._not_passed.values():
             stage = "waiting for a test pod to start and reach DNS"
             self._run.progress.step(attempt.host.name, stage, attempt.result["fault"])
@@ -130,7 +137,7 @@ class _Check:
             attempt.result = _not_started(error.found)
 
     def _running_pods(self) -> dict[str, str]:
-        """By node, its pod's uid."""
+        """Creates or replaces the test pods. Maps each node whose pod is running to that pod's uid."""
         now = time.monotonic()
         images = {node: attempt.image for node, attempt in self._not_passed.items() if attempt.image}
         renew = [
@@ -143,7 +150,7 @@ class _Check:
         for node, pod in pods.items():
             attempt = self._not_passed[node]
             attempt.settled = (attempt.settled or now) if pod["uid"] or pod["ended"] else None
-            # A new pod has nothing to say yet, so what its predecessor showed still stands.
+            # A replacement pod reports no reason at first, so keep the previous pod's result until it does.
             if pod["reason"]:
                 attempt.result = _not_started(pod["reason"])
         return {node: pod["uid"] for node, pod in pods.items() if pod["uid"]}
@@ -157,7 +164,7 @@ class _Check:
         for node in running:
             attempt = self._not_passed[node]
             attempt.result = _PASSED if service == "absent" or self._is_drained else _unanswered(_NO_COREDNS)
-            # A new pod would fare no better.
+            # Do not replace the pod: CoreDNS is what is missing, so a new pod would not help.
             attempt.settled = None
 
     def _ask_dns(self, host: Host, uid: str) -> None:

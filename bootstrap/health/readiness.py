@@ -10,7 +10,7 @@ from bootstrap.model import Host
 def node_fault(host: Host, node: Node | None) -> str | None:
     if not node:
         return "It has not registered as a node."
-    # With no pod network a node cannot be Ready, and the kubelet says so in these words.
+    # With cni=none a node stays NotReady until the site installs a pod network. That is not a fault.
     awaits_network = host.settings["cni"] == "none" and "NetworkReady=false" in node["reason"]
     return (
         None if node["ready"] or awaits_network else f"Its node is not Ready: {node['reason'].rstrip('.')}."

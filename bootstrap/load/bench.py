@@ -1,4 +1,4 @@
-"""A host under test: what it has, where its tools come from, and running them."""
+"""A Bench is a host under a load test. It knows the host's GPUs, and finds and runs the load tools there."""
 
 import contextlib
 import threading
@@ -21,7 +21,7 @@ CALL_SECONDS = 180
 
 
 class CannotRun(Exception):
-    """Its text is the reason for a skip."""
+    """Raised when a load check cannot run. The check is reported as skipped, with this message as the reason."""
 
 
 def reason_of(error: CannotRun | Failed) -> str:
@@ -29,7 +29,7 @@ def reason_of(error: CannotRun | Failed) -> str:
 
 
 class Tool:
-    """One that has been started."""
+    """A load tool that has been started on a host."""
 
     def __init__(self, bench: "Bench", session: Session, script: str) -> None:
         self._bench, self._session, self._script = bench, session, script
@@ -39,7 +39,7 @@ class Tool:
     def has_ended(self, within: float = 1) -> bool:
         self._bench.check_running()
         self.code, self.printed = self._session.call(CALL_SECONDS, load_tools.poll, within)
-        # timeout's code for a tool that it had to kill, which it takes upon itself.
+        # When `timeout` has to SIGKILL a tool, it dies of the same signal. Report that as a timeout too.
         self.code = TIMED_OUT if self.code == -9 else self.code
         return self.code is not None
 
@@ -71,7 +71,7 @@ class Bench:
         self.gpus = state["gpus"] if state else []
         self.is_left_to_operator = bool(probe["gpu"] and host.settings["gpu_operator_drivers"])
         self.facts = run.fleet.call(host, CALL_SECONDS, load_tools.describe, self.buses)
-        # By image, why it cannot be had; empty once it is there.
+        # Maps each image to the error from pulling it, or to "" once the image is on the host.
         self._pulled: dict[str, str] = {}
 
     @property
@@ -91,7 +91,11 @@ class Bench:
             raise CannotRun("MIG is on, and this needs whole GPUs")
 
     def source(self, setting: str, *programs: str, gpus: bool = False, host_build_fits: bool = True) -> Job:
-        """Empty if the host has the programs; else names the image, which is then on the host."""
+        """Returns the job fields that say where the programs come from.
+
+        The result is empty if the host has usable programs. Otherwise it names the image in `setting`, which this
+        method pulls if needed. Raises CannotRun if neither source is available.
+        """
         if host_build_fits and all(program in self.facts["programs"] for program in programs):
             return {}
         lack = f"The host has no {' with '.join(programs)}" + ("" if host_build_fits else " built for CUDA")
@@ -128,12 +132,12 @@ class Bench:
             try:
                 yield Tool(self, session, job["script"])
             finally:
-                # Closing the session would do it too, but nothing would wait for that.
+                # Closing the session would also stop the tool, but would not wait until the tool has exited.
                 with contextlib.suppress(Failed):
                     session.call(CALL_SECONDS, load_tools.stop)
 
     def attempt(self, record: Record, prepare: Callable[[], Job]) -> None:
-        """Runs a tool on this host alone, and keeps its output or the reason why there is none."""
+        """Runs a single-host tool, and records its output or the reason why it gave none."""
         try:
             job = prepare()
             self.run.progress.step(self.host.name, record.check, record.part)
@@ -143,6 +147,6 @@ class Bench:
         except CannotRun as error:
             self.records.append(replace(record, skipped=reason_of(error)))
         except Failed as error:
-            # A host that dies under load has not merely skipped the test.
+            # A host that stops responding under load fails the check. It must not count as a skip.
             self.records.append(replace(record, code=1, output=reason_of(error)))
         self.run.progress.idle(self.host.name)

@@ -1,4 +1,4 @@
-"""Which hosts are idle, and keeping Kubernetes and Slurm from giving them work meanwhile."""
+"""Finds the idle hosts, and stops Kubernetes and Slurm from scheduling work on them during the load checks."""
 
 import contextlib
 import threading
@@ -21,7 +21,7 @@ _SLURM_BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 
 
 def busy_nodes(api: KubeApi, settings: Mapping[str, Any], own_run: str) -> dict[str, str]:
-    """By node, why it is not idle."""
+    """Maps the name of each busy node to a message that names the pods on it."""
     work: dict[str, list[str]] = {}
     for pod in listed(api, "/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
         summary = workloads.summarise(pod, [])
@@ -48,14 +48,14 @@ def busy_host(bench: Bench) -> str:
 
 
 def _taints_of_runs(node: Mapping[str, Any]) -> dict[str, str]:
-    """By the name of the run's Job."""
+    """Returns the taints that load check runs have put on the node, keyed by the name of each run's Job."""
     keys = (taint["key"] for taint in node["spec"].get("taints", ()))
     return {PREFIX + key.removeprefix(_TAINT): f"{key}:NoSchedule" for key in keys if key.startswith(_TAINT)}
 
 
 @contextlib.contextmanager
 def tainted(run: Run, planes: ControlPlanes, lease: Lease, nodes: Sequence[str]) -> Iterator[dict[str, str]]:
-    """Taints those that are idle, and yields why each of the others is not."""
+    """Taints the idle nodes until the block ends. Yields a dict that maps each other node to the reason it is busy."""
     api, taint = lease.api, f"{_TAINT}{lease.name.removeprefix(PREFIX)}:NoSchedule"
 
     def why_not() -> dict[str, str]:
@@ -82,7 +82,7 @@ def tainted(run: Run, planes: ControlPlanes, lease: Lease, nodes: Sequence[str])
     try:
         for node in idle:
             planes.call(node_edits.edit, node, {"add_taints": [taint]})
-        # A pod may have landed since the first look.
+        # Check again: a pod may have been scheduled before the taint was added.
         late = why_not()
         untaint([node for node in idle if node in late])
         yield {**late, **busy}
@@ -95,11 +95,11 @@ def tainted(run: Run, planes: ControlPlanes, lease: Lease, nodes: Sequence[str])
 
 
 class Reservations:
-    """Slurm's. They expire unless renewed."""
+    """The Slurm reservations that keep jobs off the hosts under test. They expire unless they are renewed."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        # By host, its name in Slurm.
+        # Maps each reserved host's inventory name to its node name in Slurm.
         self.nodes: dict[str, str] = {}
 
     def take(self, bench: Bench) -> None:
@@ -114,7 +114,7 @@ class Reservations:
         self.nodes[bench.host.name] = node
 
     def _tell_each(self, function: Any) -> list[str]:
-        """Returns the hosts that could not be told."""
+        """Calls `function` on each reserved host. Returns the names of the hosts on which the call failed."""
         nodes = dict(self.nodes)
 
         def tell(host: Host) -> bool:
@@ -129,7 +129,8 @@ class Reservations:
     @contextlib.contextmanager
     def kept(self, halt: threading.Event) -> Iterator["Reservations"]:
         def renew() -> None:
-            # One dead host runs no tool either. If none can renew, Slurm itself is out of reach.
+            # One host that cannot renew is probably down, so it runs no tool either.
+            # If no host can renew, Slurm itself is unreachable.
             if self.nodes and len(self._tell_each(load_holds.renew)) == len(self.nodes):
                 raise CannotRun
 

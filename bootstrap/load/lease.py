@@ -1,6 +1,6 @@
-"""A run's foothold in the cluster: a Job that starts no pod, and owns everything that the run creates.
+"""A Lease is a Job that starts no pod, and owns every object that a run of the load checks creates.
 
-The run keeps moving the Job's deadline. Once it stops, Kubernetes deletes the Job and all that the Job owns.
+The run keeps extending the Job's deadline. If the run dies, Kubernetes deletes the Job and all that the Job owns.
 """
 
 import contextlib
@@ -40,7 +40,7 @@ def listed(api: KubeApi, path: str, **query: str) -> Iterator[dict[str, Any]]:
 
 @contextlib.contextmanager
 def renewing(renew: Callable[[], object], lasts: float, halt: threading.Event) -> Iterator[None]:
-    """Sets `halt` if what lasts so long could not be renewed in time."""
+    """Calls `renew` regularly in the background. Sets `halt` if no call has succeeded for nearly `lasts` seconds."""
     done = threading.Event()
     renewed = time.monotonic()
 
@@ -51,7 +51,7 @@ def renewing(renew: Callable[[], object], lasts: float, halt: threading.Event) -
                 renew()
                 renewed = time.monotonic()
 
-    # A thread of its own, since a renewal can hang for longer than the lease lasts.
+    # The expiry is watched in a separate thread, since a renewal can hang for longer than the lease lasts.
     def watch() -> None:
         while not done.wait(lasts / 30):
             if time.monotonic() - renewed > lasts * 0.9:
@@ -79,7 +79,7 @@ class Lease:
         return {"name": f"{self.name}-{name}", "labels": {LABEL: self.name}, "ownerReferences": [owner]}
 
     def create(self, collection: str, manifest: dict[str, Any]) -> None:
-        # A request that was repeated finds its own object there.
+        # Accept 409 Conflict: a retried request finds the object that its first attempt created.
         expect(self.api, "POST", collection, manifest, also=409)
 
     @contextlib.contextmanager

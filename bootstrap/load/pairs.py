@@ -1,4 +1,4 @@
-"""The two-ended load checks: RDMA on each rail, and NCCL across nodes."""
+"""The load checks that run between two hosts: RDMA on each rail, and NCCL across nodes."""
 
 import shlex
 from collections import defaultdict
@@ -18,11 +18,11 @@ from bootstrap.load.checks.record import Record
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey, subnet_of
 
-# For connecting, and for CUDA to start.
+# Extra time for the two ends to connect, and for CUDA to start.
 _SETUP_SECONDS = 120
 _EXIT_SECONDS = 15
 _IN_GPU_MEMORY = (names.GPU_BANDWIDTH, names.GPU_LATENCY)
-# ib_write_lat refuses GPU memory, which its processor would have to poll.
+# ib_write_lat polls its buffer from the CPU, so it cannot use GPU memory. ib_read_lat is used for that instead.
 _LATENCY_PROGRAMS = {names.LATENCY: "ib_write_lat", names.GPU_LATENCY: "ib_read_lat"}
 
 
@@ -33,13 +33,18 @@ class End:
     job: Job
     traits: dict[str, Any]
     part: str = ""
-    # For mpirun.
+    # The subnet and interface that mpirun and NCCL use to connect. Only the NCCL check sets them.
     subnet: str = ""
     interface: str = ""
 
 
 def _rails(bench: Bench) -> Iterator[tuple[str, str, Port | None]]:
-    """Each one's rail, name and port. Named ports pair by position; without names, active ones pair by device."""
+    """Yields (rail, port name, port) for each port to test.
+
+    Ports on the same rail are tested against each other. For ports that the inventory names, the position in the list
+    decides the rail. If the inventory names no InfiniBand ports, the active ones are used, and the device name decides
+    the rail.
+    """
     ports = bench.probe["rdma"]["ports"]
     for fabric in ("infiniband", "roce"):
         for index, name in enumerate(bench.settings[f"{fabric}_ports"]):
@@ -83,7 +88,7 @@ def _rdma_ends(survey: Survey, bench: Bench, check: str) -> Iterator[tuple[Hasha
         end = End(
             bench, survey.address(bench.host), job, {"rail": rail, "link": link, "rate": port["rate"]}, name
         )
-        # Releases of perftest do not all speak to each other.
+        # Pair only hosts with the same image, since some perftest releases are incompatible with each other.
         yield (rail, link, job.get("image")), end
 
 
@@ -116,7 +121,7 @@ def _one_way(client: End, server: End) -> tuple[int, str]:
 
 
 def _both_ways(one: End, other: End) -> tuple[int, str]:
-    """An adapter can be slow to read its memory and quick to write it."""
+    """Tests both directions, since an adapter can be slow at reading memory but fast at writing it."""
     code, there = _one_way(one, other)
     code, back = (code, "") if code else _one_way(other, one)
     return code, there + back
@@ -211,7 +216,10 @@ def _groups(run: Run, survey: Survey, benches: Sequence[Bench], check: str) -> l
 
 
 def _next_round(groups: Sequence[_Group]) -> dict[str, tuple[_Group, pairing.Pair]]:
-    """By the first host of each pair. A host's rails take turns, since they share its memory and PCIe switches."""
+    """Returns the pairs to test next, keyed by each pair's first host.
+
+    A host's rails are tested one at a time, since they share the host's memory and PCIe switches.
+    """
     taken: set[str] = set()
     chosen = {}
     for group in groups:

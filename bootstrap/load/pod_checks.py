@@ -47,7 +47,7 @@ dist.destroy_process_group()
 class Node:
     host: str
     name: str
-    # The GPU resource of which it has most, and how many. Empty on a node without GPUs.
+    # The name of the node's most plentiful GPU resource, and its count. "" and 0 on a node without GPUs.
     resource: str
     count: int
     labels: Mapping[str, str]
@@ -156,7 +156,11 @@ class PodChecks:
                     yield node.host, batch.outcome(node.host, record)
 
     def _network(self) -> Found:
-        """In a ring, each node fetches from both neighbours, so a broken one has two witnesses."""
+        """Tests the pod network.
+
+        The nodes form a ring, and each fetches files from both neighbours. A broken node therefore fails with two
+        partners, which tells it apart from its neighbours.
+        """
         image, probe = self._settings["load_probe_image"], {"tcpSocket": {"port": 8080}, "periodSeconds": 1}
         specs = {
             node.host: pods.spec([node.name], image, _SERVER, readinessProbe=probe) for node in self._nodes
@@ -244,7 +248,10 @@ class PodChecks:
         batch.remove()
 
     def _gpu_tool(self, check: str) -> Found:
-        """The pod asks for all of the node's GPUs, which keeps other GPU work away."""
+        """Runs DCGM or NCCL in a pod.
+
+        The pod requests all of the node's GPUs, which keeps other GPU work off the node.
+        """
         runs, seconds = {}, 0
         for node in self._gpu_nodes:
             record = Record(check, traits={"model": node.model, "gpus": node.count})

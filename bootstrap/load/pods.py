@@ -1,4 +1,4 @@
-"""Running pods on chosen nodes, and turning what became of them into evidence."""
+"""Runs pods on chosen nodes, and turns their results into evidence."""
 
 import contextlib
 import time
@@ -19,7 +19,10 @@ _NOBODY = 65534
 
 
 def spec(nodes: Sequence[str], image: str, script: str, as_root: bool = False, **container: Any) -> Object:
-    """For the scheduler to place on one of the nodes, drained or not. Unless root, it meets `restricted`."""
+    """Returns the spec of a pod that runs on one of `nodes`, even if that node is drained.
+
+    Unless `as_root` is set, the pod meets the `restricted` Pod Security Standard.
+    """
     terms = [
         {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in nodes
     ]
@@ -65,7 +68,7 @@ def has_ended(pod: Object) -> bool:
 
 @dataclass
 class Batch:
-    """Pods that run side by side, each under a key of the caller's."""
+    """Pods that run at the same time. The caller identifies each pod by a key of its own choosing."""
 
     lease: Lease
     names: dict[str, str] = field(default_factory=dict)
@@ -94,7 +97,11 @@ class Batch:
         placing: float = _PLACING_SECONDS,
         together: bool = False,
     ) -> None:
-        """Gives up early on a pod that gets no image or no node, and if they work `together` on the rest with it."""
+        """Waits up to `seconds` until each pod meets `until` or has exited.
+
+        Stops waiting for a pod whose image cannot be pulled, or that has no node after `placing` seconds. With
+        `together`, the pods depend on each other, so the wait ends as soon as one cannot succeed.
+        """
         began = time.monotonic()
 
         def is_settled(key: str) -> bool:
@@ -145,7 +152,7 @@ class Batch:
         return ""
 
     def remove(self) -> None:
-        """Waits, since the next pod may need their GPUs."""
+        """Deletes the pods and waits until they are gone, since the next pods may need their GPUs."""
         for name in self.names.values():
             expect(self.lease.api, "DELETE", f"{self.lease.pods}/{name}", also=404)
         deadline = time.monotonic() + _PLACING_SECONDS
@@ -155,7 +162,7 @@ class Batch:
 
 @contextlib.contextmanager
 def batch(lease: Lease, specs: Mapping[str, Object], name: str) -> Iterator[Batch]:
-    """If the body is cut short, the pods go with the run's Job."""
+    """Creates the pods, and deletes them after the block. After an exception they are deleted with the run's Job."""
     pods = Batch(lease)
     for number, (key, pod_spec) in enumerate(specs.items()):
         pods.add(key, f"{name}-{number}", pod_spec)

@@ -42,7 +42,7 @@ def _evidence(records: Iterable[tuple[str, Record]]) -> Evidence:
 def _pod_checks(
     lease: Lease, hosts: Mapping[str, str], with_gpu_tools: bool, progress: Progress
 ) -> list[tuple[str, Record]]:
-    """`hosts` has the idle nodes' names in the evidence."""
+    """Runs the pod-based checks. `hosts` maps each idle node's name to the host name used in the evidence."""
     found, nodes = [], []
     for node in listed(lease.api, "/api/v1/nodes"):
         if host := hosts.get(node["metadata"]["name"]):
@@ -121,7 +121,7 @@ class _Measuring:
         with contextlib.ExitStack() as stack:
             lease = self._hold_nodes(stack)
             reservations = stack.enter_context(holds.Reservations(run).kept(self._halt))
-            # On Ctrl-C, the tools are told to end before the hosts are given back.
+            # On Ctrl-C, tell the tools to stop before the taints and reservations are removed.
             stack.callback(self._halt.set)
             self._on_each(lambda host: reservations.take(benches[host.name]))
             run.phase(f"Running load tools on {len(self._idle)} idle hosts")
@@ -139,12 +139,12 @@ class _Measuring:
 
 
 def measure(run: Run, survey: Survey, options: Options | None = None) -> Evidence:
-    """By host, or `CLUSTER`, the evidence files of every load check on the selected workers."""
+    """Runs every load check on the selected workers. Maps each host's name, or `CLUSTER`, to its evidence files."""
     return _Measuring(run, survey, options or {}).measure()
 
 
 def measure_cluster(api: KubeApi, progress: Progress, options: Options | None = None) -> Evidence:
-    """The same by node, for the checks that can run as pods."""
+    """Like `measure`, for a cluster with no inventory. Runs only the checks that can run as pods, keyed by node."""
     settings = {name: setting.default for name, setting in catalog().items()} | dict(options or {})
     reason = "Tests between hosts' RDMA ports need an inventory"
     found = [(CLUSTER, Record(check, skipped=reason)) for check in (names.BANDWIDTH, names.NCCL_PAIR)]
@@ -167,7 +167,10 @@ def _takes_work(node: pods.Object) -> bool:
 
 
 def gate_problem(run: Run, host: Host, probe: Probe) -> Problem | None:
-    """None if a single-node check can run there. Safe on a node in service; it pulls the images that they need."""
+    """Returns the reason why no single-node load check can run on the host, or None if one can.
+
+    This is safe on a node in service: it pulls the images that the checks need, but runs no load.
+    """
     reasons, can_run = [], False
     try:
         for record, prepare in single.checks(Bench(run, host, probe, {}, threading.Event())):
@@ -186,7 +189,10 @@ def gate_problem(run: Run, host: Host, probe: Probe) -> Problem | None:
 
 @contextlib.contextmanager
 def _turn_at_storage(bench: Bench, record: Record) -> Iterator[None]:
-    """The nodes of a batch would slow each other's fio on shared storage, and a sound one would be rolled back."""
+    """Lets only one host at a time run fio on shared storage.
+
+    Hosts that ran fio together would slow each other down, and a healthy node would be rolled back.
+    """
     folder = bench.settings["load_storage_path"]
     is_fio = record.check == names.STORAGE and folder
     with contextlib.ExitStack() as stack:
@@ -197,7 +203,10 @@ def _turn_at_storage(bench: Bench, record: Record) -> Iterator[None]:
 
 
 def measure_drained(run: Run, host: Host, probe: Probe) -> tuple[list[Verdict], list[dict[str, Any]]]:
-    """The single-node checks, on a node that the caller has drained. The figures are for `checks.load.slower`."""
+    """Runs the single-node checks on a node that the caller has drained.
+
+    Returns the verdicts, and the measurements in the form that `bootstrap.load.checks.slower` takes.
+    """
     halt = threading.Event()
     records: Sequence[Record]
     try:

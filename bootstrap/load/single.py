@@ -33,13 +33,13 @@ def _fio(bench: Bench) -> Job:
     if lack := bench.run.fleet.call(bench.host, CALL_SECONDS, load_tools.lack_of_room, folder, megabytes):
         raise CannotRun(lack)
     script, seconds = tools.fio(bench.settings)
-    # Hosts may share the folder.
+    # The name includes the node, since several hosts may share the folder.
     scratch = f"{folder.rstrip('/')}/.bootstrap-load-{bench.host.node_name}"
     return {**bench.source("load_fio_image", "fio"), "script": script, "seconds": seconds, "scratch": scratch}
 
 
 def checks(bench: Bench) -> Iterator[tuple[Record, Callable[[], Job]]]:
-    """Each with the function that makes it ready, or raises why it cannot run."""
+    """Yields each check's record with a function that prepares its job. That function may raise CannotRun."""
     if bench.buses or bench.is_left_to_operator:
         yield Record(names.DCGM), partial(_dcgm, bench)
         yield Record(names.NCCL, traits=bench.gpu_traits), partial(_nccl, bench)
@@ -49,7 +49,7 @@ def checks(bench: Bench) -> Iterator[tuple[Record, Callable[[], Job]]]:
 
 
 def note_slurm(bench: Bench) -> None:
-    """Only reads, so it is done on busy hosts too."""
+    """Records the node's state in Slurm. This adds no load, so it is done on busy hosts too."""
     if slurm := bench.facts["slurm"]:
         devices = sum(len(each["mig_devices"]) if each["mig"] else 1 for each in bench.gpus)
         traits = {"gpus": devices or len(bench.buses)}

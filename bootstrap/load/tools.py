@@ -19,7 +19,7 @@ _PATH = f'export PATH="$PATH:{EXTRA_PATH}"; '
 
 
 def full_name(image: str) -> str:
-    """As the kubelet would complete it, which ctr does not."""
+    """Adds the default registry and tag to an image name. The kubelet does this by itself, but ctr does not."""
     first, slash, _ = image.partition("/")
     if not slash:
         image = f"docker.io/library/{image}"
@@ -49,7 +49,7 @@ def dcgm(settings: Settings, in_image: bool) -> tuple[str, int]:
 
 
 def _all_reduce(gpus: int) -> str:
-    # It lowers the largest size to what the GPUs' memory holds.
+    # all_reduce_perf reduces the largest size (-e) by itself if the GPUs have too little memory.
     return f"-b 1G -e 8G -f 2 -g {gpus} -w 2 -n 10"
 
 
@@ -58,12 +58,16 @@ def nccl(gpus: int) -> str:
 
 
 def nccl_leader(gpus: int, partner: str, subnets: Sequence[str], env: Mapping[str, str]) -> str:
-    """Hosts cannot log in to each other. So mpirun's `ssh` is `echo`, and the controller starts what it prints."""
+    """Returns the mpirun command for a two-node all-reduce.
+
+    Hosts cannot SSH to each other, so mpirun is given `echo` in place of `ssh`. bootstrap then runs the printed command
+    on the partner.
+    """
     networks = ",".join(dict.fromkeys(subnets))
     variables = {
         "OMPI_MCA_plm_rsh_agent": f"echo {LAUNCH}",
         "OMPI_MCA_oob_tcp_if_include": networks,
-        # The same two, from Open MPI 5 on.
+        # The same two settings, under the names that Open MPI 5 and later use.
         "PRTE_MCA_plm_ssh_agent": f"echo {LAUNCH}",
         "PRTE_MCA_prte_if_include": networks,
     }
@@ -71,7 +75,7 @@ def nccl_leader(gpus: int, partner: str, subnets: Sequence[str], env: Mapping[st
         *("env", *(f"{name}={value}" for name, value in variables.items())),
         *("mpirun", "--allow-run-as-root", "--leave-session-attached", "--bind-to", "none"),
         *("-np", "2", "--host", f"localhost,{partner}"),
-        # MPI carries only NCCL's introductions.
+        # TCP is enough for MPI, which only carries NCCL's connection setup.
         *("--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", networks),
         *(word for name, value in env.items() for word in ("-x", f"{name}={value}")),
     ]
@@ -79,7 +83,7 @@ def nccl_leader(gpus: int, partner: str, subnets: Sequence[str], env: Mapping[st
 
 
 def nccl_follower(printed: str) -> str:
-    """What mpirun wanted to run on the partner, once it has said so."""
+    """Returns the command that mpirun printed for the partner host, or "" if mpirun has not printed it yet."""
     for line in printed.split("\n")[:-1]:
         if line.startswith(f"{LAUNCH} "):
             return _PATH + line.split(maxsplit=2)[2]
@@ -87,29 +91,32 @@ def nccl_follower(printed: str) -> str:
 
 
 def perftest(program: str, port: Port, rail: Rail, settings: Settings, gpu_memory: Sequence[str] = ()) -> str:
-    """The server's. A client adds the server's address."""
+    """Returns the perftest server's command. The client's command is the same, followed by the server's address."""
     words = [program, f"--ib-dev={port['device']}", f"--ib-port={port['number']}"]
     words += [f"--port={PERFTEST_PORT}", "--CPU-freq", *gpu_memory]
     if rail["gid"] is not None:
         words += [f"--gid-index={rail['gid']}", f"--tclass={traffic_class(settings)}"]
     if program == "ib_write_bw":
-        # Soft-RoCE would take minutes to empty the queues that fill a real link.
+        # Soft-RoCE gets smaller messages and queues. It would take minutes to drain the ones that a real link needs.
         depth = ["--size=16384", "--tx-depth=8"] if port["software"] else ["--size=1048576", "--qp=4"]
         words += ["--report_gbits", f"--duration={settings['load_seconds']}", *depth]
-    # From the other socket, a 400 Gb/s link cannot be filled.
+    # Pin the tool to the CPUs near the adapter. The other CPU socket cannot saturate a 400 Gb/s link.
     pin = f"taskset -cp {shlex.quote(rail['cpus'])} $$ >/dev/null 2>&1; " if rail["cpus"] else ""
     return f"{pin}exec {shlex.join(words)}"
 
 
 def fio(settings: Settings) -> tuple[str, int]:
-    """In the current folder. Writes count once they are synced, and reads start with the cache dropped."""
+    """Returns the fio command, which works in the current folder, and its timeout in seconds.
+
+    The write speed includes the final sync. The cache is dropped before the reads.
+    """
     megabytes = settings["load_storage_mb"]
     shared = [
         f"--size={megabytes // _FIO_JOBS}M",
         f"--numjobs={_FIO_JOBS}",
         "--filename_format=scratch.$jobnum",
     ]
-    # Laid out in advance, the files would be written twice.
+    # Do not create the files in advance, which would write them twice.
     shared += ["--group_reporting", "--create_serialize=0", "--ioengine=psync", "--refill_buffers"]
     checkpoint = ["--name=checkpoint", "--rw=write", "--bs=4M", "--end_fsync=1"]
     dataset = ["--name=dataset", "--stonewall", "--rw=randread", "--bs=1M", "--invalidate=1", "--unlink=1"]

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bootstrap.validate.kubeconfig_reader import KubeconfigReader
 
 CLUSTER_FILE = "cluster.json"
-# Why there is no cluster to look at.
+# This file holds the reason why there is no cluster to check.
 NO_CLUSTER = "no-cluster.txt"
 
 
@@ -48,7 +48,7 @@ def _read_cluster(reader: "KubeconfigReader") -> dict[str, str]:
 
 
 def _reader(kubeconfig: Path) -> "KubeconfigReader":
-    # The client takes a second to import.
+    # Imported here because the Kubernetes client takes a second to import.
     from bootstrap.validate.kubeconfig_reader import KubeconfigReader
 
     return KubeconfigReader(kubeconfig)
@@ -80,7 +80,7 @@ def _measure(run: Run) -> dict[str, dict[str, str]]:
     if not run.inventory.control_planes:
         raise Refused(*run.inventory.blockers)
     survey = run.look()
-    # A node that a rollout has drained looks idle.
+    # Refuse while another run is active: a node that it has drained would look idle and get load tested.
     if survey.other_runs:
         raise Refused(Problem(survey.other_runs[0], "Run the load checks when it has ended."))
     return runner.measure(run, survey)
@@ -105,11 +105,11 @@ def _from_control_planes(run: Run, seen: dict[str, Evidence]) -> dict[str, str]:
 
 
 def collect(run: Run, kubeconfig: Path | None, with_load: bool) -> list[Evidence]:
-    """Of the hosts that `--limit` leaves, and of the cluster."""
+    """Collects the evidence of the hosts that `--limit` selects, and of the cluster."""
     inventory, reader = run.inventory, _reader(kubeconfig) if kubeconfig else None
     if mistakes := subjects.mistakes(inventory):
         raise Refused(*mistakes)
-    # The load comes first, so that the Xids and errors that it brings out are seen.
+    # Run the load checks first, so that the evidence includes any Xids and errors that the load causes.
     measured = _measure(run) if with_load else {}
     hosts = [
         h

@@ -19,7 +19,7 @@ from bootstrap.validate.checks import cluster
 from bootstrap.validate.collect import CLUSTER_FILE, NO_CLUSTER
 from bootstrap.validate.evidence_folder import Evidence
 
-# Fails where no check had anything to judge, and is absent otherwise.
+# This check fails if no other check had anything to judge. Otherwise it gives no verdict.
 ANY_CHECK = "host.any"
 
 
@@ -27,7 +27,7 @@ ANY_CHECK = "host.any"
 class Report:
     verdicts: list[Verdict]
     measurements: list[Measurement] = field(default_factory=list)
-    # By host, its pool and its GPUs.
+    # Maps each host's name to a short description of its pool and GPUs.
     descriptions: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -41,7 +41,7 @@ class Report:
 
 
 def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
-    """Takes its file out of the evidence."""
+    """Returns what is expected of the host, and removes inventory.json from `evidence.files`."""
     subject = Subject(evidence.host, subjects.defaults())
     if subjects.FILE in evidence.files:
         try:
@@ -52,7 +52,7 @@ def _subject(evidence: Evidence, overrides: Mapping[str, Any]) -> Subject:
 
 
 def _load_files(evidence: Evidence) -> dict[str, str]:
-    """Takes them out of the evidence, unless they also hold something for the quick checks."""
+    """Returns the load tools' files, and removes them from `evidence` unless the quick checks need them too."""
     found = {}
     for name, saved in list(evidence.files.items()):
         if name in NAMES or not record.read(name, text := without_colours(saved)):
@@ -60,14 +60,14 @@ def _load_files(evidence: Evidence) -> dict[str, str]:
         if name.startswith(record.FOLDER) or not outputs_in(name, text):
             found[name] = text
             del evidence.files[name]
-        # By its content alone: nccl-hang-dmesg.txt is a kernel log.
+        # Decide by content and ignore the name: a file called nccl-hang-dmesg.txt is a kernel log, not an NCCL log.
         elif record.read("", text):
             found[name] = text
     return found
 
 
 def _cluster_checks(evidence: Evidence, hosts: list[Facts], settings: Mapping[str, Any]) -> list[Verdict]:
-    """Notes a damaged file among the unreadable ones."""
+    """Returns the cluster's verdicts. A damaged or missing cluster.json is added to `evidence.unreadable`."""
     files = evidence.files
     if UNREACHABLE in files or NO_CLUSTER in files:
         return cluster.unavailable(files.get(UNREACHABLE) or files.get(NO_CLUSTER, ""), UNREACHABLE in files)
@@ -94,7 +94,10 @@ def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[
 
 
 def _unproven(found: list[Verdict], needs_load: bool) -> list[Verdict]:
-    """Skips and damaged files fail nothing, so a run that has only those must not look like a pass."""
+    """Returns a failure if no check could run, or if load checks were needed and none ran.
+
+    Skips and damaged files are not failures, so such a run would otherwise look like a pass.
+    """
     if needs_load and not checks.any_ran(found):
         step = (
             "The skipped load checks say why. They need an idle or drained node, and their tools or images."
@@ -129,7 +132,7 @@ def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load
         found += [*quick.judge(facts, groups[facts.name]), *cluster.control_plane(facts)]
     if of_cluster:
         found += _cluster_verdicts(of_cluster, hosts, settings[CLUSTER])
-    # Those of which there are only measurements are each other's peers.
+    # Hosts whose only evidence is load tool output are compared with each other.
     rest = [name for name in measured if name not in groups]
     usual = settings.get(CLUSTER) or {**subjects.defaults(), **overrides}
     loaded, measurements = checks.judge(
@@ -137,7 +140,7 @@ def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load
         {name: settings.get(name, usual) for name in measured},
         {name: groups[name].names if name in groups else rest for name in measured},
     )
-    # A host of which there are measurements has had something judged.
+    # Drop the "nothing could be judged" error for hosts on which a load check was judged.
     was_measured = {each.host for each in loaded if each.status is not Status.SKIP}
     found = [v for v in found if (v.check, v.part) != (quick.JUDGED, "host") or v.host not in was_measured]
     found += loaded

@@ -20,7 +20,7 @@ LARGEST_FILE = 32 << 20
 _DEEPEST_FOLDER = 8
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 _ARCHIVE = re.compile(r".*\.(zip|7z|zst|tgz|tar(\.\w+)?)")
-# What file managers and archivers leave about.
+# Names that file managers and archivers create, which are not evidence.
 _IGNORED_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
@@ -28,7 +28,7 @@ _IGNORED_NAMES = ("__MACOSX", "Thumbs.db", "desktop.ini")
 class Evidence:
     host: str
     files: dict[str, str]
-    # By file, why it could not be read.
+    # Maps the name of each unreadable file to the reason.
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
@@ -52,11 +52,11 @@ def _is_wanted(path: Path) -> bool:
 
 
 def _text(path: Path) -> str:
-    """Raises ValueError."""
+    """Returns the file's text, decompressed and decoded. Raises ValueError with the reason if it cannot be read."""
     try:
         if path.is_dir():
             raise ValueError(f"it is a link to a folder, or a folder more than {_DEEPEST_FOLDER} deep")
-        # A pipe would never end.
+        # Reading a named pipe could block forever.
         if not path.is_file():
             raise ValueError("it is not a plain file")
         if _ARCHIVE.fullmatch(path.name.lower()):
@@ -69,7 +69,7 @@ def _text(path: Path) -> str:
         raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
     # PowerShell saves a command's output as UTF-16.
     encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    # A terminal's capture can have two CRs, and the last line may have its CR alone.
+    # Normalise line endings. A terminal capture can end lines with two CRs, and its last line with a CR alone.
     return re.sub(r"\r+\n?", "\n", data.decode(encoding, errors="replace"))
 
 
@@ -104,7 +104,7 @@ def strays(folder: Path) -> list[Path]:
 
 
 def read(folder: Path) -> Iterator[Evidence]:
-    """One host at a time, so that a large fleet's text is never all in memory."""
+    """Reads the evidence one host at a time, so that a large fleet's text is never all in memory."""
     hosts = sorted(p for p in folder.iterdir() if p.is_dir() and _is_wanted(p)) if folder.is_dir() else []
     if not hosts:
         found = f"{folder} has no folder in it." if folder.is_dir() else f"{folder} is not a folder."

@@ -21,21 +21,22 @@ class KubeconfigReader:
     def __init__(self, path: Path) -> None:
         self._settings = client.Configuration()
         try:
-            # Without persist_config it would write refreshed tokens into the user's file.
+            # By default the client would write refreshed tokens into the user's kubeconfig.
             config.load_kube_config(str(path), client_configuration=self._settings, persist_config=False)
-        except Exception as error:  # It raises whatever its parsers do, and YAML's errors quote the keys.
+        except Exception as error:
+            # The client passes on any parser's exception. A YAML error is not shown, as it may quote a private key.
             reason = str(error) if isinstance(error, config.ConfigException) else "It is not a kubeconfig."
             step = f"Check it with `kubectl --kubeconfig {path} get nodes`."
             raise Refused(Problem(f"{path} cannot be used. {reason}", step)) from None
         self._settings.retries = 0
         self._settings.connection_pool_maxsize = 32
         self.client = client.ApiClient(self._settings)
-        # When the API's certificate begins and ends, once a verified connection has shown it.
+        # The start and end of the API certificate's validity. Empty until a verified TLS connection has been made.
         self.certificate: list[float] = []
 
     def get(self, path: str) -> tuple[int, Any]:
         server = self._settings.host.rstrip("/")
-        # This may run the kubeconfig's login program, which a person may have to answer.
+        # This may run the kubeconfig's login plugin, which may wait for a person, so it is outside the time limit.
         headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
 
         def ask() -> tuple[int, Any]:

@@ -1,4 +1,4 @@
-"""What the inventory expects of a host, as a file among its evidence."""
+"""Saves and reads inventory.json, the evidence file that says what the inventory expects of a host."""
 
 import json
 import shlex
@@ -23,14 +23,14 @@ from bootstrap.state.parts import Parts
 
 FILE = "inventory.json"
 _OWN_TOPICS = ("validate", "load")
-# Only what the checks read is saved, so that no credential can be.
+# Only the settings that the checks read are saved, so that no credential ends up in the evidence.
 _FROM_ROLES = """gpu_count gpus_ignored nvidia_driver_version nvidia_driver_source mig_layout gpudirect pcie_acs_off
     infiniband_ports infiniband_rate ipoib_addresses ipoib_mtu roce_ports roce_rate roce_mtu roce_dscp roce_priority
     roce_cnp_dscp roce_pfc roce_ecn roce_software gpu_plugin"""
 
 
 class _LaterRecord(TypedDict, total=False):
-    """The first release did not write these."""
+    """Fields that inventory.json may lack, because the first release did not write them."""
 
     admitted: Parts | None
 
@@ -64,7 +64,10 @@ def to_text(subject: Subject) -> str:
 
 
 def mistakes(inventory: Inventory) -> list[Problem]:
-    """Those that would leave a check with a default. What only keeps a cluster from being built is no obstacle."""
+    """Returns the inventory's errors in settings that the checks read.
+
+    A check would silently use the default for such a setting. Other inventory errors do not stop `validate`.
+    """
     return [problem for problem in inventory.blockers if problem.found.partition(" ")[0] in defaults()]
 
 
@@ -77,7 +80,7 @@ def _checked(name: str, written: Any) -> Any:
 
 
 def from_text(name: str, text: str) -> Subject:
-    """Raises ValueError."""
+    """Parses inventory.json. Raises ValueError if the file is damaged or a setting in it is invalid."""
     record, settings = records.parse(text, _Record), dict(defaults())
     for key, value in record["settings"].items():
         if key in settings and value != settings[key]:
@@ -106,7 +109,7 @@ def _assignments(given: str) -> Any:
 
 
 def overrides(extra_vars: Sequence[str]) -> dict[str, Any]:
-    """What `-e` sets where there is no inventory to read it."""
+    """Parses and checks the `-e` settings of a run that has no inventory."""
     found = {}
     for given in extra_vars:
         if not isinstance(values := _assignments(given.strip()), dict):

@@ -1,4 +1,4 @@
-"""Where the idle spend could be won back."""
+"""Suggests how to reduce the money spent on idle GPUs."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from bootstrap.cost.accounting.ledger import Account
 _LOW_USE = 0.3
 _HARDLY_USED = 0.1
 _MUCH_UNALLOCATED = 0.4
-# Less than a GPU-day says nothing about a habit.
+# Less than one GPU-day of data is too little to base advice on.
 _LEAST_HOURS = 24
 _HAS_MIG = re.compile(r"\b(A30|[AH][128]00|G?[BH][23]00)\b")
 
@@ -24,7 +24,10 @@ class Adviser:
         self._teams: defaultdict[str, Figures] = defaultdict(Figures)
 
     def add(self, account: Account, pool: str | None, hours: float, used: float, price: float | None) -> None:
-        """`pool` is None for a node that has left, where nothing can be changed any more."""
+        """Adds one account's hours.
+
+        `pool` is None for a node that is not in the inventory, so it gets no pool advice.
+        """
         rows = [self._teams[account.team]] if account.team else []
         if pool:
             self._pool_hours[pool] += hours
@@ -36,7 +39,7 @@ class Adviser:
             row.add(hours, used, bool(account.team), price)
 
     def advice(self) -> list[str]:
-        """The dearest first."""
+        """Returns the suggestions, starting with the one that has the highest idle spend."""
         ranked = sorted(self._findings(), key=lambda found: (-(found[0].idle_spend or 0), found[1]))
         return [f"{found}{self._idle_cost(row)}. {remedy}" for row, found, remedy in ranked]
 

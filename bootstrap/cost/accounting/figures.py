@@ -6,12 +6,12 @@ from dataclasses import dataclass
 @dataclass
 class Figures:
     gpu_hours: float = 0
-    # Held by a pod.
+    # The hours during which a pod held the GPU.
     allocated_gpu_hours: float = 0
-    # Weighted by utilisation.
+    # The hours multiplied by the GPU's utilisation.
     used_gpu_hours: float = 0
     unpriced_gpu_hours: float = 0
-    # Of the hours that have a price; None if none has.
+    # Both amounts cover only the hours that have a price. They are None if no hour has a price.
     spend: float | None = None
     idle_spend: float | None = None
 

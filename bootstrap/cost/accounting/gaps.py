@@ -1,4 +1,4 @@
-"""When GPUs that should have reported did not."""
+"""Finds the times at which Prometheus has no samples of GPUs that should have reported."""
 
 import itertools
 from collections import Counter
@@ -10,7 +10,7 @@ from bootstrap.cost.accounting.period import Period, iso
 
 @dataclass(frozen=True)
 class Gap:
-    # None where Prometheus has nothing from any node.
+    # None if Prometheus has no samples from any node during the gap.
     node: str | None
     start: str
     end: str
@@ -19,7 +19,7 @@ class Gap:
 
 
 def _levels(changes: Mapping[int, int], steps: int) -> Iterator[tuple[int, int, int]]:
-    """Each stretch of steps, with the number of GPUs that reported throughout it."""
+    """Yields (first step, end step, count) for each range of steps in which the count of reporting GPUs is constant."""
     level = 0
     for first, end in itertools.pairwise(sorted({0, steps, *(n for n in changes if changes[n])})):
         level += changes.get(first, 0)
@@ -37,10 +37,11 @@ def find(
     nodes: set[str],
     older: Collection[str] = (),
 ) -> tuple[list[Gap], float]:
-    """The gaps of `nodes`, and the GPU-hours that they lack.
+    """Returns the gaps of `nodes`, and the total GPU-hours that are missing.
 
-    `expected` has the inventory's nodes with their gpu_count. A node is due from its first sample, or from
-    the start if it is `older` than the period. It is due to the end if it is in the inventory, else to its last sample.
+    `expected` maps each inventory node to its gpu_count. `older` lists the nodes that reported before the period. A
+    node in `older` must report from the start of the period, and any other node from its first sample. An inventory
+    node must report until the end of the period, and any other node only until its last sample.
     """
     fleet: Counter[int] = Counter()
     for changes in arrivals.values():

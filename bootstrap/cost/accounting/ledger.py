@@ -1,4 +1,4 @@
-"""Books each step of each physical GPU once, however many series tell of it."""
+"""Adds up GPU time. Each time step of a physical GPU counts once, even if several series describe that GPU."""
 
 import itertools
 import re
@@ -22,7 +22,7 @@ class Account(NamedTuple):
 
 @dataclass
 class Booked:
-    """In GPUs times steps."""
+    """The total time and the utilised time of an account. The unit is one GPU for one time step."""
 
     time: float = 0
     used: float = 0
@@ -31,11 +31,11 @@ class Booked:
 class Ledger:
     def __init__(self) -> None:
         self.accounts: defaultdict[Account, Booked] = defaultdict(Booked)
-        # For each node, by how much the number of its reporting GPUs changes at a step.
+        # Maps each node and step to the change, at that step, in the number of the node's GPUs that report.
         self.arrivals: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def add(self, stretches: Iterable[Stretch]) -> None:
-        """Takes everything that is known of some steps."""
+        """Adds the stretches of a range of steps. All series for those steps must be passed in the same call."""
         gpus = defaultdict(list)
         for stretch in stretches:
             gpus[stretch.uuid].append(stretch)
@@ -70,7 +70,7 @@ class Ledger:
     def _book_device(
         self, node: str, model: str, device_series: Sequence[Stretch], share: float, first: int, end: int
     ) -> None:
-        # Each series repeats the device's use, or gives one pod's part of it.
+        # Each series gives either the whole device's utilisation or one pod's part of it, so the highest is used.
         readings = [stretch.use[first - stretch.first : end - stretch.first] for stretch in device_series]
         used = sum(map(max, *readings)) if len(readings) > 1 else sum(readings[0])
         holders = {stretch.holder for stretch in device_series if stretch.holder} or {("", "", "")}

@@ -1,9 +1,10 @@
-"""Which of the inventory's nodes a series' host name stands for."""
+"""Matches the host name in a Prometheus series to a node of the inventory."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-# In order of preference. Prometheus adds the first, and the exporter writes one of the others.
+# The labels that can hold the node's name, in order of preference. Prometheus adds `node`. The DCGM exporter writes one
+# of the other two.
 LABELS = ("node", "Hostname", "hostname")
 
 
@@ -18,7 +19,10 @@ class Nodes:
         return self.name(reported) in self._names
 
     def name(self, reported: str) -> str:
-        """The exporter may report what the OS calls the host: in other letter case, or with or without a domain."""
+        """Returns the inventory's name for a reported host name, or the reported name if no node matches.
+
+        The exporter may report the OS host name, which can differ in letter case and can add or omit the domain.
+        """
         name = reported.lower()
         if name in self._names:
             return name

@@ -1,4 +1,7 @@
-"""The period, cut into equal steps and those into queries. Times are milliseconds since the epoch."""
+"""Divides the report's period into equal steps, and groups the steps into queries.
+
+Times are milliseconds since the epoch.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +12,10 @@ from bootstrap.errors import Refused
 MINUTE = 60_000
 HOUR = 60 * MINUTE
 _STEPS = tuple(minutes * MINUTE for minutes in (1, 2, 5, 10, 15, 30, 60))
-# Counted in GPUs times steps. The time taken follows these, so a small fleet gets finer steps.
+# A point is one GPU at one step. The run time grows with the number of points, so a smaller fleet gets finer steps.
 _USUAL_POINTS = 1_500_000
 _MOST_POINTS = 100_000_000
-# Far below Prometheus' limits of 11,000 steps and 50 million samples, and its timeout of 2 minutes.
+# The size of one query. These stay far below Prometheus' limits: 11,000 steps, 50 million samples and 2 minutes.
 _QUERY_STEPS = 2_000
 _QUERY_SAMPLES = 3_000_000
 
@@ -32,7 +35,7 @@ class Period:
         return self.end if index == self.steps else self.start + index * self.step
 
     def reading(self, index: int) -> int:
-        """When a step is read: at its last moment, so that no sample belongs to two."""
+        """Returns the time at which a step is queried: its last millisecond, so that no sample falls in two steps."""
         return self.start + (index + 1) * self.step - 1
 
     def hours(self, steps: float) -> float:
@@ -44,7 +47,10 @@ class Period:
 
 
 def divide(start: int, end: int, gpus: int, interval: int, step: int | None = None) -> Period:
-    """No step is shorter than the `interval` between samples, since some would then hold none."""
+    """Divides the time from `start` to `end` into steps.
+
+    A step is never shorter than `interval`, the time between samples, because some steps would then have no sample.
+    """
     length = end - start
     if step is None:
         step = next((s for s in _STEPS if gpus * length <= _USUAL_POINTS * s), _STEPS[-1])

@@ -28,7 +28,10 @@ def check(hosts: Iterable[Host]) -> None:
 
 
 def price_of(model: str, prices: Mapping[str, Any]) -> float | None:
-    """None if no name fits, or if those that fit best disagree."""
+    """Returns the price whose name matches the most words of `model`.
+
+    Returns None if no name matches, or if the best matches have different prices.
+    """
     fitting = [
         (len(_words(name)), float(price)) for name, price in prices.items() if _words(name) <= _words(model)
     ]

@@ -1,4 +1,4 @@
-"""The ledger, priced and summed by node, model, pool and team."""
+"""Prices the GPU time in the ledger, and sums it by node, model, pool and team."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -21,7 +21,7 @@ class Report:
     period: Period
     currency: str
     total: Figures
-    # For each of GROUPINGS, the dearest first.
+    # Maps each of GROUPINGS to its rows. The most expensive row comes first.
     by: Mapping[str, Mapping[str, Figures]]
     gaps: list[gaps.Gap]
     missing_gpu_hours: float
@@ -33,15 +33,17 @@ class Report:
 def report(
     inventory: Inventory, period: Period, ledger: Ledger, older: Collection[str] = (), all_ours: bool = True
 ) -> Report:
-    """`older` has the nodes that reported before the period. Unless the ledger is known to be `all_ours`, a node
-    that the inventory lacks may be another cluster's.
+    """Builds the cost report.
+
+    `older` lists the nodes that reported before the period. `all_ours` says that every series belongs to this cluster.
+    If `all_ours` is false, nodes that are not in the inventory are left out, since they may be another cluster's.
     """
     hosts = {host.node_name: host for host in inventory.hosts.values()}
     nodes = {node for node, host in hosts.items() if host.name in inventory.selected}
     unlisted_nodes = ledger.arrivals.keys() - hosts.keys() if len(nodes) == len(hosts) else set()
     if all_ours:
         nodes |= unlisted_nodes
-    # Another cluster's samples would hide that this one had none.
+    # Leave out other clusters' samples, which would hide a time when this cluster had no samples at all.
     arrivals = {node: changes for node, changes in ledger.arrivals.items() if all_ours or node in hosts}
     currency = inventory.settings["cost_currency"]
     total, adviser = Figures(), Adviser(currency)
@@ -108,7 +110,10 @@ def _warnings(
 
 
 def _workers_without_samples(inventory: Inventory, ledger: Ledger) -> Iterator[str]:
-    """Without gpu_count, only the rest of its pool suggests that a silent worker has GPUs."""
+    """Warns of workers that never reported a GPU although others in their pool did.
+
+    For a worker without gpu_count, its pool is the only sign that it should have GPUs.
+    """
     with_gpus = {tuple(host.pools[:1]) for host in inventory.workers if host.node_name in ledger.arrivals}
     silent = [
         host.name

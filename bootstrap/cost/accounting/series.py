@@ -1,4 +1,4 @@
-"""The DCGM exporter's series: how to ask for them, and what their labels mean."""
+"""Builds the queries for the DCGM exporter's series, and interprets the series' labels."""
 
 import itertools
 import json
@@ -12,25 +12,26 @@ from typing import Any, NamedTuple
 from bootstrap.cost.accounting import nodes
 from bootstrap.cost.accounting.period import MINUTE, Period
 
-# Each with a label that it needs, and its value at full use.
-# A MIG instance has no GPU_UTIL, and older GPUs have no profiling metrics.
+# Each entry is a metric, a label that its series must have, and the metric's value at full utilisation.
+# Two metrics are needed because a MIG instance has no GPU_UTIL, and older GPUs have no profiling metrics.
 _METRICS = (("DCGM_FI_DEV_GPU_UTIL", "UUID", 100), ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", "GPU_I_ID", 1))
 _LOOKBACK = 5 * MINUTE
-# The mean triples Prometheus' work. With more samples than this, the last of each step estimates it well.
+# Averaging triples Prometheus' work.
+# Above this many samples, the last sample of each step is used instead, which estimates the average well.
 _MOST_AVERAGED = 25_000_000
 
 Series = Mapping[str, Any]
 
 
 class Intervals(NamedTuple):
-    """The time between two samples, on the node that is scraped most often and on the one scraped least."""
+    """The shortest and the longest scrape interval among the nodes."""
 
     shortest: int
     longest: int
 
 
 class Exporters(NamedTuple):
-    """What is known of the exporter's own pods."""
+    """The names and namespaces of the DCGM exporter's own pods, as far as Prometheus shows them."""
 
     pods: frozenset[str] = frozenset()
     namespaces: frozenset[str] = frozenset()
@@ -46,10 +47,10 @@ class Stretch:
     # The MIG instance and its compute slices; "" and 0 for a whole GPU.
     instance: str
     slices: int
-    # Namespace, pod and time slice.
+    # The namespace, pod and time slice that hold the GPU. None if the GPU is free.
     holder: tuple[str, str, str] | None
     first: int
-    # For each step, from 0 to 1.
+    # The utilisation at each step, from 0 to 1.
     use: list[float]
 
     @property
@@ -58,7 +59,7 @@ class Stretch:
 
 
 def selectors(*matchers: str) -> dict[str, int]:
-    """Each with its value at full use."""
+    """Maps each metric's PromQL selector to the metric's value at full utilisation."""
     return {
         metric + "{" + ",".join([f'{label}!=""', *matchers]) + "}": full_use
         for metric, label, full_use in _METRICS
@@ -70,9 +71,9 @@ def equal_to(labels: Mapping[str, str]) -> list[str]:
 
 
 def query(selector: str, period: Period, gpus: int, intervals: Intervals) -> str:
-    """The series that exist at each step's end, with the mean of the step's samples.
+    """Returns the PromQL for each step's utilisation, limited to the series that still exist at the end of the step.
 
-    Series that follow each other within a step would otherwise look like pods that share the GPU.
+    Without that limit, pods that ran one after another within a step would appear to share the GPU.
     """
     longest = intervals.longest
     current = selector if longest <= _LOOKBACK else f"last_over_time({selector}[{longest}ms])"
@@ -88,7 +89,7 @@ def sample_interval(raw: Sequence[Series]) -> int:
 
 
 def gpu_intervals(raw: Sequence[Series]) -> list[int]:
-    """Each GPU's interval, from those of its series that have enough samples to show one."""
+    """Returns each GPU's scrape interval. Series with too few samples to show an interval are ignored."""
     by_gpu: dict[str, list[int]] = {}
     for series in raw:
         if len(series["values"]) > 3:
@@ -97,12 +98,13 @@ def gpu_intervals(raw: Sequence[Series]) -> list[int]:
 
 
 def _holder(labels: Mapping[str, str], exporters: Exporters) -> tuple[str, str, str] | None:
-    # Prometheus gives the exporter's own namespace and pod to every series. It renames those of the workload,
-    # or with honorLabels lets them win; either way a free GPU seems to belong to the exporter.
+    # Prometheus labels every series with the exporter's own namespace and pod.
+    # The workload's labels are renamed to exported_*, or with honorLabels they replace the exporter's.
+    # In both cases a free GPU has only the exporter's labels, and must not be charged to the exporter.
     prefix = "exported_" if "exported_namespace" in labels else ""
     namespace, pod = labels.get(f"{prefix}namespace"), labels.get(f"{prefix}pod", "")
     is_exporter = pod in exporters.pods or namespace in exporters.namespaces
-    # Without the `up` series of the exporter's pods, their usual name has to do.
+    # If no `up` series names the exporter's pods, recognise them by their usual name.
     is_exporter |= not exporters.pods and "dcgm-exporter" in pod
     if not namespace or (not prefix and is_exporter):
         return None
@@ -135,7 +137,7 @@ def stretches(
     ):
         yield Stretch(*identity, first, use)
         return
-    # What is no share of the GPU, such as NaN or one of DCGM's codes for a blank, is a gap.
+    # A value that is not a valid utilisation, such as NaN or DCGM's code for a blank value, counts as a gap.
     known = [(index(point), min(u, 1)) for point, u in zip(points, use, strict=True) if 0 <= u < 2]
     for _, group in itertools.groupby(enumerate(known), lambda entry: entry[1][0] - entry[0]):
         run = [point for _, point in group]

@@ -9,7 +9,10 @@ from bootstrap.state.parts import Parts
 
 
 def _present(facts: Facts, admitted: Parts) -> Parts:
-    """What the evidence does not show is taken as unchanged here. `host.judged` reports a damaged file."""
+    """Returns the parts that the host has now.
+
+    A part that the evidence does not cover counts as unchanged. The `host.judged` check reports damaged evidence.
+    """
     if not facts.host:
         raise CannotRun(facts.lack(evidence.HOST))
     mig_gpus = {gpu.index for gpu in facts.gpus if gpu.says("mig")}
@@ -31,7 +34,7 @@ def _present(facts: Facts, admitted: Parts) -> Parts:
 
 
 def still_there(facts: Facts, peers: Peers) -> Findings:
-    """Finds nothing on a host whose node remembers no parts."""
+    """Fails each part that was lost since admission. Gives no verdict if the Node has no record of its parts."""
     if not (admitted := facts.subject.admitted):
         return
     step = f"Fix it. {parts.how_to_accept(facts.name)}"

@@ -1,4 +1,4 @@
-"""InfiniBand and RoCE ports. Where the inventory names some, the others are unused and not judged."""
+"""Checks InfiniBand and RoCE ports. If the inventory names ports, all other ports count as unused and are skipped."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -37,7 +37,7 @@ def _ports(facts: Facts) -> list[Port]:
 
 
 def _inventory_ports(facts: Facts) -> list[tuple[str, str, Port | None]]:
-    """Each port that the inventory names, after its role and that name."""
+    """Returns (role, name, port) for each port that the inventory names. The port is None if the host lacks it."""
     return [
         (
             role,
@@ -50,7 +50,7 @@ def _inventory_ports(facts: Facts) -> list[tuple[str, str, Port | None]]:
 
 
 def in_use(facts: Facts) -> list[tuple[str, Port]]:
-    """The active ports that count, each after its role if the inventory names it."""
+    """Returns (role, port) for each active port that is checked. The role is empty if the inventory names no ports."""
     named = _inventory_ports(facts)
     ports = (
         [(role, port) for role, _, port in named if port] if named else [("", port) for port in _ports(facts)]
@@ -75,19 +75,19 @@ def _unnamed_states(facts: Facts, peers: Peers) -> Findings:
     ports = _ports(facts)
     infiniband = [port for port in ports if port.link_layer == INFINIBAND]
     has_no_active_port = not any(port.is_active for port in infiniband)
-    # `-e` on files saved by hand states a rate for all ports, and so that the host is on the fabric.
+    # For files saved by hand, `-e infiniband_rate=...` applies to all ports, so the host must be on the fabric.
     is_stated = bool(facts.settings["infiniband_rate"]) and not facts.subject.node_name
     for port in ports:
         norm = peers.norm("active", (port.key, port.adapter))
         short = norm and shortfall(
             port.is_active, norm, [each.is_active for each in _ports_of_same_type(port, ports)]
         )
-        # It has had a link, or is one of a host's ports that all seek one in vain.
+        # A down InfiniBand port counts as lost if it once had a link, or if all the host's InfiniBand ports are down.
         is_lost = port in infiniband and not port.is_active and (port.has_lid or has_no_active_port)
         if is_lost and is_stated:
             yield _down(port, Status.FAIL, "active, since infiniband_rate is set")
         elif short:
-            # An adapter's Ethernet ports often serve something else, and are cabled as needed.
+            # A down Ethernet port only warns: such ports often have another purpose, or are left uncabled.
             yield _down(
                 port, short[0] if port.link_layer == INFINIBAND else Status.WARN, f"active, {short[2]}"
             )
@@ -96,7 +96,7 @@ def _unnamed_states(facts: Facts, peers: Peers) -> Findings:
     usual, own = peers.norm("ports"), {port.key for port in ports}
     if usual and own < set(usual.value[1]):
         for key in sorted(set(usual.value[1]) - own):
-            # Losing the adapter is no milder than losing its link. Files saved by hand may just leave it out.
+            # A missing adapter fails, as a down link does. Files saved by hand may omit an adapter, so they only warn.
             judge = fail if facts.host and usual.is_firm and peers.norm("rail", key) else warn
             yield judge(key.removesuffix(":1"), "it is missing", f"a port, {usual.source}", _ADAPTER)
     if not ports and facts.host and facts.host["adapters"]:
@@ -129,7 +129,7 @@ def rate(facts: Facts, peers: Peers) -> Findings:
     ports = [(role, port) for role, port in in_use(facts) if port.rate]
     for role, port in ports:
         setting = f"{role or ('infiniband' if port.link_layer == INFINIBAND else 'roce')}_rate"
-        # An inventory states the rate of its named ports. `-e` on files saved by hand states that of all.
+        # An inventory's rate applies only to the ports it names. For files saved by hand, `-e` applies to all ports.
         stated = facts.settings[setting] if role or not facts.subject.node_name else 0
         found = f"it runs at {port.rate:g} Gb/s"
         siblings = [each.rate for each in _ports_of_same_type(port, [each for _, each in ports])]
@@ -145,7 +145,7 @@ def rate(facts: Facts, peers: Peers) -> Findings:
 
 
 def pcie(facts: Facts, peers: Peers) -> Findings:
-    """An adapter on too few lanes reports its link's full rate, and cannot fill it."""
+    """Checks each adapter's PCIe width. With too few lanes, a port reports its full rate but cannot reach it."""
     ports = in_use(facts)
     if not facts.host:
         raise CannotRun(facts.lack(evidence.HOST))

@@ -1,4 +1,4 @@
-"""One host's evidence, read: any subset of the files that `collect` saves."""
+"""Holds the values parsed from one host's evidence, which may be any subset of the files that `collect` saves."""
 
 import copy
 import re
@@ -40,14 +40,15 @@ class Subject:
     node_name: str = ""
     worker: bool = True
     labels: Mapping[str, str] = field(default_factory=dict)
-    # What its node remembers of its hardware.
+    # The GPUs, NVLinks and ports that were recorded on the host's Node object at admission.
     admitted: Parts | None = None
 
 
 class Facts:
-    """An attribute is None where its file is absent or damaged. The files' text is not kept.
+    """The parsed evidence of one host.
 
-    Of several outputs of one kind, the attribute has the first that covers the whole host. `readings` has the others.
+    The files' text is not kept. An attribute is None if its file is absent or damaged. If there are several outputs of
+    one kind, the attribute holds the first output that covers the whole host, and `readings` gives the others.
     """
 
     def __init__(self, subject: Subject, files: Mapping[str, str], unreadable: Mapping[str, str]) -> None:
@@ -88,7 +89,7 @@ class Facts:
         )
 
     def readings(self) -> Iterator["Facts"]:
-        """Itself, and itself with each further output in the place of the first of its kind."""
+        """Yields these facts, then one copy for each extra output, in which that output replaces the main one."""
         yield self
         for attributes in self._alternatives:
             other = copy.copy(self)
@@ -124,7 +125,7 @@ class Facts:
         self.corrupt_inforoms = sorted(
             {nvidia_smi.bus_address(bus) for text in texts for bus in _CORRUPT_INFOROM.findall(text)}
         )
-        # Even a damaged report may say which hosts are its peers.
+        # Even a damaged report may name the GPU model, which decides which hosts are this host's peers.
         self._named_models = (
             set() if self.report else {name for text in texts for name in _MODEL.findall(text)}
         )
@@ -132,7 +133,7 @@ class Facts:
     def _read_logs(self, saved: SortedOutputs) -> None:
         kernel_logs = []
         for log in saved.by_kind[evidence.DMESG]:
-            # Only `collect`, which keeps the hardware's lines alone, leaves an empty one that means no faults.
+            # `collect` saves only hardware messages, so its empty log means no faults. Any other empty log is damaged.
             is_collected = self.host and log.file == evidence.DMESG and not log.text.strip()
             try:
                 if not is_collected:
@@ -153,9 +154,9 @@ class Facts:
         if not found:
             self.ports: list[Port] | None = [] if self.host and not self.host["ports"] else None
             return
-        # An output that lists only some adapters says nothing against the others.
+        # Merge the outputs: an output that lists only some adapters does not mean that the others are missing.
         known = {port.key: port for _, ports in reversed(found) for port in ports}
-        # Only sysfs has the counters, and only the host knew which ports manage NVSwitches.
+        # Only sysfs has the error counters. Only host.json tells fabric ports from ports that manage NVSwitches.
         counters = {port.key: port.counters for _, ports in reversed(of_sysfs) for port in ports}
         wirings = self.host["ports"] if self.host else dict.fromkeys(known)
 
@@ -177,7 +178,7 @@ class Facts:
 
     @property
     def gpus(self) -> list[Gpu]:
-        """Those that answer."""
+        """The GPUs that respond to nvidia-smi."""
         return [gpu for gpu in self.report.gpus if not is_lost(gpu)] if self.report else []
 
     @property
@@ -215,11 +216,11 @@ class Facts:
         return next((gpu.part for gpu in self.gpus if gpu.index == index), f"GPU {index}")
 
     def gpu_at(self, bus: str) -> str:
-        """Xids leave out the function."""
+        """Returns the name of the GPU at a PCI address. Matches by prefix, since an Xid omits the PCI function."""
         return next((gpu.part for gpu in self.gpus if gpu.bus.startswith(bus)), f"GPU at {bus}")
 
     def lack(self, *names: str) -> str:
-        """Why none of these files has anything to judge."""
+        """Returns the reason why none of the named files can be judged: damaged, not collected or absent."""
         for name in names:
             if name in self.damaged:
                 return f"{name} cannot be read: {self.damaged[name]}"
@@ -229,7 +230,11 @@ class Facts:
 
 
 def _is_partial(report: Report, most: int) -> bool:
-    """Beside a report of `most` GPUs, one was made with -i if it has a single GPU or knows of more than it lists."""
+    """Whether a report probably lists only some GPUs, as `nvidia-smi -i` does.
+
+    `most` is the number of GPUs in the host's longest report. A report is partial if it is a time series, if it lists
+    one GPU of three or more, or if it counts more attached GPUs than it lists.
+    """
     listed = len(report.gpus)
     return report.is_time_series or (listed == 1 and most > 2) or listed < most <= (report.attached or 0)
 

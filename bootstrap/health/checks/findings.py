@@ -1,4 +1,4 @@
-"""What a check finds, before it is tied to a host and a name."""
+"""A finding is one result of a check. It becomes a verdict when the host's name and the check's name are added."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -21,7 +21,7 @@ Check = Callable[[Facts, Peers], Iterable[Finding]]
 
 
 class CannotRun(Exception):
-    """Makes the check a skip, with this reason."""
+    """Raised by a check that cannot run. The check is reported as skipped, with this message as the reason."""
 
 
 def fail(part: str, found: str, expected: str, next_step: str) -> Finding:
@@ -37,7 +37,7 @@ def skip(reason: str) -> Finding:
 
 
 def passed(found: str) -> Finding:
-    """Counts only if the check finds nothing else."""
+    """Returns a pass. The pass is reported only if the check yields no failure, warning or skip."""
     return Finding(Status.PASS, found)
 
 
@@ -54,9 +54,12 @@ def verdicts(host: str, check: str, findings: Iterable[Finding]) -> list[Verdict
 
 
 def shortfall(value: float, norm: Norm | None, siblings: Sequence[float]) -> tuple[Status, float, str] | None:
-    """How a figure that nobody stated compares with the same part elsewhere, and with its like in this host.
+    """Compares a part's value with peer hosts, for values that the inventory does not set.
 
-    Only other hosts can make it fail: most of them, or half of them and most of its siblings.
+    Returns the status, the expected value and the source of that value, or None if the value is not too low. `norm`
+    describes the same part on the peers, and `siblings` are the values of similar parts in this host. A low value fails
+    if most hosts have the higher value. It also fails if exactly half of the hosts and most siblings have the higher
+    value. Any other low value only warns. Without peers, a value below the siblings' usual one warns.
     """
     usual = max(siblings, key=lambda each: (siblings.count(each), each), default=0)
     if norm and value < norm.value:

@@ -1,4 +1,4 @@
-"""The GPUs themselves, and their driver."""
+"""Checks the GPUs and their driver."""
 
 from collections import Counter
 
@@ -41,27 +41,27 @@ def reporting(facts: Facts, *fields: str, what: str = "") -> list[Gpu]:
 
 
 def _name_missing_gpus(facts: Facts, peers: Peers) -> str:
-    """The addresses at which its peers have a GPU and it has none, if they share a layout."""
+    """Names the missing GPUs by the PCI addresses they have on peers. Returns "GPUs" if the peers' layout differs."""
     norm, own = peers.norm("buses"), {*(facts.gpu_buses or ()), *(gpu.bus for gpu in facts.gpus)}
     absent = sorted(set(norm.value[1]) - own) if norm and own <= set(norm.value[1]) else []
     return f"GPU at {', '.join(absent)}" if absent else "GPUs"
 
 
 def _unresponsive_gpus(facts: Facts) -> list[str]:
-    """The GPUs that give errors for their own names, or that only another source lists."""
+    """Names the GPUs that nvidia-smi cannot identify, and those that only another output, such as lspci, lists."""
     if not facts.report:
         return []
     unresponsive = [gpu.part for gpu in facts.report.gpus if is_lost(gpu)]
     listed = {gpu.bus for gpu in facts.report.gpus}
     for elsewhere in () if facts.is_narrowed else (facts.gpu_buses or (), facts.reported_buses):
-        # lspci and nvidia-smi that someone saved in a VM and on its host need not agree on addresses.
+        # Compare only outputs whose addresses match. They can differ if one is from a VM and one from its host.
         if listed <= set(elsewhere):
             unresponsive += [f"GPU at {bus}" for bus in elsewhere if bus not in listed]
     return list(dict.fromkeys(unresponsive))
 
 
 def _disagreements(facts: Facts, present: int) -> Findings:
-    """Between sources whose GPUs cannot be matched by address."""
+    """Reports outputs that disagree on the number of GPUs, for the cases where GPUs cannot be matched by address."""
     if not facts.report:
         if facts.gpu_buses and facts.mig_devices and len(facts.mig_devices) < len(facts.gpu_buses):
             found = (
@@ -106,7 +106,7 @@ def gpu_count(facts: Facts, peers: Peers) -> Findings:
         _name_missing_gpus(facts, peers),
         peers.norm("gpus"),
     )
-    # nvidia-smi's report and host.json show where they end, and the other lists do not.
+    # Truncation can be detected in nvidia-smi's report and in host.json, but not in the other lists of GPUs.
     listing = evidence.LSPCI if facts.bus else evidence.NVLINK if facts.nvlinks else evidence.GPU_LIST
     may_be_cut = not (facts.report or facts.host) and (
         listing in facts.unterminated or listing == evidence.NVLINK
@@ -234,7 +234,7 @@ def recovery(facts: Facts, peers: Peers) -> Findings:
 
 
 def throttling(facts: Facts, peers: Peers) -> Findings:
-    """Idle clocks and the power cap are how a healthy GPU runs."""
+    """Checks for slowdowns caused by heat or the power supply. Idle clocks and the power cap are normal."""
     for gpu in reporting(facts, "hw_slowdown", "hw_thermal", "power_brake", "sw_thermal", what="throttling"):
         if gpu.says("power_brake"):
             yield fail(
@@ -261,7 +261,7 @@ def temperature(facts: Facts, peers: Peers) -> Findings:
             f"it is at {degrees} C",
             gpu.number("slows_at"),
         )
-        # From Hopper on, the GPU tells how far it is from its limits, and not where they are.
+        # Hopper and later GPUs report the distance to their temperature limits, not the limits themselves.
         headroom, slows_at_headroom = gpu.number("headroom"), gpu.number("slows_at_headroom")
         if headroom is not None and slows_at_headroom is not None:
             slows_at = degrees + headroom - slows_at_headroom

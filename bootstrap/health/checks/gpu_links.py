@@ -1,4 +1,4 @@
-"""How the GPUs are joined: to the host by PCIe, and to each other by NVLink."""
+"""Checks the GPUs' links: PCIe to the host, and NVLink to each other."""
 
 import re
 
@@ -28,7 +28,7 @@ _MANAGER = "See /var/log/fabricmanager.log, and `systemctl status nvidia-fabricm
 
 
 def _generations(facts: Facts) -> Findings:
-    """Only of busy GPUs, since an idle one lowers its generation."""
+    """Checks the PCIe generation of busy GPUs only, since an idle GPU lowers its generation."""
     for gpu in facts.gpus:
         now, most = gpu.number("generation"), gpu.number("max_generation")
         is_busy = (gpu.number("use") or 0) >= _BUSY_PERCENT
@@ -67,7 +67,8 @@ def _too_few(
         [each.active for each in links_by_gpu.values()],
     )
     if links.active < of_model:
-        # Without switches, a board leaves some links unwired, and a VM with part of a board has none.
+        # Fewer links can be normal: a board without NVSwitches leaves some unwired, and a VM with only part of a board
+        # has none.
         is_whole_board = len(links_by_gpu) >= 8 or (len(links_by_gpu) >= 4 and not links.active)
         if facts.has_switches or of_model in siblings or is_whole_board:
             return Status.FAIL, f"{of_model} for this model"
@@ -146,7 +147,7 @@ def nvlink_fabric(facts: Facts, peers: Peers) -> Findings:
         yield fail("Fabric Manager", "it is not running", "it to run, or CUDA cannot start", _MANAGER)
         return
     if runs and not any(gpu["fabric_state"] for gpu in facts.gpus):
-        # Up to A100, GPUs do not register with it.
+        # A100 and older GPUs do not register with Fabric Manager, so they report no fabric state.
         yield passed("Fabric Manager runs")
         return
     for gpu in reporting(facts, "fabric_state", what="an NVLink fabric"):

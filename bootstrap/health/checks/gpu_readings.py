@@ -1,4 +1,4 @@
-"""nvidia-smi's formats, read into the same fields. What a model or driver lacks is left empty."""
+"""Parses nvidia-smi's output formats into one set of fields. A field that a GPU or driver lacks is left empty."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,8 @@ from bootstrap.host.gpu import nvidia_smi
 
 _LINK, _REASONS = "pci/pci_gpu_link_info/link_widths", "clocks_event_reasons"
 _SLOWDOWN = "Clocks Event Reasons/HW Slowdown"
-# Each field: where `-q -x` has it, its name for --query-gpu, and where `-q` has it. `|` parts alternatives.
+# Maps each field to its path in `nvidia-smi -q -x`, its --query-gpu name, and its path in `nvidia-smi -q`.
+# A `|` separates alternatives.
 _FIELDS = {
     "index": ("", "index", ""),
     "model": ("product_name", "name", "Product Name"),
@@ -134,7 +135,8 @@ _VERSION = re.compile(r"\d+(\.\d+)+")
 class Gpu:
     index: int
     fields: Mapping[str, str]
-    # By error text, a field that holds it in place of a value. That may be any field.
+    # Maps each error text that nvidia-smi printed in place of a value to a field that shows it.
+    # The field need not be one of _FIELDS.
     errors: Mapping[str, str]
 
     def __getitem__(self, name: str) -> str:
@@ -145,7 +147,7 @@ class Gpu:
         return int(digits[0]) if digits else None
 
     def says(self, name: str) -> bool:
-        """Older drivers write flags as numbers."""
+        """Whether a flag is set. Older drivers write flags as numbers."""
         return self[name] in ("Yes", "Active", "Enabled", "1")
 
     @property
@@ -161,16 +163,16 @@ class Gpu:
 class Report:
     driver: str
     gpus: list[Gpu]
-    # How many the driver has, if it says.
+    # The number of GPUs that the driver counts, if the output gives it.
     attached: int | None = None
-    # The MIG devices of each GPU, where the format lists them.
+    # Maps each GPU's index to its number of MIG devices, if the format lists them.
     mig_devices: Mapping[int, int] | None = None
-    # Its rows have times and no GPU's identity, so several may be of one GPU.
+    # True if the rows have timestamps but nothing that identifies a GPU. Several rows may then be the same GPU.
     is_time_series: bool = False
 
 
 def _gpu(position: int, values: Mapping[str, str], layout: int) -> Gpu:
-    """`values` has at least the wanted fields, and any other that holds an error."""
+    """Builds a Gpu. `values` must hold the fields in _FIELDS, and every other field that shows an error."""
     fields = {}
     for name, places in _FIELDS.items():
         found = (nvidia_smi.known(values.get(place, "")) for place in places[layout].split("|"))
@@ -192,7 +194,7 @@ def _gpu(position: int, values: Mapping[str, str], layout: int) -> Gpu:
 
 
 def _version(candidates: Iterable[str | None]) -> str:
-    """From 610 on, the old field holds a notice instead."""
+    """Returns the first valid version. From driver 610 on, the old version field holds a notice instead."""
     return next((text.strip() for text in candidates if text and _VERSION.fullmatch(text.strip())), "")
 
 
@@ -201,13 +203,13 @@ def _count(text: str | None) -> int | None:
 
 
 def _renamed(text: str) -> str:
-    """Up to driver 530, clock events were throttles."""
+    """Updates old field names: up to driver 530, "clock events" were called "clock throttles"."""
     return text.replace("clocks_throttle_", "clocks_event_").replace("Clocks Throttle", "Clocks Event")
 
 
 def from_xml(text: str) -> Report:
-    """Raises ValueError, as the other readers do."""
-    # What surrounds the document, such as a prompt or a warning, is no part of it.
+    """Parses `nvidia-smi -q -x`. Like the other parsers here, raises ValueError for text that it cannot parse."""
+    # Ignore text around the XML document, such as a shell prompt or a warning.
     start, end = text.find("<nvidia_smi_log"), text.find("</nvidia_smi_log>")
     if start < 0 or end < 0:
         raise ValueError("it is cut short" if start >= 0 or "<?xml" in text else "it is not nvidia-smi's XML")
@@ -239,7 +241,7 @@ def _leaves(element: ElementTree.Element) -> Iterator[tuple[str, str]]:
 
 
 def _text_at(element: ElementTree.Element, path: str) -> str:
-    # Step by step, since a search for one tag runs in C and one for a path does not.
+    # Look up one tag at a time, which is faster: ElementTree finds a single tag in C, but a path in Python.
     for tag in path.split("/"):
         if (child := element.find(tag)) is None:
             return ""
@@ -252,7 +254,7 @@ def from_csv(text: str) -> Report:
     known = {name for places in _FIELDS.values() for name in places[_CSV].split("|") if name}
     if not rows or not any(name in known or name.startswith(("driver_version", "ecc.")) for name in rows[0]):
         raise ValueError("it has no header that names --query-gpu fields, or no whole row")
-    # What follows the table, such as a log, starts unlike any row.
+    # Count the lines that start like a row, so that other text after the table is not taken for a truncated row.
     first_cell = re.sub(r"\d", "0", next(iter(rows[0].values())))[:1]
     like_rows = [line for line in text.strip().splitlines()[1:] if re.sub(r"\d", "0", line[:1]) == first_cell]
     if sum("," in line or line.isdecimal() for line in like_rows) > len(rows):
@@ -261,7 +263,7 @@ def from_csv(text: str) -> Report:
 
 
 def from_rows(rows: Sequence[Mapping[str, str]]) -> Report:
-    """Each row has a GPU's values by their --query-gpu names."""
+    """Builds a report from one row per GPU. A row maps --query-gpu names to values."""
     return Report(
         _version(map(rows[0].get, ("kmd_version", "driver_version"))),
         [_gpu(position, row, _CSV) for position, row in enumerate(rows)],
@@ -271,7 +273,7 @@ def from_rows(rows: Sequence[Mapping[str, str]]) -> Report:
 
 
 def _tree(text: str) -> dict[str, str]:
-    """Indented `name : value` lines, by their paths."""
+    """Parses indented `name : value` lines, and maps each line's path (such as PCI/Bus Id) to its value."""
     values: dict[str, str] = {}
     above: list[tuple[int, str]] = []
     for line in filter(str.strip, text.splitlines()):
@@ -282,7 +284,7 @@ def _tree(text: str) -> dict[str, str]:
 
 
 def _flattened(text: str) -> dict[str, str]:
-    """As `_tree`, for text that lost its indentation. A field is the first of its name after its headings."""
+    """Like `_tree`, for text that lost its indentation. Takes the first line with a field's name after its headings."""
     lines = [
         (name.strip(), value.strip())
         for name, _, value in (each.partition(":") for each in text.splitlines())
@@ -310,7 +312,7 @@ def from_text(text: str) -> Report:
     attached = _count(values.get("Attached GPUs"))
     if attached is None:
         raise ValueError("it is not the output of `nvidia-smi -q`")
-    # With -d it has only some sections, and not the first one.
+    # `nvidia-smi -q -d` prints only the chosen sections, and never the product name.
     is_excerpt = bool(blocks) and "Product Name" not in text and " : " in blocks[-1]
     if attached and not is_excerpt and not (blocks and "Processes" in blocks[-1]):
         raise ValueError("it is cut short")

@@ -1,4 +1,4 @@
-"""The health of a managed node, for admission, `status` and the gates. It is `validate`'s checks that decide."""
+"""Decides a managed node's health for admission, `status` and the gates, using the same checks as `validate`."""
 
 from collections.abc import Iterable
 
@@ -9,12 +9,16 @@ from bootstrap.host.probe import Probe
 from bootstrap.model import Host
 from bootstrap.state.parts import Parts
 
-# These hold the host to settings that may still be pending. The receipts' drift covers those that are rolled out.
+# These checks compare the host with settings that may still be pending, so their failures are ignored here.
+# Once a setting is applied, its role's receipt detects any drift.
 _CHECKS_OF_SETTINGS = ("gpu.mig", "fabric.mtu", "fabric.roce_qos", "topology.acs", "topology.gpudirect")
 
 
 def subject(host: Host, probe: Probe, admitted: Parts | None = None) -> Subject:
-    """The wanted driver is the one that its role last completed, so a pending upgrade is no fault."""
+    """Returns what is expected of the host.
+
+    The expected driver is the one that the nvidia_driver role last installed, so a pending upgrade is not a fault.
+    """
     receipt = probe["receipts"].get("nvidia_driver")
     inputs = receipt["inputs"] if receipt else {}
     settings = {
@@ -29,7 +33,10 @@ def subject(host: Host, probe: Probe, admitted: Parts | None = None) -> Subject:
 
 
 def faults(hosts: Iterable[Facts]) -> dict[str, list[Verdict]]:
-    """By host, what failed or could not be judged. The hosts of one pool and model are each other's peers."""
+    """Maps each host's name to its checks that failed or could not be judged.
+
+    Hosts with the same pool and GPU model are compared with each other.
+    """
     hosts = list(hosts)
     groups = peers.group(hosts)
     return {
@@ -43,13 +50,13 @@ def faults(hosts: Iterable[Facts]) -> dict[str, list[Verdict]]:
 
 
 def is_of_software(fault: Verdict) -> bool:
-    """Whether it is a fault of what the NVIDIA roles install, and not of the hardware."""
+    """Whether the fault is in the software that the NVIDIA roles install, rather than in the hardware."""
     is_of_manager = fault.check == "gpu.fabric" and not fault.part.startswith("NVSwitch")
     return is_of_manager or fault.check in ("gpu.driver", "gpu.persistence")
 
 
 def describe(found: Iterable[Verdict], with_advice: bool) -> list[str]:
-    """One line for each finding, however many parts share it."""
+    """Returns one line for each distinct fault. Parts with the same fault share a line."""
     parts: dict[tuple[str, str, str], list[str]] = {}
     for fault in found:
         expected = f"; expected {fault.expected}" if fault.expected else ""

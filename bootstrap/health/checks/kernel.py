@@ -1,4 +1,4 @@
-"""The faults that the kernel has logged."""
+"""Checks the kernel log for hardware faults."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Ports, NVLinks and the PCI bus, as their tools print them. Each reader raises ValueError."""
+"""Parses tool output about RDMA ports, NVLinks and the PCI bus. Each parser raises ValueError for unusable text."""
 
 import re
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ _NO_LINKS = re.compile(r"not supported|all links are inactive|does not have or s
 class Port:
     device: str
     number: int
-    # As sysfs writes it, such as ACTIVE or INIT.
+    # The port's state in sysfs' spelling, such as ACTIVE or INIT.
     state: str
     physical_state: str
     rate: float
@@ -26,7 +26,7 @@ class Port:
     firmware: str
     counters: dict[str, int] = field(default_factory=dict)
     wiring: Wiring | None = None
-    # A subnet manager has given it an address, which it keeps when its link goes down.
+    # True if a subnet manager has given the port an address (LID). A port keeps its LID when its link goes down.
     has_lid: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Port:
 @dataclass(frozen=True)
 class Nvlinks:
     model: str
-    # By link, its speed in GB/s; 0 if it is inactive.
+    # Maps each link's number to its speed in GB/s, or to 0 if the link is inactive.
     speeds: dict[int, float]
 
     @property
@@ -62,9 +62,9 @@ class Nvlinks:
 class Bus:
     gpus: list[str]
     nvswitches: int
-    # By address, what kind of part each device is that no longer answers on the bus.
+    # Maps the PCI address of each device that no longer responds to its kind: GPU, NVSwitch or adapter.
     dead: dict[str, str]
-    # The bridges whose ACS redirects; None without `-vvv`.
+    # The PCI bridges on which ACS redirects peer-to-peer traffic. None if lspci ran without `-vvv`.
     acs: list[str] | None
 
 
@@ -74,7 +74,7 @@ def _rate(text: str) -> float:
 
 
 def _named_values(text: str) -> dict[str, str]:
-    """Of a name that comes again in whatever follows the output, the first value."""
+    """Parses `name: value` lines. The first value of a name wins, since unrelated text may follow the output."""
     lines = (line.partition(":") for line in reversed(text.splitlines()))
     return {name.strip(): value.strip() for name, colon, value in lines if colon}
 
@@ -104,7 +104,7 @@ def from_ibstat(text: str) -> list[Port]:
 
 
 def from_devinfo(text: str) -> list[Port]:
-    """Of ibv_devinfo, which gives the rate only with -v."""
+    """Parses the output of ibv_devinfo, which shows the rate only with -v."""
     ports = []
     _, *adapters = re.split(r"^hca_id:[ \t]*(\S+)", text, flags=re.MULTILINE)
     for device, block in zip(adapters[::2], adapters[1::2], strict=True):
@@ -156,7 +156,7 @@ def from_sysfs(text: str) -> list[Port]:
 
 
 def nvlinks(text: str) -> dict[int, Nvlinks]:
-    """Of `nvidia-smi nvlink -s`, which prints nothing for GPUs that have none."""
+    """Parses `nvidia-smi nvlink -s`, which prints nothing for GPUs without NVLinks."""
     found = {}
     for index, block in nvidia_smi.by_gpu(text):
         title, *lines = filter(str.strip, block.splitlines() or [""]) if block.strip() else [""]
@@ -171,7 +171,7 @@ def nvlinks(text: str) -> dict[int, Nvlinks]:
 
 
 def topology(text: str) -> dict[int, dict[str, str]]:
-    """Of `nvidia-smi topo -m`: by GPU, its path to each adapter, such as PIX or SYS."""
+    """Parses `nvidia-smi topo -m`. Maps each GPU's index to its kind of path to each adapter, such as PIX or SYS."""
     plain = re.sub(r"\x1b?\[\d*m", "", text)
     header = re.search(r"^[ \t]+(GPU0\s.*?)(CPU Affinity|$)", plain, re.MULTILINE)
     rows = re.findall(r"^GPU(\d{1,3})\s+(.*)", plain, re.MULTILINE)
@@ -190,7 +190,7 @@ def topology(text: str) -> dict[int, dict[str, str]]:
 
 
 def bus(text: str) -> Bus:
-    """Of lspci, with or without -nn and -vvv."""
+    """Parses the output of lspci, with or without -nn and -vvv."""
     _, *parts = _PCI_LINE.split(text)
     if not parts:
         raise ValueError("it is not the output of lspci")

@@ -1,4 +1,4 @@
-"""Which texts are kernel logs, and the errors in Fabric Manager's logs."""
+"""Recognises kernel logs, and finds the errors in Fabric Manager's logs."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from bootstrap.health.checks.outputs import Output
 from bootstrap.host.gpu import nvswitch
 from bootstrap.host.os import kernel_log
 
-# A time stamp of dmesg or of syslog, or what only a kernel says.
+# Matches a dmesg or syslog timestamp, or text that only the kernel logs.
 _KERNEL_LINE = re.compile(
     r"\[[^\[\]\n]{0,40}\d[^\[\]\n]{0,40}\]| kernel: |NVRM|Linux version|\w{4}:\w\w:\w\w\.\d|\bmce: |EDAC "
 )
@@ -16,7 +16,7 @@ MANAGER_CANNOT_START = re.compile(r"don't match with driver version|Failed to st
 
 
 def check_is_kernel_log(log: str) -> None:
-    """Raises ValueError."""
+    """Raises ValueError if the text is not a kernel log."""
     if log.lstrip().startswith("dmesg:") and not kernel_log.parse(log):
         raise ValueError(f"it holds only dmesg's complaint, {log.strip()[:100]!r}")
     if not _KERNEL_LINE.search(log) and not kernel_log.parse(log):
@@ -24,7 +24,10 @@ def check_is_kernel_log(log: str) -> None:
 
 
 def fabric_errors(logs: Sequence[Output]) -> list[str]:
-    """A log outlives a restart of Fabric Manager, which trains the links anew."""
+    """Returns the errors logged since Fabric Manager last started.
+
+    A restart retrains the links but keeps the log, so earlier errors no longer apply.
+    """
     starts = [
         kernel_log.moment(number, 0, line)
         for number, log in enumerate(logs)
@@ -35,7 +38,7 @@ def fabric_errors(logs: Sequence[Output]) -> list[str]:
     for number, log in enumerate(logs):
         latest = _MANAGER_STARTED.split(log.text)[-1]
         found += nvswitch.log_errors(latest)[-100:]
-        # That is how it ends on a host without NVSwitches.
+        # On a host without NVSwitches, Fabric Manager exits with NOTHING_TO_DO, which is not a fault.
         is_needed = "NOTHING_TO_DO" not in latest
         of_journal = [
             line

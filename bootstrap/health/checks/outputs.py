@@ -1,4 +1,7 @@
-"""Sorts a host's files into the outputs of single commands, whatever they are called and however many they hold."""
+"""Splits a file into the outputs of single commands, and recognises each output's kind.
+
+A file may have any name, and may hold several outputs.
+"""
 
 import itertools
 import re
@@ -9,7 +12,7 @@ from typing import NamedTuple
 from bootstrap.host import evidence
 from bootstrap.host.os import fault_catalog, kernel_log
 
-# Why nothing could be collected.
+# This file holds the reason why no evidence could be collected.
 UNREACHABLE = "unreachable.txt"
 SMI_CSV, SMI_TEXT = "nvidia-smi.csv", "nvidia-smi.txt"
 # Kinds that have no file name of their own.
@@ -22,7 +25,8 @@ SMI_TABLE, SMI_FAILURE, DEVINFO, NOT_RUN = (
 
 _CSV_FIELDS = ("pci.bus_id", "uuid", "temperature.gpu", "driver_version", "ecc.errors", "remapped_rows")
 _CSV_HEADER = re.compile(r"[a-z][\w.\[\]%, ]*")
-# These are found in the midst of other text too, as in nvidia-bug-report.log. The word spares most texts the pattern.
+# These kinds are recognised even inside other text, as in nvidia-bug-report.log. Each has a word and a pattern. The
+# word is a quick test, so that most texts need not be searched with the slower pattern.
 _EMBEDDED_SIGNS = {
     evidence.SMI: ("<nvidia_smi_log", ""),
     SMI_TEXT: ("=NVSMI LOG=", ""),
@@ -31,7 +35,7 @@ _EMBEDDED_SIGNS = {
     DEVINFO: ("hca_id:", r"^hca_id:"),
     evidence.LSPCI: (" controller", r"^[0-9a-f:]{5,11}\.\d (3D|VGA compatible) controller.*NVIDIA"),
 }
-# Of these, the first that matches counts.
+# Patterns that recognise the other kinds. The first pattern that matches decides the kind.
 _SIGNS = {
     evidence.NVLINK: r"^GPU \d+: .*\n([ \t]*Link \d+: (\S+ GB/s|<inactive>)|Nvlink|NVML)",
     evidence.GPU_LIST: r"\AGPU \d+: .*\(UUID",
@@ -44,7 +48,8 @@ _KERNEL_LOG = re.compile(r"NVRM: |\] Linux version | kernel: |^\[ *\d+\.\d+\] ",
 NAMES = {*_SIGNS, evidence.SMI, SMI_CSV, SMI_TEXT, evidence.IBSTAT, evidence.DMESG, evidence.FABRIC_LOG}
 NAMES |= {evidence.HOST, UNREACHABLE}
 
-# Where a command was run again and appended, what starts an output or one of its records comes a second time.
+# Matches the start of an output or of one of its records.
+# When the same start appears twice, the command was run again and appended to the file.
 _RECORD_STARTS = {
     evidence.SMI: r"<nvidia_smi_log",
     SMI_TEXT: r"=NVSMI LOG=",
@@ -60,7 +65,7 @@ _SMI_FAILURES = (
     *("NVIDIA-SMI has failed", "NVIDIA-SMI couldn't", "Failed to initialize NVML"),
     *("Unable to determine the device handle", "No devices were found"),
 )
-# Until an installation has ended, nvidia-smi is bound to fail.
+# nvidia-smi always fails until the driver is installed, so its errors in an installer's log are ignored.
 _INSTALL_LOG = re.compile(r"(cloud-init|nvidia-installer|cuda-installer|term\.log).*")
 _NVLINK_STATUS = re.compile(
     r"^GPU \d+: .*\n(?:[ \t]*Link \d+: (?:[\d.]+ GB/s|<inactive>) *\n|NVML: .*inActive.*\n)+", re.MULTILINE
@@ -68,15 +73,15 @@ _NVLINK_STATUS = re.compile(
 _SMI_FAILURE = re.compile(rf"^[ \t]*({'|'.join(_SMI_FAILURES)}).*", re.MULTILINE)
 _COULD_NOT_RUN = re.compile(r"\A.*(not found|[pP]ermission denied|not permitted|password is required).*")
 _TOOL = re.compile(r"nvidia-smi|ibstat|ibv_devinfo|lspci|dmesg|journalctl")
-# Its examples could be taken for evidence.
+# Matches commands that print help. The examples in help text could be mistaken for evidence.
 _HELP = re.compile(r" (-h\b|--help)|\bman ")
-# Such a command may leave GPUs out.
+# Matches commands whose options or filters may leave GPUs out of the output.
 _NARROWED = re.compile(
     r" (-i|--id)\b|\| *(head|tail|uniq|sort)|\| *e?grep(?! +(-i +)?['\"]?(?i:nvidia|3d|10de))"
 )
 # A bare `$`, or a shell's usual prompt such as `root@gpu01:~#` or `[me@gpu01 ~]$`.
 _PROMPT = re.compile(r"^(?:(?:# )?\$|(?:\(\S+\) )?\[?[\w.-]+@[\w.-]+[: ][^\n#$]*[#$]) (.*)\n", re.MULTILINE)
-# Colours and window titles, also as `cat -v` and `less` show them.
+# Matches terminal escape codes for colours and window titles, also in the form that `cat -v` and `less` show.
 _ESCAPES = re.compile(r"(?:\x1b|\^\[|ESC)\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]*\x07")
 
 
@@ -84,7 +89,7 @@ class Output(NamedTuple):
     kind: str
     file: str
     text: str
-    # The command that made it asked for only some of the host's parts.
+    # True if the command asked for only some of the host's parts, or its output was filtered.
     is_narrowed: bool = False
 
 
@@ -97,7 +102,7 @@ def outputs_in(file: str, text: str) -> list[Output]:
     if file in (evidence.HOST, UNREACHABLE):
         return [Output(file, file, text)]
     text, name = without_colours(text), PurePosixPath(file).name
-    # People save the plain table under this name too.
+    # The name nvidia-smi.txt does not tell the kind: people use it for both `nvidia-smi -q` and the plain table.
     is_named = name in NAMES and name != SMI_TEXT
     if is_named and not (("$ " in text or "# " in text) and _PROMPT.search(text)):
         others = (Output(kind, file, part) for kind, part in _embedded(text) if kind != name)
@@ -116,7 +121,7 @@ def outputs_in(file: str, text: str) -> list[Output]:
         for each in found
         if not (each.kind == SMI_FAILURE and _INSTALL_LOG.fullmatch(name))
         for run in _runs(each.kind, each.text)
-        # `nvidia-smi -q --unit` is about enclosures.
+        # `nvidia-smi -q --unit` describes enclosures, not GPUs.
         if not (each.kind == SMI_TEXT and "Attached Units" in run and "Attached GPUs" not in run)
     ]
 
@@ -151,7 +156,7 @@ def _shows_kernel_fault(text: str) -> bool:
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:
-    """A transcript has the output of several commands, each after a line with a prompt and the command."""
+    """Splits a terminal transcript at its shell prompts, and yields each command with its output."""
     before, *parts = _PROMPT.split(text)
     yield "", before.lstrip("\n")
     for command, output in zip(parts[::2], parts[1::2], strict=True):
@@ -186,7 +191,7 @@ def _runs(kind: str, text: str) -> Iterator[str]:
         yield from _csv_runs(text)
         return
     for record in re.finditer(_RECORD_STARTS[kind], text, re.MULTILINE) if kind in _RECORD_STARTS else ():
-        # lspci writes the domain or not, as it is told.
+        # lspci prints the PCI domain only with some options, so ignore the domain.
         if (key := record[0].removeprefix("0000:")) in seen:
             yield text[start : record.start()]
             start, seen = record.start(), set()
@@ -195,7 +200,7 @@ def _runs(kind: str, text: str) -> Iterator[str]:
 
 
 def _csv_runs(text: str) -> Iterator[str]:
-    """An appended run repeats the header. `--loop` repeats only the rows."""
+    """Splits CSV output into single runs. An appended run repeats the header, while `--loop` repeats only the rows."""
     header, *lines = text.lstrip().splitlines(keepends=True) or [""]
     rows: list[str] = []
     seen: set[str | None] = set()

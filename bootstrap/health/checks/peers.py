@@ -1,4 +1,4 @@
-"""What hosts of one pool and GPU model have in common."""
+"""Finds the usual values among peers: hosts that have the same pool and GPU model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -11,7 +11,11 @@ from bootstrap.host.fabric.rdma_sysfs import INFINIBAND
 
 @dataclass(frozen=True)
 class Norm:
-    """The commonest value of a trait, or of equally common ones the greatest."""
+    """The most common value of a trait among peers.
+
+    In a tie, the greatest value wins. `holders` is the number of hosts with that value, and `hosts` is the number that
+    report the trait at all.
+    """
 
     value: Any
     holders: int
@@ -29,7 +33,7 @@ class Norm:
 
 
 def traits(facts: Facts) -> Iterator[tuple[str, Hashable, Any]]:
-    """Each trait, the part that has it, and its value."""
+    """Yields (trait, part, value) for each property that is compared between hosts, such as a port's rate."""
     yield "kernel", "", facts.host["kernel"] if facts.host else None
     yield "driver", "", facts.driver_version or None
     yield "gpus", "", facts.gpu_count
@@ -70,15 +74,15 @@ class Peers:
                 self._norms[key] = Norm(value, holders, counts.total())
 
     def norm(self, trait: str, part: Hashable = "") -> Norm | None:
-        """None unless two hosts or more show the trait."""
+        """Returns the usual value of a trait, or None if fewer than two hosts report the trait."""
         return self._norms.get((trait, part))
 
 
 def group(hosts: Iterable[Facts]) -> dict[str, Peers]:
-    """By host, its peers, among which it counts itself."""
+    """Maps each host's name to its group of peers. The group includes the host itself."""
     groups: dict[tuple[str, str], list[Facts]] = defaultdict(list)
     for facts in hosts:
-        # A control plane that takes no work is no peer of a worker that is in no pool.
+        # Dedicated control planes get their own group, so they are not compared with workers that have no pool.
         pool = facts.subject.pool or ("" if facts.subject.worker else "control plane")
         groups[pool, facts.model].append(facts)
     return {name: peers for peers in map(Peers, groups.values()) for name in peers.names}

@@ -1,4 +1,4 @@
-"""The quick checks of hosts, by name."""
+"""Lists and runs the quick checks: the checks of a host that read evidence and put no load on the host."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ from bootstrap.host import evidence
 
 EVIDENCE = "host.evidence"
 XIDS = "gpu.xid"
-# Is an error where a part could not be judged, and is absent otherwise.
+# This check reports an error for each part that could not be judged. Otherwise it gives no verdict.
 JUDGED = "host.judged"
 
 
@@ -82,7 +82,7 @@ CHECKS: Mapping[str, Check] = {
 
 
 def _unjudged(facts: Facts, found: Sequence[Verdict]) -> Iterator[tuple[str, str]]:
-    """Each part that had to be judged and was not, with the reason."""
+    """Yields each part that should have been judged but was not, with the reason."""
     for name in facts.damaged:
         yield name, "it could not be read in full, and may show a fault"
     settings, ran = facts.settings, {each.check for each in found if each.status is not Status.SKIP}
@@ -105,9 +105,12 @@ def _unjudged(facts: Facts, found: Sequence[Verdict]) -> Iterator[tuple[str, str
 
 
 def _worst(host: str, check: str, readings: Iterable[Iterable[Finding]]) -> list[Verdict]:
-    """Every fault that any reading shows. Failing that, a pass if any reading gives one."""
+    """Combines one check's results from several outputs of the same command.
+
+    Returns every fault that any output shows. If there is no fault, returns a pass if any output gives one.
+    """
     found = [each for findings in readings for each in verdicts(host, check, findings)]
-    # Readings that were taken moments apart differ in their figures.
+    # Ignore the temperature when removing duplicates, since it differs between outputs taken moments apart.
     first = {(each.status, each.part, re.sub(r"\d+ C", "", each.found)): each for each in reversed(found)}
     if flaws := [each for each in reversed(first.values()) if each.status in FLAWED]:
         return flaws

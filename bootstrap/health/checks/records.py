@@ -1,4 +1,4 @@
-"""The JSON files among the evidence. People edit and truncate them, so their shape is checked."""
+"""Parses the JSON evidence files. People edit and truncate these files, so their structure is checked."""
 
 import json
 from functools import cache
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def parse(text: str, shape: type[T]) -> T:
-    """Raises ValueError."""
+    """Returns the parsed JSON. Raises ValueError if it is invalid, has a newer format or does not match `shape`."""
     try:
         record = json.loads(text)
     except (ValueError, RecursionError):

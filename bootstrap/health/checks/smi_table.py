@@ -13,8 +13,8 @@ _SWITCHES = {"On": "Enabled", "Off": "Disabled"}
 
 
 def from_table(text: str) -> Report:
-    """Raises ValueError."""
-    # Its bars show where each line starts and ends, so it does not matter where a terminal has broken them.
+    """Parses the table. Raises ValueError if the table is truncated or garbled."""
+    # Each table line starts and ends with `|`, so the line breaks can be dropped. That also undoes terminal wrapping.
     head, bars, below = re.sub(r" +", " ", text[text.find("| NVIDIA-SMI") :]).partition("|=")
     body = re.split(r"\| ?(?:Processes|MIG devices):", below.replace("\n", ""))[0]
     *blocks, rest = _BORDER.split(body)

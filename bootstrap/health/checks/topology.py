@@ -1,4 +1,4 @@
-"""Whether GPUs and adapters can reach each other without a detour through the processors."""
+"""Checks that GPUs and network adapters can exchange data directly, without going through the CPUs."""
 
 from bootstrap.errors import name_hosts
 from bootstrap.health.checks import fabric

@@ -1,17 +1,17 @@
-"""What a check says."""
+"""The results of checks: verdicts and measurements."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-# Stands for the host where a check is about the cluster as a whole. No node can have this name.
+# Used as the host name in verdicts about the whole cluster. No node can have this name.
 CLUSTER = "(cluster)"
 
 
 class Status(StrEnum):
-    """From the worst to the best."""
+    """The outcome of a check. The members are ordered from worst to best."""
 
     FAIL = "fail"
-    # What had to be judged could not be.
+    # A part that had to be judged could not be judged, for example because its evidence is damaged.
     ERROR = "error"
     WARN = "warn"
     SKIP = "skip"
@@ -27,7 +27,7 @@ class Verdict:
     # Such as gpu.ecc or load.rdma_bandwidth.
     check: str
     status: Status
-    # For a skip, why the check could not run.
+    # What the check found. For a skip, the reason why the check could not run.
     found: str
     # The GPU, port or path.
     part: str = ""
@@ -43,7 +43,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A figure from a load check, for the heat map and for comparing a node with its earlier self."""
+    """A value measured by a load check.
+
+    It is used for the heat map, and to compare a node before and after a change.
+    """
 
     host: str
     check: str

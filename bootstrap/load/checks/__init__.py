@@ -8,7 +8,7 @@ from bootstrap.load.checks import figures, outcomes, record, samples
 from bootstrap.load.checks.limits import METRICS, Settings, amount
 
 _MEASURED = {*METRICS} - {record.WRITE, record.READ}
-# They read what is there, and put no load on anything.
+# These checks only read Slurm's state, so they do not count as having run a load check.
 _ONLY_LOOK = (record.SLURM_NODE, record.SLURM_GRES)
 
 
@@ -17,7 +17,10 @@ def judge(
     settings_by_host: Mapping[str, Settings],
     peers_by_host: Mapping[str, Collection[str]],
 ) -> tuple[list[Verdict], list[Measurement]]:
-    """Takes all of each host's files, and passes over those of other tools. Settings and peers may be missing."""
+    """Returns the verdicts and measurements from the hosts' load tool output.
+
+    Other files are ignored. A host may be missing from `settings_by_host` and `peers_by_host`.
+    """
     verdicts: list[Verdict] = []
     taken: list[samples.Sample] = []
     mtus = {}
@@ -61,7 +64,10 @@ def any_ran(verdicts: Iterable[Verdict]) -> bool:
 
 
 def slower(before: Iterable[Mapping[str, Any]], after: Iterable[Mapping[str, Any]]) -> list[Verdict]:
-    """Takes measurements as dicts. Fails what got slower beyond noise, and warns of what is no longer measured."""
+    """Compares measurements, given as dicts, from before and after a change.
+
+    A measurement fails if it got worse by more than its normal variation. One that is now missing gives a warning.
+    """
     now = {(each.host, each.check, each.part): each.value for each in (Measurement(**m) for m in after)}
     verdicts = []
     for old in (Measurement(**each) for each in before):

@@ -1,4 +1,4 @@
-"""Verdicts on samples: against thresholds, against peers and, for a pair, on which end is at fault."""
+"""Judges measured values against thresholds and peers. For a test between two hosts, decides which is at fault."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from bootstrap.load.checks import limits
 from bootstrap.load.checks.limits import METRICS, Bar, Settings, amount
 from bootstrap.load.checks.samples import Sample
 
-# A host, a check and a part.
+# One end of a test: (host, check, part). An end is "cleared" once it has at least one good result.
 End = tuple[str, str, str]
 Tried = list[tuple[Sample, Bar | None]]
 _ALIKE = ("model", "gpus", "link", "rail", "small_size", "ring", "storage")
@@ -17,7 +17,7 @@ _ALIKE = ("model", "gpus", "link", "rail", "small_size", "ring", "storage")
 
 def _kind(sample: Sample, peers: Mapping[str, frozenset[str]]) -> Hashable:
     record = sample.record
-    # Nothing says how a perftest log from elsewhere was made, but the same name suggests the same way.
+    # A log saved by hand does not record how the test was run. Logs with the same file name are taken as comparable.
     traits = [str(record.traits.get(name)) for name in _ALIKE] if record.traits else [record.part]
     return peers[sample.host], record.check, tuple(traits)
 
@@ -94,7 +94,7 @@ def _cleared(
 def _at_fault(end: End, results: Tried, cleared: set[End]) -> Verdict:
     host, check, part = end
     with_good_partner = [(sample, bar) for sample, bar in results if _other_end(sample) in cleared]
-    # Its mildest result: a worse one may be the partner's doing.
+    # Report this end's least severe result, since a worse result may have been caused by the partner.
     sample, bar = min(
         with_good_partner or results, key=lambda result: bool(result[1] and result[1].status is Status.FAIL)
     )

@@ -1,4 +1,4 @@
-"""The thresholds, and how a figure is held against them and against its peers'."""
+"""The thresholds of the load checks, and the comparison of a measured value with them and with peers."""
 
 import re
 import statistics
@@ -13,13 +13,16 @@ from bootstrap.load.checks.samples import Sample
 
 Settings = Mapping[str, Any]
 
-# Bus bandwidth in GB/s on a board of eight, from Azure's node health checks. Cards have no common figure.
+# The minimum all-reduce bus bandwidth in GB/s for an eight-GPU board, from Azure's node health checks.
+# PCIe cards have no common value.
 ALL_REDUCE = {r"\bA100-SXM": 228, r"\bH100.*(HBM3|SXM)": 460, r"\bH200(?!.NVL)": 431}
-# Those of Hopper need NVLS, the reduction inside the NVSwitches. A ring reaches about 370, and this is a tenth less.
+# The Hopper values above need NVLS, the reduction inside the NVSwitches. Without NVLS, NCCL's ring algorithm reaches
+# about 370 GB/s. This threshold is 10% below that.
 RING_ALL_REDUCE = 333
-# The share of a link's rate that writes reach. Azure asks 0.90 to 0.95 of InfiniBand.
+# The fraction of a link's rate that RDMA writes must reach. Azure requires 0.90 to 0.95 for InfiniBand.
 LINK_SHARE = {"InfiniBand": 0.90, "Ethernet": 0.85}
-# Estimates, so they only warn: microseconds, and the share of all rails' rate that two nodes' all-reduce reaches.
+# The next two are estimates, so missing them only warns. LINK_LATENCY is in microseconds. PAIR_SHARE is the fraction of
+# the rails' total rate that an all-reduce between two nodes should reach.
 LINK_LATENCY = {"InfiniBand": 5, "Ethernet": 10}
 PAIR_SHARE = 0.7
 TOLERANCE_PERCENT = 10
@@ -31,9 +34,10 @@ class Metric:
     next_step: str
     setting: str = ""
     higher_is_better: bool = True
-    # By what share two runs on one healthy host may differ.
+    # The fraction by which two runs on the same healthy host may differ.
     noise: float = 0.05
-    # For a figure that depends on switch hops or on other clients: the ratio to peers at which it only warns.
+    # Set for values that vary with switch hops or with other clients' traffic.
+    # Such a value is compared with this multiple of the peers' median, and a worse value only warns.
     loose_ratio: float = 0
 
 
@@ -64,7 +68,7 @@ METRICS = {
 @dataclass(frozen=True)
 class Bar:
     value: float
-    # Where it comes from.
+    # The origin of this threshold, as shown in the verdict.
     reason: str
     status: Status = Status.FAIL
 
@@ -115,7 +119,7 @@ def bars(record: Record, settings: Settings, typical: float | None) -> list[Bar]
 
 
 def missed(sample: Sample, settings: Settings, typical: float | None) -> Bar | None:
-    """The gravest bar that a sample does not clear. A run that broke clears none."""
+    """Returns the most severe threshold that the sample misses, or None. A run that ended in an error always misses."""
     if sample.value is None:
         return Bar(0, "") if sample.error else None
     sign = 1 if METRICS[sample.record.check].higher_is_better else -1
@@ -128,7 +132,11 @@ def best(check: str, values: Collection[float]) -> float:
 
 
 def typical(check: str, values: Collection[float]) -> float | None:
-    """Of an even number the better middle one, so that one slow host in two, or pair in two, stands out."""
+    """Returns the median, or None for fewer than two values.
+
+    With an even number of values, the better middle value is used. That way one slow host out of two, or one slow pair
+    out of two, is detected.
+    """
     if len(values) < 2:
         return None
     return (statistics.median_high if METRICS[check].higher_is_better else statistics.median_low)(values)

@@ -1,4 +1,4 @@
-"""The load checks that give no figure: DCGM's diagnosis, GPU pods, the PyTorchJob and Slurm."""
+"""Judges the load checks that measure no speed: DCGM's diagnostics, GPU pods, pod MTUs, the PyTorchJob and Slurm."""
 
 import re
 from collections import Counter
@@ -150,7 +150,10 @@ JUDGES: Mapping[str, Callable[[str, Record], Iterator[Verdict]]] = {
 def pod_mtus(
     records: Mapping[str, Record], settings: Mapping[str, Settings], peers: Mapping[str, frozenset[str]]
 ) -> Iterator[Verdict]:
-    """TCP uses the smaller MTU of two pods, so a transfer alone would not show a node whose MTU is too low."""
+    """Compares each node's pod MTU with load_pod_mtu, or else with its peers.
+
+    TCP uses the smaller MTU of two pods, so a transfer alone would not reveal a node whose MTU is too low.
+    """
     matches = {
         host: re.search(r"^mtu (\d+)", record.output, re.MULTILINE) for host, record in records.items()
     }

@@ -1,4 +1,4 @@
-"""Who is tested with whom. In a round each host has at most one partner, so its pairs can run at once."""
+"""Chooses which hosts to test together. A host has at most one partner in a round, so all pairs can run at once."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,10 +7,11 @@ MOST_PARTNERS = 3
 
 
 def next_round(hosts: Sequence[str], results: Mapping[Pair, bool]) -> list[Pair]:
-    """`results` says of each pair so far whether it did well. Empty once more rounds would tell nothing.
+    """Returns the pairs to test next, or no pairs once more tests would add no information.
 
-    One good result clears both ends. A host without one is settled by doing badly with a cleared partner, and
-    with one more: the first may have been cleared only afterwards, or the path between the two may be at fault.
+    `results` maps each tested pair to whether its result was good. One good result clears both hosts. A host with no
+    good result is tested until it has failed with two cleared partners, or has run out of partners. One cleared partner
+    is not enough: that partner may have been cleared only later, or the path between the two may be at fault.
     """
     partners: dict[str, set[str]] = {host: set() for host in hosts}
     for one, other in results:
@@ -18,7 +19,7 @@ def next_round(hosts: Sequence[str], results: Mapping[Pair, bool]) -> list[Pair]
         partners[other].add(one)
     cleared = {host for pair, is_good in results.items() if is_good for host in pair}
     if len(hosts) == 3 and 0 < len(results) < 3:
-        # Two of three pairs can share a slow end, and would then look normal.
+        # With three hosts, test all three pairs. Two pairs that share a slow host would look normal next to each other.
         return [(a, b) for a in hosts for b in hosts if a < b and b not in partners[a]][:1]
     open_cases = [
         host
@@ -27,7 +28,7 @@ def next_round(hosts: Sequence[str], results: Mapping[Pair, bool]) -> list[Pair]
         and len(partners[host] & cleared) < 2
         and len(partners[host]) < MOST_PARTNERS + bool(cleared)
     ]
-    # Cleared hosts first. They wait in line, the least used ahead.
+    # Prefer cleared hosts as partners, starting with the host that has had the fewest partners.
     free = dict.fromkeys(sorted((host for host in hosts if host in cleared), key=lambda h: len(partners[h])))
     waiting = dict.fromkeys(sorted(open_cases, key=lambda host: len(partners[host])))
     pairs = []

@@ -1,4 +1,4 @@
-"""What nccl-tests, perftest, fio and dcgmi print. Each parser gives nothing for text that it cannot read."""
+"""Parses the output of nccl-tests, perftest, fio and dcgmi. Unusable text gives None or an empty list."""
 
 import json
 import math
@@ -25,7 +25,8 @@ def _number(word: str) -> float | None:
 
 @dataclass(frozen=True)
 class AllReduce:
-    # In GB/s, out of place, at the largest size. The log's own average is over all sizes.
+    # The out-of-place bus bandwidth in GB/s at the largest message size.
+    # The log's own average covers all sizes, so it is not used.
     busbw: float
     size: int
     ranks: int
@@ -33,7 +34,7 @@ class AllReduce:
     model: str
     wrong: bool
     finished: bool
-    # NCCL was told to do without the NVSwitches' own reduction.
+    # True if NCCL was configured not to use NVLS, the reduction inside the NVSwitches.
     is_ring: bool
 
 
@@ -53,7 +54,7 @@ def all_reduce(text: str) -> AllReduce | None:
     if not rows:
         return None
     ranks = _RANK.findall(text)
-    # Of several runs in one log, the slowest.
+    # If the log holds several runs, use the slowest.
     size = max(rows)[0]
     busbw = min(figure for each, figure in rows if each == size)
     return AllReduce(
@@ -73,7 +74,7 @@ def nccl_hosts(text: str) -> int:
 
 
 def _perftest_tables(text: str, heading: str) -> Iterator[tuple[str, list[tuple[float, float]]]]:
-    """For each table with this column, the column's unit and the rows as size and value."""
+    """For each table that has the column `heading`, yields the column's unit and the rows as (size, value)."""
     for table in re.split(r"^(?=[ \t]*#bytes)", text, flags=re.MULTILINE)[1:]:
         header, *lines = table.strip().split("\n")
         names = re.findall(r"#\w+|[^\s\[][^\[]*\[[^\]]*\]", header[:400])
@@ -94,19 +95,25 @@ def _perftest_tables(text: str, heading: str) -> Iterator[tuple[str, list[tuple[
 
 
 def bandwidth(text: str) -> float | None:
-    """In Gb/s at the largest size. Of several runs, such as the two directions, the slowest."""
+    """Returns the bandwidth in Gb/s at the largest message size.
+
+    If the text holds several runs, such as one for each direction, returns the slowest.
+    """
     tables = _perftest_tables(text, "BW average")
     return min((max(rows)[1] * _GBITS[unit] for unit, rows in tables if unit in _GBITS), default=None)
 
 
 def latency(text: str) -> float | None:
-    """In microseconds at the smallest size: the median, or the mean of a timed run, which has no other."""
+    """Returns the median latency in microseconds at the smallest message size.
+
+    A run with a fixed duration prints no median, so its mean is used.
+    """
     tables = list(_perftest_tables(text, "t_typical")) or list(_perftest_tables(text, "t_avg"))
     return max((min(rows)[1] for _, rows in tables), default=None)
 
 
 def _document(text: str) -> Any:
-    """The JSON object among a program's other remarks."""
+    """Returns the first JSON object in a program's output, ignoring the text around it."""
     start = re.search(r"^[ \t]*\{", text, re.MULTILINE)
     try:
         return json.JSONDecoder().raw_decode(text, start.end() - 1)[0] if start else None
@@ -115,7 +122,7 @@ def _document(text: str) -> Any:
 
 
 def fio(text: str) -> tuple[float, float] | None:
-    """Writes and reads, in MB/s."""
+    """Returns the write speed and the read speed, in MB/s."""
     try:
         jobs = {job["jobname"]: job for job in _document(text)["jobs"] if not job["error"]}
         return jobs["checkpoint"]["write"]["bw_bytes"] / 1e6, jobs["dataset"]["read"]["bw_bytes"] / 1e6
@@ -126,7 +133,7 @@ def fio(text: str) -> tuple[float, float] | None:
 @dataclass(frozen=True)
 class Diagnosis:
     test: str
-    # Empty where it is about the host.
+    # Empty if the result is about the whole host.
     gpu: str
     # pass, fail, warn, skip or not run.
     status: str
@@ -134,7 +141,7 @@ class Diagnosis:
 
 
 def dcgm(text: str) -> list[Diagnosis]:
-    """Reads DCGM 3 and 4."""
+    """Parses the output of `dcgmi diag` from DCGM 3 or 4, as JSON or as a table."""
     return [*_dcgm_json(text), *_dcgm_table(text)]
 
 

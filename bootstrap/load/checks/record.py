@@ -1,4 +1,4 @@
-"""One run of a load tool as an evidence file: a line that says what ran, then the output as it came."""
+"""The evidence file for one run of a load tool: a header line that says what ran, then the tool's raw output."""
 
 import json
 import re
@@ -18,7 +18,7 @@ TOO_MANY_GPUS = "load.too_many_gpus"
 POD_NETWORK = "load.pod_network"
 POD_MTU = "load.pod_mtu"
 PYTORCH = "load.pytorch"
-# One run of fio gives both of the next two.
+# One fio run is recorded as STORAGE, and gives the results of both WRITE and READ.
 STORAGE = "load.storage"
 WRITE = "load.checkpoint_write"
 READ = "load.dataset_read"
@@ -39,7 +39,7 @@ class Record:
     part: str = ""
     partner: str = ""
     partner_part: str = ""
-    # Why it did not run.
+    # The reason why the tool did not run. Empty if it ran.
     skipped: str = ""
     code: int = 0
     # What the judge must know of the hardware and the request, such as the GPU model or the link's rate.
@@ -70,7 +70,7 @@ class Record:
 
 
 def read(name: str, text: str) -> Record | None:
-    """None for a file that is no load tool's. One that should be, and is damaged, gives a skip."""
+    """Parses an evidence file. Returns None if it is not from a load tool, and a skipped record if it is damaged."""
     text = text.lstrip("\ufeff")
     if text.startswith(_MARK):
         line, _, output = text.removeprefix(_MARK).replace("\r\n", "\n").partition("\n")
@@ -89,7 +89,10 @@ def read(name: str, text: str) -> Record | None:
 
 
 def _saved_by_hand(name: str, text: str) -> str:
-    """The content decides. The name counts only for a run that ended before its first heading."""
+    """Returns the check that a file saved by hand belongs to, or "".
+
+    The content decides. The file's name is used only if the tool stopped before it printed its first heading.
+    """
     if "busbw" in text and "algbw" in text:
         return NCCL
     if "BW average[" in text:

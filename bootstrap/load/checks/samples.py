@@ -1,4 +1,4 @@
-"""From a tool's output to a figure, or to the reason why there is none."""
+"""Turns a load tool's output into a measured value, or into the reason why there is no value."""
 
 import re
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from bootstrap.load.checks import parsers
 from bootstrap.load.checks import record as names
 from bootstrap.load.checks.record import Record
 
-# These say nothing about the hardware.
+# Errors that mean that the tool could not start. They say nothing about the hardware, so the check is skipped.
 _CANNOT_START = re.compile(
     r"^.*?(error while loading shared libraries|driver version is insufficient|no kernel image is available"
     r"|Couldn't listen to port|Couldn't connect to \S+:\d+|^ctr: ).*",
@@ -16,7 +16,7 @@ _CANNOT_START = re.compile(
 _OTHER_COLLECTIVE = re.compile(r"test starting: (?!all_reduce)|^ *\d+ +\d+ +\w+ +none ", re.MULTILINE)
 _BROKE = re.compile(r"Test (NCCL|CUDA) failure|Completion with error")
 _NETWORK_ERROR = re.compile(r"(?<=NCCL WARN )NET/\w+ ?: Got completion.*")
-# Below this, an all-reduce has not reached the rate that thresholds are given for.
+# The thresholds apply from this message size up. A smaller all-reduce does not reach its full rate.
 _FULL_SIZE = 4 << 30
 TRANSFER_BYTES = 1 << 20
 

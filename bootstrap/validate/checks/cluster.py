@@ -1,4 +1,4 @@
-"""The cluster's checks. They are the same whether a control plane or a kubeconfig showed it."""
+"""Checks the cluster. The checks are the same whether the evidence came from a control plane or a kubeconfig."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -69,13 +69,13 @@ def _served_certificate(cluster: ClusterFacts, days: int) -> Findings:
     if len(cluster["certificate"]) != 2:
         raise CannotRun("The API's certificate was not verified, so its dates are not known")
     begins, ends = cluster["certificate"]
-    # OpenShift renews by itself certificates that last only a month.
+    # Warn only in the last fifth of the lifetime: OpenShift's certificates last a month and renew automatically.
     margin = min(days, (ends - begins) / _DAY / 5)
     yield from _expiry(ends, cluster["time"], margin, "Renew the API server's certificate.")
 
 
 def control_plane(facts: Facts) -> list[Verdict]:
-    """What a control plane says of itself, which holds even if no API answers."""
+    """Judges a control plane's API server and certificates from host evidence, which exists even if the API is down."""
     if not facts.host or not (state := facts.host["control_plane"]):
         return []
     api = [passed(f"its API server and {state['endpoint']} are ready")]
@@ -91,7 +91,7 @@ def control_plane(facts: Facts) -> list[Verdict]:
 
 
 def judge(cluster: ClusterFacts, hosts: Sequence[Facts], settings: Mapping[str, int]) -> list[Verdict]:
-    """Judges the nodes of these hosts, or all nodes if no inventory describes any."""
+    """Judges the cluster and the nodes of `hosts`. If no host comes from an inventory, judges every node."""
     found = [
         *verdicts(CLUSTER, "cluster.api", _api(cluster)),
         *verdicts(CLUSTER, "cluster.etcd", _etcd(cluster)),
@@ -111,7 +111,7 @@ def judge(cluster: ClusterFacts, hosts: Sequence[Facts], settings: Mapping[str, 
 
 
 def unavailable(reason: str, is_fault: bool) -> list[Verdict]:
-    """For a cluster that could not be looked at."""
+    """Returns the verdicts for a cluster that could not be read. With `is_fault`, the API check fails."""
     names = ("api", "etcd", "certificates", "dns", "node", "gpus", "labels", "dcgm_exporter", "prometheus")
     step = "Check the control planes, and the way to them."
     first = fail("API", reason, "an answer", step) if is_fault else skip(reason)

@@ -1,4 +1,4 @@
-"""What the cluster knows of each node, against what its host and the inventory say."""
+"""Compares each Kubernetes Node with the evidence from its host, and with the inventory."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ def _is_labelled(node: Node) -> bool:
 
 
 class Nodes:
-    """The checks of one node. `facts` is None where only the cluster knows it."""
+    """Runs the checks of each node. In the methods, `facts` is None if there is no evidence from the node's host."""
 
     def __init__(self, cluster: ClusterFacts) -> None:
         self._cluster = cluster
@@ -76,7 +76,7 @@ class Nodes:
 
     @staticmethod
     def _expected_devices(node: Node, facts: Facts | None) -> tuple[int, str]:
-        """How many devices it should offer, and who says so; 0 if that is not known."""
+        """Returns how many GPU devices the node should advertise (0 if unknown), and the source of that number."""
         if facts and facts.settings["gpus_ignored"]:
             raise CannotRun("The inventory sets gpus_ignored")
         if facts and facts.report:
@@ -105,7 +105,8 @@ class Nodes:
             yield fail("GPUs", found, f"the {devices} that {source}" if devices else "its GPUs", _PLUGIN)
         elif not offered:
             raise CannotRun("It takes no work")
-        # With sharing, each device is offered several times. A label does not count MIG devices.
+        # With GPU sharing, each device is advertised several times, so a multiple is correct.
+        # Only the host's count is exact enough to test that, since a label does not count MIG devices.
         elif offered < devices or (facts and facts.report and devices and offered % devices):
             yield fail("GPUs", found, f"the {devices} that {source}", _PLUGIN)
         elif not facts and any(_kind(node)[:2]) and offered < usual and holders * 2 > counts.total():

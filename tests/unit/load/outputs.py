@@ -51,7 +51,7 @@ def files(*records):
 
 
 def paired(check, outputs, traits=NDR):
-    """By host, the files of tests between pairs."""
+    """Maps each host's name to its evidence files from tests between pairs of hosts."""
     found = {}
     for (one, other), output in outputs.items():
         record = Record(check, "mlx5_0", other, "mlx5_0", traits=traits, output=output)

@@ -1,4 +1,4 @@
-"""The rounds that `measure` plays, with a made-up fabric in place of perftest, and the verdicts on them."""
+"""Tests the pairs that `measure` chooses and the verdicts on them, with a mock fabric in place of perftest."""
 
 import random
 from types import SimpleNamespace

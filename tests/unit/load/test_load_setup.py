@@ -37,7 +37,7 @@ def test_a_renewal_that_hangs_halts_the_run():
 
 
 class PodList:
-    """Stands in for an API that gives one pod a page."""
+    """A mock API that returns one pod on each page."""
 
     def __init__(self, pods):
         self.pods = pods

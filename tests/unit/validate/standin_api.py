@@ -1,4 +1,4 @@
-"""A stand-in for a managed cluster's API, with three GPU nodes, their DCGM exporters and a Prometheus."""
+"""A mock of a managed cluster's API, with three GPU nodes, their DCGM exporters and a Prometheus."""
 
 import re
 from urllib.parse import parse_qs, urlsplit
@@ -15,7 +15,7 @@ class StandinApi:
     def __init__(self):
         self.nodes, self.pods, self.failing, self.scraped = {}, {}, [], []
         self.events = []
-        # By a part of the path, the status to answer with.
+        # Maps a substring of a request's path to the HTTP status to respond with.
         self.refusals = {}
         self.add_pod("kube-system/dns", "k8s-app=kube-dns")
         self.add_pod("monitoring/prometheus-0", "app.kubernetes.io/name=prometheus")

@@ -1,4 +1,4 @@
-"""The cluster's checks, from what a stand-in for its API answers."""
+"""Tests the cluster checks against a mock API."""
 
 import json
 

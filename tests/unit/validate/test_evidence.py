@@ -1,4 +1,4 @@
-"""The recordings, and files as people really save them."""
+"""Tests `validate` on recorded tool output, and on files in the forms that people save them in."""
 
 import random
 import re

@@ -1,4 +1,4 @@
-"""A node that cannot run pods, as `validate` reads it from a stand-in for the API."""
+"""Tests how `validate` reports a node that cannot run pods, against a mock API."""
 
 import json
 
