@@ -45,6 +45,13 @@ _SIGNS = {
 }
 _FABRIC_LOG = re.compile(r"^\[[^\]\n]*\] \[(INFO|ERROR)\] \[tid |nv-fabricmanager\[\d+\]: ", re.MULTILINE)
 _KERNEL_LOG = re.compile(r"NVRM: |\] Linux version | kernel: |^\[ *\d+\.\d+\] ", re.MULTILINE)
+# A text is parsed for kernel faults only if it has one of the fault catalog's keywords. Three keywords also occur in
+# every healthy host's nvidia-smi or sysfs output, and parsing those would slow each host's checks by about a fifth.
+# This maps the three to narrower words from the same catalog patterns.
+_NARROWER_WORDS = {"nvidia": ("probe ",), "Uncorrect": ("Uncorrected", "Fatal)"), "mlx5_": ("_core ",)}
+_FAULT_WORDS = [
+    word for keyword in fault_catalog.KEYWORDS for word in _NARROWER_WORDS.get(keyword, [keyword])
+]
 NAMES = {*_SIGNS, evidence.SMI, SMI_CSV, SMI_TEXT, evidence.IBSTAT, evidence.DMESG, evidence.FABRIC_LOG}
 NAMES |= {evidence.HOST, UNREACHABLE}
 
@@ -149,10 +156,7 @@ def smi_failure(text: str) -> str:
 
 
 def _shows_kernel_fault(text: str) -> bool:
-    # Every report of nvidia-smi names NVIDIA, and is too long to be parsed for that alone.
-    words = (word for word in fault_catalog.KEYWORDS if word not in ("nvidia", "Uncorrect", "mlx5_"))
-    is_likely = any(word in text for word in (*words, "_core ", "probe ", "Uncorrected"))
-    return is_likely and bool(kernel_log.parse(text))
+    return any(word in text for word in _FAULT_WORDS) and bool(kernel_log.parse(text))
 
 
 def _sections(text: str) -> Iterator[tuple[str, str]]:

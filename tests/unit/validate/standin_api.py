@@ -76,5 +76,5 @@ class StandinApi:
         start = int(query.get("continue", 0))
         return 200, {
             "items": items[start : start + 2],
-            "metadata": {"continue": str(start + 2) * bool(items[start + 2 :])},
+            "metadata": {"continue": str(start + 2) if items[start + 2 :] else ""},
         }

@@ -300,3 +300,9 @@ def test_a_fabric_that_an_older_driver_labels_is_healthy():
     evidence = saved("gpus.csv", header + row)
     assert flaws(evidence) == []
     assert verdict("gpu.fabric", evidence).found == "every GPU has joined the NVLink fabric"
+
+
+def test_ibstat_with_a_million_blank_lines_is_reported_as_cut_short():
+    """A parser that rescans the blank lines from each line's start would need hours for this file."""
+    padded = Evidence("a", {"ibstat.txt": "CA 'mlx5_0'\n" + "\n" * 1_000_000})
+    assert verdict("host.evidence", padded).found == "it is cut short in mlx5_0"

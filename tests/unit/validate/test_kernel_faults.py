@@ -1,8 +1,11 @@
 """The fault catalog, on each form that a kernel log comes in."""
 
+import string
 import textwrap
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from bootstrap.host import evidence
 from bootstrap.host.os import fault_catalog
@@ -64,6 +67,17 @@ def log(*lines):
 def test_a_serious_fault_fails_its_part_in_any_layout_and_file(line, flaw, layout):
     for name in ("dmesg.txt", "pasted"):
         assert flaws(Evidence("a", {name: LAYOUTS[layout](line)})) == [f"fail a {flaw}"]
+
+
+@pytest.mark.parametrize("entry", fault_catalog.FAULTS, ids=lambda entry: entry.name)
+@settings(max_examples=5, deadline=None)
+@given(data=st.data())
+def test_every_fault_of_the_catalog_is_found_whatever_the_file_is_called(entry, data):
+    alphabet = string.ascii_letters + string.digits + " _-:.,()[]}"
+    line = data.draw(st.from_regex(entry.pattern, fullmatch=True, alphabet=alphabet)) + "\n"
+    in_dmesg = flaws(Evidence("a", {"dmesg.txt": line}))
+    assert in_dmesg
+    assert flaws(Evidence("a", {"pasted": line})) == in_dmesg
 
 
 def test_collect_keeps_every_line_that_the_catalog_knows(monkeypatch):
