@@ -117,7 +117,8 @@ def remove_member(member_id: str) -> None:
 
     # etcd refuses a removal for some seconds after a member has connected, and during an election.
     if not wait_until(is_removed, 60):
-        raise HostError(f"Cannot remove etcd member {int(member_id):x}: {errors[-1]}")
+        cause = errors[-1] if errors else "etcd accepts the removal, but still lists the member"
+        raise HostError(f"Cannot remove etcd member {int(member_id):x}: {cause}")
 
 
 def hand_over_leadership(member_id: str) -> None:
