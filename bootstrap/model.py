@@ -7,6 +7,9 @@ from typing import Any
 
 from bootstrap.errors import Problem
 
+# Plans, logs and receipts put this before the name of a site's role, so that it never clashes with one of ours.
+SITE_ROLE_PREFIX = "site_"
+
 
 @dataclass(frozen=True)
 class Connection:
@@ -27,6 +30,22 @@ class Connection:
 
 
 @dataclass(frozen=True)
+class SiteRole:
+    """One entry of a host's `site_roles`."""
+
+    # SITE_ROLE_PREFIX, and then the name of the folder.
+    name: str
+    folder: Path
+    # A digest of all the role's files.
+    digest: str
+    # The words in the role's files. A variable with such a name counts as an input of the role.
+    words: frozenset[str] = field(repr=False)
+    # The host's inventory variables that the role mentions, apart from bootstrap's settings.
+    variables: Mapping[str, Any] = field(repr=False)
+    needs_drain: bool
+
+
+@dataclass(frozen=True)
 class Host:
     name: str
     node_name: str
@@ -36,6 +55,7 @@ class Host:
     # Every setting, with defaults filled in. Hosts with equal settings may share one mapping.
     settings: Mapping[str, Any] = field(repr=False)
     pools: tuple[str, ...] = ()
+    site_roles: tuple[SiteRole, ...] = ()
 
     @property
     def timeout_factor(self) -> int:

@@ -15,10 +15,14 @@
       when: bootstrap_package_roles | default([]) is truthy
 
     - name: Run the roles
-      ansible.builtin.include_tasks: tasks/role.yml
+      ansible.builtin.include_tasks: >-
+        tasks/{{ 'site_role' if bootstrap_role in bootstrap_site_role_folders | default({}) else 'role' }}.yml
       loop: "{{ bootstrap_roles }}"
       loop_control:
         loop_var: bootstrap_role
+        # Ansible merges equal includes of several hosts, which reorders the roles of hosts whose lists differ.
+        # With the whole list among an include's variables, only hosts with the same list are merged.
+        extended: true
 
     - name: Say that this host is done
       ansible.builtin.set_fact:

@@ -6,6 +6,7 @@ from typing import Any
 
 from bootstrap.adapters.journal import Journal
 from bootstrap.host.shell import last_lines
+from bootstrap.model import SITE_ROLE_PREFIX
 from bootstrap.observation import RoleEffect
 
 # By host and role. A role that did not get to run is left out.
@@ -17,7 +18,9 @@ _RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unrea
 
 
 def _message(result: Mapping[str, Any]) -> str:
-    failed = next((item for item in result.get("results", ()) if item.get("failed")), result)
+    # Some modules have a `results` of their own, which is not a loop's list of results.
+    items = result["results"] if isinstance(result.get("results"), list) else []
+    failed = next((item for item in items if isinstance(item, dict) and item.get("failed")), result)
     return str(failed.get("msg") or "no reason given") + last_lines(
         str(failed.get("stderr") or failed.get("module_stderr") or "")
     )
@@ -49,6 +52,11 @@ class EventReader:
         kind, data = event.get("event"), event.get("event_data", {})
         host, task = data.get("host", ""), data.get("task", "")
         facts = data.get("res", {}).get("ansible_facts", {}) if kind == "runner_on_ok" else {}
+        if self._is_in_site_role(host):
+            # A site's task may have a variable in its name.
+            task = self._journal.scrub(task)
+            if "bootstrap_begins" in facts or "bootstrap_done" in facts:
+                self._forget_failure(host)
         if kind in ("verbose", "error", "warning") and event.get("stdout", "").strip():
             self._other_output.append(event["stdout"])
             self._journal.write("ansible", event["stdout"])
@@ -66,6 +74,15 @@ class EventReader:
         elif kind in _RESULTS:
             self._result(host, task, _RESULTS[kind], data)
 
+    def _is_in_site_role(self, host: str) -> bool:
+        return self._current.get(host, "").startswith(SITE_ROLE_PREFIX)
+
+    def _forget_failure(self, host: str) -> None:
+        """The host has got past a site's role, so the role has rescued or ignored whatever failed in it."""
+        self._errors.pop(host, None)
+        self._messages.pop(host, None)
+        self._lost.discard(host)
+
     def _role(self, host: str) -> str:
         """The first answers for the packages that are installed before it."""
         return self._current.get(host, self._roles[host][0])
@@ -73,7 +90,9 @@ class EventReader:
     def _result(self, host: str, task: str, status: str, data: Mapping[str, Any]) -> None:
         result, role = data.get("res", {}), self._role(host)
         detail = ""
-        if status != "ok":
+        if status == "failed" and data.get("ignore_errors"):
+            status, detail = "failed and ignored", f": {_message(result)}"
+        elif status != "ok":
             cause, detail = "failed", f": {_message(result)}"
             if status == "unreachable":
                 cause = "lost the SSH connection"
@@ -90,12 +109,13 @@ class EventReader:
                 self._disturbs[host, role].append(result["disturbs"])
             if result.get("reboots"):
                 self._reboots.add((host, role))
-        if result.get("log"):
+        if isinstance(result.get("log"), str):
             detail += "".join(f"\n    {line}" for line in result["log"].splitlines())
         seconds = data.get("duration") or 0
         self._journal.write(host, f"{role}: {task}: {status} ({seconds:.1f} s){detail}")
         self._journal.timings.add(self._current.get(host, _BEFORE_ROLES), host, seconds)
-        if host in self._errors:
+        # No event says whether a `rescue` follows, so a failure in a site's role counts only when the play ends.
+        if host in self._errors and not self._is_in_site_role(host):
             self._finish(host)
 
     def _finish(self, host: str) -> None:

@@ -28,7 +28,8 @@ ENTRIES = Path(__file__).with_name("entries")
 @dataclass(frozen=True)
 class Addon:
     name: str
-    folder: Path
+    # None for one of the site's own charts.
+    folder: Path | None
     # A Jinja expression over the templates' variables: whether the inventory asks for it.
     when: str
     # Made if it is missing, open to privileged pods, and never deleted. Each object names its own.
@@ -37,7 +38,7 @@ class Addon:
     version: str = ""
     # The release takes the add-on's name. The repository is https:// or oci://.
     chart: str = ""
-    repository: str = ""
+    repository: str = field(default="", repr=False)
     # A chart of the same repository and version that holds only CRDs, which are applied first.
     crds_chart: str = ""
     # For a project with no chart: this folder of REPOSITORY/VERSION.tar.gz is built with Kustomize, under the
@@ -75,10 +76,18 @@ class Addon:
     follows_kubernetes: bool = False
     # Why --remove-addon is refused, and what to do instead.
     not_removable: str = ""
+    # For a site's chart, the Helm values from its entry in `site_charts`.
+    site_values: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    # Once the add-on has worked, `cluster` leaves every change of its release to `upgrade`.
+    changes_wait_for_upgrade: bool = False
+
+    @property
+    def is_site_chart(self) -> bool:
+        return self.folder is None
 
     def ask(self, question: str, facts: Facts) -> Any:
         """What that function in its rules.py returns; None without one."""
-        rule = _rule(self.folder, question)
+        rule = _rule(self.folder, question) if self.folder else None
         return rule(facts) if rule else None
 
 

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.session import Unreachable
-from bootstrap.addons import secrets
+from bootstrap.addons import secrets, site_charts
 from bootstrap.addons.plan import addon_plan
 from bootstrap.addons.plan.addon_plan import AddonPlan
 from bootstrap.addons.render import digest
@@ -40,7 +40,8 @@ class Started:
 
 
 def _masked(run: Run, name: str, text: str) -> str:
-    return secrets.masked(text, run.inventory.settings["addon_values"].get(name))
+    settings = run.inventory.settings
+    return secrets.masked(text, settings["addon_values"].get(name) or site_charts.values_of(settings, name))
 
 
 def describe(run: Run, name: str, lack: Lack) -> str:

@@ -94,7 +94,7 @@ def _data(path: Path) -> Any:
 
 
 def _documents(addon: Addon, template: str, variables: Mapping[str, Any]) -> list[Any]:
-    if not (addon.folder / template).exists():
+    if not (addon.folder and (addon.folder / template).exists()):
         return []
     text = _environment().get_template(f"{addon.folder.name}/{template}").render(variables)
     return [document for document in yaml.load_all(text, Loader=yaml.CSafeLoader) if document]
@@ -109,7 +109,8 @@ def is_wanted(addon: Addon, facts: Facts) -> bool:
 
 
 def _variables(addon: Addon, facts: Facts) -> dict[str, Any]:
-    settings = facts.settings
+    settings, folder = facts.settings, addon.folder
+    assert folder, "a site's chart has no templates"
     version = str(settings["addon_versions"].get(addon.name, addon.version))
     if addon.version:
         version = "v" * addon.version.startswith("v") + version.lstrip("vV")
@@ -119,8 +120,8 @@ def _variables(addon: Addon, facts: Facts) -> dict[str, Any]:
         "name": addon.name,
         "namespace": addon.namespace,
         "version": version,
-        "text": lambda file: (addon.folder / file).read_text(encoding="utf-8"),
-        "data": lambda file: _data(addon.folder / file),
+        "text": lambda file: (folder / file).read_text(encoding="utf-8"),
+        "data": lambda file: _data(folder / file),
         **(addon.ask("context", facts) or {}),
     }
 
@@ -141,6 +142,8 @@ def repository(addon: Addon, settings: Mapping[str, Any]) -> str:
 
 
 def render(addon: Addon, facts: Facts) -> Rendered:
+    if addon.is_site_chart:
+        return Rendered(addon, addon.version, addon.repository, dict(addon.site_values), [], {}, False)
     variables = _variables(addon, facts)
     values = merged(_values(addon, variables), facts.settings["addon_values"].get(addon.name) or {})
     return Rendered(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bootstrap.cluster import packages
 from bootstrap.cluster.phases import apply_plan
-from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.cluster.plan.role_work import may_reboot
 from bootstrap.cluster.plan.types import Plan, PlanOptions
 from bootstrap.cluster.planning import as_outcome, plan_for
 from bootstrap.cluster.stragglers import Stragglers, open_stragglers
@@ -56,7 +56,6 @@ def _carry_out(
     if not plan.has_changes:
         return apply_plan(run, survey, plan)
     confirm(as_outcome(plan))
-    needs = [its for its in plan.hosts.values() if its.needs_packages]
     expendable = [
         name for name, its in plan.hosts.items() if not its.host.control_plane or its.enters_by == "join"
     ]
@@ -70,8 +69,8 @@ def _carry_out(
             options.max_absent.of(len(run.inventory.workers)) - len(absent) if options.max_absent else 0
         )
         plan = packages.require_available(run, plan, stragglers, may_lose)
-        # A host that takes no work yet may be rebooted for its driver or kernel.
-        rebooting = [its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]
+        # A host that takes no work yet may be rebooted for its driver, its kernel or a site's role.
+        rebooting = [host_plan.host for host_plan in plan.hosts.values() if may_reboot(host_plan)]
         excuses.enter_context(lock.excusing(rebooting))
         outcome = apply_plan(run, survey, plan, stragglers)
         while stragglers.names:

@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import Any
 
 from bootstrap.cluster.apply import ClusterApply
-from bootstrap.cluster.plan.role_work import HELM, ROLES
+from bootstrap.cluster.plan.role_work import HELM, needs_cluster
 from bootstrap.cluster.plan.types import HostPlan
 from bootstrap.errors import Failed
 from bootstrap.host.api import node_edits, node_metadata, node_records
@@ -36,12 +36,8 @@ def run_roles_and_join(state: ClusterApply) -> None:
         lanes.revoke_tokens()
 
 
-def _needs_cluster(role: str) -> bool:
-    return ROLES[role].needs_cluster
-
-
 def _needs_no_cluster(role: str) -> bool:
-    return not ROLES[role].needs_cluster and role != HELM
+    return not needs_cluster(role) and role != HELM
 
 
 def _all_but_helm(role: str) -> bool:
@@ -108,7 +104,7 @@ class _Lanes:
         joining = [each for each in hosts if each.enters_by]
         self._clear_stale(joining)
         self._join(joining)
-        self._play([each for each in hosts if not each.enters_by], _needs_cluster)
+        self._play([each for each in hosts if not each.enters_by], needs_cluster)
         stragglers = self._state.stragglers
         if stragglers and any(each.admit or each.roles for each in self._state.going(hosts)):
             stragglers.note_ready_worker()
@@ -189,4 +185,4 @@ class _Lanes:
             self._issued_token = True
             issued = state.api.call(credentials.issue, hosts[0].host.control_plane)
             self._run.journal.keep_secret([issued["token"], *issued["files"].values()])
-            self._play(hosts, _needs_cluster, {"bootstrap_credentials": issued})
+            self._play(hosts, needs_cluster, {"bootstrap_credentials": issued})

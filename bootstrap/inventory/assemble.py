@@ -16,6 +16,7 @@ from bootstrap.inventory.findings import Report
 from bootstrap.inventory.host_settings import HostSettings
 from bootstrap.inventory.parse import Parsed, parse
 from bootstrap.inventory.settings import catalog
+from bootstrap.inventory.site_roles import SiteRoles
 from bootstrap.inventory.unread_files import report_unread
 from bootstrap.inventory.unused import report_unused
 from bootstrap.inventory.variables import Variables
@@ -38,6 +39,8 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
     variables = Variables(path, parsed, files, options.extra_vars, defaults, report.refusals)
     connections = Connections(variables, files, options, report)
     settings = HostSettings(catalog(), variables, report)
+    folder = path if path.is_dir() else path.parent
+    site_roles = SiteRoles(folder, variables, report)
     bastion = connections.of(variables.scope(roles.bastion)) if roles.bastion else None
     hosts: dict[str, Host] = {}
     written: set[Any] = set()
@@ -58,6 +61,7 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
             connection=connection,
             settings=values,
             pools=roles.pools.get(name, ()),
+            site_roles=site_roles.of(scope, values),
         )
 
     selected = _select(parsed.manager, options.limit, hosts, report)
@@ -66,9 +70,9 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
     cluster_checks.check(list(hosts.values()), settings.rejected, report)
     bmc_checks.check(list(hosts.values()), report)
     kubernetes_fields.check(list(hosts.values()), report)
+    site_roles.warn_of_unknown_safe_roles()
     declared = {pattern for host in hosts.values() for pattern in host.settings["other_variables"]}
     report_unused(map(str, written - variables.referenced), catalog(), declared, report)
-    folder = path if path.is_dir() else path.parent
     report_unread(folder, parsed.manager.groups, parsed.manager.hosts, files, report.warnings)
     return Inventory(
         path=path,

@@ -22,7 +22,7 @@ _PEM_SETTING = re.compile(r"(.*_)?(ca|cert|certificate|key|pem)")
 # No entry of these lists holds a space, so a space or a semicolon separates two.
 _LIST_OF_WORDS = re.compile(
     r".*_(ports|addresses|gateways|disks|modules|sans|servers|namespaces|errors|taints|variables)"
-    r"|no_proxy|macs|nameservers"
+    r"|no_proxy|macs|nameservers|site_roles.*"
 )
 _MAPPINGS_OF_TEXT = ("os_packages", "addon_versions", "gpu_prices")
 # In free-form values, the keys that never hold a fraction or an octal number.
@@ -75,6 +75,11 @@ def coerce(setting: Setting, value: Any) -> Any:
             return choice
     found = "" if setting.secret else f", not {quote(result)}"
     raise Invalid(f"must be one of {', '.join(map(str, setting.choices))}{found}.")
+
+
+def free_form(value: Any) -> Any:
+    """Plain data, for a variable that has no declared type. Raises `Invalid`."""
+    return _plain(value)
 
 
 def _words(setting: str, entry: str) -> list[str]:

@@ -36,6 +36,11 @@ class _YamlLoader(AnsibleLoader):  # type: ignore[misc]
 class Files(DataLoader):  # type: ignore[misc]
     """Every failure is a `Refused` that names the file and quotes none of it."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        # Every word of the vaulted files read so far. A variable with such a name counts as vaulted.
+        self.vaulted_words: set[str] = set()
+
     def read(self, path: Path | str) -> str:
         try:
             with Path(path).open("rb") as file:
@@ -48,6 +53,7 @@ class Files(DataLoader):  # type: ignore[misc]
         try:
             if is_encrypted(vaulted := data.removeprefix(BOM_UTF8)):
                 data = self._vault.decrypt(vaulted)
+                self.vaulted_words.update(re.findall(r"\w+", data.decode(errors="replace")))
             return data.decode("utf-8-sig")
         except AnsibleError:
             raise Refused(Problem(f"{path} is vaulted and could not be decrypted.", VAULT_ADVICE)) from None

@@ -218,7 +218,12 @@ def _sources(path: Path) -> list[Path]:
     entries = [
         e for e in sorted(path.iterdir()) if not IGNORED.search(os.fsencode(e.name.removesuffix(".ini")))
     ]
-    return [source for entry in entries for source in _sources(entry)]
+    return [source for entry in entries if not _holds_roles(entry) for source in _sources(entry)]
+
+
+def _holds_roles(entry: Path) -> bool:
+    """The site's own roles may lie inside the inventory's directory, and are no inventory files."""
+    return entry.name == "roles" and any(entry.glob("*/tasks"))
 
 
 def _parse_file(path: Path, files: Files, parsed: Parsed) -> None:

@@ -1,8 +1,9 @@
 """A host's variables at Ansible's precedence, templated only when they are asked for."""
 
+import contextlib
 import re
 from collections import ChainMap, Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from pathlib import Path
@@ -20,11 +21,14 @@ from ansible.vars.hostvars import HostVars
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import limits
-from bootstrap.inventory.coerce import Numeral
+from bootstrap.inventory.coerce import Numeral, untagged
 from bootstrap.inventory.files import VAULT_ADVICE, Files
 from bootstrap.inventory.findings import Findings, Invalid
 from bootstrap.inventory.parse import Parsed
 from bootstrap.inventory.templates import JINJA, Reads, reads, texts
+
+# Striking shorter text from the output would garble every message.
+_SHORTEST_SECRET = 4
 
 
 @dataclass
@@ -125,6 +129,20 @@ class Variables:
             raise Invalid(*outcome.args)
         return outcome
 
+    def vaulted_texts(self, scope: Scope, name: str) -> set[str]:
+        """The decrypted text, line by line, of the vaulted values that the variable holds or refers to."""
+        found: list[str] = []
+        for source in reads(name, scope.values).words & scope.values.keys():
+            # A value that cannot be decrypted is reported where it is used.
+            with contextlib.suppress(Invalid, AnsibleError):
+                if source in self._files.vaulted_words:
+                    found += _scalars(self.verbatim(scope, source))
+                else:
+                    leaves = texts(scope.values[source])
+                    found += [untagged(leaf) for leaf in leaves if isinstance(leaf, EncryptedString)]
+        lines = {line.strip() for text in found for line in text.splitlines()}
+        return {line for line in lines if len(line) >= _SHORTEST_SECRET}
+
     def _check_work(self, scope: Scope, name: str, read: Reads) -> None:
         """A template that goes through the fleet anew for each host takes quadratic time."""
         steps = read.steps(self._parsed.manager.get_groups_dict())
@@ -220,6 +238,14 @@ class Variables:
 
 def _merge(*layers: dict[str, Any]) -> dict[str, Any]:
     return reduce(combine_vars, filter(None, layers), {})
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _scalars(item)
+    elif value is not None and not isinstance(value, bool):
+        yield untagged(value)
 
 
 def _expand(value: Any, templar: Any) -> Any:

@@ -9,7 +9,7 @@ from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.cluster import packages
 from bootstrap.cluster.phases import apply_plan
-from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.cluster.plan.role_work import may_reboot, needs_cluster
 from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.cluster.planning import plan_for
 from bootstrap.errors import Failed, Problem, Refused
@@ -46,7 +46,7 @@ def restore(
         work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
         packages.require(run, "available", work)
         _require_restorer(run, survey, plan)
-        with lock.excusing([its.host for its in needs if any(ROLES[role].may_reboot for role in its.roles)]):
+        with lock.excusing([host_plan.host for host_plan in plan.rebuilt if may_reboot(host_plan)]):
             if plan.rebuilt:
                 _upload(run, plan.seed, file)
                 _clear(run, plan, file, outcome)
@@ -146,7 +146,7 @@ def _seed(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> No
         is_seed = its.host == plan.seed
         variables = {
             **its.variables,
-            "bootstrap_roles": [role for role in its.roles if is_seed or not ROLES[role].needs_cluster],
+            "bootstrap_roles": [role for role in its.roles if is_seed or not needs_cluster(role)],
             "bootstrap_package_roles": its.installs_together,
             "bootstrap_init": is_seed,
         }

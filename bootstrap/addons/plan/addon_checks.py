@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+from bootstrap.addons import site_charts
 from bootstrap.addons.catalog import Addon, catalog
 from bootstrap.addons.facts import Facts
 from bootstrap.addons.plan import addon_facts, addon_plan
@@ -25,16 +26,23 @@ _SHAPES = {
 _KINDS = {dict: "a mapping", list: "a list", int: "a whole number", str: "text"}
 
 
-def _unknown(where: str, name: str) -> Problem:
-    near = get_close_matches(name.lower(), catalog(), 1)
-    advice = f"Did you mean {near[0]}?" if near else f"They are {', '.join(sorted(catalog()))}."
+def _unknown(where: str, name: str, known: Collection[str]) -> Problem:
+    near = get_close_matches(name.lower(), known, 1)
+    advice = f"Did you mean {near[0]}?" if near else f"They are {', '.join(sorted(known))}."
     return Problem(f"{where} names {name}, which is no add-on.", advice)
 
 
 def settings_problems(settings: Mapping[str, Any]) -> Iterator[Problem]:
     """No value is quoted: it may hold a secret."""
     for setting in ("addon_versions", "addon_repositories", "addon_values"):
-        yield from (_unknown(setting, name) for name in settings[setting] if name not in catalog())
+        for name in settings[setting]:
+            if name in catalog():
+                continue
+            if any(entry["name"] == name for entry in settings["site_charts"]):
+                found = f"{setting} names {name}, but applies only to bootstrap's own add-ons."
+                yield Problem(found, "Set this in the chart's entry in site_charts.")
+            else:
+                yield _unknown(setting, name, catalog())
     for setting, (pattern, needs) in _SHAPES.items():
         for name, value in settings[setting].items():
             if not isinstance(value, str) or not re.fullmatch(pattern, value, re.ASCII):
@@ -88,12 +96,14 @@ def _removal(survey: Survey, addon: Addon, wanted: Collection[str]) -> Iterator[
 
 def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator[Problem]:
     yield from (faulty := list(settings_problems(survey.settings)))
-    wanted = [name for name, addon in catalog().items() if is_wanted(addon, facts)]
+    yield from site_charts.problems(survey)
+    addons = site_charts.all_addons(survey)
+    wanted = [name for name, addon in addons.items() if is_wanted(addon, facts)]
     for name in removed:
         yield from (
-            _removal(survey, catalog()[name], wanted)
-            if name in catalog()
-            else [_unknown("--remove-addon", name)]
+            _removal(survey, addons[name], wanted)
+            if name in addons
+            else [_unknown("--remove-addon", name, addons)]
         )
     for name, addon in catalog().items():
         its_facts = addon_plan.facts_for(survey, addon, facts)

@@ -14,6 +14,8 @@ from bootstrap.state.survey import Survey, once_per_survey
 GPU_SHARING = "gpu_sharing"
 NETWORK_PODS = "network_pods"
 DRIVER_PODS = "driver_pods"
+# The part of `upgrade` that changes the site's own charts. It drains no node.
+SITE_CHARTS = "site charts"
 _PLUGINS = {"device-plugin": "nvidia-device-plugin", "operator": "gpu-operator"}
 # As the kernel cuts them short.
 _NO_JOBS = ("nvidia-device-p", "gpu-feature-dis", "dcgm-exporter", "mps-control-dae", "nvidia-cuda-mps")
@@ -68,6 +70,8 @@ def advertised_gpus(probe: Probe, label: str | None) -> int | None:
 
 
 def part_of(addon: str) -> str:
+    if addon not in catalog():
+        return SITE_CHARTS
     return NETWORK_PODS if catalog()[addon].pod_network else DRIVER_PODS
 
 

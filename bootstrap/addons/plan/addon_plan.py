@@ -9,6 +9,7 @@ from bootstrap.addons.catalog import Addon, catalog
 from bootstrap.addons.facts import Facts
 from bootstrap.addons.plan import addon_facts
 from bootstrap.addons.render import Rendered, digest, is_wanted, render, without
+from bootstrap.addons.site_charts import all_addons
 from bootstrap.errors import name_hosts
 from bootstrap.host.addons import addon_records
 from bootstrap.host.addons.addon_records import Record
@@ -72,6 +73,8 @@ class AddonPlan:
 
 def chart_digest(rendered: Rendered) -> str:
     """Without the repository: another mirror has the same chart."""
+    if rendered.addon.is_site_chart:
+        return digest([rendered.addon.chart, rendered.version, rendered.values])
     return digest([rendered.version, rendered.values]) if rendered.addon.chart else ""
 
 
@@ -159,7 +162,7 @@ def needs_helm(survey: Survey) -> bool:
     facts = addon_facts.facts(survey, None)
     return any(
         is_installed(survey, addon) or (is_wanted(addon, facts) and not foreign(survey, addon))
-        for addon in catalog().values()
+        for addon in all_addons(survey).values()
         if addon.chart
     )
 
@@ -245,7 +248,8 @@ def _untested(rendered: Rendered, kubernetes_version: str) -> list[str]:
 def _would_disturb(survey: Survey, its: AddonPlan) -> bool:
     assert its.rendered
     if not its.addon.pod_network:
-        return its.rendered.restarts_in_drain and bool(its.record and its.record["has_worked"])
+        may_disturb = its.rendered.restarts_in_drain or its.addon.changes_wait_for_upgrade
+        return may_disturb and bool(its.record and its.record["has_worked"])
     return any(
         (node := survey.node(host)) and node["ready"] and survey.in_service(host) for host in survey.members
     )
@@ -257,7 +261,7 @@ def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[s
     warnings: list[str] = []
     nodes = survey.view["nodes"].values() if survey.view else ()
     pods_can_run = survey.cni != "none" or any(node["ready"] for node in nodes)
-    for name, addon in catalog().items():
+    for name, addon in all_addons(survey).items():
         its_facts, installed = facts_for(survey, addon, facts), survey.addons["installed"].get(name)
         wanted = is_wanted(addon, its_facts)
         if name in removed and is_installed(survey, addon):

@@ -95,9 +95,7 @@ def _plan_host(
     if is_api_down:
         # The addresses of unreachable control planes come from the API, and the load balancer needs them.
         unsure = ["api_endpoint"] if survey.observation.absent else []
-        possible = [
-            name for name in plan.roles if not role_work.ROLES[name].needs_cluster and name not in unsure
-        ]
+        possible = [name for name in plan.roles if not role_work.needs_cluster(name) and name not in unsure]
         return replace(plan, roles={name: plan.roles[name] for name in possible})
     plan = _plan_member(plan, survey) if survey.is_member(host) else _plan_join(plan, survey, founder)
     wanted = marks.for_node(

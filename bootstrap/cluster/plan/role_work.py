@@ -11,7 +11,7 @@ from bootstrap.addons.plan import addon_plan
 from bootstrap.cluster.plan.role_summaries import summary
 from bootstrap.cluster.plan.types import HostPlan
 from bootstrap.host.receipts import CheckedReceipt
-from bootstrap.model import Host
+from bootstrap.model import Host, SiteRole
 from bootstrap.observation import RoleCatalog, RoleEffect, RoleSource
 from bootstrap.state import adoption, fabric, gpu
 from bootstrap.state.survey import Survey, subnet_of
@@ -84,8 +84,32 @@ ROLES = {
 }
 # Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
 _ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
+_NOT_FOR_ROLES = ("addon_", "site_charts", "site_roles")
 _REFRESH = "refresh its receipt"
 _IN_PLACE = "record what is already in place"
+# A site's own roles run just before this role, so after the hardware roles and before the join.
+_AFTER_SITE_ROLES = "api_endpoint"
+# The input that stands for a site role's files. With a space in it, no variable can have this name.
+_SITE_ROLE_FILES = "its files"
+
+
+def role_order(host: Host) -> list[str]:
+    """The names of all our roles and of the host's site roles, in the order in which they run."""
+    names = list(ROLES)
+    position = names.index(_AFTER_SITE_ROLES)
+    return [*names[:position], *(role.name for role in host.site_roles), *names[position:]]
+
+
+def needs_cluster(role: str) -> bool:
+    """False for a site's role, since those run before the join."""
+    return role in ROLES and ROLES[role].needs_cluster
+
+
+def may_reboot(plan: HostPlan) -> bool:
+    """Whether the roles that run now may reboot the host."""
+    if any(role.needs_drain and role.name in plan.roles for role in plan.host.site_roles):
+        return True
+    return bool(plan.needs_packages) and any(ROLES[name].may_reboot for name in plan.roles if name in ROLES)
 
 
 def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]) -> dict[str, Any]:
@@ -94,7 +118,7 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
     has_endpoint = host.settings["api_vip"] or host.settings["api_endpoint"]
     return {
         # No role takes these, and they may hold secrets.
-        **{name: value for name, value in host.settings.items() if not name.startswith("addon_")},
+        **{name: value for name, value in host.settings.items() if not name.startswith(_NOT_FOR_ROLES)},
         "node_name": host.node_name,
         "ip": interface["address"],
         "kubernetes_version": survey.running_version,
@@ -153,6 +177,46 @@ def _first_work(role: str, host: Host, variables: Mapping[str, Any], survey: Sur
     return _IN_PLACE if has_joined else summary(role, variables)
 
 
+def _site_stamp(role: SiteRole, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """Any input may come from a vault, and a site's role is never rolled back, so the stamp holds only digests."""
+    inputs = {name: f"#{_digest(variables[name])}" for name in sorted(role.words & variables.keys())}
+    inputs[_SITE_ROLE_FILES] = f"#{role.digest[:32]}"
+    return {"digest": _digest(inputs), "inputs": inputs, "values": {}}
+
+
+def _site_causes(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> list[str]:
+    """Why a site's role has to run. Empty if its receipt is current."""
+    if not receipt:
+        return ["run it for the first time"]
+    if not receipt["digest"]:
+        return ["its last run did not finish"]
+    old, new = receipt["inputs"], wanted["inputs"]
+    return [f"{name} changed" for name in sorted({*old, *new}) if old.get(name) != new.get(name)]
+
+
+def _with_site_roles(plan: HostPlan, survey: Survey) -> HostPlan:
+    """Check mode is not used: a site's role need not support it, and cannot report what it would disturb."""
+    host = plan.host
+    if not host.site_roles:
+        return plan
+    variables = {name: value for role in host.site_roles for name, value in role.variables.items()}
+    variables |= plan.variables
+    stamps = dict(variables.pop("bootstrap_receipts"))
+    now, held_back = dict(plan.roles), dict(plan.held_back)
+    for role in host.site_roles:
+        stamps[role.name] = _site_stamp(role, variables)
+        if causes := _site_causes(survey.probe(host)["receipts"].get(role.name), stamps[role.name]):
+            (held_back if role.needs_drain and survey.in_service(host) else now)[role.name] = causes
+    folders = {role.name: str(role.folder) for role in host.site_roles}
+    order = role_order(host)
+    return replace(
+        plan,
+        variables={**variables, "bootstrap_receipts": stamps, "bootstrap_site_role_folders": folders},
+        roles={name: now[name] for name in order if name in now},
+        held_back={name: held_back[name] for name in order if name in held_back},
+    )
+
+
 def with_roles(
     plan: HostPlan, survey: Survey, sources: RoleCatalog, rehearsed: Mapping[str, RoleEffect]
 ) -> HostPlan:
@@ -195,7 +259,7 @@ def with_roles(
     together = (
         [] if survey.in_service(host) else [name for name in needs_packages if name in _ONE_TRANSACTION]
     )
-    return replace(
+    plan = replace(
         plan,
         variables={**variables, "bootstrap_receipts": stamps},
         roles=now,
@@ -206,3 +270,4 @@ def with_roles(
         needs_packages=needs_packages,
         installs_together=together,
     )
+    return _with_site_roles(plan, survey)

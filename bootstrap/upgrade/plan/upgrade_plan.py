@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS
-from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS, SITE_CHARTS
+from bootstrap.cluster.plan.role_work import ROLES, role_order
 from bootstrap.cluster.plan.types import CERTIFICATES, NODE_TAINTS, HostPlan, Plan
 from bootstrap.errors import Problem, Refused, name_hosts
 from bootstrap.maintenance.core.rollout_rules import (
@@ -22,6 +22,8 @@ from bootstrap.state.rollout_record import UPGRADE, Record
 from bootstrap.state.survey import Survey
 
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
+# In a scope, this stands for all of a host's site roles.
+_SITE_ROLES = "site roles"
 SCOPES = {
     "driver": {
         "nvidia_driver",
@@ -35,7 +37,7 @@ SCOPES = {
     "network": {NETWORK_PODS},
     "rdma": {"rdma", "infiniband", "roce"},
     "runtime": {"containerd", "kubernetes_packages", "nvidia_toolkit"},
-    "os": {"host_prepare", "os_packages"},
+    "os": {"host_prepare", "os_packages", _SITE_ROLES},
     "kubernetes": {
         KUBERNETES_UPGRADE,
         "kubernetes_packages",
@@ -44,9 +46,11 @@ SCOPES = {
         CERTIFICATES,
         NODE_TAINTS,
     },
+    "charts": {SITE_CHARTS},
 }
 GATES = ("quick", "load")
-_ORDER = (KUBERNETES_UPGRADE, *ROLES, NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, NODE_TAINTS)
+_AFTER_ROLES = (NETWORK_PODS, DRIVER_PODS, GPU_SHARING, CERTIFICATES, NODE_TAINTS)
+_EVERYTHING = (KUBERNETES_UPGRADE, *ROLES, _SITE_ROLES, *_AFTER_ROLES, SITE_CHARTS)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class UpgradeOptions:
 
     @property
     def scope(self) -> set[str]:
-        return {part for name in self.only for part in SCOPES[name]} if self.only else set(_ORDER)
+        return {part for name in self.only for part in SCOPES[name]} if self.only else set(_EVERYTHING)
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,12 @@ class NodeUpgrade:
 
     @property
     def roles(self) -> list[str]:
-        return [part for part in self.parts if part in ROLES or part == KUBERNETES_UPGRADE]
+        runnable = {KUBERNETES_UPGRADE, *role_order(self.host)}
+        return [part for part in self.parts if part in runnable]
+
+    @property
+    def site_roles(self) -> list[str]:
+        return _site_roles_among(self.parts, self.host)
 
     @property
     def changes(self) -> list[str]:
@@ -96,7 +105,12 @@ class NodeUpgrade:
 
     @property
     def is_reversible(self) -> bool:
-        return self.rollback and bool(self.roles) and KUBERNETES_UPGRADE not in self.parts
+        return (
+            self.rollback
+            and bool(self.roles)
+            and KUBERNETES_UPGRADE not in self.parts
+            and not self.site_roles
+        )
 
     @property
     def reboots(self) -> bool:
@@ -143,6 +157,10 @@ class UpgradePlan:
         )
 
 
+def _site_roles_among(parts: Collection[str], host: Host) -> list[str]:
+    return [role.name for role in host.site_roles if role.name in parts]
+
+
 def _parts(
     its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str], preview: bool
 ) -> tuple[dict[str, list[str]], list[str]]:
@@ -151,6 +169,9 @@ def _parts(
     held = dict(its.held_back)
     if options.renew_certificates and its.host.control_plane:
         held.setdefault(CERTIFICATES, ["renew them, which restarts the control plane's pods"])
+    # Site roles that need no drain come along only with one that does, since any site role rules out a rollback.
+    if _SITE_ROLES in scope and _site_roles_among([*held, *earlier], its.host):
+        scope = scope | {role.name for role in its.host.site_roles}
     version = its.variables["kubernetes_version"]
     if node and node["version"] != version:
         held[KUBERNETES_UPGRADE] = [f"Kubernetes {node['version']} to {version}"]
@@ -174,12 +195,15 @@ def _parts(
     left = [f"{part}: {'; '.join(why)}" for part, why in held.items() if part not in chosen]
     if its.version_change and KUBERNETES_UPGRADE not in scope:
         left.insert(0, its.version_change)
-    return {part: chosen[part] for part in _ORDER if part in chosen}, left
+    order = (KUBERNETES_UPGRADE, *role_order(its.host), *_AFTER_ROLES)
+    return {part: chosen[part] for part in order if part in chosen}, left
 
 
 def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     if KUBERNETES_UPGRADE in parts:
         return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
+    if site_roles := _site_roles_among(parts, host):
+        return [f"anything in this drain, since bootstrap cannot undo {', '.join(site_roles)}"]
     receipts = survey.probe(host)["receipts"]
     found = [
         f"{role}, which has not run here before"

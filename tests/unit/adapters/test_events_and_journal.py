@@ -103,3 +103,34 @@ def test_a_secret_that_contains_another_is_struck_whole(journal):
     journal.write("w1", "hunter2-and-more, hunter2")
     assert journal.path.read_text().endswith("w1: ********, ********\n")
     assert journal.path.parent.stat().st_mode & 0o777 == 0o700
+
+
+@pytest.fixture
+def site_reader(journal, done):
+    roles = {"w1": ["site_a", "b"]}
+    return EventReader(roles, journal, lambda *step: None, lambda host, effects: done.append(host))
+
+
+@pytest.mark.parametrize("status", ["failed", "unreachable"])
+def test_a_failure_that_a_sites_role_gets_past_is_no_error(site_reader, done, status):
+    run_task(site_reader, "w1", "site_a", status, msg="rescued", results=["no mapping"], log=["no text"])
+    assert not done
+    run_task(site_reader, "w1", "b", "ok", changed=True)
+    run_task(site_reader, "w1", "", "ok", ansible_facts={"bootstrap_done": True})
+    assert site_reader.effects() == {"w1": {"site_a": RoleEffect(), "b": RoleEffect(("Do b",))}}
+
+
+def test_a_sites_role_fails_with_its_last_failure_that_was_not_ignored(site_reader):
+    run_task(site_reader, "w1", "site_a", "failed", msg="rescued")
+    run_task(site_reader, "w1", "", "failed", msg="fatal")
+    in_always = {"host": "w1", "task": "Clean up", "ignore_errors": True, "res": {"msg": "ignored"}}
+    site_reader.read({"event": "runner_on_failed", "event_data": in_always})
+    effects = site_reader.effects()["w1"]
+    assert list(effects) == ["site_a"] and effects["site_a"].message == "fatal"
+
+
+def test_a_secret_in_the_name_of_a_sites_task_is_struck(site_reader):
+    run_task(site_reader, "w1", "site_a", "ok")
+    data = {"host": "w1", "task": "Log in with hunter2", "res": {"changed": True}}
+    site_reader.read({"event": "runner_on_ok", "event_data": data})
+    assert site_reader.effects()["w1"]["site_a"].changes == ("Log in with ********",)

@@ -1,0 +1,99 @@
+"""Gives each host the roles that `site_roles` names, with the inventory variables that those roles mention."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bootstrap.inventory import role_folder
+from bootstrap.inventory.coerce import free_form, secrets_in
+from bootstrap.inventory.findings import Invalid, Report, quote
+from bootstrap.inventory.role_folder import RoleFolder
+from bootstrap.inventory.settings import catalog
+from bootstrap.inventory.variables import Scope, Variables
+from bootstrap.model import SITE_ROLE_PREFIX, SiteRole
+
+_ROLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+# bootstrap sets the variables with these prefixes itself.
+_RESERVED_PREFIXES = ("ansible_", "bootstrap_")
+
+
+class SiteRoles:
+    def __init__(self, inventory_folder: Path, variables: Variables, report: Report) -> None:
+        self._inventory_folder = inventory_folder.absolute()
+        self._variables, self._report = variables, report
+        # Each folder is read once, however many hosts have its role.
+        self._folders: dict[Path, RoleFolder | Invalid] = {}
+        self._listed: set[str] = set()
+        self._declared_safe: set[str] = set()
+
+    def of(self, scope: Scope, settings: Mapping[str, Any]) -> tuple[SiteRole, ...]:
+        safe = {Path(entry).name for entry in settings["site_roles_without_drain"]}
+        self._declared_safe |= safe
+        roles: dict[str, SiteRole] = {}
+        for entry in settings["site_roles"]:
+            folder = self._inventory_folder / (entry if "/" in entry else f"roles/{entry}")
+            name = Path(entry).name
+            self._listed.add(name)
+            try:
+                if not _ROLE_NAME.fullmatch(name):
+                    raise Invalid("needs a folder name of letters, digits and _ . - only. Rename the folder.")
+                if name in roles:
+                    raise Invalid("has the same name as an earlier entry. Drop one, or rename its folder.")
+                content = self._read(folder, name)
+            except Invalid as error:
+                self._report.blockers.add(f"In site_roles, {quote(entry)} {error}", hosts=[scope.name])
+                continue
+            roles[name] = SiteRole(
+                name=SITE_ROLE_PREFIX + name,
+                folder=folder,
+                digest=content.digest,
+                words=content.words,
+                variables=self._mentioned_variables(scope, name, content),
+                needs_drain=name not in safe,
+            )
+        return tuple(roles.values())
+
+    def warn_of_unknown_safe_roles(self) -> None:
+        """Call it after `of` has seen every host."""
+        for name in sorted(self._declared_safe - self._listed):
+            self._report.warnings.add(
+                f"site_roles_without_drain names {quote(name)}, which no host has in site_roles.",
+                "Correct the name, or add the role to site_roles.",
+            )
+
+    def _read(self, folder: Path, name: str) -> RoleFolder:
+        if folder not in self._folders:
+            try:
+                self._folders[folder] = role_folder.read(folder)
+            except Invalid as error:
+                self._folders[folder] = error
+        content = self._folders[folder]
+        if isinstance(content, Invalid):
+            raise Invalid(*content.args)
+        if content.unsupported:
+            self._report.warnings.add(
+                f"The site role {name} mentions {' and '.join(sorted(content.unsupported))}, but runs in a play "
+                "that does not have the inventory's groups, other hosts or folder.",
+                "Compute the value in an inventory variable, and use that variable in the role.",
+            )
+        return content
+
+    def _mentioned_variables(self, scope: Scope, role: str, content: RoleFolder) -> dict[str, Any]:
+        """Without bootstrap's settings, which every role gets."""
+        values = {}
+        for name in sorted(content.words & scope.values.keys()):
+            if name.startswith(_RESERVED_PREFIXES):
+                continue
+            self._report.secrets.update(self._variables.vaulted_texts(scope, name))
+            if name in catalog():
+                continue
+            self._variables.referenced.add(name)
+            try:
+                values[name] = free_form(self._variables.value(scope, name))
+            except Invalid as error:
+                found = f"{name}, which the site role {role} mentions, {error}"
+                self._report.blockers.add(found, hosts=[scope.name])
+            else:
+                self._report.secrets.update(secrets_in(None, values[name]))
+        return values
