@@ -47,7 +47,9 @@ class AddonUpgrade:
         hosts = [host for host in self._run.inventory.hosts.values() if self._survey.node(host)]
         with_mps = [host for host in hosts if addon_plan.runs_mps(self._survey, host)]
         for name, its in self.due.items():
-            if its.rendered and not its.rendered.restarts_in_drain:
+            if its.addon.is_site_chart:
+                yield _Restart(name, "may restart its pods on every node", hosts, "charts")
+            elif its.rendered and not its.rendered.restarts_in_drain:
                 yield _Restart(name, "restarts its pod on every node", hosts, "network")
             elif its.may_restart_mps and with_mps:
                 yield _Restart(name, "restarts MPS on every node that has it", with_mps, "driver")

@@ -18,9 +18,10 @@ def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: 
     current = survey.node(node.host)
     theirs = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
     few = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
+    reboot = "a site role may reboot it" if node.site_roles else "no reboot is expected"
     lines = [
         f'goes on from "{node.earlier.state.step}", where an earlier run left it' if node.earlier else "",
-        "is drained and rebooted" if node.reboots else "is drained; no reboot is expected",
+        "is drained and rebooted" if node.reboots else f"is drained; {reboot}",
         *present.preview(policy),
         "runs the load checks before and after its change" if node.is_load_gated else "",
         "stays cordoned afterwards, as someone else cordoned it" if theirs else "",

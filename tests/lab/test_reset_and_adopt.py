@@ -24,7 +24,7 @@ def lab(shared_lab):
 
 def test_a_git_install_builds_a_cluster_with_plain_pipelining(lab, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    url = f"git+{Path(__file__).parents[2].as_uri()}"
+    url = f"bootstrap[lab] @ git+{Path(__file__).parents[2].as_uri()}"
     subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", url], check=True)
     lab.executable = tmp_path / "venv/bin/bootstrap"
     lab.environment["BOOTSTRAP_MITOGEN"] = "0"
@@ -92,7 +92,7 @@ def test_reset_then_cluster(lab):
 
 
 def command_line(lab, host, program):
-    return lab.sh(host, f"xargs -0 </proc/$(pidof -s {program})/cmdline")
+    return lab.sh(host, f"pid=$(pidof -s {program}); xargs -0 </proc/$pid/cmdline")
 
 
 def build_by_hand(lab):
