@@ -1,18 +1,26 @@
-"""Reads the roles to learn what each one depends on, so that no list of inputs can go stale."""
+"""Reads the roles to learn which files and settings each one uses, so that no list of them can go stale.
+
+A role reruns on a host when its digest changes. The digest therefore covers all that the role uses and nothing else:
+its own files, the tasks that it includes from other roles, the modules that those tasks call, the code in
+bootstrap/host that those modules import, and the values of the shared variables that it mentions.
+"""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
-from bootstrap.content_paths import PACKAGE, ROLES
+from bootstrap.content_paths import HOST_CODE, ROLES
 from bootstrap.observation import RoleCatalog, RoleSource
 
-# These steer one run, and leave no trace on the host.
+_Item = TypeVar("_Item")
+
+# These variables steer one run and leave no trace on the host, so they are no inputs of a role.
 _TRANSIENT = {
     "bootstrap_credentials",
     "bootstrap_drained",
@@ -22,47 +30,166 @@ _TRANSIENT = {
     "reboot_timeout",
 }
 _SHARED_ROLES = ("common", "nvidia_common")
+# The folders of a role whose files can mention variables.
+_TEMPLATED_FOLDERS = ("tasks", "handlers", "templates", "vars")
+# The rdma role's variable that lists the host code which is bundled into its boot program.
+_BUNDLED_HOST_CODE = "_fabric_modules"
+
 _WORD = re.compile(r"(?<![\w./-])\w+")
 _COMMENT = re.compile(r"^\s*#.*|^\s*- name: [^{\n]*$", re.MULTILINE)
+# Every command reads the catalog, and parsing the host code with `ast` would take several times as long.
+_IMPORT = re.compile(
+    r"\n *from (?P<base>\.+|ansible\.module_utils\.bootstrap_host\.?)(?P<path>[\w.]*) "
+    r"import (?P<names>\([^)]*\)|.*)"
+)
+# In ansible_module.py this block lists the host code of all roles for Mitogen. It never runs.
+_MITOGEN_LIST = re.compile(r"\nif TYPE_CHECKING:\n(    .*\n)+")
 
 
-def _load(path: Path) -> dict[str, Any]:
-    return (yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader) if path.exists() else None) or {}
+def _with_dependencies(start: Iterable[_Item], needs: Callable[[_Item], Iterable[_Item]]) -> set[_Item]:
+    """The starting items and all that they need, directly or not."""
+    found: set[_Item] = set()
+    new = set(start)
+    while new:
+        found |= new
+        new = {needed for item in new for needed in needs(item)} - found
+    return found
 
 
-def _digest(paths: Iterable[Path], seed: str = "") -> str:
-    digest = hashlib.sha256(seed.encode())
-    for path in sorted(paths):
-        digest.update(path.name.encode() + path.read_bytes())
-    return digest.hexdigest()
+def _files(role: Path, *folders: str) -> set[Path]:
+    paths = (path for folder in folders for path in (role / folder).rglob("*"))
+    return {path for path in paths if path.is_file() and path.parent.name != "__pycache__"}
 
 
-def _files(role: Path, *folders: str) -> list[Path]:
-    return [path for folder in folders for path in role.glob(f"{folder}/*") if path.is_file()]
+def _actions(tasks: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each task's keys, without a collection's prefix, and their values. Blocks are entered."""
+    for task in tasks:
+        for key, value in task.items():
+            if key in ("block", "rescue", "always"):
+                yield from _actions(value)
+            else:
+                yield key.rpartition(".")[2], value
+
+
+def _named_files(role: Path, folder: str, name: str) -> set[Path]:
+    """The file of that name. A name that is only known at run time could be any file in the folder."""
+    if "{{" in name:
+        return _files(role, folder)
+    return {path for path in (role / folder / name, role / folder / f"{name}.yml") if path.is_file()}
+
+
+class _Reader:
+    """Works out what roles use. Each file is read and parsed once, since the roles share most of them."""
+
+    def __init__(self, roles: Path, host_code: Path) -> None:
+        self._roles = roles
+        self._host_code = host_code
+        self._text = cache(self._read_text)
+        self._yaml = cache(self._read_yaml)
+        self._imports = cache(self._find_imports)
+        self._modules = {path.stem: path for path in roles.glob("*/library/*.py")}
+        self._settings = {
+            name
+            for spec in roles.glob("*/meta/argument_specs.yml")
+            for name in self._yaml(spec)["argument_specs"]["main"]["options"]
+        }
+        self._shared_vars = self._vars_of(roles / name for name in _SHARED_ROLES)
+
+    def source(self, role: Path) -> RoleSource:
+        templated = _files(role, *_TEMPLATED_FOLDERS)
+        included = _with_dependencies(_files(role, "tasks", "handlers"), self._used_by_tasks)
+        modules = included.intersection(self._modules.values())
+        templated |= {path for path in included if self._folder_of(path) in _TEMPLATED_FOLDERS}
+
+        other_roles = sorted({self._role_of(path) for path in templated} - {role})
+        outside_vars = self._shared_vars | self._vars_of(other_roles)
+        data = self._shared_vars | self._vars_of([role])
+        words = _with_dependencies(
+            _WORD.findall(_COMMENT.sub("", "\n".join(map(self._text, templated)))),
+            lambda word: _WORD.findall(str(outside_vars.get(word, ""))),
+        )
+
+        bundled = (outside_vars | data)[_BUNDLED_HOST_CODE] if _BUNDLED_HOST_CODE in words else []
+        code = _with_dependencies(modules, self._imports) | {
+            self._host_code / f"{name}.py" for name in bundled
+        }
+        used_files = templated | included | code | _files(role, "files", "defaults")
+        used_vars = {name: value for name, value in outside_vars.items() if name in words}
+        return RoleSource(
+            digest=self._digest(used_files, used_vars),
+            inputs=frozenset((words & self._settings) - _TRANSIENT),
+            data=data,
+        )
+
+    def _used_by_tasks(self, path: Path) -> Iterator[Path]:
+        """The modules, task files, templates and files that the tasks in `path` name."""
+        if self._folder_of(path) not in ("tasks", "handlers") or path.suffix not in (".yml", ".yaml"):
+            return
+        role = self._role_of(path)
+        for action, arguments in _actions(self._yaml(path)):
+            if action in self._modules:
+                yield self._modules[action]
+            elif action in ("include_role", "import_role"):
+                other = self._roles / arguments["name"]
+                yield from _named_files(other, "tasks", arguments.get("tasks_from", "main"))
+            elif action in ("include_tasks", "import_tasks"):
+                name = arguments if isinstance(arguments, str) else arguments["file"]
+                yield from _named_files(role, "tasks", name)
+            elif action == "template":
+                yield from _named_files(role, "templates", arguments["src"])
+            elif action == "copy" and "src" in arguments:
+                yield from _named_files(role, "files", arguments["src"])
+
+    def _find_imports(self, path: Path) -> list[Path]:
+        """The files in bootstrap/host that Python loads for the imports in `path`."""
+        candidates = set()
+        for base, dotted, names in _IMPORT.findall(self._text(path)):
+            target = path.parents[len(base) - 1] if base.startswith(".") else self._host_code
+            candidates.add(target / "__init__.py")
+            for part in filter(None, dotted.split(".")):
+                target /= part
+                candidates |= {target / "__init__.py", target.with_suffix(".py")}
+            if target.is_dir():
+                for name in re.findall(r"\w+", re.sub(r"#.*| as \w+", "", names)):
+                    candidates |= {target / f"{name}.py", target / name / "__init__.py"}
+        return [candidate for candidate in candidates if candidate.is_file()]
+
+    def _digest(self, paths: Iterable[Path], variables: Mapping[str, Any]) -> str:
+        """The same for a checkout and for an installed wheel, because only relative paths enter it."""
+        digest = hashlib.sha256(json.dumps(variables, sort_keys=True).encode())
+        texts = {
+            str(path).removeprefix(str(self._roles)).removeprefix(str(self._host_code)): self._text(path)
+            for path in paths
+        }
+        for name in sorted(texts):
+            digest.update(f"\0{name}\0{texts[name]}".encode(errors="surrogateescape"))
+        return digest.hexdigest()
+
+    def _role_of(self, path: Path) -> Path:
+        return self._roles / path.parts[len(self._roles.parts)]
+
+    def _folder_of(self, path: Path) -> str:
+        """The folder of its role that holds the file, such as "tasks"."""
+        return path.parts[len(self._roles.parts) + 1]
+
+    def _vars_of(self, roles: Iterable[Path]) -> dict[str, Any]:
+        return {name: value for role in roles for name, value in self._yaml(role / "vars/main.yml").items()}
+
+    def _read_text(self, path: Path) -> str:
+        text = path.read_bytes().decode(errors="surrogateescape")
+        return _MITOGEN_LIST.sub("", text) if path.name == "ansible_module.py" else text
+
+    def _read_yaml(self, path: Path) -> Any:
+        return (yaml.load(path.read_bytes(), Loader=yaml.CSafeLoader) if path.exists() else None) or {}
+
+
+def read(roles: Path, host_code: Path) -> RoleCatalog:
+    """Maps the name of each role in the folder `roles` that has tasks to its digest, inputs and variables."""
+    reader = _Reader(roles, host_code)
+    return {main.parents[1].name: reader.source(main.parents[1]) for main in roles.glob("*/tasks/main.yml")}
 
 
 @cache
 def catalog() -> RoleCatalog:
-    options = {
-        name: option
-        for spec in ROLES.glob("*/meta/argument_specs.yml")
-        for name, option in _load(spec)["argument_specs"]["main"]["options"].items()
-    }
-    shared_vars = {k: v for name in _SHARED_ROLES for k, v in _load(ROLES / name / "vars/main.yml").items()}
-    shared_files = [path for name in _SHARED_ROLES for path in _files(ROLES / name, "library", "vars")]
-    shared_code = _digest([*PACKAGE.glob("host/**/*.py"), *shared_files])
-    roles = {}
-    for role in (spec.parents[1] for spec in ROLES.glob("*/tasks/main.yml")):
-        text = "\n".join(path.read_text() for path in _files(role, "tasks", "templates", "vars"))
-        words = set(_WORD.findall(_COMMENT.sub("", text)))
-        while (
-            more := {w for name in words & set(shared_vars) for w in _WORD.findall(str(shared_vars[name]))}
-            - words
-        ):
-            words |= more
-        roles[role.name] = RoleSource(
-            digest=_digest(_files(role, "tasks", "templates", "vars", "files", "library"), shared_code),
-            inputs=frozenset((words & set(options)) - _TRANSIENT),
-            data=shared_vars | _load(role / "vars/main.yml"),
-        )
-    return roles
+    """The roles that ship with bootstrap."""
+    return read(ROLES, HOST_CODE)

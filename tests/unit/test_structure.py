@@ -1,4 +1,4 @@
-"""Rules of the layout that nothing else would notice being broken."""
+"""Rules of the source layout that no other test checks."""
 
 import ast
 import sys
@@ -24,7 +24,7 @@ LAYERS = [
     {"cli"},
     {"__main__", "__init__"},
 ]
-# These decide, and do no I/O.
+# These files only make decisions, and do no I/O.
 PURE = [
     "state/*.py",
     "*/plan/*.py",
@@ -37,7 +37,7 @@ PURE = [
 
 
 def imports(path):
-    """Full dotted names, with relative imports resolved."""
+    """The full dotted name of everything that the file imports, with relative imports resolved."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -46,7 +46,8 @@ def imports(path):
             yield from (".".join(filter(None, [*base, node.module, alias.name])) for alias in node.names)
 
 
-def below(prefix, path):
+def imported_under(prefix, path):
+    """The first name after `prefix` in each of the file's imports that starts with `prefix`."""
     return {name.removeprefix(prefix).split(".")[0] for name in imports(path) if name.startswith(prefix)}
 
 
@@ -58,6 +59,7 @@ def modules(prefix, path, folder):
 
 
 def reached_from(files):
+    """The files, and every file of the package that they import, directly or not."""
     reached, new = set(), set(files)
     while new:
         reached |= new
@@ -70,13 +72,15 @@ def test_layers_import_downward_only():
     upward = []
     for path in PACKAGE.rglob("*.py"):
         own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        upward += [(path, name) for name in below("bootstrap.", path) - {own} if row[name] >= row[own]]
+        upward += [
+            (path, name) for name in imported_under("bootstrap.", path) - {own} if row[name] >= row[own]
+        ]
     assert upward == []
 
 
 def test_the_lab_and_the_product_do_not_know_each_other():
     for path in PACKAGE.rglob("*.py"):
-        own, used = path.relative_to(PACKAGE).parts[0], below("bootstrap.", path)
+        own, used = path.relative_to(PACKAGE).parts[0], imported_under("bootstrap.", path)
         assert used <= {"lab", "errors"} if own == "lab" else own == "cli" or "lab" not in used, path
 
 
@@ -89,7 +93,7 @@ def test_the_code_that_decides_reaches_no_adapter():
 def test_host_code_needs_only_the_standard_library():
     for path in HOST.rglob("*.py"):
         allowed = {"bootstrap", "ansible"} if path.stem == "ansible_module" else {"bootstrap"}
-        assert below("", path) - sys.stdlib_module_names <= allowed, path
+        assert imported_under("", path) - sys.stdlib_module_names <= allowed, path
         # Hosts import this code under other package names, so its own imports must be relative.
         assert "from bootstrap" not in path.read_text(), path
 
