@@ -1,5 +1,6 @@
 ---
-# For plain Ansible, which has no planner: it builds or grows a cluster, and leaves members' software alone.
+# Builds a cluster, or adds hosts to one, from plain Ansible. Without bootstrap's planner a playbook cannot tell what
+# would disturb a node, so this one does not change the software of hosts that have already joined.
 - name: Look at the hosts
   hosts: control_plane:workers
   become: true
@@ -14,19 +15,37 @@
   hosts: bootstrap_new
   become: true
   gather_facts: false
+  vars_files: [vars/role_order.yml]
+  vars:
+    # Whether this play runs each role on a host. Every role in vars/role_order.yml needs an entry.
+    bootstrap_role_conditions:
+      host_prepare: true
+      os_packages: "{{ os_kernel | default('') is truthy or os_packages | default({}) is truthy }}"
+      storage_disks: >-
+        {{ 'workers' in group_names and (local_disks | default([]) is truthy or ceph_disks | default([]) is truthy) }}
+      containerd: true
+      kubernetes_packages: true
+      rdma: "{{ infiniband_ports is defined or roce_ports is defined }}"
+      infiniband: "{{ infiniband_ports is defined }}"
+      roce: "{{ roce_ports is defined }}"
+      nvidia_driver: "{{ bootstrap_gpu }}"
+      nvidia_fabric_manager: "{{ bootstrap_gpu and bootstrap_standing.has_switches }}"
+      nvidia_toolkit: "{{ bootstrap_gpu }}"
+      nvidia_mig: "{{ bootstrap_gpu and mig_layout is defined }}"
+      nvidia_dcgm: "{{ bootstrap_gpu and nvidia_dcgm_version | default('') is truthy }}"
+      # The plays below run these four roles, because each depends on the progress of other hosts.
+      api_endpoint: false
+      control_plane: false
+      node_join: false
+      pod_network: false
+      # Only add-ons need Helm, and this playbook installs no add-ons.
+      helm: false
   tasks:
+    # Every host loops over the whole list. If the hosts had different lists, Ansible would merge them in the order
+    # in which it first meets each role, and a host could get its roles in the wrong order.
     - name: Run the roles that the host's hardware and settings call for
-      ansible.builtin.include_role:
-        name: "{{ bootstrap_role }}"
-      loop: >-
-        {{ ['host_prepare', 'containerd', 'kubernetes_packages']
-           + ['rdma'] * (infiniband_ports is defined or roce_ports is defined)
-           + ['infiniband'] * (infiniband_ports is defined)
-           + ['roce'] * (roce_ports is defined)
-           + ['nvidia_driver'] * bootstrap_gpu
-           + ['nvidia_fabric_manager'] * (bootstrap_gpu and bootstrap_standing.has_switches)
-           + ['nvidia_toolkit'] * bootstrap_gpu
-           + ['nvidia_mig'] * (bootstrap_gpu and mig_layout is defined) }}
+      ansible.builtin.include_tasks: tasks/role_if_needed.yml
+      loop: "{{ bootstrap_role_order }}"
       loop_control:
         loop_var: bootstrap_role
 
@@ -37,7 +56,7 @@
         quiet: true
       run_once: true  # noqa: run-once[task]
 
-# The members' keepalived must know of a newcomer before the newcomer's own starts.
+# keepalived on the existing control planes must list a new control plane before keepalived starts on the new one.
 - name: Balance the API
   hosts: control_plane
   become: true

@@ -1,0 +1,21 @@
+---
+# Written by scripts/write_role_order.py from ROLES in bootstrap/cluster/plan/role_work.py. Do not edit.
+bootstrap_role_order:
+  - host_prepare
+  - os_packages
+  - storage_disks
+  - containerd
+  - kubernetes_packages
+  - rdma
+  - infiniband
+  - roce
+  - nvidia_driver
+  - nvidia_fabric_manager
+  - nvidia_toolkit
+  - nvidia_mig
+  - nvidia_dcgm
+  - api_endpoint
+  - control_plane
+  - node_join
+  - pod_network
+  - helm

@@ -1,0 +1,58 @@
+"""playbooks/build.yml runs the planner's roles, in the planner's order."""
+
+import pytest
+import yaml
+from ansible.parsing.dataloader import DataLoader
+from ansible.template import Templar, trust_as_template
+
+from bootstrap.cluster.plan.role_work import ROLES
+from bootstrap.content_paths import PLAYBOOKS
+
+PLAYS = yaml.safe_load((PLAYBOOKS / "build.yml").read_text())
+CONDITIONS = next(play for play in PLAYS if "vars_files" in play)["vars"]["bootstrap_role_conditions"]
+BARE_WORKER = {
+    "group_names": ["workers"],
+    "bootstrap_gpu": False,
+    "bootstrap_standing": {"has_switches": False},
+}
+ALWAYS = {"host_prepare", "containerd", "kubernetes_packages"}
+
+
+def test_the_copy_of_the_order_is_current():
+    copy = yaml.safe_load((PLAYBOOKS / "vars/role_order.yml").read_text())["bootstrap_role_order"]
+    assert copy == list(ROLES), "Run scripts/write_role_order.py."
+
+
+def test_every_role_has_a_condition():
+    assert set(CONDITIONS) == set(ROLES)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, set()),
+        ({"os_kernel": "", "os_packages": {}, "local_disks": [], "nvidia_dcgm_version": "4.4.2"}, set()),
+        ({"os_kernel": "6.8.0-60-generic"}, {"os_packages"}),
+        ({"os_packages": {"hello": ""}}, {"os_packages"}),
+        ({"ceph_disks": ["/dev/disk/by-id/a"]}, {"storage_disks"}),
+        ({"local_disks": ["/dev/disk/by-id/a"], "group_names": ["control_plane"]}, set()),
+        ({"roce_ports": ["mlx5_0"]}, {"rdma", "roce"}),
+        ({"bootstrap_gpu": True}, {"nvidia_driver", "nvidia_toolkit"}),
+        (
+            {"bootstrap_gpu": True, "nvidia_dcgm_version": "4.4.2"},
+            {"nvidia_driver", "nvidia_toolkit", "nvidia_dcgm"},
+        ),
+    ],
+)
+def test_a_new_host_gets_the_roles_that_its_settings_ask_for(variables, expected):
+    conditions = {
+        role: trust_as_template(value) if isinstance(value, str) else value
+        for role, value in CONDITIONS.items()
+    }
+    templar = Templar(DataLoader(), {**BARE_WORKER, **variables, "conditions": conditions})
+
+    chosen = {
+        role for role in ROLES if templar.evaluate_conditional(trust_as_template(f"conditions['{role}']"))
+    }
+
+    assert chosen == ALWAYS | expected
