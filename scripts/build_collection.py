@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-# A collection keeps modules and their shared code outside its roles, and imports that by another name.
+# A collection keeps modules and their shared code outside its roles, and imports the shared code by another name.
 IN_ROLES = "ansible.module_utils.bootstrap_host"
 IN_COLLECTION = "ansible_collections.bootstrap.cluster.plugins.module_utils.bootstrap_host"
 
@@ -23,9 +23,9 @@ def copy_code(files: Iterable[Path], folder: Path) -> None:
 
 
 def lay_out(top: Path) -> None:
-    left_out = shutil.ignore_patterns("library", "module_utils", "*_plugins", "__pycache__")
+    ignored = shutil.ignore_patterns("library", "module_utils", "*_plugins", "__pycache__")
     for folder in ("roles", "playbooks"):
-        shutil.copytree(ROOT / folder, top / folder, ignore=left_out)
+        shutil.copytree(ROOT / folder, top / folder, ignore=ignored)
     copy_code(ROOT.glob("roles/*/library/*.py"), top / "plugins/modules")
     host_code = ROOT / "bootstrap/host"
     for package in (marker.parent for marker in host_code.rglob("__init__.py")):
@@ -37,7 +37,7 @@ def lay_out(top: Path) -> None:
     shutil.copy(ROOT / "LICENSE", top)
 
 
-def describe(top: Path) -> None:
+def write_metadata(top: Path) -> None:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     galaxy = {
         "namespace": "bootstrap",
@@ -54,6 +54,6 @@ def describe(top: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         lay_out(Path(scratch))
-        describe(Path(scratch))
+        write_metadata(Path(scratch))
         build = ["ansible-galaxy", "collection", "build", "--force", "--output-path", sys.argv[1], scratch]
         sys.exit(subprocess.run(build, check=False).returncode)

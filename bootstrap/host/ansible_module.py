@@ -1,4 +1,4 @@
-"""What the roles' modules have in common."""
+"""Code that all of the roles' Ansible modules share."""
 
 from __future__ import annotations
 
@@ -8,14 +8,22 @@ from typing import TYPE_CHECKING, Any
 from .shell import HostError
 
 if TYPE_CHECKING:
-    # Mitogen ships only the modules that it sees imported by their full name.
-    from ansible.module_utils.bootstrap_host import deadline, download, files, lock, receipts, shell  # noqa: F401
+    # Mitogen sends a host only the files that it sees imported by their full name, and the host code imports itself
+    # by relative names. So this block, which never runs, lists every file that a role's module needs.
+    from ansible.module_utils.bootstrap_host import (  # noqa: F401
+        checked_download,
+        deadline,
+        download,
+        files,
+        lock,
+        receipts,
+        shell,
+    )
     from ansible.module_utils.bootstrap_host.addons import (  # noqa: F401
         addon_objects,
         addon_records,
         addon_view,
         addon_workloads,
-        helm_archive,
     )
     from ansible.module_utils.bootstrap_host.api import (  # noqa: F401
         cluster_records,
@@ -48,7 +56,6 @@ if TYPE_CHECKING:
     )
     from ansible.module_utils.bootstrap_host.kubernetes import (  # noqa: F401
         containerd,
-        containerd_archive,
         control_plane_pods,
         credentials,
         etcd,
@@ -98,8 +105,8 @@ PROXY = {
 def respond(module: Any, work: Callable[[dict[str, Any], bool], dict[str, Any]]) -> None:
     """Calls `work(parameters, check_mode)` and reports its result.
 
-    A result says in `disturbs` what the change does to a node in service, and sets `reboots` if that includes a
-    reboot. The planner reads both in check mode.
+    The result's `disturbs` says how the change would interrupt a node in service. Its `reboots` is true if the
+    change reboots the host. The planner reads both keys from a run in check mode.
     """
     try:
         result = work(module.params, module.check_mode)

@@ -3,7 +3,7 @@
   hosts: localhost
   gather_facts: false
   become: false
-  # Mitogen would take a second to start, for one command.
+  # This play runs only one command, and Mitogen would take a second to start.
   strategy: linear
   tasks:
     - name: Take down what an earlier run left

@@ -1,5 +1,5 @@
 ---
-# A control plane's upgrade takes minutes, so that is in tests/lab/test_upgrade_kubernetes.py.
+# A control plane's upgrade takes minutes, so it is tested in tests/lab/test_upgrade_kubernetes.py.
 - name: Build a cluster
   ansible.builtin.import_playbook: ../harness/cluster.yml
   vars:

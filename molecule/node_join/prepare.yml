@@ -13,7 +13,7 @@
   hosts: workers
   gather_facts: false
   tasks:
-    # Nothing listens there, so the join works only if the kubelet goes past it.
+    # Nothing listens at this proxy's address, so the join works only if the kubelet bypasses the proxy.
     - name: Set it in systemd's environment
       ansible.builtin.command: systemctl set-environment HTTPS_PROXY=http://127.0.0.1:3128 no_proxy=site.test
       changed_when: true

@@ -63,7 +63,7 @@
           CONFIG_GCC_VERSION=120300 >"/boot/config-$(uname -r)"
       changed_when: true
 
-    # The programs have packages of their own in 580, and come with the library in 595.
+    # NVIDIA's programs have their own packages in driver 580, and are in the library's package in driver 595.
     - name: Move between the two forms
       ansible.builtin.include_tasks: tasks/move.yml
       loop: [580.178.04, 595.91.07, 580.178.04]

@@ -1,6 +1,6 @@
 """Reads a run's hosts from a named pipe, so that passwords and join credentials never touch a disk.
 
-Ansible does not treat what a plugin gives it as templates, so the values also stay text.
+Ansible does not treat values from an inventory plugin as templates, so a value that contains {{ stays as it is.
 """
 
 import json

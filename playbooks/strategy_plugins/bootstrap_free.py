@@ -1,4 +1,4 @@
-"""Ansible's free strategy over Mitogen, without the habits of either that slow these roles down."""
+"""Ansible's free strategy over Mitogen, with patches for the parts of both that slow bootstrap's roles down."""
 
 from functools import cache
 from typing import Any
@@ -21,20 +21,23 @@ _walk_imports = module_finder.walk_imports
 
 
 def _forks_unless_ours(self: Any) -> bool:
-    """Mitogen forks for any module with module_utils of its own, and then compiles them all for every task."""
+    """Runs bootstrap's modules without a fork.
+
+    Mitogen forks for any module that has its own module_utils, and then compiles those again for every task.
+    """
     is_ours = any("bootstrap_host" in name for name, _, _ in self.get_module_map()["custom"])
     return not is_ours and bool(_should_fork(self))
 
 
 planner.NewStylePlanner.should_fork = _forks_unless_ours
-# Each play would pin itself to the same CPUs, and two plays run side by side.
+# Mitogen would pin every play to the same CPUs, and bootstrap runs two plays side by side.
 affinity.policy = affinity.Policy()
 # To find a module's imports, Mitogen would compile all the shared code again for each module.
 module_finder.compile = cache(compile)
 module_finder.walk_imports = cache(lambda *arguments: tuple(_walk_imports(*arguments)))
-# Stripping its own comments takes longer than sending them.
+# Mitogen strips the comments from its own source before sending it, which takes longer than sending them.
 mitogen.minify.minimize_source = mitogen.core.to_text
-# Every task is a fork of this process, and would load these anew.
+# Every task runs in a fork of this process. Loading these plugins now saves each task from loading them.
 filter_loader.get("bool")
 test_loader.get("truthy")
 lookup_loader.get("vars", class_only=True)

@@ -16,7 +16,7 @@
       vars:
         bootstrap_credentials: "{{ bootstrap_issued.credentials | default({}) }}"
 
-  # When every host of a play fails, Ansible runs no later play.
+  # The credentials are revoked here because Ansible runs no later play when every host of this play fails.
   always:
     - name: Revoke the credentials
       join_credentials:

@@ -8,8 +8,8 @@
 
 - name: Check the hosts against each other
   ansible.builtin.assert:
-    that: item.holds
-    fail_msg: "{{ item.otherwise }}"
+    that: item.condition
+    fail_msg: "{{ item.message }}"
     quiet: true
   vars:
     _all: "{{ ansible_play_hosts | map('extract', hostvars, 'bootstrap_standing') }}"
@@ -18,22 +18,23 @@
          | selectattr('joined') }}
     _clusters: "{{ _all | map(attribute='ca') | select | unique }}"
   loop:
-    - holds: "{{ groups.control_plane is subset(ansible_play_hosts) }}"
-      otherwise: Every host of [control_plane] has to be in the run. Widen --limit.
-    - holds: "{{ _serving is truthy or groups.workers | default([]) is subset(ansible_play_hosts) }}"
-      otherwise: A cluster is started only once every host was seen to be in none. Leave out --limit.
-    - holds: "{{ _clusters | length <= 1 }}"
-      otherwise: The hosts belong to several clusters. Correct the inventory.
-    - holds: "{{ _serving is truthy or _clusters is falsy }}"
-      otherwise: These hosts' cluster has lost its control planes. Run `bootstrap restore`.
-    - holds: "{{ _all | selectattr('is_locked') is falsy }}"
-      otherwise: The bootstrap command is at work on these hosts. Let it finish.
-    - holds: "{{ _all | rejectattr('joined') is falsy or _serving | rejectattr('version', 'eq', kubernetes_version) is falsy }}"
-      otherwise: A new host needs the version that the control planes run. Set kubernetes_version to that.
-    - holds: "{{ (api_vip or api_endpoint) is truthy or groups.control_plane | length == 1 }}"
-      otherwise: Several control planes need api_vip or api_endpoint.
+    - condition: "{{ groups.control_plane is subset(ansible_play_hosts) }}"
+      message: Every host of [control_plane] has to be in the run. Widen --limit.
+    - condition: "{{ _serving is truthy or groups.workers | default([]) is subset(ansible_play_hosts) }}"
+      message: A new cluster is started only after checking that no host of the inventory is in one. Leave out --limit.
+    - condition: "{{ _clusters | length <= 1 }}"
+      message: The hosts belong to several clusters. Correct the inventory.
+    - condition: "{{ _serving is truthy or _clusters is falsy }}"
+      message: These hosts' cluster has lost its control planes. Run `bootstrap restore`.
+    - condition: "{{ _all | selectattr('is_locked') is falsy }}"
+      message: The bootstrap command is running on these hosts. Wait until it has finished.
+    - condition: >-
+        {{ _all | rejectattr('joined') is falsy or _serving | rejectattr('version', 'eq', kubernetes_version) is falsy }}
+      message: A new host needs the Kubernetes version that the control planes run. Set kubernetes_version to it.
+    - condition: "{{ (api_vip or api_endpoint) is truthy or groups.control_plane | length == 1 }}"
+      message: Several control planes need api_vip or api_endpoint.
   loop_control:
-    label: "{{ item.otherwise }}"
+    label: "{{ item.message }}"
   run_once: true  # noqa: run-once[task]
 
 - name: Check each host
@@ -48,7 +49,8 @@
     bootstrap_control_plane_addresses: "{{ _peers | map(attribute='address') | sort }}"
     bootstrap_encrypt_secrets: "{{ _peers | selectattr('joined') is falsy or _peers | selectattr('encrypts_secrets') is truthy }}"
     bootstrap_gpu: "{{ bootstrap_standing.has_gpus and nvidia_driver_version | default('') is truthy }}"
-    # A member; else the one whose init was cut short; else the first.
+    # The control plane that starts the cluster or issues join credentials. The first choice is one that has joined,
+    # then one whose `kubeadm init` was interrupted, then the first in the inventory.
     bootstrap_leader: >-
       {{ groups.control_plane | zip(_peers) | sort(attribute='1.joined,1.began_init', reverse=true) | first | first }}
   vars:

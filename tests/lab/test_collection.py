@@ -18,7 +18,7 @@ BUILD = Path(__file__).parents[2] / "scripts/build_collection.py"
 
 
 def call(lab, *command, expect=0):
-    """Outside the checkout, so that only the installed collection can be found."""
+    """Runs the command outside the checkout, so that Ansible can find only the installed collection."""
     environment = {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "LC_ALL": "C.UTF-8",

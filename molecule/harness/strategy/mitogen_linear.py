@@ -1,4 +1,4 @@
-"""Mitogen's linear strategy, tuned as the command's own strategy is."""
+"""Mitogen's linear strategy, with the same patches as the bootstrap command's strategy."""
 
 import runpy
 from pathlib import Path

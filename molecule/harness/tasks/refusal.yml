@@ -1,5 +1,6 @@
 ---
-# Runs `refused_role` (its `refused_tasks`, if given), which has to fail with `refusal` in its message.
+# Runs the role `refused_role`, or only its task file `refused_tasks` if that is given. The role must fail, and its
+# error message must contain the text `refusal`.
 - name: Expect a refusal
   block:
     - name: Run the role

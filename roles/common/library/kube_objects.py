@@ -1,5 +1,3 @@
-"""Creates or updates API objects, from a control plane."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,8 +6,19 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.api import kube
 
+DOCUMENTATION = """
+module: kube_objects
+short_description: Create or update Kubernetes objects
+description:
+  - Runs on a control plane, with that host's admin credentials.
+options:
+  objects:
+    description: Maps each object's path in the Kubernetes API to its manifest.
+    type: dict
+    required: true
+"""
+
 ARGUMENTS = {
-    # Manifests by their path in the API.
     "objects": {"type": "dict", "required": True},
 }
 

@@ -1,5 +1,3 @@
-"""Installs and holds exact packages from signed sources, or proves that it could."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,12 +6,74 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.packages import manager
 
+DOCUMENTATION = """
+module: package_sets
+short_description: Install and hold exact package versions from signed repositories
+description:
+  - Installs several sets of packages in one transaction. Can also check or download them without installing.
+options:
+  sets:
+    description: >-
+      The package sets. In each, C(packages) maps a name to an exact version, which is then held, or to an empty
+      string for any version. C(sources) lists the repositories to add. PackageSet in bootstrap/host/packages/apt.py
+      describes the other keys.
+    type: list
+    elements: dict
+    required: true
+  state:
+    description: >-
+      V(installed) installs the packages. V(available) only checks that they can be installed together. V(staged)
+      downloads them for a later installation.
+    type: str
+    choices: [installed, available, staged]
+    default: installed
+  keep_old:
+    description: With O(state=staged), also download the versions that will be replaced, for a rollback.
+    type: bool
+    default: false
+  in_use:
+    description: Whether running workloads depend on the installed versions, so that replacing one disturbs the node.
+    type: bool
+    default: true
+  proxy:
+    description: The site's proxy. The passwords in its URLs are never logged.
+    type: dict
+    default: {}
+    suboptions:
+      http_proxy:
+        description: The proxy for http URLs.
+        type: str
+      https_proxy:
+        description: The proxy for https URLs.
+        type: str
+      no_proxy:
+        description: Host names, domains and CIDRs to reach without the proxy, separated by commas.
+        type: str
+  lock_timeout:
+    description: How many seconds to wait for the package manager's lock.
+    type: int
+    default: 300
+"""
+
+RETURN = """
+installs:
+  description: The packages that were missing or had another version.
+  type: list
+  returned: when state is installed
+source_files:
+  description: The files that configure the sets' repositories.
+  type: list
+  returned: when state is installed
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when a package that is in use is replaced
+"""
+
 ARGUMENTS = {
     "sets": {"type": "list", "elements": "dict", "required": True},
     "state": {"choices": ["installed", "available", "staged"], "default": "installed"},
-    # When staging, also download the versions that are replaced.
     "keep_old": {"type": "bool", "default": False},
-    # Whether running work depends on the installed versions.
     "in_use": {"type": "bool", "default": True},
     "proxy": ansible_module.PROXY,
     "lock_timeout": {"type": "int", "default": 300},

@@ -1,5 +1,3 @@
-"""Exempts the cluster's addresses from any proxy that a unit inherits, from the unit's next start."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,33 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, files
 from ansible.module_utils.bootstrap_host.os import unit_proxy
+
+DOCUMENTATION = """
+module: unit_no_proxy
+short_description: Exempt the cluster's addresses from a systemd unit's proxy
+description:
+  - Writes a drop-in file that takes effect at the unit's next start. Does not restart the unit.
+options:
+  name:
+    description: The unit's name.
+    type: str
+    required: true
+  no_proxy:
+    description: The addresses to reach without a proxy, separated by commas.
+    type: str
+    required: true
+"""
+
+RETURN = """
+path:
+  description: The path of the drop-in file.
+  type: str
+  returned: success
+needs_restart:
+  description: Whether the running process still sends some of the addresses through a proxy.
+  type: bool
+  returned: success
+"""
 
 ARGUMENTS = {
     "name": {"required": True},
@@ -20,7 +45,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     changed = files.read(path) != wanted
     if changed and not check_mode:
         files.write(path, wanted, 0o644)
-    # A process that has no proxy gains nothing from a restart.
+    # A restart helps only if the running process sends some of these addresses through a proxy.
     needs_restart = bool(unit_proxy.proxied(unit_proxy.running_environment(unit), direct))
     return {"changed": changed, "path": str(path), "needs_restart": needs_restart}
 

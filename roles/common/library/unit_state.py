@@ -1,5 +1,3 @@
-"""Keeps a unit enabled and running on its present configuration."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,14 +6,55 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.os import units
 
+DOCUMENTATION = """
+module: unit_state
+short_description: Keep a systemd unit enabled and running with its current configuration
+description:
+  - >-
+    Restarts or reloads the unit if its files changed after it started. Unlike a handler, this also works when the run
+    that changed the files was interrupted.
+options:
+  name:
+    description: The unit's name.
+    type: str
+    required: true
+  config:
+    description: The files and programs that the unit reads when it starts.
+    type: list
+    elements: str
+    default: []
+  config_changed:
+    description: Treat the configuration as changed. Check mode needs this, because no file is written in it.
+    type: bool
+    default: false
+  refresh:
+    description: How to make the running unit use a changed configuration.
+    type: str
+    choices: [restart, reload]
+    default: restart
+  start:
+    description: Whether to start the unit if it is stopped.
+    type: bool
+    default: true
+  in_use:
+    description: Whether running workloads depend on the unit, so that restarting it disturbs the node.
+    type: bool
+    default: true
+"""
+
+RETURN = """
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when a unit that is in use is restarted, or its configuration is taken over
+"""
+
 ARGUMENTS = {
     "name": {"required": True},
     "config": {"type": "list", "elements": "str", "default": []},
-    # In check mode the files were not written, so the role has to say.
     "config_changed": {"type": "bool", "default": False},
     "refresh": {"choices": ["restart", "reload"], "default": "restart"},
     "start": {"type": "bool", "default": True},
-    # Whether running work depends on this unit.
     "in_use": {"type": "bool", "default": True},
 }
 

@@ -20,7 +20,7 @@ _node_registration:
   name: "{{ node_name }}"
   criSocket: unix:///run/containerd/containerd.sock
   ignorePreflightErrors: "{{ kubeadm_ignore_preflight_errors }}"
-  # Keeps work away until the node has been verified.
+  # This taint keeps pods off a new node until the bootstrap command has verified it. Plain Ansible sets no taint.
   taints: "{{ [{'key': 'bootstrap/unverified', 'effect': 'NoSchedule'}] if bootstrap_receipts else [] }}"
 _join_configuration:
   apiVersion: kubeadm.k8s.io/v1beta4

@@ -1,5 +1,3 @@
-"""Looks at the containerd that the host has, and fails if the chosen source would have to remove it."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,6 +6,33 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.kubernetes import containerd
 from ansible.module_utils.bootstrap_host.packages import containerd_packages, manager
+
+DOCUMENTATION = """
+module: containerd_present
+short_description: Inspect the containerd that the host already has
+description:
+  - Fails if installing from the chosen source would remove the host's containerd package. Changes nothing.
+options:
+  source:
+    description: The value of the setting C(containerd_source).
+    type: str
+    required: true
+  version:
+    description: The containerd version to be installed.
+    type: str
+    required: true
+  binary:
+    description: The path of the containerd program from that source.
+    type: str
+    required: true
+"""
+
+RETURN = """
+keeps_deprecated_keys:
+  description: Whether the version stays the same and the configuration has keys that containerd 2 deprecates.
+  type: bool
+  returned: success
+"""
 
 ARGUMENTS = {
     "source": {"required": True},

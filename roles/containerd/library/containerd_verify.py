@@ -1,5 +1,3 @@
-"""Checks the configuration that containerd really runs with."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,26 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.kubernetes import containerd
+
+DOCUMENTATION = """
+module: containerd_verify
+short_description: Check containerd's effective configuration
+description:
+  - Fails if containerd's version or configuration is not the expected one. Changes nothing.
+options:
+  version:
+    description: The expected version.
+    type: str
+    required: true
+  pause_image:
+    description: The expected sandbox image.
+    type: str
+    required: true
+  data_dir:
+    description: The expected root folder.
+    type: str
+    required: true
+"""
 
 ARGUMENTS = {
     "version": {"required": True},

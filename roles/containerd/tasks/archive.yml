@@ -1,11 +1,56 @@
 ---
-- name: Unpack containerd's release
-  containerd_release:
-    version: "{{ _containerd_version }}"
-    url: "{{ _containerd_archive_url }}"
-    sha256: "{{ _containerd_archive_sha256 }}"
-    proxy: "{{ _proxy }}"
-  register: containerd_release
+# The daemon is of no use without its shim, so a missing shim counts as no version.
+- name: Read the version of the installed release
+  ansible.builtin.shell: test -s /usr/local/bin/containerd-shim-runc-v2 && /usr/local/bin/containerd --version || true
+  register: containerd_release_version
+  check_mode: false
+  changed_when: false
+
+- name: Replace the installed release
+  when: >-
+    containerd_release_version.stdout | regex_findall(' v?([0-9]+[.][0-9]+[.][0-9]+)')
+    | first | default('') != _containerd_version
+  block:
+    # Check mode downloads nothing and skips the next two tasks, so there this task reports the change.
+    - name: Download containerd's release
+      archive_download:
+        url: "{{ _containerd_archive_url }}"
+        sha256: "{{ _containerd_archive_sha256 }}"
+        dest: "{{ _containerd_scratch_dir }}/{{ _containerd_archive }}"
+        proxy: "{{ _proxy }}"
+        hint: Check the mirror. For an archive of your own making, set containerd_archive_sha256.
+      register: containerd_download
+      changed_when: ansible_check_mode
+
+    - name: Extract the archive into a scratch folder
+      ansible.builtin.unarchive:
+        src: "{{ _containerd_scratch_dir }}/{{ _containerd_archive }}"
+        dest: "{{ _containerd_scratch_dir }}"
+        remote_src: true
+        extra_opts: [--no-same-owner]
+        mode: "0755"
+        list_files: true
+      register: containerd_extracted
+      changed_when: false
+      when: not ansible_check_mode
+
+    # A rename replaces each program in one step, which is safe while the old program runs. The copy module is not
+    # used because it leaves the new file open, and under Mitogen the program then fails with "Text file busy".
+    # The daemon is moved last, because the next run takes its version as proof that every program was installed.
+    - name: Unpack containerd's release
+      ansible.builtin.command:
+        argv: >-
+          {{ ['mv', '--force', '--target-directory=/usr/local/bin', '--']
+             + _containerd_extracted_paths | reject('search', '/$|/containerd$') | list
+             + _containerd_extracted_paths | select('search', '/containerd$') | list }}
+      changed_when: true
+      when: not ansible_check_mode
+
+- name: Remove the scratch folder
+  ansible.builtin.file:
+    path: "{{ _containerd_scratch_dir }}"
+    state: absent
+  changed_when: false
 
 - name: Write containerd's unit
   ansible.builtin.copy:

@@ -11,7 +11,8 @@
     - /etc/systemd/system/containerd.service.d
     - "{{ _containerd_hosts_dir }}"
 
-# Before the package, whose own configuration would start containerd with CRI off or the wrong cgroups.
+# The configuration is written before the package is installed. The package's own configuration would start
+# containerd with CRI off or with the wrong cgroup driver.
 - name: Configure containerd
   ansible.builtin.template:
     src: "{{ item.key }}"
@@ -22,7 +23,7 @@
   diff: false
   register: containerd_config
 
-# CNI plugins inherit containerd's environment, and Calico's calls the API.
+# CNI plugins inherit containerd's environment, and Calico's plugin calls the Kubernetes API.
 - name: Keep containerd's cluster traffic off any proxy
   unit_no_proxy:
     name: containerd.service
@@ -53,7 +54,7 @@
     config_changed: >-
       {{ containerd_no_proxy.needs_restart
          or (ansible_check_mode and (containerd_config is changed or containerd_installed.installs is truthy
-                                     or containerd_release | default({}) is changed)) }}
+                                     or containerd_download | default({}) is changed)) }}
 
 - name: Verify containerd's effective configuration
   containerd_verify:

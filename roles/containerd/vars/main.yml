@@ -1,5 +1,5 @@
 ---
-# The planner reads this table as well.
+# The containerd version that each distribution release ships. The planner reads this table too.
 _containerd_in_distribution:
   bookworm: 1.6.20
   trixie: 1.7.24
@@ -23,6 +23,9 @@ _containerd_pause_image: "{{ image_repository }}/pause:{{ _pause_tags[_kubernete
 _containerd_archive_url: "{{ containerd_archive_repository }}/v{{ _containerd_version }}/{{ _containerd_archive }}"
 _containerd_archive: "containerd-{{ _containerd_version }}-linux-{{ bootstrap_platform.arch }}.tar.gz"
 _containerd_archive_sha256: "{{ containerd_archive_sha256 or _containerd_archive_checksums.get(_containerd_archive, '') }}"
+# This folder is on the programs' file system, so that moving a program out of it is a rename.
+_containerd_scratch_dir: /usr/local/bin/.bootstrap-release
+_containerd_extracted_paths: "{{ [_containerd_scratch_dir] | product(containerd_extracted.files) | map('join', '/') | list }}"
 _containerd_binary: "/usr/{{ 'local/' if containerd_source == 'archive' else '' }}bin/containerd"
 _containerd_package_sets:
   distribution:
@@ -50,13 +53,13 @@ _containerd_config_files:
   drop-in.conf.j2: /etc/systemd/system/containerd.service.d/bootstrap.conf
   environment.j2: /etc/containerd/environment
 _containerd_hosts_dir: /etc/containerd/certs.d
-# containerd 2.1 and 2.2 deprecate these keys. A host that has them keeps them until its version changes, since
-# dropping them would restart containerd for nothing.
+# containerd 2.1 and 2.2 deprecate these keys. A host that has them keeps them until its containerd version changes,
+# because dropping them would restart containerd for nothing.
 _containerd_old_keys:
   enable_cdi: true
   cni:
     bin_dir: /opt/cni/bin
-# Left unset, Debian's build would prefer the plugins in /usr/lib/cni.
+# Without bin_dirs, Debian's build of containerd would prefer the CNI plugins in /usr/lib/cni.
 _containerd_new_keys:
   cni:
     bin_dirs: [/opt/cni/bin]

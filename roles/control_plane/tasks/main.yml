@@ -27,14 +27,15 @@
     join: "{{ _kubeadm.JoinConfiguration }}"
     token: "{{ bootstrap_credentials.token | default('') }}"
     files: "{{ bootstrap_credentials.files | default({}) }}"
-    # The planner empties the digest when this host joins a cluster whose configuration is behind the inventory.
+    # The planner passes an empty receipt digest when this host joins a cluster whose configuration is older than the
+    # inventory's. The host then records a placeholder, so the difference stays pending for `bootstrap upgrade`.
     config_digest: >-
       {{ _kubeadm_cluster_documents | to_json(sort_keys=true) | hash('sha256')
          if bootstrap_receipts.control_plane.digest | default(true) else 'that of the cluster' }}
 
 - name: Let root use kubectl
   ansible.builtin.command:
-    # Unlike the file module, this leaves a kubeconfig that root already has.
+    # Unlike the file module, this command keeps a kubeconfig that root already has.
     argv: [cp, --symbolic-link, --remove-destination, /etc/kubernetes/admin.conf, /root/.kube/config]
     creates: /root/.kube/config
 

@@ -42,7 +42,7 @@ _kubeadm_defaults:
       extraVolumes: >-
         {{ [] if 'audit-policy-file' in _adopted_flags and 'audit-log-path' in _adopted_flags
            else _audit_volumes | rejectattr('mountPath', 'in', _adopted_mounts) | list }}
-  # kubeadm's own check of the host looks here, not at the kubelet's drop-in.
+  # kubeadm's preflight check reads failCgroupV1 from this document, and not from the kubelet's drop-in file.
   KubeletConfiguration: >-
     {{ {'apiVersion': 'kubelet.config.k8s.io/v1beta1', 'kind': 'KubeletConfiguration'}
        | combine(kubelet_config | dict2items | selectattr('key', 'eq', 'failCgroupV1') | items2dict) }}
@@ -55,7 +55,7 @@ _kubeadm_defaults:
     kind: InitConfiguration
     nodeRegistration: "{{ _node_registration }}"
     localAPIEndpoint: "{{ _local_api }}"
-    # kubeadm insists on making one. By this description it is revoked.
+    # `kubeadm init` always creates a token. bootstrap finds the token by this description, and revokes it.
     bootstrapTokens:
       - {ttl: 15m, description: made by bootstrap for one run}
   JoinConfiguration: "{{ _join_configuration | combine({'controlPlane': {'localAPIEndpoint': _local_api}}) }}"

@@ -1,5 +1,3 @@
-"""Turns swap off for good."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,14 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.os import swap
+
+DOCUMENTATION = """
+module: swap_off
+short_description: Turn swap off permanently
+description:
+  - Turns swap off now, and keeps it off after a reboot.
+options: {}
+"""
 
 ARGUMENTS: dict[str, Any] = {}
 

@@ -1,5 +1,3 @@
-"""Stops and removes a unit that the role wrote earlier."""
-
 from __future__ import annotations
 
 from pathlib import Path
@@ -8,6 +6,25 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.os import units
+
+DOCUMENTATION = """
+module: unit_absent
+short_description: Stop and remove a systemd unit
+description:
+  - Does nothing unless the unit's file is in /etc/systemd/system.
+options:
+  name:
+    description: The unit's name.
+    type: str
+    required: true
+"""
+
+RETURN = """
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when the unit is running
+"""
 
 ARGUMENTS = {"name": {"required": True}}
 

@@ -1,5 +1,3 @@
-"""Removes a CPU manager checkpoint with which the kubelet would refuse to start."""
-
 from __future__ import annotations
 
 import json
@@ -9,11 +7,36 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, files
 
+DOCUMENTATION = """
+module: cpu_manager_state
+short_description: Remove an outdated checkpoint of the kubelet's CPU manager
+description:
+  - The kubelet refuses to start if its checkpoint was written for another policy or other reserved CPUs.
+options:
+  folder:
+    description: The kubelet's data folder.
+    type: str
+    required: true
+  policy:
+    description: The CPU manager policy to be used. If empty, the policy in kubeadm's configuration applies.
+    type: str
+    required: true
+  config_changed:
+    description: Whether the kubelet's configuration changed, which may have changed the reserved CPUs.
+    type: bool
+    default: false
+"""
+
+RETURN = """
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when changed
+"""
+
 ARGUMENTS = {
     "folder": {"required": True},
-    # Empty where kubeadm's configuration decides.
     "policy": {"required": True},
-    # The reserved CPUs may have changed with it.
     "config_changed": {"type": "bool", "default": False},
 }
 

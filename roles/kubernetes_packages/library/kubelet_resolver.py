@@ -1,5 +1,3 @@
-"""Chooses the resolver file that this host's kubelet gives to pods."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,25 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.os import resolver
+
+DOCUMENTATION = """
+module: kubelet_resolver
+short_description: Choose the resolv.conf that this host's kubelet gives to pods
+description:
+  - Changes nothing.
+options: {}
+"""
+
+RETURN = """
+fields:
+  description: The fields to add to the kubelet's configuration. Empty if kubeadm's choice already works.
+  type: dict
+  returned: success
+depends_on:
+  description: The facts that the choice depends on, for the role's receipt.
+  type: dict
+  returned: success
+"""
 
 ARGUMENTS: dict[str, Any] = {}
 

@@ -44,7 +44,7 @@
     policy: "{{ _kubelet_config.cpuManagerPolicy | default('') }}"
     config_changed: "{{ kubernetes_packages_config is changed }}"
 
-# Until kubeadm has given it a configuration, the kubelet cannot start.
+# The kubelet is not started here, because it cannot run until kubeadm has written its configuration.
 - name: Enable the kubelet
   unit_state:
     name: kubelet.service

@@ -8,7 +8,8 @@ _kubelet_config_files:
 _kubelet_reserves_cpus: >-
   {{ 'reservedSystemCPUs' in kubelet_config or 'cpu' in kubelet_config.get('kubeReserved', {})
      or 'cpu' in kubelet_config.get('systemReserved', {}) }}
-# Only what differs from the kubelet's defaults. The static policy does not start without a reserved CPU.
+# Only settings that differ from the kubelet's defaults are written. One CPU is reserved if the site reserves none,
+# because the kubelet does not start with the static CPU policy and no reserved CPU.
 _kubelet_policies:
   - "{{ {} if kubelet_cpu_manager_policy == 'none' else {'cpuManagerPolicy': kubelet_cpu_manager_policy} }}"
   - "{{ {} if kubelet_cpu_manager_policy == 'none' or _kubelet_reserves_cpus else {'systemReserved': {'cpu': '1'}} }}"

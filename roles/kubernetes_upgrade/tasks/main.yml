@@ -5,7 +5,7 @@
     tasks_from: packages
     rolespec_validate: false
 
-# The kubelet follows later, as it must never be newer than the API server.
+# The kubelet is upgraded later, because it must never be newer than the API server.
 - name: Install the new kubeadm
   package_sets:
     sets: ["{{ kubernetes_packages_package_set | combine({'packages': {'kubeadm': kubernetes_version}}) }}"]

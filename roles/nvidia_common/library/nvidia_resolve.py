@@ -1,5 +1,3 @@
-"""Works out one part of the GPU stack for this host, as the planner does."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,6 +6,36 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.gpu import gpu_hardware, mig_layout, nvidia_stack
 from ansible.module_utils.bootstrap_host.os import machine
+
+DOCUMENTATION = """
+module: nvidia_resolve
+short_description: Work out what one part of the NVIDIA stack needs on this host
+description:
+  - Uses the same code as the bootstrap command's planner. Fails on a host without an NVIDIA GPU. Changes nothing.
+options:
+  part:
+    description: The part of the stack.
+    type: str
+    required: true
+    choices: [driver, fabric_manager, toolkit, dcgm, mig]
+  rules:
+    description: The hardware and package naming rules. Pass C(_nvidia_rules) of the role nvidia_common.
+    type: dict
+    required: true
+  settings:
+    description: Maps the names of the settings that the part uses to their values.
+    type: dict
+    required: true
+"""
+
+RETURN = """
+resolved:
+  description: >-
+    For V(mig), the list of MIG profiles of each GPU. For the other parts, a dictionary that names the packages to
+    install.
+  type: raw
+  returned: success
+"""
 
 PARTS = {
     "driver": nvidia_stack.driver,

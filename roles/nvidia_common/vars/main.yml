@@ -6,18 +6,19 @@ _nvidia_driver_settings:
   nvidia_apt_repository: "{{ nvidia_apt_repository }}"
   nvidia_apt_key_fingerprints: "{{ nvidia_apt_key_fingerprints }}"
 
-# Hardware and naming rules for bootstrap/host/gpu/nvidia_stack.py. The planner reads them too, so no Jinja.
+# Hardware and naming rules for bootstrap/host/gpu/nvidia_stack.py. The planner reads this file without
+# Ansible, so the rules must not contain Jinja.
 _nvidia_rules:
   oldest_branch: 535
   last_proprietary_branch: 610
 
-  # By PCI device id, in rising order. A model overrides its generation.
+  # GPU generations, in rising order of their first PCI device ID. A key in `models` overrides the same key here.
   generations:
     - {first_id: "0000", name: Kepler or older, flavours: [proprietary], last_branch: 470}
     - {first_id: "1340", name: Maxwell to Volta, flavours: [proprietary], last_branch: 580}
     - {first_id: "1e00", name: Turing to Hopper, flavours: [open, proprietary]}
     - {first_id: "2900", name: Blackwell or later, flavours: [open], first_branch: 570}
-  # MIG profiles are in the order of mig_shapes.
+  # Each model lists its MIG profiles in the order of mig_shapes.
   models:
     - {name: V100, ids: ["1db1", "1db4", "1db5", "1db6", "1db8", "1df6"]}
     - {name: T4, ids: ["1eb8"]}
@@ -45,7 +46,7 @@ _nvidia_rules:
       mig: [1g.23gb, 1g.45gb, 2g.45gb, 3g.90gb, 4g.90gb, 7g.180gb]
     - {name: GB200, ids: ["2941"], imex: true}
     - {name: B300, ids: ["3182"], least_kernel: "5.17", first_branch: 580}
-  # How many of a GPU's eight memory slices an instance takes, and where it can start.
+  # How many of a GPU's eight memory slices an instance takes, and the slices at which it can start.
   mig_shapes:
     - {memory: 1, starts: [0, 1, 2, 3, 4, 5, 6]}
     - {memory: 2, starts: [0, 2, 4, 6]}
@@ -61,15 +62,15 @@ _nvidia_rules:
     ubuntu2204: 3bf863cc.pub
     ubuntu2404: 3bf863cc.pub
   pin_prefix: nvidia-driver-pinning-
-  # What a change of driver may remove.
+  # The packages that a change of driver may remove.
   family:
     names: ["*nvidia*", "cuda-drivers*", "libcuda*1", "libnvcuvid*", "libnvoptix*", "libnvsdm*", "libxnvctrl*"]
     spared: ["*nvidia-container*", "linux-*-nvidia", "linux-nvidia*", "linux-*-nvidia-64k"]
     version_form: '[4-9]\d\d\.\d+(\.\d+)?'
 
-  # In each table the first rule that fits applies. `exact` packages get the driver's version and are held.
-  # NVIDIA moves its programs between packages, so `programs` lists the packages that may hold each. The first
-  # that the release has, and that fits with the `exact` ones, is installed too.
+  # In each table below, the first matching rule applies. `exact` packages get the driver's version and are held.
+  # NVIDIA moves programs between packages, so `programs` maps each program to the packages that may contain it.
+  # The first of those packages that the driver release has, and that is compatible with `exact`, is installed too.
   driver_packages:
     - source: nvidia
       os: debian
@@ -91,7 +92,7 @@ _nvidia_rules:
       programs:
         /usr/bin/nvidia-smi: ["nvidia-utils-{branch}"]
         /usr/bin/nvidia-persistenced: [nvidia-persistenced, "nvidia-compute-utils-{branch}"]
-        # The daemon loads this library at run time, and not every build depends on it.
+        # nvidia-persistenced loads this library at run time, but not every build of its package depends on it.
         /usr/lib/{triplet}/libnvidia-cfg.so.1: ["libnvidia-cfg1-{branch}"]
     - source: distribution
       os: debian
@@ -109,9 +110,9 @@ _nvidia_rules:
       exact: ["nvidia-headless-no-dkms-{branch}-server{open}", "nvidia-utils-{branch}-server"]
       any: ["linux-modules-nvidia-{branch}-server{open}-{kernel}"]
   fabric_packages:
-    # With NSCQ, the library through which DCGM sees the switches.
+    # These rules also install NSCQ, the library through which DCGM sees the NVSwitches.
     Fabric Manager:
-      # From 620 the daemon has a version of its own, and only its library follows the driver.
+      # From branch 620 on, the daemon has its own version number, and only its library has the driver's.
       - source: nvidia
         from_branch: 620
         exact: [libnvidia-fmdrv1, libnvidia-nscq]
@@ -124,7 +125,7 @@ _nvidia_rules:
       - source: nvidia
         exact: ["nvidia-fabricmanager-{branch}", "libnvidia-nscq-{branch}"]
         absent: [nvidia-fabricmanager-direct, libnvidia-fmdrv1]
-      # Not here: Ubuntu drops old versions, so a host on an older driver could never get its NSCQ.
+      # This rule leaves NSCQ out. Ubuntu drops old versions, so a host on an older driver could never install it.
       - {source: distribution, os: ubuntu, exact: ["nvidia-fabricmanager-{branch}"]}
     NVLSM:
       - {source: nvidia, from_branch: 580, exact: [libnvsdm], any: [nvlsm, infiniband-diags]}

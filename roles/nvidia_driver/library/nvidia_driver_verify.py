@@ -1,5 +1,3 @@
-"""Brings back the GPU daemons, and checks that versions agree and that every GPU answers."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,33 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.gpu import gpu_state, nvidia_module
+
+DOCUMENTATION = """
+module: nvidia_driver_verify
+short_description: Verify the NVIDIA driver, and start the GPU daemons again
+description:
+  - Fails unless the driver has the expected version and every GPU answers.
+options:
+  version:
+    description: The expected driver version.
+    type: str
+    required: true
+  persistent:
+    description: Whether to turn persistence mode on and start the enabled GPU daemons that are stopped.
+    type: bool
+    required: true
+  reloaded:
+    description: Whether the driver was just installed or loaded. If so, the CDI specification is refreshed.
+    type: bool
+    required: true
+"""
+
+RETURN = """
+facts:
+  description: Facts about the running driver, for the role's receipt.
+  type: dict
+  returned: outside check mode
+"""
 
 ARGUMENTS = {
     "version": {"required": True},

@@ -1,5 +1,3 @@
-"""Takes the wrong NVIDIA module out of the kernel, and puts the right one in."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -10,11 +8,58 @@ from ansible.module_utils.bootstrap_host.gpu import gpu_state, nvidia_module
 from ansible.module_utils.bootstrap_host.os import kernel
 from ansible.module_utils.bootstrap_host.packages import manager
 
+DOCUMENTATION = """
+module: nvidia_kernel_module
+short_description: Unload a wrong NVIDIA kernel module, or load the right one
+description:
+  - Call it with O(state=released) before installing the driver's packages, and with O(state=loaded) after.
+options:
+  state:
+    description: >-
+      V(released) unloads any other NVIDIA driver, or reports that only a reboot can remove the loaded driver.
+      V(loaded) loads the wanted driver.
+    type: str
+    required: true
+    choices: [released, loaded]
+  version:
+    description: The wanted driver version.
+    type: str
+    required: true
+  flavour:
+    description: V(open) or V(proprietary). Empty for a preinstalled driver, which is never unloaded.
+    type: str
+    required: true
+  blacklist:
+    description: The modprobe file that blacklists nouveau, which must be in the initramfs. For O(state=released).
+    type: str
+  packages:
+    description: Maps the wanted driver's packages to their versions. For O(state=released).
+    type: dict
+    default: {}
+"""
+
+RETURN = """
+needs_reboot:
+  description: Whether another driver is still loaded. Always false in check mode.
+  type: bool
+  returned: when state is released
+log:
+  description: Why the module could not be unloaded, or empty.
+  type: str
+  returned: when state is released, outside check mode
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when the running driver is replaced
+reboots:
+  description: True, because the change can reboot the host.
+  type: bool
+  returned: when a reboot is expected
+"""
+
 ARGUMENTS = {
-    # `released` leaves no other driver in the kernel, or says that it takes a reboot.
     "state": {"choices": ["released", "loaded"], "required": True},
     "version": {"required": True},
-    # Empty for a preinstalled driver, which is never unloaded.
     "flavour": {"required": True},
     "blacklist": {},
     "packages": {"type": "dict", "default": {}},
@@ -30,7 +75,7 @@ def release(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     elif is_wrong:
         result["disturbs"] = f"reloads the NVIDIA driver, from {loaded} to {version} ({flavour})"
     elif loaded and {name for name, exact in params["packages"].items() if exact} - set(manager.installed()):
-        # The same version from another source has other names, so apt would report no replacement.
+        # The same driver version from another source has other package names, so apt reports no replacement.
         result.update(changed=True, disturbs="replaces the files of the running NVIDIA driver")
     if not check_mode:
         nvidia_module.refresh_initramfs(params["blacklist"])

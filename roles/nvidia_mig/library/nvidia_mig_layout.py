@@ -1,5 +1,3 @@
-"""Gives each GPU its MIG instances, and touches only those that differ."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -8,9 +6,44 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.gpu import gpu_state, mig, nvidia_module
 
+DOCUMENTATION = """
+module: nvidia_mig_layout
+short_description: Partition the GPUs into MIG instances
+description:
+  - Changes only the GPUs whose present layout differs.
+options:
+  layout:
+    description: The list of MIG profiles of each GPU, in the order of the GPUs' indexes. An empty list turns MIG off.
+    type: list
+    elements: list
+    required: true
+  may_reboot:
+    description: If a GPU cannot change its MIG mode now, return RV(needs_reboot) and do not fail.
+    type: bool
+    default: false
+"""
+
+RETURN = """
+needs_reboot:
+  description: Whether the host must reboot before the layout can be applied.
+  type: bool
+  returned: when the driver works
+facts:
+  description: The present layout, for the role's receipt.
+  type: dict
+  returned: when the driver works
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when changed
+reboots:
+  description: True, because the change can reboot the host.
+  type: bool
+  returned: when an A100 changes its MIG mode
+"""
+
 ARGUMENTS = {
     "layout": {"type": "list", "elements": "list", "required": True},
-    # With this, a GPU that cannot change its mode now asks for a reboot, and is no failure.
     "may_reboot": {"type": "bool", "default": False},
 }
 

@@ -1,5 +1,5 @@
 ---
-# Before the GPUs change, or a reboot would bring the old layout back.
+# The script is written before the GPUs are changed. Otherwise a reboot would bring the old layout back.
 - name: Write the script that restores the layout
   ansible.builtin.template:
     src: bootstrap-mig.j2

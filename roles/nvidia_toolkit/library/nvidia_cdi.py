@@ -1,5 +1,3 @@
-"""Makes sure that CDI lists the GPUs, and that the devices which CUDA needs exist."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,18 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.gpu import cdi
+
+DOCUMENTATION = """
+module: nvidia_cdi
+short_description: Make sure that the CDI specification lists the GPUs
+description:
+  - Also creates the device links that containers need to use the GPUs.
+options:
+  toolkit_changed:
+    description: Whether the container toolkit was just installed or changed. If so, the specification is refreshed.
+    type: bool
+    default: false
+"""
 
 ARGUMENTS = {"toolkit_changed": {"type": "bool", "default": False}}
 

@@ -16,7 +16,8 @@
     mode: "0755"
   loop: "{{ _nvidia_toolkit_files.values() | map('dirname') }}"
 
-# After the package, which rewrites its configuration. The runtime reads it anew for each container.
+# The configuration is written after the package is installed, because the package rewrites it. No restart is needed:
+# the NVIDIA runtime reads the configuration again for each container.
 - name: Configure the toolkit
   ansible.builtin.copy:
     src: "{{ item.key }}"

@@ -1,5 +1,3 @@
-"""Makes an installed kernel the one that boots, once it has the modules that the host needs."""
-
 from __future__ import annotations
 
 import os
@@ -8,6 +6,33 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, files
 from ansible.module_utils.bootstrap_host.os import kernel_boot
+
+DOCUMENTATION = """
+module: boot_kernel
+short_description: Make an installed kernel the default for the next boot
+description:
+  - First builds the modules that the host needs for that kernel. Does not reboot.
+options:
+  release:
+    description: The kernel's release, as C(uname -r) prints it.
+    type: str
+    required: true
+"""
+
+RETURN = """
+needs_reboot:
+  description: Whether another kernel is running.
+  type: bool
+  returned: success
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when another kernel is running
+reboots:
+  description: True, because the change can reboot the host.
+  type: bool
+  returned: when another kernel is running
+"""
 
 ARGUMENTS = {
     "release": {"required": True},

@@ -1,5 +1,5 @@
 ---
-# Headers bring a compiler with them. A host that builds no modules is spared both, inside its drain.
+# Kernel headers pull in a compiler, and installing both lengthens the drain. Only a host with DKMS needs them.
 - name: Look for DKMS
   ansible.builtin.stat:
     path: /usr/sbin/dkms
@@ -7,8 +7,9 @@
   register: os_packages_dkms
   when: os_kernel is truthy
 
-# A kernel names its compiler only once it is installed, and by then its headers have started DKMS. Debian's headers
-# depend on their compiler, and of Ubuntu's kernels only the HWE ones of 22.04 need another than the default.
+# gcc-12 is named here because the compiler that a kernel needs can be read only after the kernel is installed, and by
+# then its headers have started the DKMS build. Only the HWE kernels of Ubuntu 22.04 need this: Ubuntu's other kernels
+# use the default compiler, and Debian's headers depend on the right one.
 - name: Choose the kernel's and the stated packages
   ansible.builtin.set_fact:
     os_packages_package_set:

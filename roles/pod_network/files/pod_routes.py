@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Keeps this node's bridge configuration, and a route to every other node's pods.
 
-It follows the API with the kubelet's identity, so adding a node changes nothing on the others.
+The program watches the Nodes with the kubelet's credentials, so adding a node needs no run on the other nodes.
 Usage: bootstrap-pod-routes NODE API_ADDRESS POD_SUBNET
 """
 
@@ -25,7 +25,7 @@ ROUTE_PROTOCOL = "111"
 CHAIN = "BOOTSTRAP-PODS"
 WATCH_SECONDS = 30
 
-# By node name, its pods' range and its address.
+# Maps each node's name to its pod CIDR and its address.
 Nodes = dict[str, tuple[str, str]]
 
 
@@ -34,7 +34,7 @@ def ip(*arguments: str) -> Any:
 
 
 def keep_rules(pod_subnet: str) -> None:
-    """Masquerades what leaves the pod range, and lets pods through a FORWARD policy such as Docker's."""
+    """Masquerades traffic that leaves the pod subnet. Accepts pod traffic even if FORWARD drops, as with Docker."""
     rules = {
         ("nat", "POSTROUTING"): [f"-s {pod_subnet} ! -d {pod_subnet} -j MASQUERADE --random-fully"],
         ("filter", "FORWARD"): [f"-s {pod_subnet} -j ACCEPT", f"-d {pod_subnet} -j ACCEPT"],
@@ -51,7 +51,10 @@ def keep_rules(pod_subnet: str) -> None:
 
 
 def drop_old_gateway(pods: str) -> None:
-    """A node that registers again may get another range, and its old one may go to another node."""
+    """Removes the bridge's addresses that are outside the node's pod CIDR.
+
+    A node that registers again may get another CIDR, and its old CIDR may go to another node.
+    """
     held = [entry for link in ip("address") if link["ifname"] == BRIDGE for entry in link["addr_info"]]
     for address in (f"{entry['local']}/{entry['prefixlen']}" for entry in held):
         if ipaddress.ip_interface(address).network != ipaddress.ip_network(pods):
@@ -83,11 +86,11 @@ def keep_routes(wanted: dict[str, str]) -> None:
         if present.get(pods) != address
     ]
     if changes:
-        # One node that cannot be routed to must not keep the others out; ip logs which.
+        # With -force, one route that fails does not block the other routes. ip logs the failed one.
         subprocess.run(["ip", "-force", "-batch", "-"], input="\n".join(changes) + "\n", text=True)
 
 
-def placed(items: list[dict[str, Any]]) -> Nodes:
+def pod_routes_of(items: list[dict[str, Any]]) -> Nodes:
     return {
         node["metadata"]["name"]: (node["spec"]["podCIDR"], entry["address"])
         for node in items
@@ -111,9 +114,9 @@ def get(api_address: str, query: str) -> http.client.HTTPResponse:
 
 
 def follow(api_address: str) -> Iterator[Nodes]:
-    """The nodes after each change, and at intervals, so that what a link flap removed is put back."""
+    """Yields the nodes after each change, and also at intervals, so that routes lost in a link flap are put back."""
     listing = json.load(get(api_address, "resourceVersion=0"))
-    nodes, version = placed(listing["items"]), listing["metadata"]["resourceVersion"]
+    nodes, version = pod_routes_of(listing["items"]), listing["metadata"]["resourceVersion"]
     while True:
         yield nodes
         query = f"watch=1&allowWatchBookmarks=1&timeoutSeconds={WATCH_SECONDS}&resourceVersion={version}"
@@ -125,7 +128,7 @@ def follow(api_address: str) -> Iterator[Nodes]:
             if event["type"] == "BOOKMARK":
                 continue
             others = {name: place for name, place in nodes.items() if name != metadata["name"]}
-            updated = others if event["type"] == "DELETED" else {**others, **placed([event["object"]])}
+            updated = others if event["type"] == "DELETED" else {**others, **pod_routes_of([event["object"]])}
             if updated != nodes:
                 nodes = updated
                 yield nodes
@@ -139,7 +142,7 @@ def main(own_name: str, api_address: str, pod_subnet: str) -> None:
                 if own_name in nodes:
                     drop_old_gateway(nodes[own_name][0])
                 keep_routes(dict(place for name, place in nodes.items() if name != own_name))
-                # Last, because this is what makes the node Ready.
+                # The CNI configuration is written last, because it makes the node Ready.
                 if own_name in nodes:
                     keep_cni_config(*nodes[own_name])
         except (OSError, ValueError, http.client.HTTPException) as error:

@@ -18,7 +18,7 @@
     mode: "0644"
   register: pod_network_unit
 
-# Routes and the bridge stay while it restarts, so pods do not notice.
+# The routes and the bridge stay in place while this service restarts, so pods do not notice a restart.
 - name: Run the route keeper
   unit_state:
     name: bootstrap-pod-routes.service

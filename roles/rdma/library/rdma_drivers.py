@@ -1,5 +1,3 @@
-"""Tells which RDMA drivers the host has, and whether the running ones are those on its disk."""
-
 from __future__ import annotations
 
 from pathlib import Path
@@ -9,16 +7,62 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, files, shell
 from ansible.module_utils.bootstrap_host.fabric import rdma_sysfs
 
+DOCUMENTATION = """
+module: rdma_drivers
+short_description: Report which RDMA drivers the host has
+description:
+  - >-
+    Fails if the installed drivers do not fit the settings. Changes nothing, but reports a change when the role has to
+    reboot the host to load DOCA-OFED.
+options:
+  driver:
+    description: The value of the setting C(rdma_driver).
+    type: str
+    required: true
+    choices: [inbox, doca, preinstalled]
+  gpudirect:
+    description: The value of the setting C(gpudirect).
+    type: str
+    required: true
+  installs:
+    description: Whether DOCA's packages were changed or, in check mode, would be.
+    type: bool
+    default: false
+"""
+
+RETURN = """
+nvidia_adapter:
+  description: Whether the host has an NVIDIA (Mellanox) adapter.
+  type: bool
+  returned: success
+renames_devices:
+  description: Whether the host has a udev rule file named 60-rdma-persistent-naming.rules.
+  type: bool
+  returned: success
+stale:
+  description: Whether DOCA is installed but another mlx5_core module is still loaded.
+  type: bool
+  returned: success
+disturbs:
+  description: How the change interrupts a node in service.
+  type: str
+  returned: when changed
+reboots:
+  description: True, because the change can reboot the host.
+  type: bool
+  returned: when changed
+"""
+
 ARGUMENTS = {
     "driver": {"choices": ["inbox", "doca", "preinstalled"], "required": True},
     "gpudirect": {"required": True},
-    # Whether DOCA's packages were, or in check mode would be, changed.
     "installs": {"type": "bool", "default": False},
 }
 _RENAMING_RULE = "udev/rules.d/60-rdma-persistent-naming.rules"
 
 
 def _is_stale() -> bool:
+    """Whether the loaded mlx5_core differs from the one on disk."""
     loaded = files.read("/sys/module/mlx5_core/srcversion").strip()
     return bool(loaded) and loaded != shell.attempt(["modinfo", "-F", "srcversion", "mlx5_core"]).out.strip()
 

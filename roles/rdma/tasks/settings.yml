@@ -1,5 +1,5 @@
 ---
-# Applies _fabric_settings now and at every boot. The infiniband and roce roles use this too.
+# Applies _fabric_settings now and at every boot. The infiniband and roce roles include this file too.
 - name: Apply the settings of {{ _fabric_role }}
   fabric_settings:
     role: "{{ _fabric_role }}"

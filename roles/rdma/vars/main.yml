@@ -21,7 +21,7 @@ _rdma_doca:
     doca-ofed: "{{ doca_version }}"
   dkms: true
 
-# Device plugins need the umad, uverbs and rdma_cm nodes on RoCE too.
+# Device plugins need the umad, uverbs and rdma_cm device files, on RoCE as well as on InfiniBand.
 _rdma_modules: "{{ (['mlx5_ib'] if rdma_found.nvidia_adapter else []) + ['ib_uverbs', 'ib_umad', 'rdma_ucm'] }}"
 _rdma_files:
   modules.conf.j2: /etc/modules-load.d/bootstrap-rdma.conf
@@ -35,6 +35,7 @@ _fabric_sources: >-
 _fabric_module_files: >-
   {{ [role_path ~ '/../common/module_utils/bootstrap_host'] | product(_fabric_modules)
      | map('join', '/') | map('regex_replace', '$', '.py') }}
+# The files of bootstrap/host that are bundled into the program that restores the settings at boot.
 _fabric_modules:
   - __init__
   - fabric/__init__

@@ -1,5 +1,3 @@
-"""Erases the host's cluster state."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,19 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module
 from ansible.module_utils.bootstrap_host.kubernetes import teardown
+
+DOCUMENTATION = """
+module: node_reset
+short_description: Erase the host's cluster state
+description:
+  - Removes pods, etcd's data, certificates and the pod network. Packages and images stay.
+options:
+  node:
+    description: >-
+      The node's C(name) and C(address), and its C(containerd_data_dir), C(kubelet_data_dir) and C(etcd_data_dir).
+    type: dict
+    required: true
+"""
 
 ARGUMENTS = {
     "node": {"type": "dict", "required": True},

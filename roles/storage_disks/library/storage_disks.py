@@ -1,5 +1,3 @@
-"""Checks all named disks, then formats the local ones that are empty."""
-
 from __future__ import annotations
 
 from typing import Any
@@ -7,6 +5,31 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.bootstrap_host import ansible_module, shell
 from ansible.module_utils.bootstrap_host.os import disks
+
+DOCUMENTATION = """
+module: storage_disks
+short_description: Check the listed disks, and format the local disks that are empty
+description:
+  - Formats nothing unless every disk passes the check. Name each disk by its path in /dev/disk/by-id.
+options:
+  local:
+    description: The disks for local volumes. An empty one is formatted as ext4.
+    type: list
+    elements: str
+    required: true
+  ceph:
+    description: The disks for Ceph. These are checked and never written to.
+    type: list
+    elements: str
+    required: true
+"""
+
+RETURN = """
+mounts:
+  description: For each local disk, its path (C(disk)), its mount point (C(point)) and its mount unit (C(unit)).
+  type: list
+  returned: success
+"""
 
 ARGUMENTS = {
     "local": {"type": "list", "elements": "str", "required": True},

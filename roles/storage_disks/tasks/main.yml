@@ -27,7 +27,7 @@
     name: "{{ item.unit }}"
   loop: "{{ storage_disks_found.mounts }}"
 
-# Rook is told of a host's ceph_disks only once this receipt covers them.
+# bootstrap gives a host's ceph_disks to Rook only after this receipt shows that the disks were checked.
 - name: Leave a receipt
   receipt:
     role: storage_disks

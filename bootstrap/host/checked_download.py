@@ -1,0 +1,19 @@
+"""Downloads a file, and keeps it only if its checksum is the expected one."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from . import download, files
+from .shell import HostError
+
+
+def save(url: str, sha256: str, destination: Path, proxy: download.Proxy, hint: str) -> None:
+    """With an empty `sha256`, the checksum published at URL.sha256sum is used. `hint` ends the mismatch error."""
+    content = download.fetch(url, proxy)
+    expected = sha256.lower() or download.fetch(f"{url}.sha256sum", proxy).decode(errors="replace")[:64]
+    found = hashlib.sha256(content).hexdigest()
+    if found != expected:
+        raise HostError(f"{download.without_login(url)} has the checksum {found}, not {expected}. {hint}")
+    files.write(destination, content)
