@@ -8,6 +8,7 @@ import copy
 import time
 from collections.abc import Mapping, Sequence
 
+from bootstrap.errors import Failed
 from bootstrap.maintenance.change import Change
 from bootstrap.maintenance.core.engine import Limits, Rollout
 from bootstrap.maintenance.core.order import Target
@@ -67,21 +68,41 @@ class Driver:
         self._run.check_running()
         if not self.rollout.tick(self, time.monotonic()):
             return False
+        # The engine may have waited minutes for the API, and the next call starts the changes to drained nodes.
+        self._run.check_running()
         self._runner.wait_for_news(_TICK_SECONDS)
         return True
 
     def run_to_end(self) -> Rollout:
         try:
+            self._tick_to_end()
+        except KeyboardInterrupt:
+            self._run.stop.set()
+            self._runner.close(_CANCEL_SECONDS)
+            raise
+        except Failed as error:
+            raise self._first_cause(error) from None
+        return self.rollout
+
+    def _tick_to_end(self) -> None:
+        try:
             with self._run.able_to_wind_down():
                 while self.tick():
                     pass
-        except KeyboardInterrupt:
-            self._run.stop.set()
-            raise
-        finally:
+        except Exception:
             # After an error on one node, the changes that have begun on others still finish under the lock.
             self._runner.close(_CANCEL_SECONDS if self._run.stop.is_set() else None)
-        return self.rollout
+            raise
+        self._runner.close(None)
+
+    def _first_cause(self, error: Failed) -> BaseException:
+        """A step that fails in a join or in Ansible sets `run.stop`, which other code reports as a lost lock."""
+        try:
+            self._run.check_running()
+        except Failed as lost_lock:
+            errors = [error, *self._runner.errors()]
+            return next((each for each in errors if str(each) != str(lost_lock)), error)
+        return error
 
     # The methods from here to `is_interrupted` are what the engine calls.
 
@@ -141,6 +162,7 @@ class Driver:
         return self._run.winding_down.is_set()
 
     def _attempt(self, step: Step, node: RolloutNode) -> Result:
+        self._run.check_running()
         change, scheduler = self._change, self._scheduler
         match step:
             case Step.CORDON:

@@ -35,8 +35,14 @@ class StepRunner:
     def finished(self) -> dict[str, Result]:
         """Raises what a step raised."""
         done = [attempt for attempt in self._attempts if attempt.done()]
+        results = {name: result for attempt in done for name, result in attempt.result().items()}
         self._attempts = [attempt for attempt in self._attempts if attempt not in done]
-        return {name: result for attempt in done for name, result in attempt.result().items()}
+        return results
+
+    def errors(self) -> list[BaseException]:
+        """The exceptions of the steps that have ended with one."""
+        ended = [attempt for attempt in self._attempts if attempt.done() and not attempt.cancelled()]
+        return [error for attempt in ended if (error := attempt.exception())]
 
     def wait_for_news(self, seconds: float) -> None:
         """Starts the groups that have collected for long enough. Returns early when a step ends."""

@@ -188,6 +188,8 @@ class ReimageChange(Change):
                 self.warnings += leave(self._run, self._survey, self._api, node.host)
                 data.stage, data.install = Stage.INSTALL, Install()
                 node.save()
+            # Leaving can take minutes. A run that was stopped meanwhile holds no lock, and must not erase the host.
+            self._run.check_running()
             return self._reinstall(node) if data.stage is Stage.INSTALL else None
         except Failed as error:
             return Failure(self._run.journal.scrub(error.detail_for(node.name)))
