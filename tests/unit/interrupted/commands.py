@@ -1,0 +1,197 @@
+"""Runs the real commands on a mock cluster, each as a new process would.
+
+    cluster = MockCluster()
+    outcome = commands.remove(cluster, "w1", on={teardown.reset: lambda call: call.run.winding_down.set()})
+
+`on` maps a host function or a role's name to a hook, which is called just before it. A hook can raise
+HostError to make the call fail, or return the answer that the host is to give.
+"""
+
+import contextlib
+import hashlib
+import json
+import pickle
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import pytest
+
+from bootstrap.adapters import run_lock
+from bootstrap.adapters.journal import Journal
+from bootstrap.host.api import cluster_records, node_records
+from bootstrap.host.shell import HostError
+from bootstrap.maintenance import bmc_guard, driver, step_runner
+from bootstrap.maintenance.core.drain import DrainPolicy
+from bootstrap.model import Inventory
+from bootstrap.recovery import backup_file
+from bootstrap.recovery import remove as remove_command
+from bootstrap.recovery import restore as restore_command
+from bootstrap.reimage import command as reimage_command
+from bootstrap.reimage import reinstall
+from bootstrap.reimage.plan.reimage_types import ReimageOptions
+from bootstrap.run import Run
+from bootstrap.state.survey import UNVERIFIED
+from bootstrap.upgrade import command as upgrade_command
+from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from tests.unit.builders import CA
+from tests.unit.interrupted.mock_clock import MockClock, MockEvent, MockThreadPool
+from tests.unit.interrupted.mock_cluster import OWN_LABEL, OWN_TAINT, MockHost
+from tests.unit.interrupted.mock_fleet import MockFleet
+from tests.unit.interrupted.mock_installers import MockBmc, MockInstallMedia, MockSiteInstaller
+from tests.unit.interrupted.mock_roles import MockAnsible
+from tests.unit.recovery.backups import a_backup
+
+_USE_TIME = [
+    m for name, m in sys.modules.items() if name.startswith("bootstrap.") and vars(m).get("time") is time
+]
+_NO_FLAGS = DrainPolicy()
+
+
+class Call(NamedTuple):
+    """What a hook is given."""
+
+    host: MockHost
+    run: Run
+    clock: MockClock
+
+
+class _Hooks:
+    def __init__(self, hooks, clock):
+        self._hooks, self._clock, self.run = hooks, clock, None
+
+    def call(self, name, host):
+        return self._hooks[name](Call(host, self.run, self._clock)) if name in self._hooks else None
+
+
+def _mock_time(patch, clock):
+    for module in _USE_TIME:
+        patch.setattr(module, "time", clock)
+    # The lock's threads wait in real time. For them time stands still, so the holder never loses the lock.
+    frozen = SimpleNamespace(**vars(time) | {"monotonic": lambda: 1, "sleep": lambda _: clock.sleep(5)})
+    patch.setattr(run_lock, "time", frozen)
+    patch.setattr(run_lock, "RENEW_EVERY", 3600)
+    patch.setattr(driver, "_TICK_SECONDS", 5)
+    patch.setattr(step_runner, "threading", SimpleNamespace(Event=lambda: MockEvent(clock.let_steps_run)))
+    patch.setattr(step_runner, "ThreadPoolExecutor", lambda size: MockThreadPool(clock))
+    patch.setattr(step_runner, "wait", clock.wait_for_steps)
+
+
+@contextlib.contextmanager
+def _process(cluster, command, limit, on):
+    clock = MockClock(cluster)
+    hooks = _Hooks(on or {}, clock)
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
+        patch.setenv("XDG_STATE_HOME", folder)
+        _mock_time(patch, clock)
+        patch.setattr(reinstall, "SiteInstaller", partial(MockSiteInstaller, cluster, hooks))
+        patch.setattr(reimage_command, "InstallMedia", MockInstallMedia)
+        for module in (reinstall, bmc_guard):
+            patch.setattr(module, "open_bmc", partial(MockBmc, cluster, hooks))
+        hosts = dict(cluster.site.hosts)
+        inventory = Inventory(Path(folder, "inventory.ini"), hosts, frozenset(limit or hosts))
+        progress = SimpleNamespace(**dict.fromkeys(("phase", "step", "idle", "say"), lambda *_: None))
+        with contextlib.closing(Journal(command, ())) as journal:
+            hooks.run = run = Run(
+                command, inventory, MockFleet(cluster, Path(folder), hooks), journal, progress
+            )
+            run.stop, run.ansible = MockEvent(clock.sleep), MockAnsible(cluster, hooks)
+            try:
+                yield run
+            finally:
+                run.stop.set()
+                clock.finish_steps()
+                assert cluster.violations == []
+
+
+def _agree(shown):
+    pass
+
+
+def upgrade(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **options):
+    with _process(cluster, "upgrade", limit, on) as run:
+        return upgrade_command.upgrade(run, UpgradeOptions(**options), policy, confirm)
+
+
+def reimage(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **options):
+    with _process(cluster, "reimage", limit, on) as run:
+        return reimage_command.reimage(run, ReimageOptions(**options), policy, confirm)
+
+
+def remove(cluster, *names, policy=_NO_FLAGS, on=None, confirm=_agree, erase_local_volumes=False):
+    with _process(cluster, "remove", (), on) as run:
+        return remove_command.remove(run, names, policy, (), erase_local_volumes, confirm)
+
+
+def backup(cluster, folder):
+    """Writes a real backup file, whose snapshot is the mock's data as JSON. The CA's text is its fingerprint."""
+    described, data = a_backup(nodes=sorted(cluster.nodes)), json.dumps(cluster.data).encode()
+    described["keys"]["ca.crt"] = CA
+    path = folder / "cluster.backup"
+    backup_file.write(path, described, [data, hashlib.sha256(data).digest()], None)
+    return path
+
+
+def restore(cluster, path, roll_back=False, on=None, confirm=_agree):
+    cluster.may_lose_quorum = True
+    with _process(cluster, "restore", (), on) as run, path.open("rb") as file:
+        return restore_command.restore(run, backup_file.BackupFile(path, file, []), roll_back, (), confirm)
+
+
+def kill_everywhere(cluster, command, check):
+    """Kills `command` before and after each of its changes, runs it again, and has `check` judge each result.
+
+    One whole run supplies the states that the kills leave. The state after its last change is judged with no
+    second run: the work is complete by then, and the same `reimage` or `restore` would mean a new one.
+    """
+    cluster.kill_points = []
+    outcome = command(cluster)
+    kill_points, cluster.kill_points = cluster.kill_points, None
+    check(cluster, outcome)
+    assert len(kill_points) > 5
+    for moment, state in kill_points[:-1]:
+        killed = pickle.loads(state)
+        # The mock does not renew the lock, as the killed run would have done until its end.
+        for lock in filter(None, (host.lock for host in killed.hosts.values())):
+            lock["renewed_at"] = killed.now
+        try:
+            check(killed, command(killed))
+        except Exception as error:
+            error.add_note(f"The first run was killed {moment}.")
+            raise
+
+
+def assert_in_order(cluster, nodes=None, cordoned=(), dead=()):
+    """These Nodes, or all, serve with the operator's own marks, and no run has left anything behind."""
+    nodes = set(nodes or cluster.hosts)
+    assert set(cluster.nodes) == nodes
+    assert {name for name, node in cluster.nodes.items() if node["cordoned"]} == set(cordoned)
+    for name in nodes - set(dead):
+        node, host = cluster.nodes[name], cluster.hosts[name]
+        assert node["ready"] and OWN_LABEL.items() <= node["labels"].items(), name
+        assert OWN_TAINT in node["taints"] and UNVERIFIED not in node["taints"], name
+        assert host.membership["joined"] and host.membership["ca"] == CA, name
+        assert not host.membership["restoring"] and not host.staged_snapshot, name
+    members = sorted((each["name"], each["voting"] and each["healthy"]) for each in cluster.etcd_members())
+    assert members == sorted((name, True) for name in nodes - set(dead) if name.startswith("cp"))
+    assert not cluster.data["rollout"] and not cluster.data[node_records.FORMER_NODE]
+    assert not cluster.data["config_maps"].get(cluster_records.PROGRESS)
+    assert not cluster.data["tokens"]
+
+
+def errors(outcome):
+    return {name: host.error for name, host in outcome.hosts.items() if host.error}
+
+
+def fail(call):
+    """A hook that makes the call fail."""
+    raise HostError("It broke.")
+
+
+def only_on(name, hook):
+    """Limits a hook to one host."""
+    return lambda call: hook(call) if call.host.name == name else None

@@ -1,0 +1,86 @@
+"""The three ways to reinstall a mock host: the site's program, a network boot and an image."""
+
+import contextlib
+from pathlib import Path
+
+from bootstrap.reimage.installer.installation import plan_installation
+from bootstrap.reimage.installer.medium import Medium
+
+# This is less than the lifetime of the lock, so the run after a kill finds the install finished.
+INSTALL_SECONDS = 15
+
+
+def _install(cluster, name, key):
+    host = cluster.hosts[name]
+    cluster.disturb(host, "erased")
+    if any(member["name"] == name for member in cluster.members):
+        cluster.violations.append(f"{name} was erased while it was a member of etcd")
+    with cluster.changing(f"the erasure of {name}"):
+        cluster.wipe(name)
+        host.key = key or f"ssh-ed25519 os-{host.installs}-of-{name}"
+        host.down_until = cluster.now + cluster.install_seconds.get(name, INSTALL_SECONDS)
+
+
+class MockSiteInstaller:
+    """The program starts the install and ends, as a call to a provisioning service does."""
+
+    said = ""
+
+    def __init__(self, cluster, hooks, argv, values, cwd, output):
+        name, key_file = values["BOOTSTRAP_HOST"], values.get("BOOTSTRAP_HOST_KEY_FILE")
+        hooks.call("reimage_command", cluster.hosts[name])
+        _install(cluster, name, key_file and Path(f"{key_file}.pub").read_text().strip())
+
+    def has_finished(self):
+        return True
+
+    def close(self):
+        pass
+
+
+class MockBmc(contextlib.AbstractContextManager):
+    def __init__(self, cluster, hooks, host):
+        self._cluster, self._hooks = cluster, hooks
+        # In these tests, a BMC's address is the name of the host that it controls.
+        self._host = cluster.hosts[host.settings["bmc_address"] or host.name]
+
+    def __exit__(self, *_):
+        pass
+
+    def identity(self):
+        return {"uuid": self._host.uuid, "serials": []}
+
+    def check(self, method):
+        pass
+
+    def power(self):
+        return "on"
+
+    def boot_from_network(self):
+        _install(self._cluster, self._host.name, "")
+
+    def boot_from_image(self, url):
+        _install(self._cluster, self._host.name, url.removeprefix("image with "))
+
+    def eject_media(self):
+        self._hooks.call("eject_media", self._host)
+
+
+class MockInstallMedia(contextlib.AbstractContextManager):
+    def __init__(self, inventory, ssh):
+        pass
+
+    def __exit__(self, *_):
+        pass
+
+    def installation(self, host, facts):
+        return plan_installation(host, facts)
+
+    def medium(self, host):
+        return Medium("debian", "13", "amd64", False, "trixie")
+
+    def preflight(self, installations, at_once):
+        return []
+
+    def serve(self, host, installation, key):
+        return contextlib.nullcontext(f"image with {key.public}")
