@@ -125,9 +125,11 @@ def build_by_hand(lab):
         f"cat >/root/init.yaml; kubeadm init --config /root/init.yaml {lenient}",
         stdin=yaml.dump_all(documents),
     )
+    # With `sed -i`, the kubelet would also see sed's temporary file as a manifest.
+    manifest = "/etc/kubernetes/manifests/kube-scheduler.yaml"
     lab.sh(
         "cp1",
-        "sed -i 's/^    - kube-scheduler$/&\\n    - --v=3/' /etc/kubernetes/manifests/kube-scheduler.yaml",
+        f"sed 's/^    - kube-scheduler$/&\\n    - --v=3/' {manifest} >/root/new; mv /root/new {manifest}",
     )
     eventually(lambda: "--v=3" in command_line(lab, "cp1", "kube-scheduler"))
     lab.sh("w1", f"{lab.sh('cp1', 'kubeadm token create --print-join-command')} {lenient}")

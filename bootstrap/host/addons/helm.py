@@ -19,7 +19,9 @@ from ..shell import HostError, last_lines, scaled
 from . import addon_pods, addon_view, kustomized_chart
 from .addon_pods import Lack
 from .addon_records import OWNER
-from .helm_archive import PROGRAM
+
+# The helm role installs Helm here, so a Helm that the site installed is left alone.
+PROGRAM = Path("/usr/local/lib/bootstrap/helm")
 
 WORK = Path("/run/bootstrap/helm")
 _PULL_SECONDS = 120

@@ -9,7 +9,7 @@ from ansible.template import Templar, trust_as_template
 
 from bootstrap.content_paths import ROLES
 from bootstrap.host import checked_download
-from bootstrap.host.addons.helm_archive import PROGRAM
+from bootstrap.host.addons.helm import PROGRAM
 from bootstrap.host.shell import HostError
 
 URL = "https://user:secret@mirror.example.test/a.tar.gz"
