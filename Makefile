@@ -3,11 +3,11 @@ BIN := $(CURDIR)/.venv/bin
 TOOLS := $(CURDIR)/build/tools/bin
 LOCK := requirements.lock
 READY := .venv/.installed
-# Molecule and ansible-lint look for Ansible on PATH. The journey has to do without.
+# Molecule and ansible-lint look for Ansible on PATH. The journey test must work without Ansible there.
 IN_VENV := env PATH="$(BIN):$$PATH"
 WITH_TOOLS := env PATH="$(TOOLS):$$PATH:/usr/sbin:/sbin" NETPLAN_GENERATE_PATH="$(TOOLS)/netplan-generate"
 IF_LAB := "$(BIN)/python" .ci/if_lab.py
-# Scenarios joined by + share a lab, which spares each the installs of those before it.
+# Scenarios joined by + share one lab, so each scenario reuses the packages that the earlier ones installed.
 SHARING := helm+storage_disks+os_packages+host_prepare rdma+infiniband nvidia_dcgm+nvidia_toolkit+nvidia_mig \
   control_plane+node_join+pod_network+kubernetes_upgrade+reset
 SCENARIOS := $(patsubst molecule/%/molecule.yml,%,$(wildcard molecule/*/molecule.yml))
@@ -15,10 +15,10 @@ ROLE ?= $(filter-out $(subst +, ,$(SHARING)),$(SCENARIOS)) $(SHARING)
 
 export LC_ALL := C.UTF-8
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
-# Or each of the tests' many commands would compile the package anew.
+# With this variable set, every `bootstrap` command that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test setup setup-vm check check-ansible check-python molecule journey test-tools test-full test-slow bench collection demo lock
+.PHONY: test setup setup-vm check check-ansible check-python molecule journey test-tools test-full test-slow test-lowest bench collection demo lock
 MAKEFLAGS += --no-print-directory
 
 test: setup
@@ -62,11 +62,11 @@ journey: $(READY)
 	rm -rf build/journey
 	.venv/bin/python -m build --quiet --wheel --outdir build/journey
 	.venv/bin/python -m venv build/journey/venv
-	build/journey/venv/bin/pip install --quiet --constraint $(LOCK) build/journey/*.whl
+	build/journey/venv/bin/pip install --quiet --constraint $(LOCK) "$$(echo build/journey/*.whl)[lab]"
 	$(IF_LAB) "The journey" env BOOTSTRAP="$(CURDIR)/build/journey/venv/bin/bootstrap" \
 	  .venv/bin/pytest tests/lab/test_journey.py
 
-# 5 means that K matches no test, as when it is meant for the lab tests of test-full.
+# pytest exits with 5 when K matches no test. That is no failure here: K may name a lab test for test-full.
 test-tools: setup
 	scripts/setup-tools
 	$(WITH_TOOLS) .venv/bin/pytest tests/tools $(if $(K),-k "$(K)" || test $$? = 5)
@@ -77,6 +77,16 @@ test-full: test-tools
 
 test-slow: setup-vm
 	.venv/bin/pytest tests/slow $(if $(K),-k "$(K)")
+
+# Installs each direct dependency at its lower bound in pyproject.toml, and runs the tests that exercise them.
+test-lowest: setup
+	scripts/setup-tools
+	$(PYTHON) -m venv --clear build/lowest
+	sed -n 's/^  "\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > build/lowest/floors.txt
+	build/lowest/bin/pip install --quiet --constraint build/lowest/floors.txt --editable '.[lab]' \
+	  hypothesis pytest sushy-tools
+	$(WITH_TOOLS) build/lowest/bin/pytest tests/unit/adapters tests/unit/inventory tests/unit/output \
+	  tests/unit/recovery tests/tools/bmc tests/tools/installer/test_media.py tests/tools/validate/test_kubeconfig.py
 
 bench: setup
 	.venv/bin/python -m benchmarks $(addprefix --case ,$(CASE)) $(addprefix --runs ,$(RUNS))

@@ -1,8 +1,11 @@
 """What the workstation needs to run a lab."""
 
+import importlib.util
 import os
 import platform
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 from bootstrap.lab import qemu
@@ -22,6 +25,11 @@ def missing(vms: bool = False) -> str | None:
     """One line on why this host cannot run a lab of containers or of virtual machines, or None if it can."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return f"The lab needs Linux on x86-64; this is {platform.system()} on {platform.machine()}."
+    if not importlib.util.find_spec("rattler"):
+        install = shlex.join([sys.executable, "-m", "pip", "install", "bootstrap[lab]"])
+        return (
+            f"The lab needs the Python packages of the extra `lab`, which are not installed: run `{install}`."
+        )
     programs = (*PROGRAMS, *(VM_PROGRAMS if vms else CONTAINER_PROGRAMS))
     absent = [program for program in programs if not shutil.which(program)]
     absent += [str(path) for path in (TUN if vms else SECCOMP_PROFILE, DEBIAN_KEYRING) if not path.exists()]
