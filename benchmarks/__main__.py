@@ -1,4 +1,4 @@
-"""`make bench`: each case beside its target. docs/performance.md has the method."""
+"""`make bench`: prints each measurement beside its target. docs/performance.md has the method."""
 
 import argparse
 import statistics
@@ -12,7 +12,7 @@ from benchmarks.cases import CASES, Figures
 
 # The case, what was measured, the target, and whether it holds.
 Row = tuple[str, str, str, bool]
-# Room for noise in a figure that should grow tenfold.
+# A figure counts as linear if it grows at most this much for ten times the hosts, which allows for noise.
 LINEAR = 12
 
 

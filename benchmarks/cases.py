@@ -1,4 +1,4 @@
-"""One measurement of each case, in seconds. A case checks what it timed, and takes its lab down."""
+"""The benchmark cases. Each yields its times in seconds, checks the result of what it timed, and removes its lab."""
 
 import contextlib
 import json
@@ -56,7 +56,7 @@ def floor(runs: int) -> Iterator[Figures]:
 
 
 def build(runs: int) -> Iterator[Figures]:
-    """Takes turns with the floor, so that a machine that slows down favours neither."""
+    """Alternates between floor.sh and `bootstrap`, so that a machine that slows down affects both alike."""
     for figures in floor(runs):
         with _lab(*FIVE_HOSTS) as lab:
             with _timed(figures, "build"):
@@ -115,7 +115,7 @@ def _outage(log: str) -> Figures:
         return float(re.findall(rf"^ *([\d.]+) w1: {step}$", log, re.MULTILINE)[0])
 
     def tasks(names: str) -> float:
-        # Before this, the same tasks were rehearsed.
+        # Earlier lines of the log are from the same tasks in check mode.
         applied = log.partition("w1: apply\n")[2]
         return sum(map(float, re.findall(rf"w1: \w+: (?:{names}).*\(([\d.]+) s\)$", applied, re.MULTILINE)))
 

@@ -42,12 +42,12 @@ def sample(index, value):
 
 
 def snappy(data):
-    """One literal, which is valid and needs no library."""
+    """Encodes the data as one uncompressed Snappy literal, which is valid and needs no library."""
     return varint(len(data)) + b"\xfc" + struct.pack("<I", len(data) - 1) + data
 
 
 def jobs(rng, first, last):
-    """Start, end, team and load. Jobs last 8 hours on average, and start at any sample."""
+    """Yields each job's start, end, team and load. Jobs last 8 hours on average, and start at any sample."""
     team = ""
     while first < last:
         team = "" if team and rng.random() < 0.35 else f"team-{rng.randrange(12)}"
@@ -57,7 +57,7 @@ def jobs(rng, first, last):
 
 
 def series(rng):
-    """Labels, start, end, load, and the share of a GPU that the series stands for."""
+    """Yields each series' labels, start, end and load, and the share of a GPU that it stands for."""
     for node, gpu in itertools.product(range(NODES), range(8)):
         joined = MONTH // 3 + 17 * node if node % 10 == 9 else 0
         common = {

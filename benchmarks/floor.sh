@@ -1,6 +1,6 @@
 #!/bin/bash
-# The floor: the least work that gives a lab's bare hosts the cluster that `bootstrap cluster` builds.
-# It checks nothing, and cannot be run twice.
+# The lower bound ("floor") for the benchmarks: the least work that builds the same cluster as `bootstrap cluster`.
+# This script checks nothing, and cannot be run twice.
 #
 #   floor.sh LAB_DIR build | add HOST
 set -euo pipefail
@@ -133,7 +133,7 @@ kubeadm init --config /root/init.yaml
 EOF
 }
 
-# Knowing the CA beforehand spares the wait for the token's signature.
+# The host is given the CA first, so that kubeadm need not wait for the token's signature.
 join() {
   local files=ca.crt role=""
   if [[ $1 == cp* ]]; then

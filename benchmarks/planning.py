@@ -1,7 +1,7 @@
 """Times reading an inventory and planning, for a bare fleet and for one with nothing to do.
 
 The fleet is a recorded lab, read from standard input, whose one worker is copied under other names and addresses.
-Each size gets a process of its own, so that its memory can be told.
+Each size gets a process of its own, so that its peak memory can be measured.
 """
 
 import argparse
@@ -54,7 +54,7 @@ def record(lab: Lab) -> dict[str, Any]:
 
 
 class Copies:
-    """The recorded worker, as many times as fills the fleet."""
+    """Copies of the recorded worker, as many as bring the fleet to the wanted size."""
 
     def __init__(self, recording: dict[str, Any], hosts: int) -> None:
         self.hosts = hosts
@@ -68,9 +68,9 @@ class Copies:
         """Each copy's name, and the text as it would be for that copy."""
         machine = self._recording["bare"][WORKER]["machine"]
         identities = [re.escape(machine[key]) for key in ("machine_id", "product_uuid") if machine[key]]
-        its_own = re.compile(rf"\b(?:{'|'.join([WORKER, *identities])})\b")
+        worker_identity = re.compile(rf"\b(?:{'|'.join([WORKER, *identities])})\b")
         for number, address in enumerate(self._addresses):
-            copy = its_own.sub(rf"\g<0>-{number}", text).replace(self._address, str(address))
+            copy = worker_identity.sub(rf"\g<0>-{number}", text).replace(self._address, str(address))
             yield f"{WORKER}-{number}", copy
 
     def inventory(self) -> str:
@@ -92,7 +92,10 @@ class Copies:
 
 
 def _stamped(probes: Iterable[tuple[str, Probe]], plan: Plan) -> Iterator[tuple[str, Probe]]:
-    """A receipt holds a digest of its host's name and address, which a copy would find out of date."""
+    """Updates the receipts' digests.
+
+    A digest covers the host's name and address, so a copied receipt would be out of date.
+    """
     for name, probe in probes:
         for role, stamp in plan.hosts[name].variables["bootstrap_receipts"].items():
             probe["receipts"][role]["digest"] = stamp["digest"]
@@ -100,7 +103,7 @@ def _stamped(probes: Iterable[tuple[str, Probe]], plan: Plan) -> Iterator[tuple[
 
 
 def _save(path: Path, probes: Iterable[tuple[str, Probe]]) -> None:
-    """On disk, they do not count towards the memory."""
+    """Writes the probes to disk, so that they do not count towards the measured memory."""
     with path.open("w") as answers:
         answers.writelines(json.dumps(answer) + "\n" for answer in probes)
 
@@ -114,7 +117,7 @@ def _timed_plan(inventory: Inventory, path: Path) -> tuple[Plan, float]:
 
 
 def measure(copies: Copies, scratch: Path) -> dict[str, float]:
-    """In seconds. A process's first read includes importing Ansible."""
+    """Returns the times in seconds. The time to read the inventory includes importing Ansible."""
     path, answers = scratch / "inventory.ini", scratch / "answers"
     path.write_text(copies.inventory())
     started = time.monotonic()

@@ -1,4 +1,4 @@
-"""Where a BMC is and what it speaks, as `bmc_address` says."""
+"""The parsed setting `bmc_address`: a BMC's protocol, host and port."""
 
 import contextlib
 import re
@@ -21,7 +21,7 @@ class BmcAddress:
 
     @classmethod
     def parse(cls, text: str) -> "BmcAddress":
-        """Raises `ValueError`, which does not quote the text: a password may be in it."""
+        """Raises `ValueError` for an invalid address. The error does not quote the text, which may hold a password."""
         with contextlib.suppress(ValueError):
             text = f"[{IPv6Address(text)}]"
         if parts := _FORM.fullmatch(text.lower()):
@@ -34,7 +34,7 @@ class BmcAddress:
 
     @property
     def device(self) -> tuple[str, int | None]:
-        """The same for one BMC, whichever protocol reaches it."""
+        """Identifies the BMC: its Redfish and IPMI addresses give the same value if they use the default ports."""
         return self.name, None if self.port == _PORTS[self.scheme] else self.port
 
     def __str__(self) -> str:

@@ -1,6 +1,6 @@
-"""What this process is waiting for. Code that blocks notes it here, and the progress display reports it.
+"""What this process is waiting for. Code that blocks registers a wait, and the progress display shows it.
 
-Like a log, the list belongs to the process, so that no adapter has to be handed a display.
+The list is global, like a logger, so that the display need not be passed to every adapter.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 class Wait:
     # Completes "waiting for", as in "an SSH login". If it is empty, the title of the phase is shown.
     what: str
-    # Read at each report, so the code that waits may take out the hosts that are done.
+    # The display reads this at each report, so the waiting code may remove the hosts that are done.
     hosts: Collection[str] = ()
 
     def end(self) -> None:
@@ -33,5 +33,5 @@ def waiting(what: str, hosts: Collection[str] = ()) -> Iterator[Wait]:
 
 
 def current() -> list[Wait]:
-    """In the order in which they began, so a wait inside another comes after it."""
+    """Returns the current waits, oldest first, so a nested wait comes after the wait around it."""
     return list(_current.copy())

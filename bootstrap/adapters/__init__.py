@@ -1,1 +1,1 @@
-"""The outside world: SSH, Ansible and the Kubernetes API."""
+"""The code that talks to other systems: SSH, Ansible, BMCs and the Kubernetes API."""

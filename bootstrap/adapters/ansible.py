@@ -24,22 +24,23 @@ from bootstrap.model import Host
 from bootstrap.observation import RoleEffect
 from bootstrap.waits import waiting
 
-# Each host, and its variables.
+# The hosts of a play, each with its Ansible variables.
 Work = Sequence[tuple[Host, Mapping[str, Any]]]
 _NEWEST_CORE_FOR_MITOGEN = (2, 21)
-# Every fork is a copy of Ansible, so fewer are worth having than SSH sessions.
+# Every fork is a full copy of Ansible, so the forks are limited by CPU count as well as by --forks.
 _FORKS_PER_CPU = 8
-# One process hands out its tasks one by one, about 20 a second, so a fleet needs several.
+# One Ansible process starts only about 20 tasks a second, so a large fleet needs several processes.
 _HOSTS_PER_PROCESS = 25
-# A host that hangs keeps its fork, and the other hosts of that process need the rest.
+# A hung host occupies one fork, so each process needs spare forks for its other hosts.
 _LEAST_FORKS_PER_PROCESS = 8
-# These only say where Ansible may write. The operator's other settings could skip tasks, or prompt unseen.
+# The operator's ANSIBLE_ variables that plays inherit. These only say where Ansible may write. The others are
+# dropped, since they could skip tasks or cause a prompt that nobody sees.
 _INHERITED = ("ANSIBLE_HOME", "ANSIBLE_REMOTE_TMP", "ANSIBLE_REMOTE_TEMP")
 _TASK_SECONDS = 2 * 3600
 
 
 def split(hosts: int, forks: int, cpus: int) -> list[tuple[slice, int]]:
-    """For each Ansible process, its hosts and its forks."""
+    """Returns, for each Ansible process, its slice of the hosts and its number of forks."""
     forks = min(hosts, forks, _FORKS_PER_CPU * cpus)
     processes = min(math.ceil(hosts / _HOSTS_PER_PROCESS), forks // _LEAST_FORKS_PER_PROCESS or 1)
     bounds = itertools.pairwise(hosts * n // processes for n in range(processes + 1))
@@ -58,7 +59,8 @@ def _strategy() -> dict[str, str]:
 
 
 def _environment(folder: Path, timeout_factor: int) -> dict[str, str]:
-    # The operator's ansible.cfg has shaped the inventory already; here it could only break the plays.
+    # The operator's ansible.cfg was already used to read the inventory. Plays get their own file, since the
+    # operator's could only break them.
     config = folder / "ansible.cfg"
     config.write_text("[defaults]\ninternal_poll_interval = 0.01\n")
     scripts = [
@@ -97,7 +99,7 @@ def _served_once(path: Path, content: str) -> Iterator[None]:
     try:
         yield
     finally:
-        # Frees the writer if Ansible never came to read.
+        # Unblocks the writer thread if Ansible never opened the pipe.
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
 
 
@@ -142,9 +144,9 @@ class Ansible:
         check_mode: bool = False,
         on_done: OnDone = lambda name, effects: None,
     ) -> Effects:
-        """Runs each host's `bootstrap_roles`, and returns by host and role what they did.
+        """Runs each host's `bootstrap_roles`, and returns each role's effect, keyed by host and then by role.
 
-        `on_done` is told of each host once, as soon as that has finished or failed.
+        `on_done` is called once for each host, as soon as the host has finished or failed.
         """
         if not hosts:
             return {}
@@ -162,7 +164,11 @@ class Ansible:
 
     @contextlib.contextmanager
     def _reading(self, roles: Mapping[str, Sequence[str]], on_done: OnDone) -> Iterator[EventReader]:
-        """Each host's task is also noted as a wait, since a play in the background outlasts its phase."""
+        """Yields a reader for the play's events.
+
+        Each host's current task is also registered as a wait. A play in the background outlasts its phase, and a new
+        phase clears the displayed steps.
+        """
         with contextlib.ExitStack() as stack:
             waits = {name: stack.enter_context(waiting("its first task", [name])) for name in roles}
 
@@ -178,10 +184,10 @@ class Ansible:
             yield EventReader(roles, self._journal, begin_task, finish)
 
     def _play(self, playbook: str, hosts: Work, forks: int, check_mode: bool, on_done: OnDone) -> Effects:
-        # Slow to import, and a run with nothing to do never gets here.
+        # Imported here because the import is slow, and a run with nothing to do never starts a play.
         from ansible_runner.interface import init_runner
 
-        foreign = {name: "" for name in os.environ if name.startswith("ANSIBLE_") and name not in _INHERITED}
+        dropped = {name: "" for name in os.environ if name.startswith("ANSIBLE_") and name not in _INHERITED}
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in hosts}
         with (
@@ -191,7 +197,8 @@ class Ansible:
             folder = Path(scratch)
 
             def on_event(event: dict[str, Any]) -> bool:
-                # The runner records the whole environment there, which may hold the operator's secrets.
+                # ansible-runner saves the whole environment in this file, and the environment may hold the operator's
+                # secrets.
                 (folder / "artifacts/run/command").unlink(missing_ok=True)
                 reader.read(event)
                 return False
@@ -205,14 +212,14 @@ class Ansible:
                         ["--inventory", str(folder / "hosts"), *(["--check"] if check_mode else [])]
                     ),
                     forks=forks,
-                    envvars=foreign | _environment(folder, hosts[0][0].timeout_factor),
+                    envvars=dropped | _environment(folder, hosts[0][0].timeout_factor),
                     settings={"pexpect_timeout": 0.5, "suppress_output_file": True},
                     suppress_env_files=True,
                     quiet=True,
                     event_handler=on_event,
                     cancel_callback=self._stop.is_set,
                 )
-                # The runner starts from this process's environment, and has no way to leave a name out.
-                runner.config.env = dict(runner.config.env.items() - foreign.items())
+                # ansible-runner copies this process's environment, and has no option to leave a variable out.
+                runner.config.env = dict(runner.config.env.items() - dropped.items())
                 runner.run()
         return reader.effects()

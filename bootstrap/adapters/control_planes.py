@@ -16,12 +16,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _CALL_SECONDS = 120
-# The patience of a rollout, in which the only control plane may be restarting.
+# How long a rollout waits for the API, since the only control plane may be restarting.
 RESTART_SECONDS = 420
 
 
 class ControlPlanes:
-    """Calls must be safe to repeat: one that meets an election or a dying host is tried again."""
+    """Runs host functions on any healthy control plane.
+
+    A function must be safe to repeat, because it is retried after an etcd election or the loss of a host.
+    """
 
     def __init__(self, fleet: Fleet, hosts: Sequence[Host], patience: float = 90) -> None:
         self.patience = patience
@@ -40,7 +43,7 @@ class ControlPlanes:
                         self._session = self._fleet.connect(self._hosts[0])
                     return self._session.call(_CALL_SECONDS, function, *args, **kwargs)
                 except (HostFailed, Unreachable) as error:
-                    # An API that is ready and still says no will go on saying it.
+                    # An error from an API server that is ready is not temporary, so the third one ends the retries.
                     refusals += isinstance(error, HostFailed) and self._is_ready()
                     if refusals > 2 or time.monotonic() > deadline:
                         raise
@@ -49,7 +52,7 @@ class ControlPlanes:
                 time.sleep(1)
 
     def drop(self, host: Host) -> None:
-        """For one that is about to leave the cluster."""
+        """Stops using a control plane that is about to leave the cluster."""
         with self._busy:
             self._hosts = [other for other in self._hosts if other.name != host.name]
             self.close()

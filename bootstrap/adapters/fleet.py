@@ -1,4 +1,4 @@
-"""Reaching many hosts at once."""
+"""Runs functions and probes on many hosts at once."""
 
 import contextlib
 import time
@@ -26,7 +26,7 @@ class Fleet:
         self.folder = folder
         self.forks = forks
         self.ssh = Ssh(folder)
-        # The hosts that a session has reached, and whether it needed sudo.
+        # Maps the name of each host that a session has reached to whether the login needed sudo.
         self.uses_sudo: dict[str, bool] = {}
 
     def connect(self, host: Host) -> Session:
@@ -64,7 +64,7 @@ class Fleet:
             except Unreachable as error:
                 absent[host.name] = error.absence
             except HostFailed as error:
-                # A read-only disk or a hung systemd makes a host as good as dead.
+                # A host whose probe fails, as with a read-only disk or a hung systemd, counts as unreachable.
                 kind = (
                     UnreachableReason.UNUSABLE if probe.NO_SYSTEMD in error.found else UnreachableReason.DOWN
                 )

@@ -1,4 +1,4 @@
-"""Meeting a reinstalled host without touching known_hosts, and trusting its key afterwards."""
+"""Connects to a reinstalled host without changing known_hosts, and records the host's new key afterwards."""
 
 import contextlib
 import dataclasses
@@ -17,8 +17,11 @@ _editing = threading.Lock()
 
 
 @contextlib.contextmanager
-def _on_trial(fleet: Fleet, host: Host, key: str) -> Iterator[tuple[Host, Path]]:
-    """The host with a connection and a known_hosts file of its own, which holds this key or accepts any."""
+def _with_temporary_known_hosts(fleet: Fleet, host: Host, key: str) -> Iterator[tuple[Host, Path]]:
+    """Yields a copy of the host that has its own SSH connection, and the temporary known_hosts file of that copy.
+
+    The file holds `key`. If `key` is empty, any host key is accepted.
+    """
     tag = secrets.token_hex(8)
     known_hosts = fleet.folder / f"known-{tag}"
     known_hosts.write_text(f"{_ALIAS} {key}\n" if key else "")
@@ -33,7 +36,7 @@ def _on_trial(fleet: Fleet, host: Host, key: str) -> Iterator[tuple[Host, Path]]
         "StrictHostKeyChecking": "yes" if key else "accept-new",
     }
     ssh_args = (*(f"-o{name}={value}" for name, value in options.items()), *host.connection.ssh_args)
-    # The name chooses the shared connection.
+    # The shared SSH connection is chosen by host name, so the copy needs a different name.
     trial = dataclasses.replace(
         host, name=f"{host.name} {tag}", connection=dataclasses.replace(host.connection, ssh_args=ssh_args)
     )
@@ -45,25 +48,32 @@ def _on_trial(fleet: Fleet, host: Host, key: str) -> Iterator[tuple[Host, Path]]
 
 
 def meet(fleet: Fleet, host: Host, key: str) -> tuple[installed_os.InstalledOs, str]:
-    """The OS that answers at the host's address with this key, or with any if none is given; and its key."""
-    with _on_trial(fleet, host, key) as (trial, known_hosts):
+    """Returns the OS at the host's address, and its host key. The key must be `key`, unless that is empty."""
+    with _with_temporary_known_hosts(fleet, host, key) as (trial, known_hosts):
         found = fleet.call(trial, 60, installed_os.describe)
         return found, " ".join(known_hosts.read_text().split()[1:3])
 
 
 def replace(fleet: Fleet, host: Host, key: str, remember: Callable[[str], None]) -> None:
-    """Gives the host that shows this key a new one. It is remembered first, so that a killed run can meet either."""
-    with _on_trial(fleet, host, key) as (trial, _), contextlib.closing(fleet.connect(trial)) as session:
+    """Replaces the host key `key` with a new one.
+
+    `remember` stores the new key before it is activated, so that the run after a killed one can connect with either
+    key.
+    """
+    with (
+        _with_temporary_known_hosts(fleet, host, key) as (trial, _),
+        contextlib.closing(fleet.connect(trial)) as session,
+    ):
         remember(session.call(60, host_key.prepare))
         session.call(60, host_key.activate)
 
 
 def trust(fleet: Fleet, host: Host, key: str) -> None:
-    """In place of the host's other keys."""
+    """Records this key in known_hosts, in place of the host's other keys."""
     name, known_hosts_files = fleet.ssh.known_as(host)
     with _editing:
         fleet.ssh.forget_key(host)
-        # With no file yet, ssh makes one and records the key that was just checked.
+        # If no known_hosts file exists, the next ssh creates one and records the key that was just checked.
         for path in known_hosts_files[:1]:
             with path.open("a") as known_hosts:
                 known_hosts.write(f"{name} {key}\n")

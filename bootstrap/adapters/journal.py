@@ -1,4 +1,4 @@
-"""A run's full log, with secrets struck out."""
+"""A run's full log, with secrets masked."""
 
 import os
 import threading

@@ -14,7 +14,7 @@ _SECONDS = 30
 
 class KubeApi(Protocol):
     def request(self, method: str, path: str, body: Any = None, content_type: str = ...) -> tuple[int, Any]:
-        """The status and the answer, decoded if it is JSON. Raises `Failed` if there is none."""
+        """Returns the HTTP status and the body, decoded if it is JSON. Raises `Failed` if the API does not answer."""
 
 
 class OverSsh:
@@ -44,6 +44,5 @@ class OverClient:
             text = response.read().decode(errors="replace")
         except urllib3.exceptions.HTTPError as error:
             raise Failed(f"The API does not answer: {error}") from None
-        return response.status, json.loads(text) if "json" in response.headers.get(
-            "Content-Type", ""
-        ) else text
+        is_json = "json" in response.headers.get("Content-Type", "")
+        return response.status, json.loads(text) if is_json else text

@@ -1,4 +1,4 @@
-"""Folders for a run's keys and sockets. The next run deletes those that a killed one left."""
+"""Temporary folders for a run's keys and sockets. The next run deletes the folders that a killed run left."""
 
 import contextlib
 import fcntl
@@ -8,17 +8,17 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-# A run holds a lock on this file for as long as it lives.
+# A run locks this file in its folder until the run ends.
 _LOCK = ".in-use"
 
 
 def state_folder() -> Path:
-    """Where this machine keeps what outlives a run."""
+    """Returns the folder on this machine for files that outlast a run, such as logs."""
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "bootstrap")
 
 
 def installer_folders() -> tuple[Path, str]:
-    """Where installer images are kept, and how the names of the private folders there start."""
+    """Returns the folder of the installer images, and the name prefix of the private folders in it."""
     return Path(
         os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bootstrap/installers"
     ), "private-"
@@ -26,7 +26,7 @@ def installer_folders() -> tuple[Path, str]:
 
 def sweep(parent: Path, prefix: str) -> None:
     for folder in parent.glob(f"{prefix}*"):
-        # It may be in use, another user's, or gone since it was listed.
+        # The folder may be in use, belong to another user, or have been deleted since it was listed.
         with contextlib.suppress(OSError):
             if folder.lstat().st_uid == os.geteuid() and not folder.is_symlink():
                 with (folder / _LOCK).open() as lock:
@@ -38,7 +38,8 @@ def sweep(parent: Path, prefix: str) -> None:
 def private_folder(parent: Path, prefix: str, ignore_cleanup_errors: bool = False) -> Iterator[Path]:
     sweep(parent, prefix)
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
-    # The file gets its name once it is locked, so that no sweep takes a new folder for a dead run's.
+    # The lock file gets its final name only once it is locked, so that `sweep` cannot mistake a new folder for a
+    # killed run's.
     with (folder / "unlocked").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX)

@@ -18,7 +18,7 @@ from bootstrap.waits import waiting
 
 LIFETIME = 20.0
 RENEW_EVERY = 2.0
-# The holder gives up before another run may take over.
+# The holder treats the lock as lost this many seconds before it expires and another run may take it.
 MARGIN = 4.0
 
 
@@ -30,7 +30,7 @@ def held_by_another(host: str, holder: lock.LockState) -> Refused:
 def wait_for_expiry(fleet: Fleet, host: Host) -> None:
     """Returns when the host's lock is gone or has expired; refuses if it is renewed."""
     with (
-        # A host that stops answering is named by the next probe.
+        # If the host stops answering, the next probe reports that.
         contextlib.suppress(Failed),
         waiting("another run's lock to expire or be renewed", [host.name]),
         contextlib.closing(fleet.connect(host)) as session,
@@ -44,7 +44,7 @@ def wait_for_expiry(fleet: Fleet, host: Host) -> None:
 
 
 class RunLock:
-    """Renews in the background, and calls `on_lost` when fewer than `needed` hosts have for too long."""
+    """Renews the lock in the background. Calls `on_lost` once fewer than `needed` hosts have renewed it in time."""
 
     def __init__(
         self, fleet: Fleet, hosts: Sequence[Host], needed: int, command: str, on_lost: Callable[[], None]
@@ -66,10 +66,10 @@ class RunLock:
         self._threads: list[threading.Thread] = []
 
     def acquire(self) -> set[str]:
-        """Returns the runs that held the lock last, for telling whether one came after the probe."""
+        """Takes the lock, and returns its previous holders. They show whether another run came after the probe."""
         previous = set()
         try:
-            # In one order everywhere, so that of two runs that start together one wins.
+            # Every run locks the hosts in the same order, so that one of two simultaneous runs gets the lock.
             for host in self._hosts:
                 try:
                     if holder := self._take(host):
@@ -93,7 +93,7 @@ class RunLock:
         for thread in self._threads:
             thread.join()
         with ThreadPoolExecutor() as pool:
-            # Where this fails, the lock expires.
+            # If a release fails, the lock on that host expires by itself.
             for session in self._sessions.values():
                 pool.submit(session.call, MARGIN, lock.release, self._owner)
         for session in self._sessions.values():
@@ -101,7 +101,10 @@ class RunLock:
 
     @contextlib.contextmanager
     def excusing(self, hosts: Sequence[Host]) -> Iterator[None]:
-        """These hosts may be rebooted meanwhile. Each keeps the lock for us, unless it says that another has it."""
+        """Lets these hosts reboot without losing the lock.
+
+        Each still counts as locked by this run, unless the host reports that another run holds its lock.
+        """
         names = {host.name for host in hosts if self._valid_until.get(host.name)}
         self._excused |= names
         try:

@@ -29,7 +29,8 @@ R = TypeVar("R")
 _READY = "bootstrap-ready "
 _PROMPT = "bootstrap-sudo-prompt"
 _MOST_OUTPUT = 64 << 20
-# One line, since the login shell may be any shell. It imports the package from memory.
+# The program that each host runs first. It imports the package from memory. It is a single line, so that any login
+# shell can pass it on.
 _LOADER = ";".join(
     (
         "import sys,os,json,zlib,base64,importlib.util as u",
@@ -49,7 +50,7 @@ _running: "set[subprocess.Popen[bytes]]" = set()
 
 
 def end_all() -> None:
-    """Ends this process's sessions, which Ctrl-C does not reach."""
+    """Ends this process's SSH sessions, which do not receive Ctrl-C themselves."""
     for process in _running.copy():
         process.kill()
 
@@ -74,7 +75,11 @@ def _bundle() -> bytes:
 
 
 def decode_answer(text: str) -> Any:
-    """Hosts answer with the same keys, and a copy of them for each would be a large part of a fleet's memory."""
+    """Parses a host's JSON answer.
+
+    The keys are interned: all hosts answer with the same keys, and separate copies would take much of the memory on a
+    large fleet.
+    """
     return json.loads(text, object_pairs_hook=lambda pairs: {sys.intern(key): value for key, value in pairs})
 
 
@@ -106,8 +111,8 @@ class Session:
             self._process.stderr,
         )
         os.set_blocking(self._stdin.fileno(), False)
-        self._heard = bytearray()
-        self._complaint = ""
+        self._partial_line = bytearray()
+        self._stderr_text = ""
         self._unsent = b""
         self._prompts = 0
         self._busy = threading.Lock()
@@ -143,12 +148,12 @@ class Session:
         return Unreachable(Absence(kind, Problem(found, next_step, (self.host.name,))))
 
     def _exchange(self, marker: str, timeout: float) -> str:
-        """Sends what is unsent, and returns the rest of the next line that starts with the marker."""
+        """Sends the queued input, and returns the rest of the next output line that starts with the marker."""
         timeout *= self.host.timeout_factor
         deadline = time.monotonic() + timeout
         received = 0
         if self._stdout.closed:
-            raise Unreachable(explain(self.host, None, self._complaint))
+            raise Unreachable(explain(self.host, None, self._stderr_text))
         while True:
             with selectors.DefaultSelector() as selector:
                 selector.register(self._stdout, selectors.EVENT_READ)
@@ -160,15 +165,15 @@ class Session:
                 with contextlib.suppress(BrokenPipeError):
                     self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
             if self._stderr in ready:
-                self._hear_complaint(marker)
+                self._read_stderr(marker)
             if self._stdout in ready:
                 chunk = self._stdout.read(1 << 20)
                 if not chunk:
                     raise self._ended()
                 received += len(chunk)
-                self._heard += chunk
+                self._partial_line += chunk
                 if b"\n" in chunk:
-                    *lines, self._heard = self._heard.split(b"\n")
+                    *lines, self._partial_line = self._partial_line.split(b"\n")
                     for line in lines:
                         if line.startswith(marker.encode()):
                             return line[len(marker) :].decode(errors="replace")
@@ -183,11 +188,11 @@ class Session:
                     "Check whether it hangs.",
                 )
 
-    def _hear_complaint(self, marker: str) -> None:
-        self._complaint = (self._complaint + self._stderr.read(1 << 16).decode(errors="replace"))[-8000:]
-        if marker != _READY or _PROMPT not in self._complaint:
+    def _read_stderr(self, marker: str) -> None:
+        self._stderr_text = (self._stderr_text + self._stderr.read(1 << 16).decode(errors="replace"))[-8000:]
+        if marker != _READY or _PROMPT not in self._stderr_text:
             return
-        self._complaint = self._complaint.replace(_PROMPT, "")
+        self._stderr_text = self._stderr_text.replace(_PROMPT, "")
         self._prompts += 1
         password = self.host.connection.sudo_password
         # A second try with the same password would only help to lock the account.
@@ -201,6 +206,6 @@ class Session:
             self._process.wait(5)
         code = self._process.poll()
         os.set_blocking(self._stderr.fileno(), False)
-        self._complaint += (self._stderr.read(1 << 16) or b"").decode(errors="replace")
+        self._stderr_text += (self._stderr.read(1 << 16) or b"").decode(errors="replace")
         self.close()
-        return Unreachable(explain(self.host, code, self._complaint))
+        return Unreachable(explain(self.host, code, self._stderr_text))

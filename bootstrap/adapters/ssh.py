@@ -16,7 +16,7 @@ _ASKPASS = '#!/bin/sh\nprintf "%s\\n" "$BOOTSTRAP_SSH_PASSWORD"\n'
 
 
 def _login(connection: Connection) -> list[str]:
-    """An SSH config's Match blocks can depend on these."""
+    """Returns the port, user and key flags. Match blocks in an SSH config can depend on them."""
     given = {"-p": connection.port, "-l": connection.user, "-i": connection.private_key}
     return [word for flag, value in given.items() if value for word in (flag, str(value))]
 
@@ -35,7 +35,7 @@ class Ssh:
         return self._folder / hashlib.sha256(host.name.encode()).hexdigest()[:16]
 
     def _key_rule(self, connection: Connection) -> dict[str, str]:
-        """The options that have host keys checked, whatever the site's SSH config says."""
+        """Returns the options that make ssh check host keys, whatever the site's SSH config says."""
         if connection not in self._key_rules:
             command = [
                 connection.ssh_executable,
@@ -46,12 +46,13 @@ class Ssh:
                 connection.address,
             ]
             config = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
-            # A site may be stricter than we are, and trust no key that it has not recorded itself.
+            # A site that sets StrictHostKeyChecking=yes keeps it, and so trusts only the keys that it has recorded.
             rule = {
                 "StrictHostKeyChecking": "yes" if "stricthostkeychecking true" in config else "accept-new"
             }
             if any(re.fullmatch(r"userknownhostsfile (/dev/null|none)( .*)?", line) for line in config):
-                # Every key would seem new. ~/.ssh/known_hosts is no better, since such a site lets it go stale.
+                # With no known_hosts file every key would be accepted as new, so we keep our own file.
+                # ~/.ssh/known_hosts is not used, since such a site does not keep it up to date.
                 state_folder().mkdir(parents=True, exist_ok=True)
                 rule["UserKnownHostsFile"] = f'"{state_folder()}/known_hosts"'.replace("%", "%%")
             self._key_rules[connection] = rule
@@ -72,8 +73,8 @@ class Ssh:
         ]
 
     def options(self, host: Host) -> list[str]:
-        """Ours come first, because the first value of an option is the one that counts."""
-        ours = {
+        """Returns ssh's options. Ours come before the site's, because ssh uses the first value of an option."""
+        required = {
             **self._key_rule(host.connection),
             "ControlMaster": "auto",
             "ControlPath": self._socket(host),
@@ -85,7 +86,7 @@ class Ssh:
             "RemoteCommand": "none",
             "ClearAllForwardings": "yes",
         }
-        given = [part for name, value in ours.items() for part in ("-o", f"{name}={value}")]
+        given = [part for name, value in required.items() for part in ("-o", f"{name}={value}")]
         timeout = host.connection.timeout * host.timeout_factor
         return [*given, *self._arguments(host.connection), "-o", f"ConnectTimeout={timeout}"]
 
@@ -118,10 +119,10 @@ class Ssh:
         return not self.resolved(host).keys().isdisjoint({"proxycommand", "proxyjump"})
 
     def known_as(self, host: Host) -> tuple[str, list[Path]]:
-        """The host's name in the known_hosts files, and those files."""
+        """Returns the name under which ssh records the host's key, and the known_hosts files that exist."""
         settings = {name: values[0] for name, values in self.resolved(host).items()}
         plain = settings["hostname"] if settings["port"] == "22" else "[{hostname}]:{port}".format(**settings)
-        # ssh prints several files and one with spaces in its name alike.
+        # `ssh -G` separates the files with spaces, and a path may hold spaces too. So split only where a path starts.
         listed = settings["userknownhostsfile"].replace(" ~/", "\n~/").replace(" /", "\n/").splitlines()
         paths = [Path(path).expanduser() for path in listed]
         return settings.get("hostkeyalias", plain), [path for path in paths if path.is_file()]
@@ -136,36 +137,34 @@ class Ssh:
             subprocess.run(self.command(host, "-O", "exit"), capture_output=True, timeout=10, check=False)
 
 
-def explain(host: Host, code: int | None, complaint: str) -> Absence:
-    """Why a session could not be opened, from what ssh, sudo or the shell said."""
-    lines = [line.strip() for line in complaint.splitlines() if line.strip()]
+def explain(host: Host, code: int | None, stderr: str) -> Absence:
+    """Explains why a session could not be opened, from the error output of ssh, sudo or the shell."""
+    lines = [line.strip() for line in stderr.splitlines() if line.strip()]
     said = lines[-1][:300] if lines else "the connection was closed"
 
     def absence(kind: UnreachableReason, found: str, next_step: str) -> Absence:
         return Absence(kind, Problem(found, next_step, (host.name,)))
 
-    if "REMOTE HOST IDENTIFICATION HAS CHANGED" in complaint:
+    if "REMOTE HOST IDENTIFICATION HAS CHANGED" in stderr:
         step = f"If it was reinstalled, run `bootstrap cluster` with --accept-host-key {host.name}."
         return absence(UnreachableReason.KEY_CHANGED, "Its SSH host key has changed.", step)
-    if code == 255 and (
-        unknown := re.search(r"host key is known for (\S+) and you have requested", complaint)
-    ):
+    if code == 255 and (unknown := re.search(r"host key is known for (\S+) and you have requested", stderr)):
         found = f"Your SSH config demands known host keys, and has none for {unknown[1]}."
         return absence(UnreachableReason.UNUSABLE, found, "Add it to known_hosts.")
-    if code == 255 and any(sign in complaint for sign in ("Permission denied (", "authentication failures")):
+    if code == 255 and any(sign in stderr for sign in ("Permission denied (", "authentication failures")):
         step = "Check the user and key (-u, --private-key), or pass -k for a password."
         return absence(UnreachableReason.UNUSABLE, f"SSH refuses the login: {said}", step)
     if code == 255 and any(
-        sign in complaint.lower() for sign in ("bad configuration", "can't open user config")
+        sign in stderr.lower() for sign in ("bad configuration", "can't open user config")
     ):
         return absence(UnreachableReason.UNUSABLE, f"ssh cannot start: {said}.", "Correct its options.")
     if code in (255, None):
         found = f"It does not answer on SSH at {host.connection.address}: {said.rstrip('.')}."
         step = "Check its power, its network and its address."
         if bastion := host.connection.bastion:
-            # While it shares a connection, ssh discards what the ProxyCommand says.
+            # With connection sharing on, ssh discards the ProxyCommand's errors, so the bastion may be the cause.
             step += f" Check too that plain ssh logs in to the bastion, {bastion.address}."
-        elif "kex_exchange_identification" in complaint or "by UNKNOWN port" in complaint:
+        elif "kex_exchange_identification" in stderr or "by UNKNOWN port" in stderr:
             step += " If it is behind a jump host, check that plain ssh logs in to that."
         return absence(UnreachableReason.DOWN, found, step)
     step = "The login needs sudo rights and Python 3.9 or later."

@@ -1,4 +1,4 @@
-"""Where a run's time went."""
+"""Records how long each phase and each role of a run took."""
 
 import time
 from collections import defaultdict
@@ -17,7 +17,7 @@ class Timings:
         self._roles[role][host] += seconds
 
     def summary(self) -> list[str]:
-        """Hosts work side by side, so a role takes as long as its slowest."""
+        """Returns a log line for each phase and role. Hosts run in parallel, so a role's time is its slowest host's."""
         marks = pairwise([*self._phases, ("", time.monotonic())])
         lines = [f"phase {end - start:6.1f} s  {title}" for (title, start), (_, end) in marks]
         for role, hosts in self._roles.items():

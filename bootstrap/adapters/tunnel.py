@@ -1,4 +1,4 @@
-"""A local port that leads through SSH to a port that a host can reach."""
+"""Forwards a local port through SSH to an address that a host can reach."""
 
 import contextlib
 import re
@@ -19,7 +19,7 @@ from bootstrap.model import Host
 
 
 def _gateway(host: Host, settings: dict[str, str]) -> str | None:
-    """The command that ssh itself would connect through."""
+    """Returns the proxy command that ssh would use for this host, or None if it connects directly."""
     if jumps := settings.get("proxyjump"):
         *before, last = jumps.split(",")
         args = host.connection.ssh_args
@@ -37,7 +37,7 @@ def _gateway(host: Host, settings: dict[str, str]) -> str | None:
 
 
 class _KnownUnderAlias(paramiko.MissingHostKeyPolicy):
-    """Paramiko knows nothing of HostKeyAlias, so the name that ssh recorded is looked up here."""
+    """Checks the host key under the name that ssh recorded, since Paramiko does not support HostKeyAlias."""
 
     def __init__(self, name: str, known_hosts_files: list[Path]) -> None:
         self._name = name
@@ -66,7 +66,7 @@ def connect(ssh: Ssh, host: Host) -> Any:
         },
         config=fabric.Config(overrides={"load_ssh_configs": False}),
     )
-    # Fabric's own policy is to trust any key.
+    # Fabric's default policy would trust any host key.
     connection.client.set_missing_host_key_policy(_KnownUnderAlias(*ssh.known_as(host)))
     try:
         connection.open()

@@ -1,1 +1,1 @@
-"""Flags in, exit codes out. Imports stay inside the commands, so that `--help` is instant."""
+"""Parses the flags and sets the exit code. Each command imports its code itself, to keep `--help` fast."""

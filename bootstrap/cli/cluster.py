@@ -110,7 +110,7 @@ def cluster(
 
 @ansible_flags
 def status(path: InventoryPath, flags: AnsibleFlags, as_json: Json = False) -> None:
-    """Show one table of the fleet.
+    """Show the state of every host in one table.
 
     \b
     Example: bootstrap status inventory/prod.ini
@@ -136,10 +136,10 @@ def kubeconfig(
     path: InventoryPath,
     flags: AnsibleFlags,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write this file, readable only by you, not stdout.")
+        Path | None, typer.Option("--output", "-o", help="Write to this file, which only you can read.")
     ] = None,
     tunnel: Annotated[
-        bool, typer.Option("--tunnel", help="Reach the API through SSH, for as long as this runs. Needs -o.")
+        bool, typer.Option("--tunnel", help="Keep an SSH tunnel to the API open until Ctrl-C. Needs -o.")
     ] = False,
     as_json: Json = False,
 ) -> None:

@@ -25,7 +25,7 @@ def _milliseconds(text: str, flag: str) -> int:
     return round(duration) * 1000
 
 
-def _end(until: str | None) -> int:
+def _end_in_milliseconds(until: str | None) -> int:
     now = datetime.now(UTC)
     try:
         end = datetime.fromisoformat(until.strip().upper()) if until else now.replace(second=0)
@@ -53,22 +53,26 @@ def _labels(series: list[str]) -> dict[str, str]:
 def cost(
     path: InventoryPath,
     flags: AnsibleFlags,
-    since: Annotated[str, typer.Option(metavar="DURATION", help="How long the period is.")] = "30d",
+    since: Annotated[
+        str, typer.Option(metavar="DURATION", help="The length of the period to report on.")
+    ] = "30d",
     until: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="When it ends, in UTC unless it says otherwise; else now."),
+        typer.Option(metavar="TIME", help="The period's end; UTC unless a zone is given. Default: now."),
     ] = None,
     step: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="How often to read who holds a GPU; else by fleet size."),
+        typer.Option(
+            metavar="DURATION", help="The time between samples of GPU ownership. Default: by fleet size."
+        ),
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="WHAT", help="Show only node, model, pool or team. Repeatable."),
+        typer.Option(metavar="WHAT", help="Group only by node, model, pool or team. Repeatable."),
     ] = None,
     prometheus: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="Ask this Prometheus, not the cluster's own through SSH."),
+        typer.Option(metavar="URL", help="Query this Prometheus. Default: the cluster's, through SSH."),
     ] = None,
     series: Annotated[
         list[str] | None,
@@ -79,7 +83,7 @@ def cost(
     as_json: Json = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the rows as CSV on stdout.")] = False,
 ) -> None:
-    """Show GPU spend and waste by node, model, pool and team. It reads Prometheus and gpu_prices.
+    """Show GPU spend and waste by node, model, pool and team. Uses Prometheus and the setting gpu_prices.
 
     \b
     Example: bootstrap cost inventory/prod.ini --since 30d --by team --csv
@@ -98,14 +102,15 @@ def cost(
     )
     if unknown := [word for word in groupings if word not in GROUPINGS]:
         raise Refused(f"--by is {unknown[0]!r}; it needs one of {', '.join(GROUPINGS)}.")
-    end = _end(until)
+    end = _end_in_milliseconds(until)
     span = operation.Span(
         end - _milliseconds(since, "--since"), end, _milliseconds(step, "--step") if step else None
     )
     labels = _labels(series or [])
     terminal = Terminal("cost", path, flags, as_json)
     operation.check_inventory(terminal.inventory)
-    # The answers are millions of small lists with no cycles, and collecting at the usual pace takes seconds.
+    # Prometheus's answers are millions of small lists with no cycles. At its default threshold, Python's garbage
+    # collector would spend seconds on them.
     gc.set_threshold(1_000_000)
     if prometheus is not None:
         settings = terminal.inventory.settings

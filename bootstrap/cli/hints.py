@@ -1,4 +1,4 @@
-"""The commands that a command suggests at its end. They have to work as printed."""
+"""The next commands that `bootstrap` suggests when it ends. Each must work exactly as printed."""
 
 import shlex
 import shutil
@@ -7,7 +7,10 @@ from pathlib import Path
 
 
 def command(*arguments: str) -> str:
-    """Names the program as the user started it, since a virtual environment is often not on PATH."""
+    """Returns a `bootstrap` command line.
+
+    The program is named as the user started it, since a virtual environment is often not on PATH.
+    """
     started = Path(sys.argv[0])
     if started.name == "__main__.py":
         return shlex.join([sys.executable, "-m", "bootstrap", *arguments])
@@ -17,7 +20,10 @@ def command(*arguments: str) -> str:
 
 
 def reaching_the_cluster(inventory: Path, is_proxied: bool) -> str:
-    """Where SSH needs a proxy or a jump host to reach the control planes, the API needs a tunnel."""
+    """Returns the instructions for using kubectl.
+
+    If SSH reaches the control planes through a proxy or a jump host, the API needs a tunnel too.
+    """
     fetch = command("kubeconfig", str(inventory), "-o", "admin.conf")
     if is_proxied:
         lines = ["To reach the cluster, leave this running:", f"  {fetch} --tunnel"]

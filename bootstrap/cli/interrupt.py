@@ -27,7 +27,10 @@ def _handling(handler: Callable[[], None]) -> Iterator[None]:
 
 
 def ending_promptly() -> contextlib.AbstractContextManager[None]:
-    """For a command that only reads. It leaves nothing half done, so it need not wait for its requests."""
+    """Makes a signal end a read-only command at once.
+
+    Such a command leaves nothing half done, so its open requests need not be waited for.
+    """
 
     def end() -> None:
         for number in _SIGNALS:
@@ -43,7 +46,11 @@ def ending_promptly() -> contextlib.AbstractContextManager[None]:
 
 
 def winding_down_first(run: Run) -> contextlib.AbstractContextManager[None]:
-    """For a command that changes hosts. A rollout gets to finish its changed nodes, unless a second signal comes."""
+    """Handles signals for a command that changes hosts.
+
+    After the first signal, a rollout finishes the nodes that it has begun to change. A second signal stops the
+    rollout at once. Outside a rollout, the first signal stops the command.
+    """
 
     def stop() -> None:
         if not run.can_wind_down or run.winding_down.is_set():

@@ -34,7 +34,7 @@ def inventory(
     path: InventoryPath,
     flags: AnsibleFlags,
     exit_code: Annotated[
-        bool, typer.Option("--exit-code", help="Exit with 2 if `cluster` would refuse it.")
+        bool, typer.Option("--exit-code", help="Exit with 2 if `cluster` would refuse the inventory.")
     ] = False,
     as_json: Json = False,
 ) -> None:

@@ -11,7 +11,7 @@ import typer
 from bootstrap.cli import hints
 from bootstrap.waits import waiting
 
-app = typer.Typer(help="Run a cluster of containers or VMs here, to try and rehearse.", no_args_is_help=True)
+app = typer.Typer(help="Run a test cluster of containers or VMs on this machine.", no_args_is_help=True)
 
 Directory = Annotated[Path, typer.Option("--dir", help="The lab's directory, which holds its inventory.")]
 HostName = Annotated[str, typer.Argument(metavar="HOST", help="A lab host, such as cp1 or w2.")]
@@ -23,7 +23,7 @@ def _progress(message: str) -> None:
 
 @contextlib.contextmanager
 def _reporting(what: str, *hosts: str) -> Iterator[Callable[[str], None]]:
-    """Yields the way to print a message while the wait is shown."""
+    """Shows what the command is waiting for, and yields a function that prints a message meanwhile."""
     from bootstrap.cli.output.progress import LiveProgress
 
     progress = LiveProgress()
@@ -50,7 +50,7 @@ def up(
     ] = None,
     no_pods: Annotated[
         bool,
-        typer.Option("--no-pods", help="Give new hosts too few privileges for a cluster: to test roles."),
+        typer.Option("--no-pods", help="Make new hosts that cannot run pods, only for testing roles."),
     ] = False,
     system: Annotated[
         str | None,
@@ -114,7 +114,7 @@ def stop(
     directory: Directory,
     host: HostName,
     cut_power: Annotated[
-        bool, typer.Option("--cut-power", help="Stop it at once, as a power failure would.")
+        bool, typer.Option("--cut-power", help="Stop the host at once, as a power failure would.")
     ] = False,
 ) -> None:
     """Power a host off.
@@ -124,7 +124,7 @@ def stop(
     """
     from bootstrap.lab import layout, lifecycle
 
-    with _reporting("it to power off", host):
+    with _reporting("the host to power off", host):
         lifecycle.stop(layout.Lab.at(directory), host, cut_power)
 
 
@@ -137,7 +137,7 @@ def start(directory: Directory, host: HostName) -> None:
     """
     from bootstrap.lab import layout, lifecycle
 
-    with _reporting("it to boot and answer on SSH", host):
+    with _reporting("the host to boot and answer on SSH", host):
         lifecycle.start(layout.Lab.at(directory), host)
 
 
@@ -162,7 +162,7 @@ def wipe(
     """
     from bootstrap.lab import layout, lifecycle
 
-    with _reporting("its fresh OS to boot", host) as say:
+    with _reporting("the host's fresh OS to boot", host) as say:
         lifecycle.wipe(layout.Lab.at(directory), host, say, host_key)
 
 
@@ -177,10 +177,10 @@ def fault(
         ),
     ],
     now: Annotated[
-        bool, typer.Option("--now", help="Take the GPU or link at once, not at the driver's next load.")
+        bool, typer.Option("--now", help="Lose the GPU or link at once, not when the driver next loads.")
     ] = False,
 ) -> None:
-    """Plant a fault in a host's simulated hardware, or clear its faults.
+    """Inject a simulated hardware fault into a host, or clear its faults.
 
     \b
     Example: bootstrap lab fault --dir demo w1 driver-fails=595.91.07

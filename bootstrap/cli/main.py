@@ -13,7 +13,7 @@ app = typer.Typer(
     help="Turns servers that answer on SSH into a highly available Kubernetes GPU cluster.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    # Rich takes as long to import as all the rest.
+    # Rich markup in the help would double the time spent on imports.
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -14,7 +14,9 @@ from bootstrap.model import InventoryOptions
 InventoryPath = Annotated[Path, typer.Argument(metavar="INV", help="An Ansible inventory.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before going ahead.")]
-MaxAbsent = Annotated[str, typer.Option(metavar="N|N%", help="How many dead workers may be set aside.")]
+MaxAbsent = Annotated[
+    str, typer.Option(metavar="N|N%", help="How many unreachable workers may be set aside (skipped).")
+]
 AcceptHardware = Annotated[
     list[str] | None,
     typer.Option(
@@ -76,7 +78,8 @@ def _collect(
             "--verbose", "-v", count=True, show_default=False, help="Show the log as it is written."
         ),
     ] = 0,
-    # Ansible's users type it before the inventory, which is then read as the argument that it is here.
+    # Ansible's users type -i before the inventory. The flag is accepted and ignored, so the path after it becomes the
+    # INV argument.
     dash_i: Annotated[bool, typer.Option("-i", "--inventory", hidden=True)] = False,
 ) -> AnsibleFlags:
     def ask(prompt: str) -> str:

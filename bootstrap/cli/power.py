@@ -22,7 +22,8 @@ def power(
     flags: AnsibleFlags,
     yes: Yes = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Cut a node that is or may be in service, or that etcd needs.")
+        bool,
+        typer.Option("--force", help="Cut the power even if the node may be in service or etcd needs it."),
     ] = False,
     as_json: Json = False,
 ) -> None:

@@ -34,7 +34,7 @@ def remove(
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Take nodes out of the cluster, alive or dead. A live one is drained and reset.
+    """Take nodes out of the cluster, reachable or not. A reachable node is drained and reset.
 
     \b
     Example: bootstrap remove inventory/prod.ini gpu07.example.test --wait-for-jobs 2h
@@ -65,17 +65,21 @@ def backup(
     flags: AnsibleFlags,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="The file, or a folder for CLUSTER-TIME.backup. Default: here."),
+        typer.Option(
+            "--output",
+            "-o",
+            help="The file to write, or a folder for CLUSTER-TIME.backup. Default: the current folder.",
+        ),
     ] = None,
     encrypt: Annotated[
-        bool, typer.Option("--encrypt", help="Refuse to write it without a vault password.")
+        bool, typer.Option("--encrypt", help="Refuse to write an unencrypted backup.")
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Save etcd's data and the cluster's keys and configuration. The one file is readable only by you.
+    """Save etcd's data and the cluster's keys and configuration. They go in one file that only you can read.
 
-    It is encrypted whenever there is a vault password.
+    The file is encrypted if a vault password is given.
 
     \b
     Example: bootstrap backup inventory/prod.ini -o prod.backup --ask-vault-pass
@@ -114,12 +118,12 @@ def restore(
     flags: AnsibleFlags,
     yes: Yes = False,
     roll_back: Annotated[
-        bool, typer.Option("--roll-back", help="Take a cluster that is serving back to the backup.")
+        bool, typer.Option("--roll-back", help="Restore although the cluster works. Later changes are lost.")
     ] = False,
     accept_host_key: AcceptHostKey = None,
     as_json: Json = False,
 ) -> None:
-    """Rebuild the control plane from a backup. It serves wiped hosts and lost quorum; the workers stay.
+    """Rebuild the control plane from a backup. Use it after a wipe or lost quorum. The workers are kept.
 
     \b
     Example: bootstrap restore inventory/prod.ini prod.backup --accept-host-key cp1.example.test
@@ -144,7 +148,7 @@ def restore(
 
 
 def _vault_passwords() -> list[bytes]:
-    # Only after the inventory has been read, which keeps Ansible's first import off the terminal.
+    # Call this only after reading the inventory. That step imports Ansible in a way that keeps it off the terminal.
     from bootstrap.inventory import vault
 
     return vault.passwords()

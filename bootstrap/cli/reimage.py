@@ -36,16 +36,17 @@ def reimage(
     accept_host_key: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="HOST", help="Trust the SSH key that this control plane's new OS shows. Repeatable."
+            metavar="HOST", help="Trust the SSH host key of this control plane's new OS. Repeatable."
         ),
     ] = None,
     accept_hardware: AcceptHardware = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Also reinstall the hosts that an unfinished reimage has done.")
+        bool,
+        typer.Option("--again", help="Also redo the hosts that an interrupted reimage already reinstalled."),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Erase and reinstall the hosts that --limit names. A few go at a time, and return as the same nodes.
+    """Erase and reinstall the hosts that --limit names. They go a few at a time, and rejoin as the same nodes.
 
     \b
     Example: bootstrap reimage inventory/prod.ini --limit rack_a1 --wait-for-jobs 2h

@@ -17,17 +17,20 @@ MaxUnavailable = Annotated[
 MaxAbsent = Annotated[
     str, typer.Option(metavar="N|N%", help="How many workers may be down or cordoned already.")
 ]
-MaxFailures = Annotated[int, typer.Option(min=0, help="How many failed nodes to go on past.")]
+MaxFailures = Annotated[int, typer.Option(min=0, help="How many nodes may fail before the rollout stops.")]
 WaitForJobs = Annotated[
     str, typer.Option(metavar="DURATION", help="How long a cordoned node's GPU jobs get to finish.")
 ]
 EvictJobs = Annotated[bool, typer.Option("--evict-jobs", help="Evict GPU pods that are still running.")]
-Force = Annotated[bool, typer.Option("--force", help="Evict pods that no controller would bring back.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Also evict pods that have no controller to recreate them.")
+]
 EraseLocalVolumes = Annotated[
-    bool, typer.Option("--erase-local-volumes", help="Go ahead although persistent data goes with the node.")
+    bool,
+    typer.Option("--erase-local-volumes", help="Go ahead although persistent data on the node will be lost."),
 ]
 DrainTimeout = Annotated[
-    str, typer.Option(metavar="DURATION", help="How long to wait for a disruption budget.")
+    str, typer.Option(metavar="DURATION", help="How long a PodDisruptionBudget may block a drain.")
 ]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -1,4 +1,4 @@
-"""The frame around a command that reaches hosts: progress, the question, the result and the exit code."""
+"""What all commands that reach hosts share: progress, the confirmation prompt, the result and the exit code."""
 
 import contextlib
 import json
@@ -58,7 +58,8 @@ class Terminal:
 
     def confirm(self, plan: Outcome, yes: bool, destructive: bool = False) -> None:
         if destructive and (typos := self.inventory.unmatched):
-            # A mistyped exclusion would hit the very host that it was meant to spare.
+            # If an exclusion such as `!gpu7` is mistyped, the command would act on the host that was meant to be
+            # spared.
             raise Refused(
                 f"--limit has {', '.join(typos)}, which names no host. Correct it, or leave it out."
             )

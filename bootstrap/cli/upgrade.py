@@ -43,7 +43,8 @@ def upgrade(
         str,
         typer.Option(
             metavar="quick|load",
-            help="With load, a node must also pass the load checks and be no slower than before its change.",
+            help="The checks before a node returns to service. With load, the node must also pass the load "
+            "checks and be no slower than before.",
         ),
     ] = "quick",
     renew_certificates: Annotated[
@@ -55,7 +56,8 @@ def upgrade(
     no_rollback: Annotated[
         bool,
         typer.Option(
-            "--no-rollback", help="Go ahead although no source has the installed packages any more."
+            "--no-rollback",
+            help="Go ahead without rollback, as when no repository has the installed versions.",
         ),
     ] = False,
     as_json: Json = False,

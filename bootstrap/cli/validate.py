@@ -22,9 +22,7 @@ OptionalInventory = Annotated[
 ]
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option(
-        metavar="FILE", help="Reach the cluster with this. Without INV, only the cluster is checked."
-    ),
+    typer.Option(metavar="FILE", help="Use this kubeconfig. Without INV, only the cluster is checked."),
 ]
 
 
@@ -34,12 +32,12 @@ class Level(StrEnum):
 
 
 LevelOption = Annotated[
-    Level, typer.Option(case_sensitive=False, help="load adds tests that stress the idle or drained nodes.")
+    Level, typer.Option(case_sensitive=False, help="With load, also stress-test the idle or drained nodes.")
 ]
 
 
 def _overrides(path: Path | None, flags: AnsibleFlags) -> dict[str, Any]:
-    """An inventory reads -e itself."""
+    """Returns the settings given with -e when there is no inventory. With an inventory, loading it applies them."""
     from bootstrap.validate import subjects
 
     if not path and flags.inventory.limit:
@@ -78,15 +76,18 @@ def validate(
     level: LevelOption = Level.QUICK,
     kubeconfig: Kubeconfig = None,
     folder: Annotated[
-        Path | None, typer.Option("--from", metavar="DIR", help="Judge saved evidence, offline.")
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="Check a folder that `collect` wrote, offline."),
     ] = None,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the results as JUnit XML.")
     ] = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them as one HTML page.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the results as one HTML page.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Check GPUs, fabric and cluster, and name what is at fault. Quick checks only read.
+    """Check GPUs, fabric and cluster, and name what is at fault. The quick checks change nothing.
 
     \b
     Example: bootstrap validate inventory/prod.ini --html report.html
@@ -130,7 +131,7 @@ def collect(
     kubeconfig: Kubeconfig = None,
     as_json: Json = False,
 ) -> None:
-    """Save the evidence that `validate` judges, free of secrets. It suits a vendor's ticket or `--from`.
+    """Save the data that `validate` checks, without secrets. Use it for a vendor's ticket or `validate --from`.
 
     \b
     Example: bootstrap collect inventory/prod.ini -o evidence --limit gpu07.example.test

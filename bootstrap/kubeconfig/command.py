@@ -16,7 +16,7 @@ from bootstrap.state.survey import Survey
 
 _IDENTITY = ("certificate-authority-data", "server")
 _LOOPBACK = "https://127.0.0.1:"
-# Every API server's certificate has this name, and none has the loopback address.
+# Every API server's certificate includes this name, but none includes the tunnel's loopback address.
 _SERVER_NAME = "kubernetes"
 
 
@@ -35,7 +35,7 @@ def kubeconfig(run: Run) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def tunnelled_kubeconfig(run: Run) -> Iterator[tuple[dict[str, Any], Any]]:
-    """A kubeconfig that works while the context is open, and the connection that carries it."""
+    """Yields a kubeconfig that works while the context is open, and the SSH connection of its tunnel."""
     from bootstrap.adapters.tunnel import tunnel  # Paramiko is slow to import.
 
     survey, host, config = _fetch(run)
@@ -48,23 +48,31 @@ def tunnelled_kubeconfig(run: Run) -> Iterator[tuple[dict[str, Any], Any]]:
 
 
 def _is_earlier_copy(content: bytes, config: dict[str, Any]) -> bool:
-    """Names alone prove little: kubeadm gives every cluster the same ones."""
+    """Whether `content` is an earlier kubeconfig of this cluster.
+
+    Matching context names are not enough, since kubeadm gives every cluster the same names.
+    """
     try:
         earlier = yaml.safe_load(content)
         contexts = [context["name"] for context in earlier["contexts"]]
         (cluster,) = (dict(entry["cluster"]) for entry in earlier["clusters"])
     except (KeyError, TypeError, ValueError, yaml.YAMLError):
         return False
-    ours = config["clusters"][0]["cluster"]
-    # A rebuilt cluster has a new CA at the old address. A tunnel's file is of no use once that has closed.
-    is_ours = any(key in ours and cluster.get(key) == ours[key] for key in _IDENTITY)
+    current = config["clusters"][0]["cluster"]
+    # Either the CA or the address must match, since a rebuilt cluster has a new CA at the old address. A kubeconfig
+    # for a tunnel may be replaced too, since it is useless once the tunnel has closed.
+    is_same_cluster = any(key in current and cluster.get(key) == current[key] for key in _IDENTITY)
     is_local = str(cluster.get("server")).startswith(_LOOPBACK)
     was_tunnel = is_local and cluster.get("tls-server-name") == _SERVER_NAME
-    return contexts == [context["name"] for context in config["contexts"]] and (is_ours or was_tunnel)
+    return contexts == [context["name"] for context in config["contexts"]] and (is_same_cluster or was_tunnel)
 
 
 def save(path: Path, text: str, config: dict[str, Any]) -> None:
-    """Replaces only an earlier copy of such a file: ~/.kube/config may hold the keys to other clusters."""
+    """Writes the kubeconfig.
+
+    An existing file must be empty or an earlier copy, because a file such as ~/.kube/config may hold the credentials
+    of other clusters.
+    """
     if path.exists() and not path.is_file():
         raise Refused(f"{path} is not a plain file. Name one, or drop -o to print the credentials.")
     if path.exists() and path.stat().st_size and not _is_earlier_copy(path.read_bytes(), config):

@@ -1,1 +1,1 @@
-"""A cluster of containers on this host, with stand-ins for what the internet would serve."""
+"""A test cluster of containers or virtual machines on this machine, with local mirrors instead of the internet."""

@@ -1,4 +1,4 @@
-"""What a lab host may do. Its root is an unprivileged user of the workstation."""
+"""The limits on a lab container. Root in the container is an unprivileged user on the workstation."""
 
 import errno
 import json
@@ -15,17 +15,17 @@ from bootstrap.lab.layout import CONTROL_PLANE, Host
 from bootstrap.lab.requirements import SECCOMP_PROFILE
 from bootstrap.lab.system import run
 
-# Above the ranges that useradd and systemd hand out.
+# The workstation's user id for a lab host's root. It is above the ranges that useradd and systemd assign.
 ROOT_ID = 0x7000_0000
 ID_COUNT = 65536
 
 
 class Allowance(NamedTuple):
-    """The most that one runaway host can take from the others."""
+    """The resource limits of one host, which keep a runaway host from starving the others."""
 
     tasks: int
     memory: str
-    # Of each kind. systemd makes some for its services, and runc for each container.
+    # The limit for each kind of namespace. systemd creates some for its services, and runc for each container.
     namespaces: int
     inotify_instances: int
     inotify_watches: int
@@ -33,27 +33,28 @@ class Allowance(NamedTuple):
 
 WITH_PODS = Allowance(tasks=1024, memory="2g", namespaces=128, inotify_instances=128, inotify_watches=8192)
 WITHOUT_PODS = Allowance(tasks=256, memory="1g", namespaces=16, inotify_instances=32, inotify_watches=1024)
-# The kernel hands a dump to the workstation's own root helper at any limit but this one, even at 0.
+# With any core limit but 1, even 0, the kernel passes a core dump to a helper that runs as root on the workstation.
 NO_CORE_DUMPS = 1
 
-# These count only inside the host's user namespace.
+# These capabilities apply only inside the host's user namespace.
 CAPABILITIES = (
     *("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE"),
     *("SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT", "NET_ADMIN", "SYS_ADMIN"),
 )
-# The rest of a pod's default set, which containerd can only grant if it has it, and one for runc.
+# The rest of a pod's default capabilities, which containerd can grant only if it has them. SYS_PTRACE is for runc.
 POD_CAPABILITIES = ("AUDIT_WRITE", "MKNOD", "NET_RAW", "SYS_PTRACE")
 # The lines of /proc/PID/cgroup that systemd needs. The others are cgroup v1's controllers.
 TRACKING_HIERARCHY = re.compile(r"^\d+:(?:name=systemd)?:.*", re.MULTILINE)
-# A kubelet and runc do without these. The host's init does not mount them.
+# The kubelet and runc work without these cgroup controllers, and the host's init does not mount them.
 WITHHELD_CONTROLLERS = re.compile(r"^\d+:(?:freezer|blkio):.*\n", re.MULTILINE)
 
 # All hosts share one user's quota of 200 kernel keys, and runc takes one per container.
-# Told that there are no keyrings, runc and systemd do without.
+# When these calls fail as not implemented, runc and systemd work without keyrings.
 KEYRING_CALLS = {"add_key", "keyctl", "request_key"}
-# Told that these do not exist, systemd and util-linux use mount(2).
+# When these calls fail as not implemented, systemd and util-linux use mount(2).
 DETACHED_MOUNT_CALLS = {"fsopen", "fsconfig", "fsmount", "fspick", "open_tree", "move_mount", "mount_setattr"}
-# Podman's filter lets these through. They reach parts of the kernel that all hosts share, and no host needs them.
+# Podman's default seccomp filter allows these calls. They reach parts of the kernel that all hosts share, and no host
+# needs them.
 KERNEL_WIDE_CALLS = {
     *("bpf", "fanotify_init", "lookup_dcookie", "perf_event_open", "quotactl", "quotactl_fd"),
     *("modify_ldt", "reboot", "syslog", "adjtimex", "clock_adjtime", "clock_adjtime64"),
@@ -64,24 +65,28 @@ KERNEL_WIDE_CALLS = {
     *("semget", "sched_setparam", "migrate_pages", "move_pages", "tee"),
     *("sched_setscheduler", "mincore", "shmget", "fanotify_mark", "landlock_create_ruleset"),
 }
-# These hook into the scheduler of every core. Told that they do not exist, glibc does without.
+# These calls affect the scheduler of every core. When they fail as not implemented, glibc works without them.
 SCHEDULER_CALLS = {"membarrier", "rseq"}
-# From linux/futex.h. Not the locks that hand one task's priority to another.
+# The allowed futex operations, from linux/futex.h. Priority-inheritance locks are left out.
 FUTEX_OPERATIONS = {"wait": 0, "wake": 1, "requeue": 4, "wake_op": 5, "wait_bitset": 9, "wake_bitset": 10}
-# From asm-generic/socket.h. The kernel would compile and run a filter, spin on a core, or pin pages.
+# The blocked socket options, from asm-generic/socket.h. They would make the kernel compile and run a filter, spin on
+# a core, or pin pages.
 WITHHELD_SOCKET_OPTIONS = {"filter": 26, "busy_poll": 46, "reuseport_filter": 51, "zero_copy": 60}
-# fio, which runs on workers, cannot start without it. The segments stay within the host's IPC namespace.
+# Workers may make this call, because fio cannot start without it. The shared memory stays within the host's IPC
+# namespace.
 WORKER_CALLS = {"shmget"}
-# These would steer the workstation's disks, page cache and cores. They succeed and do nothing.
+# These calls would affect the workstation's disks, page cache and cores. They report success and do nothing.
 IGNORED_CALLS = {
     *("sync", "syncfs", "sync_file_range", "fsync", "fdatasync", "msync"),
     *("fadvise64", "ioprio_set", "sched_setaffinity", "setpriority"),
 }
-# From asm-generic/mman-common.h. Not huge pages, merging, paging out or lazy freeing, which set the kernel to work.
+# The allowed madvise values, from asm-generic/mman-common.h. Huge pages, merging, paging out and lazy freeing are
+# left out, since they cause work in the shared kernel.
 MEMORY_ADVICE = {"normal": 0, "random": 1, "sequential": 2, "dontneed": 4, "dontdump": 16, "wipeonfork": 18}
-# From asm-generic/mman.h. A mapping can ask for what `mlock` and `madvise` may not.
+# The blocked mmap flags, from asm-generic/mman.h. They would get around the limits on `mlock` and `madvise`.
 WITHHELD_MAPPINGS = {"locked": 0x2000, "huge_pages": 0x40000}
-# From linux/prctl.h, to read and to set. Not page merging, core scheduling, timer slack or the processor's modes.
+# The allowed prctl options, both to read and to set, from linux/prctl.h. Page merging, core scheduling, timer slack
+# and processor modes are left out.
 PROCESS_CONTROLS = {
     "death_signal": (1, 2),
     "dumpable": (3, 4),
@@ -92,23 +97,29 @@ PROCESS_CONTROLS = {
     "no_new_privileges": (38, 39),
     "deny_write_execute": (65, 66),
 }
-# The second byte of an ioctl's number. Not those of file systems and disks: a host's volumes are the workstation's.
+# The allowed ioctl families, by the second byte of the request number. File system and disk ioctls are left out,
+# since a host's volumes are on the workstation's disks.
 IOCTL_FAMILIES = {"terminal": 0x54, "socket": 0x89, "namespace": 0xB7}
-# These pass the shared page cache around by reference. Given this error, programs read and write instead.
+# These calls pass pages of the shared page cache by reference. They fail with EINVAL, so programs use read and write
+# instead.
 ZERO_COPY_CALLS = {"splice", "sendfile", "copy_file_range"}
-# From linux/netlink.h. Not IPsec, nor generic netlink, iSCSI, RDMA and the like, which are kernel-wide.
+# The allowed netlink protocols, from linux/netlink.h. IPsec is left out, as are kernel-wide protocols such as generic
+# netlink, iSCSI and RDMA.
 NETLINK_PROTOCOLS = {"route": 0, "sock_diag": 4, "uevent": 15}
 NETLINK_AUDIT = 9
 NETLINK_NETFILTER = 12
 IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 KEEPALIVED_VRRP = 112
-# No SCTP, tunnel protocols or multipath TCP, which every Go listener would otherwise use.
+# SCTP, tunnel protocols and multipath TCP are left out. Every Go listener would otherwise use multipath TCP.
 IP_PROTOCOLS = (socket.IPPROTO_IP, socket.IPPROTO_TCP, socket.IPPROTO_UDP)
 POD_IP_PROTOCOLS = (socket.IPPROTO_RAW, socket.IPPROTO_ICMP, socket.IPPROTO_ICMPV6)
 
 
 def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
-    """These stay within a network namespace. Others need not: vsock reaches a hypervisor."""
+    """Returns the allowed kinds of socket, which all stay within a network namespace.
+
+    Other kinds may not: vsock, for example, reaches a hypervisor.
+    """
     families = [socket.AF_UNIX]
     protocols = [
         *product(IP_FAMILIES, IP_PROTOCOLS),
@@ -126,7 +137,11 @@ def _allowed_sockets(host: Host) -> list[list[dict[str, object]]]:
 
 
 def _allowed_socket_options() -> list[list[dict[str, object]]]:
-    """A rule can compare an argument only once, so the options between the withheld ones are listed."""
+    """Returns the rules for setsockopt.
+
+    A seccomp rule can compare an argument only once, so each allowed option between the blocked ones needs its own
+    rule.
+    """
     withheld = WITHHELD_SOCKET_OPTIONS.values()
     return [
         [_argument(1, socket.SOL_SOCKET, "NE")],
@@ -137,7 +152,7 @@ def _allowed_socket_options() -> list[list[dict[str, object]]]:
 
 
 def _allowed_arguments(host: Host) -> dict[str, list[list[dict[str, object]]]]:
-    """The calls that pass only with one of these lists of arguments."""
+    """Maps each restricted system call to the argument patterns with which it is allowed."""
     return {
         "socket": _allowed_sockets(host),
         "setsockopt": _allowed_socket_options(),
@@ -162,7 +177,7 @@ def _seccomp_profile(host: Host) -> str:
         DETACHED_MOUNT_CALLS, SCHEDULER_CALLS, {"socketcall"}, narrowed, *(calls for calls, _ in answers)
     )
     profile = json.loads(SECCOMP_PROFILE.read_text())
-    # With none named, only the native calls pass, and not the 32-bit ones.
+    # Without a list of architectures, only native system calls are allowed, and 32-bit ones are not.
     del profile["archMap"]
     for rule in profile["syscalls"]:
         rule["names"] = [name for name in rule["names"] if name not in withheld]
@@ -176,9 +191,9 @@ def _seccomp_profile(host: Host) -> str:
             for call, choices in narrowed.items()
             for arguments in choices
         ),
-        # logind does not start unless its filter seems to be attached.
+        # logind starts only if attaching its socket filter appears to succeed.
         {"names": ["setsockopt"], "action": "SCMP_ACT_ERRNO", "errnoRet": 0, "args": socket_filter},
-        # PAM takes this error for a kernel without auditing, and most others for a reason to refuse a login.
+        # PAM reads EINVAL as a kernel without auditing. With most other errors it refuses the login.
         {"names": ["socket"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.EINVAL, "args": audit},
     ]
     return json.dumps(profile)
@@ -241,7 +256,7 @@ def cgroup_directories(membership: str, container_id: str, root: Path) -> list[P
 
 
 def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
-    """Lets the host make cgroups below its own. The limits of its own stay out of its hands."""
+    """Lets the host create cgroups below its own. The host cannot change the limits of its own cgroup."""
     membership = WITHHELD_CONTROLLERS.sub("", Path(f"/proc/{pid}/cgroup").read_text())
     if not host.runs_pods:
         membership = "\n".join(TRACKING_HIERARCHY.findall(membership))
@@ -255,7 +270,10 @@ def delegate_cgroups(host: Host, pid: int, container_id: str) -> None:
 
 
 def ration_kernel_objects(host: Host, pid: int) -> None:
-    """In a user namespace of its own, a host would have every capability again."""
+    """Limits the host's namespaces and inotify objects.
+
+    New user namespaces are forbidden, since the host would regain every capability in one.
+    """
     allowance = _allowance(host)
     kinds = dict.fromkeys(("mnt", "net", "ipc", "uts", "pid", "cgroup"), allowance.namespaces)
     kinds |= dict.fromkeys(("user", "time") if host.runs_pods else ("user", "time", "pid", "cgroup"), 0)

@@ -1,4 +1,4 @@
-"""A lab host as a container: installing it, and its power."""
+"""Installs a lab host as a container, and powers it on and off."""
 
 import os
 import sys
@@ -86,7 +86,7 @@ def was_switched_off(host: Host) -> bool:
 
 
 def is_stuck(host: Host) -> bool:
-    """Whether a fault stopped it halfway through a reboot."""
+    """Whether the injected fault no-boot has stopped the host halfway through a reboot."""
     return wants_reboot(host) and NO_BOOT in equipment.faults(host)
 
 
@@ -102,7 +102,7 @@ def forget_shutdown(host: Host) -> None:
 
 
 def boot(host: Host) -> None:
-    # Undoes a boot that was interrupted. The last boot's own clean-up must not come after our `init`.
+    # Cleans up after an interrupted boot. The previous boot's cleanup must end before `podman init` below.
     podman("container", "cleanup", host.container, check=False)
     monitor(host).wait(SHUTDOWN_SECONDS)
     forget_shutdown(host)
@@ -160,5 +160,5 @@ def wait_for_ssh(host: Host) -> None:
     if not network.wait_for_sshd(host, supervisor(host).alive, BOOT_SECONDS):
         console = tail(podman("logs", "--tail=8", host.container, check=False))
         raise Failed(Problem(f"sshd did not answer. The console ends with:\n{console}", hosts=(host.name,)))
-    # sshd turns users away until the boot is over. A unit that hangs is not the lab's failure.
+    # sshd refuses logins until the boot has ended. The lab does not fail if a unit hangs.
     podman("exec", host.container, "timeout", "30", "systemctl", "is-system-running", "--wait", check=False)

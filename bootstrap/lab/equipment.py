@@ -1,4 +1,4 @@
-"""A host's simulated hardware and its faults, kept in its seed, which outlives a wipe."""
+"""A host's simulated hardware and injected faults. Both are kept in the host's seed folder, which survives a wipe."""
 
 import json
 
@@ -14,7 +14,7 @@ NO_FAULT = "none"
 
 
 def order(gpus: int, gpu_model: str | None, fabric: str | None) -> Hardware:
-    """What the options of `lab up` ask for."""
+    """Returns the hardware that the options of `lab up` describe, or refuses them."""
     if not 0 <= gpus <= MOST_GPUS:
         raise Refused(f"A lab host has room for 0 to {MOST_GPUS} GPUs, not {gpus}.")
     for option, value, known in (
@@ -39,9 +39,11 @@ def hardware(host: Host) -> Hardware:
 
 
 def describe(fitted: Hardware) -> str:
-    parts = [f"{fitted.gpus} x {fitted.model.name}"] * bool(fitted.gpus) + [
-        "NVSwitches"
-    ] * fitted.has_nvswitch
+    parts = []
+    if fitted.gpus:
+        parts.append(f"{fitted.gpus} x {fitted.model.name}")
+    if fitted.has_nvswitch:
+        parts.append("NVSwitches")
     if fitted.ports:
         parts.append(f"{len(fitted.ports)} x {'RoCE' if fitted.fabric == 'roce' else 'InfiniBand'}")
     return ", ".join(parts)
@@ -52,7 +54,7 @@ def faults(host: Host) -> list[str]:
 
 
 def plant(host: Host, fault: str) -> None:
-    """Adds to the faults that the host has. `none` clears them."""
+    """Adds a fault to the host. The fault `none` clears all of the host's faults."""
     _check(host, fault)
     planted = [] if fault == NO_FAULT else sorted({*faults(host), fault})
     write_atomically(host.seed / "faults", "\n".join(planted))

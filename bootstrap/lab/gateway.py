@@ -1,6 +1,6 @@
-"""The daemon on the lab's gateway address: apt repositories, the Debian mirror and stand-in DNS.
+"""The daemon on the lab's gateway address: apt repositories, the Debian mirror and mock DNS.
 
-It listens in the lab's network namespace and fetches from the workstation's.
+The daemon listens in the lab's network namespace, and downloads through the workstation's network.
 """
 
 import json
@@ -68,7 +68,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 512
 
     def server_bind(self) -> None:
-        # The inherited one looks up the address's name, and waits for a resolver that is out of reach.
+        # The base class's method looks up the address in DNS, and would wait for a resolver that it cannot reach.
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
 

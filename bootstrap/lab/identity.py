@@ -1,4 +1,4 @@
-"""What makes each host itself, and how SSH gets in."""
+"""Each lab host's identity (machine id, host key, name), and the SSH key and config for logging in."""
 
 import uuid
 from pathlib import Path
@@ -16,7 +16,7 @@ def _generate_key(path: Path) -> None:
 
 
 def write_login_key(lab: Lab) -> None:
-    """The state holds the original, so that `up` can put a deleted copy back."""
+    """Writes the login key. The state folder keeps the original, so that `lab up` can restore a deleted copy."""
     original = lab.state / lab.key.name
     if not original.with_suffix(".pub").exists():
         _generate_key(original)
@@ -25,7 +25,7 @@ def write_login_key(lab: Lab) -> None:
 
 
 def write_seed(host: Host, owner: int, host_key: Path | None) -> None:
-    """Gives the host a new machine id and host key. Its product UUID is its hardware's, and stays."""
+    """Gives the host a new machine id and host key. The product UUID stays the same, as on real hardware."""
     lab = host.lab
     host.seed.mkdir(mode=0o700, exist_ok=True)
     _generate_key(host.seed / HOST_KEY)

@@ -13,13 +13,13 @@ from bootstrap.lab.artifacts.versions import ETCD_TAG, KUBERNETES, NVIDIA_DRIVER
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
 _ETCD_PATCH = {"ClusterConfiguration": {"etcd": {"local": {"imageTag": ETCD_TAG}}}}
-# Settings, under the reason for them.
+# Maps a comment for the inventory to the settings that the comment explains.
 Settings = dict[str, dict[str, object]]
 
 
 @dataclass(frozen=True)
 class Offer:
-    """What the gateway serves that differs from one build of the lab to the next."""
+    """The keys, checksums and versions of the gateway's downloads, which differ between builds of the lab."""
 
     kubernetes_key_fingerprint: str
     helm_sha256: str
@@ -36,7 +36,7 @@ def _settings(lab: Lab, offer: Offer) -> Settings:
             "ansible_ssh_common_args": f"-F {shlex.quote(str(lab.ssh_config))}",
         },
         f"The lab serves Kubernetes {' and '.join(KUBERNETES)}.": {"kubernetes_version": KUBERNETES[0]},
-        f"It serves Debian's builds of containerd as release archives. {older}.": {
+        f"The lab serves Debian's builds of containerd as release archives. {older}.": {
             "containerd_version": newest.version,
             "containerd_source": "archive",
             "containerd_archive_repository": f"http://{lab.gateway}/containerd",
@@ -63,7 +63,7 @@ def _settings(lab: Lab, offer: Offer) -> Settings:
         "The gateway has this BusyBox, and none of the other load checks' images.": {
             "load_probe_image": "registry.k8s.io/busybox:lab",
         },
-        "It also serves a build of Helm, and one chart: a stand-in for NVIDIA's device plugin.": {
+        "The gateway also serves Helm, and one chart: a mock of NVIDIA's device plugin.": {
             "helm_repository": f"http://{lab.gateway}/helm",
             "helm_sha256": offer.helm_sha256,
             "addon_chart_mirror": f"http://{lab.gateway}/charts",
@@ -73,22 +73,22 @@ def _settings(lab: Lab, offer: Offer) -> Settings:
 
 
 def _vm_settings() -> Settings:
-    tag_reason = "The tag tells kubeadm which flags Debian's etcd knows."
+    tag_reason = "The image tag tells kubeadm which flags Debian's etcd accepts."
     if qemu.has_kvm():
         return {tag_reason: {"kubeadm_patches": _ETCD_PATCH}}
     leases = {"lease-duration": "90s", "renew-deadline": "80s", "retry-period": "10s"}
-    patient = {
+    long_leases = {
         "extraArgs": [{"name": f"leader-elect-{name}", "value": time} for name, time in leases.items()]
     }
     cluster = {
         **_ETCD_PATCH["ClusterConfiguration"],
-        "controllerManager": patient,
-        "scheduler": patient,
+        "controllerManager": long_leases,
+        "scheduler": long_leases,
         "encryptionAlgorithm": "ECDSA-P256",
     }
     return {
         "Emulated hosts are many times slower than servers.": {"timeout_factor": 5},
-        f"{tag_reason} Short leases and RSA handshakes keep a slow control plane restarting.": {
+        f"{tag_reason} With short leases or RSA keys, a slow control plane keeps restarting.": {
             "kubeadm_patches": {"ClusterConfiguration": cluster}
         },
     }
@@ -96,7 +96,7 @@ def _vm_settings() -> Settings:
 
 def _container_settings() -> Settings:
     return {
-        "Containers boot in seconds, so one that has not is given up on early.": {
+        "Containers boot in seconds, so these time limits can be short.": {
             "reboot_timeout": 90,
             "upgrade_gate_timeout": 30,
             "reimage_timeout": 120,
@@ -108,14 +108,14 @@ def _container_settings() -> Settings:
         "In a user namespace, containerd can neither lower an OOM score nor load an AppArmor profile.": {
             "containerd_cri_options": {"restrict_oom_score_adj": True, "disable_apparmor": True},
         },
-        "Nor can the kubelet tune the kernel. How full the workstation's disk is must not evict pods.": {
+        "The kubelet cannot tune the kernel here. A full disk on the workstation must not evict pods.": {
             "kubelet_config": {
                 "featureGates": {"KubeletInUserNamespace": True},
                 "evictionHard": {"nodefs.available": "0%", "imagefs.available": "0%"},
                 "imageGCHighThresholdPercent": 100,
             },
         },
-        "The tag tells kubeadm which flags Debian's etcd knows. kube-proxy must leave conntrack alone.": {
+        "The image tag tells kubeadm which flags Debian's etcd accepts. kube-proxy must leave conntrack alone.": {
             "kubeadm_patches": {
                 **_ETCD_PATCH,
                 "KubeProxyConfiguration": {
@@ -146,7 +146,7 @@ def without_hosts(lab: Lab, offer: Offer) -> str:
 
 
 def with_gpu_settings(text: str, lab: Lab, fingerprints: dict[str, str]) -> str:
-    """Adds those that the text lacks at the top of [all:vars]."""
+    """Adds the GPU settings that the inventory text lacks, at the top of [all:vars]."""
     settings = {
         "nvidia_driver_version": NVIDIA_DRIVERS[0],
         "nvidia_apt_repository": f"http://{lab.gateway}/{CUDA}",
@@ -164,9 +164,7 @@ def with_gpu_settings(text: str, lab: Lab, fingerprints: dict[str, str]) -> str:
     added = [f"{name}={_literal(value)}" for name, value in settings.items() if name not in present]
     if not added:
         return text
-    reason = (
-        f"# The GPUs are simulated. The gateway serves stand-ins for drivers {', '.join(NVIDIA_DRIVERS)}."
-    )
+    reason = f"# The GPUs are simulated. The gateway serves mocks of the drivers {', '.join(NVIDIA_DRIVERS)}."
     lines[start:start] = [reason, *added, ""]
     return "\n".join(lines) + "\n"
 
@@ -183,7 +181,7 @@ def _entry(host: Host) -> str:
 
 
 def with_host(text: str, host: Host) -> str:
-    """Adds the host at the end of its group, unless the text has it, and changes nothing else."""
+    """Adds the host at the end of its group, unless the inventory text has it. Nothing else changes."""
     lines = text.splitlines()
     if any(line.split()[:1] == [host.name] for line in lines):
         return text

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bootstrap.errors import Problem, Refused
 
-# Kept apart from the user's directory, so that `down` still works once that is deleted.
+# The state is kept outside the lab's directory, so that `lab down` works after the user has deleted that directory.
 STATE = Path("/var/lib/bootstrap-lab")
 ADDRESSES = IPv4Network("10.77.0.0/16")
 DEFAULT_SUITE = "trixie"
@@ -40,7 +40,7 @@ class Lab:
 
     @property
     def name(self) -> str:
-        """Also the name of its network namespace."""
+        """The lab's name, which is also the name of its network namespace."""
         return "lab-" + hashlib.sha256(bytes(self.directory)).hexdigest()[:10]
 
     @property
@@ -69,12 +69,12 @@ class Lab:
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """All that the lab puts in the user's directory."""
+        """The files that the lab writes in the user's directory."""
         return self.inventory, self.ssh_config, self.known_hosts, self.key
 
     @property
     def has_vms(self) -> bool:
-        """Whether its hosts are virtual machines and not containers."""
+        """Whether the lab's hosts are virtual machines rather than containers."""
         return (self.state / "vms").exists()
 
     def use_vms(self) -> None:
@@ -146,7 +146,7 @@ class Host:
 
     @property
     def suite(self) -> str:
-        """The Debian release that it was made with, and gets again from a wipe."""
+        """The Debian release that the host was created with. A wipe installs the same release."""
         file = self.state / "suite"
         return file.read_text() if file.exists() else DEFAULT_SUITE
 
@@ -155,10 +155,13 @@ class Host:
 
     @property
     def seed(self) -> Path:
-        """What the host reads at boot. It cannot write here."""
+        """The folder with the identity and hardware that the host reads at boot. The host cannot write to it."""
         return self.state / "seed"
 
     @property
     def power(self) -> Path:
-        """Where the host says why it shut down. It can write here, so only names are ever read."""
+        """The folder in which the host records whether it powered off or rebooted.
+
+        The host can write there, so the lab reads only the names of the files and never their content.
+        """
         return self.state / "power"

@@ -33,11 +33,11 @@ DEFAULT_COUNTS = {CONTROL_PLANE: 3, WORKERS: 2}
 
 @dataclass(frozen=True)
 class Order:
-    """What `lab up` is asked for. Apart from the counts, it describes only the hosts that are new."""
+    """The options of `lab up`. Apart from the two counts, they apply only to new hosts."""
 
     control_plane: int | None
     workers: int | None
-    # For the workers.
+    # Only workers get this hardware.
     hardware: Hardware
     system: str | None
     pods: bool
@@ -93,7 +93,7 @@ def up(lab: Lab, order: Order, progress: Progress) -> None:
 
         _for_each(lab.hosts(), bring_up)
         services.wait(lab)
-        _announce(lab, artifacts)
+        _record_new_hosts(lab, artifacts)
     _say_what_is_simulated(lab, progress)
 
 
@@ -103,12 +103,12 @@ def down(lab: Lab) -> None:
     machines = _require(lab.has_vms)
     lab.state.mkdir(parents=True, exist_ok=True)
     with locked(lab.state):
-        # In this order: no namespace is deleted while anything still runs in it.
+        # The order matters: the network namespace must not be deleted while a process still runs in it.
         _for_each_locked(lab.hosts(), machines.erase)
         machines.erase_strays(lab)
         services.stop(lab)
         network.delete(lab)
-        # ssh-keygen -R leaves the last of these.
+        # `ssh-keygen -R` leaves known_hosts.old behind.
         for file in (*lab.files, lab.known_hosts.with_suffix(".old")):
             file.unlink(missing_ok=True)
         if (lab.state / "made-directory").exists():
@@ -133,7 +133,7 @@ def start(lab: Lab, name: str) -> None:
 
 
 def wipe(lab: Lab, name: str, progress: Progress, host_key: Path | None) -> None:
-    """Like a real reinstall, this leaves the old host key in known_hosts."""
+    """Gives the host a fresh OS. As after a real reinstall, known_hosts still has the old host key."""
     with _host(lab, name) as (host, machines):
         _require_network(lab)
         image = machines.image(host.suite, progress)
@@ -229,7 +229,7 @@ def _suite(system: str | None, wanted: list[Host]) -> str:
 
 
 def _refuse_unusable(hardware: Hardware, wanted: list[Host]) -> None:
-    """Options that describe no worker, old or new, would be ignored."""
+    """Refuses hardware options that match no existing or new worker, since they would have no effect."""
     workers = [host for host in wanted if host.kind == WORKERS]
     fits = any(not host.state.exists() or equipment.hardware(host) == hardware for host in workers)
     if hardware != Hardware() and not fits:
@@ -247,7 +247,7 @@ def _say_what_is_simulated(lab: Lab, progress: Progress) -> None:
     for hardware, names in fleet.items():
         progress(f"Simulated hardware in {name_hosts(names)}: {equipment.describe(hardware)}.")
     if any(hardware.gpus for hardware in fleet):
-        progress("The GPUs are simulated and NVIDIA's packages are stand-ins: nothing computes on them.")
+        progress("The GPUs are simulated and NVIDIA's packages are mocks: nothing computes on them.")
 
 
 def _refuse_to_overwrite(lab: Lab) -> None:
@@ -269,15 +269,15 @@ def _make_directories(lab: Lab) -> None:
 
 def _start_network(lab: Lab, artifacts: Artifacts) -> None:
     if not network.exists(lab):
-        # Whatever still runs is plugged into a bridge that nothing can reach any more.
+        # Any host or service that still runs is attached to the old bridge, which nothing can reach any more.
         _for_each_locked(lab.hosts(), machines_for(lab.has_vms).unplug)
         services.stop(lab)
         network.create(lab)
     services.start(lab, artifacts)
 
 
-def _announce(lab: Lab, artifacts: Artifacts) -> None:
-    """Enters each host in known_hosts and the inventory once; from then on those lines are the user's."""
+def _record_new_hosts(lab: Lab, artifacts: Artifacts) -> None:
+    """Adds each new host to known_hosts and the inventory. That happens once, so the user's later edits stay."""
     hosts = lab.hosts()
     new = [host for host in hosts if not (host.state / "announced").exists()]
     for host in new if lab.known_hosts.exists() else hosts:

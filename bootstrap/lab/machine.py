@@ -1,4 +1,4 @@
-"""What a lab needs of its hosts, whether they are containers or virtual machines."""
+"""The interface that container hosts and virtual machine hosts share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,10 +10,10 @@ from bootstrap.lab.layout import Host, Lab
 
 
 class Machines(Protocol):
-    """Callers that change a host hold the lock on `host.state`."""
+    """Operations on a lab's hosts. A caller that changes a host must hold the lock on `host.state`."""
 
     def image(self, suite: str, progress: Progress) -> str:
-        """Prepares that Debian release, and names it for `install`."""
+        """Builds an image of this Debian release, and returns the name to pass to `install`."""
 
     def is_installed(self, host: Host) -> bool: ...
 
@@ -22,12 +22,12 @@ class Machines(Protocol):
     def erase(self, host: Host) -> None: ...
 
     def erase_strays(self, lab: Lab) -> None:
-        """Removes the machines whose state a crash has lost."""
+        """Removes the lab's machines whose state folder was lost in a crash."""
 
     def is_running(self, host: Host) -> bool: ...
 
     def was_switched_off(self, host: Host) -> bool:
-        """As opposed to lost in a crash."""
+        """Whether the host was switched off on purpose, rather than stopped by a crash."""
 
     def power_on(self, host: Host) -> None: ...
 

@@ -23,7 +23,7 @@ class Mirror:
         self._guard = threading.Lock()
 
     def get(self, archive: str, path: str) -> Path:
-        """The cached file, fetched if need be. Raises HTTPError as upstream did, or another OSError."""
+        """Returns the cached file, and downloads it if needed. Raises upstream's HTTPError or another OSError."""
         file = self._cache / archive / path
         with self._guard:
             fetching = self._fetching[file]
@@ -32,7 +32,7 @@ class Mirror:
                 try:
                     _download(f"{self.upstreams[archive]}/{quote(path)}", file)
                 except OSError as error:
-                    # An old index serves an offline workstation better than none.
+                    # If the workstation is offline, an outdated index is served rather than none.
                     gone = isinstance(error, HTTPError) and error.code == 404
                     if gone or not file.is_file():
                         raise
@@ -48,7 +48,7 @@ def _is_fresh(file: Path, path: str) -> bool:
 
 def _download(url: str, file: Path) -> None:
     with urllib.request.urlopen(url, timeout=30) as response:
-        # A directory's listing must not take the directory's place in the cache.
+        # A directory listing is not cached, since the file would block a directory of the same name.
         if response.headers.get_content_type() == "text/html":
             raise FileNotFoundError(url)
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The lab's network: a bridge in a namespace of its own, with no way out."""
+"""The lab's network: a bridge in its own network namespace, with no route to the outside."""
 
 import ctypes
 import os
@@ -16,12 +16,16 @@ from bootstrap.lab.system import locked, run, wait_until, write_atomically
 
 T = TypeVar("T")
 CLONE_NEWNET = 0x40000000
-# The fabric's switch carries whatever its ports are set to.
+# The fabric's bridge has a very large MTU, so that it carries any MTU that the hosts set.
 FABRIC_MTU = 65520
 
 
 def reserve_subnet(lab: Lab) -> None:
-    """Labs cannot see each other, but Ansible shares SSH connections between equal addresses."""
+    """Gives the lab a subnet that no other lab has.
+
+    Labs are isolated from each other, but Ansible would share one SSH connection between two hosts that have the same
+    address.
+    """
     with locked(lab.state.parent):
         if (lab.state / "subnet").exists():
             return
@@ -41,7 +45,7 @@ def create(lab: Lab) -> None:
     run("ip", "netns", "add", lab.name)
 
     def refuse_at_once() -> None:
-        # A router with no routes answers "unreachable"; anything else would let clients hang.
+        # With forwarding on and no routes, the gateway answers "unreachable" at once. Otherwise clients would hang.
         Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
         Path("/proc/sys/net/ipv4/icmp_ratemask").write_text("0")
 
@@ -62,7 +66,7 @@ def delete(lab: Lab) -> None:
 
 def plug_in(host: Host, pid: int) -> None:
     lab = host.lab
-    # The kernel frees the last boot's namespace, and so its cable, only some time later.
+    # The previous boot's veth may still exist, since the kernel frees its namespace only after a delay.
     run("ip", "-n", lab.name, "link", "delete", host.name, check=False)
     _ip(
         lab.namespace,
@@ -81,7 +85,7 @@ def plug_in(host: Host, pid: int) -> None:
 
 
 def _plug_in_fabric(host: Host, pid: int) -> None:
-    """The host's ends are down and have no address, as on a server that nobody has configured."""
+    """Adds the host's fabric interfaces. They are down and have no address, as on an unconfigured server."""
     unplug, plug = [], []
     for number, port in enumerate(equipment.hardware(host).ports):
         cable = f"{host.name}-{number}"
@@ -99,7 +103,7 @@ def _plug_in_fabric(host: Host, pid: int) -> None:
 
 
 def plug_in_guest(host: Host, fabric_ports: int) -> dict[str, str]:
-    """Makes a tap device for each of a virtual machine's interfaces. Returns their MAC addresses by tap."""
+    """Creates a tap device for each interface of a virtual machine. Maps each tap to the guest's MAC address."""
     fabric = {f"{host.name}-{number}": _fabric_mac(host, number) for number in range(fabric_ports)}
     macs = {host.name: _mac(host.address), **fabric}
     unplug = "".join(f"link delete {tap}\n" for tap in macs)
@@ -129,7 +133,7 @@ def wait_for_sshd(host: Host, is_alive: Callable[[], bool], seconds: float) -> b
 
 
 def inside(namespace: Path, action: Callable[[], T]) -> T:
-    """Runs `action` in a thread that has entered the namespace. Sockets that it makes stay there."""
+    """Runs `action` in a thread inside the network namespace. Sockets that `action` opens stay in the namespace."""
 
     def enter() -> T:
         with namespace.open() as handle:
@@ -150,5 +154,5 @@ def _fabric_mac(host: Host, port: int) -> str:
 
 
 def _mac(address: str) -> str:
-    """The same at every boot, so that neighbours' ARP caches stay right."""
+    """Derives a MAC address from the IP address, so that neighbours' ARP caches stay valid across reboots."""
     return (b"\x02\x00" + IPv4Address(address).packed).hex(":")

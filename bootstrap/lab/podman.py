@@ -43,7 +43,7 @@ def ensure_image(layout: Path) -> str:
     image = f"localhost/bootstrap-lab:{layout.name}"
     with locked(layout):
         if not podman("images", "--quiet", image, check=False):
-            # Podman makes a name of the path, and most paths are not valid names.
+            # Podman derives an image name from the path, and most paths are not valid names. So use a relative path.
             loaded = run(*COMMAND, "pull", "--quiet", f"oci:{layout.name}", cwd=layout.parent).strip()
             podman("untag", loaded)
             podman("tag", loaded, image)

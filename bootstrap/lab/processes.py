@@ -1,4 +1,4 @@
-"""Background processes, known only by a record that a reused process id cannot match."""
+"""Background processes. Each is recorded with its start time and boot id, so a reused process id never matches."""
 
 import os
 import select
@@ -44,7 +44,7 @@ class Process:
         return not self.wait(0)
 
     def wait(self, seconds: float | None) -> bool:
-        """True once it has ended."""
+        """Waits up to `seconds` for the process to end, and returns whether it has ended."""
         with self._handle() as handle:
             return handle is None or bool(select.select([handle], [], [], seconds)[0])
 
@@ -65,7 +65,7 @@ class Process:
         except (OSError, ValueError):
             yield None
             return
-        # Compared after opening: from then on the handle cannot come to mean another process.
+        # The identity is compared after the pidfd is opened, since an open pidfd cannot come to mean another process.
         try:
             yield handle if _identity(pid) == recorded else None
         finally:

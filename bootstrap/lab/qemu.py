@@ -10,13 +10,16 @@ PROGRAM = "qemu-system-x86_64"
 
 @functools.cache
 def has_kvm() -> bool:
-    """Some cloud machines have /dev/kvm without the processor's support, and hang an ordinary guest."""
+    """Whether KVM is usable.
+
+    Some cloud machines have /dev/kvm without the processor's support for it, and a guest then hangs.
+    """
     supported = re.search(r"^flags\s*:.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return bool(supported) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
 def machine(cpus: int, memory_mib: int) -> list[str]:
-    # Vector instructions are slower to emulate than the plain ones that qemu64 is limited to.
+    # Emulation uses the CPU model qemu64, since newer vector instructions are slower to emulate than plain ones.
     emulation = ["-accel", "tcg,tb-size=1024"]
     # QEMU goes on to the next accelerator when one cannot start, as when VirtualBox holds the processor.
     processor = ["-accel", "kvm", *emulation, "-cpu", "max"] if has_kvm() else [*emulation, "-cpu", "qemu64"]
@@ -27,7 +30,7 @@ def machine(cpus: int, memory_mib: int) -> list[str]:
 
 
 def disk(file: Path) -> list[str]:
-    """The guest's fsync reaches the workstation's disk. A comma in a path is written twice."""
+    """Returns the options for a disk on which the guest's fsync takes effect. QEMU needs commas doubled."""
     return ["-drive", f"file={str(file).replace(',', ',,')},format=raw,if=virtio,cache=writeback"]
 
 

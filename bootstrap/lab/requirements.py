@@ -22,7 +22,7 @@ DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def missing(vms: bool = False) -> str | None:
-    """One line on why this host cannot run a lab of containers or of virtual machines, or None if it can."""
+    """Returns one line that says why this machine cannot run the lab, or None if it can."""
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return f"The lab needs Linux on x86-64; this is {platform.system()} on {platform.machine()}."
     if not importlib.util.find_spec("rattler"):

@@ -1,4 +1,4 @@
-"""Starting and stopping what the lab serves in place of the internet."""
+"""Starts and stops the lab's gateway and image registry, which replace the internet."""
 
 import json
 import socket

@@ -1,4 +1,4 @@
-"""Stand-in for a host's power circuit: boots it again when it shuts down to reboot."""
+"""Starts a container host again when it has shut down in order to reboot, as a server's firmware would."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Running programs, waiting and locking: the lab's few ways of touching the workstation."""
+"""The lab's helpers for running programs, waiting, locking and writing files on the workstation."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ Argument = str | Path
 
 
 def run(*argv: Argument, stdin: str = "", check: bool = True, cwd: Path | None = None) -> str:
-    """Returns the program's output. A failure quotes the end of what it said."""
+    """Returns the program's output. If the program fails, the error quotes its last lines."""
     done = subprocess.run(argv, input=stdin, capture_output=True, text=True, errors="replace", cwd=cwd)
     if check and done.returncode:
         command = " ".join(map(str, argv[:5]))

@@ -71,7 +71,7 @@ def erase(host: Host) -> None:
 
 
 def erase_strays(lab: Lab) -> None:
-    """A guest is known only by its host's state, so there are none."""
+    """Does nothing: a guest can be found only through its host's state folder."""
 
 
 def is_running(host: Host) -> bool:
@@ -108,7 +108,7 @@ def power_off(host: Host) -> None:
 
 
 def cut_power(host: Host) -> None:
-    """What the guest has not written to its disk is lost."""
+    """Stops the guest at once. Data that the guest has not written to its disk is lost."""
     _emulator(host).end()
     _power_mark(host).unlink(missing_ok=True)
 
@@ -124,12 +124,15 @@ def wait_for_ssh(host: Host) -> None:
         logs = (host.state / "console.log", _emulator(host).log)
         console = tail("".join(log.read_text(errors="replace") for log in logs if log.exists()))
         raise Failed(Problem(f"sshd did not answer. The console ends with:\n{console}", hosts=(host.name,)))
-    # A unit that hangs is not the lab's failure.
+    # Waits for the boot to end. The lab does not fail if a unit hangs.
     run(*exec_command(host, ["timeout", "120", "systemctl", "is-system-running", "--wait"]), check=False)
 
 
 def exec_command(host: Host, command: Sequence[str]) -> list[str]:
-    """Through SSH, with the host key that the lab installed: the user's known_hosts keeps old ones."""
+    """Returns an ssh command line.
+
+    It checks the host key that the lab installed, since the user's known_hosts keeps the old key after a wipe.
+    """
     return [
         *("ssh", "-F", str(host.lab.ssh_config), "-o", f"UserKnownHostsFile={host.seed / 'known_hosts'}"),
         *("-o", "BatchMode=yes", host.address, shlex.join(["sudo", "--set-home", "--", *command])),

@@ -22,7 +22,7 @@ Action = Literal["status", "on", "off", "cycle"]
 
 @dataclass
 class PowerOutcome(Outcome):
-    # A host is missing where its BMC did not say.
+    # Maps each host name to its power state. A host whose BMC gave no state is left out.
     power: dict[str, Power] = field(default_factory=dict)
 
 
@@ -46,7 +46,9 @@ def power(run: Run, action: Action, force: bool, confirm: Callable[[Outcome], No
             confirm(_plan(outcome, due))
             _switch(run, outcome, due)
         return outcome
-    if unread := [Problem(its.error, hosts=(name,)) for name, its in outcome.hosts.items() if its.error]:
+    if unread := [
+        Problem(result.error, hosts=(name,)) for name, result in outcome.hosts.items() if result.error
+    ]:
         raise Refused(*unread)
     _cut(run, hosts, action, force, confirm, outcome)
     return outcome
@@ -66,8 +68,8 @@ def _read(run: Run, hosts: Sequence[Host]) -> PowerOutcome:
     run.phase("Asking the BMCs")
     run.fleet.each(hosts, read)
     if not outcome.power:
-        for its in outcome.hosts.values():
-            its.set_aside = False
+        for result in outcome.hosts.values():
+            result.set_aside = False
     return outcome
 
 
@@ -79,7 +81,8 @@ def _cut(
     confirm: Callable[[Outcome], None],
     outcome: PowerOutcome,
 ) -> None:
-    # With --force there is no lock, so that a host that hangs a rollout can be cycled under it.
+    # --force takes no lock, so that a hung host can be power-cycled while the rollout that waits for it holds the
+    # lock.
     survey = run.look() if force else run.look_when_free(preflight=False)
     live = [host for host in hosts if outcome.power[host.name] != "off" or host.name in survey.probes]
     run.phase("Checking that each BMC is its host's")
@@ -101,7 +104,7 @@ def _cut(
         silent = [] if host.name in survey.probes else ["It does not answer on SSH."]
         plan.hosts[host.name].disturbs = silent + [harm.found for harm in harms if host.name in harm.hosts]
     confirm(plan)
-    # The lock cannot live on the hosts that are about to go dark.
+    # The lock is held only on hosts that keep their power.
     staying = {name: probe for name, probe in survey.probes.items() if name not in due}
     holders = Survey(run.inventory, replace(survey.observation, probes=staying))
     with contextlib.nullcontext() if force else run.locked(holders, majority=False):
@@ -124,17 +127,17 @@ def _plan(outcome: PowerOutcome, due: dict[str, Action]) -> Outcome:
 
 def _switch(run: Run, outcome: PowerOutcome, due: dict[str, Action]) -> None:
     def switch(host: Host) -> None:
-        action, its = due[host.name], outcome.hosts[host.name]
+        action, result = due[host.name], outcome.hosts[host.name]
         run.progress.step(host.name, f"power {action}")
         del outcome.power[host.name]
         try:
             with open_bmc(host) as bmc:
                 {"on": bmc.power_on, "off": bmc.power_off, "cycle": bmc.power_cycle}[action]()
             outcome.power[host.name] = "off" if action == "off" else "on"
-            its.changes.append(f"power {action}")
+            result.changes.append(f"power {action}")
             run.journal.write(host.name, f"power {action}")
         except Failed as error:
-            its.error = _logged(run, host, error)
+            result.error = _logged(run, host, error)
         run.progress.idle(host.name)
 
     run.phase("Switching the power")

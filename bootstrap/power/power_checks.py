@@ -1,4 +1,4 @@
-"""What cutting hosts' power would disturb."""
+"""Finds the workloads and the etcd quorum that cutting the hosts' power would harm."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -13,7 +13,10 @@ _FORCE = "or pass --force."
 
 
 def objections(survey: Survey, hosts: Sequence[Host], to_evict: Mapping[str, Sequence[Pod]]) -> list[Problem]:
-    """`to_evict` has, by host, the pods that a drain would still move."""
+    """Returns the reasons not to cut the power.
+
+    `to_evict` maps each host name to the pods that a drain would still evict.
+    """
     found = (_in_service(survey, host, to_evict.get(host.name, ())) for host in hosts)
     return [*filter(None, found), *_quorum(survey, hosts)]
 
@@ -37,7 +40,7 @@ def _in_service(survey: Survey, host: Host, pods: Sequence[Pod]) -> Problem | No
         why = survey.observation.absent[host.name].problem.found
         return problem(f"It is up, and cannot be asked what runs on it. {why}", "Fix the login")
     elif not node:
-        # A wrong port or a dead jump host silences SSH too, and leaves the host's jobs running.
+        # SSH also fails with a wrong port or a dead jump host, while the host's jobs keep running.
         why = "the cluster has no node for it" if survey.view else "no control plane serves the API"
         return problem(f"It does not answer on SSH and {why}, so it may be at work.", "Fix its SSH access")
     elif not node["reporting"]:

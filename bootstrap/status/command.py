@@ -22,7 +22,7 @@ from bootstrap.state import cluster_checks, fabric, hardware, quorum
 from bootstrap.state.survey import UNVERIFIED, Survey
 from bootstrap.status import pending
 
-_SILENCES = {
+_UNREACHABLE_STATES = {
     UnreachableReason.DOWN: "unreachable",
     UnreachableReason.KEY_CHANGED: "key changed",
     UnreachableReason.UNUSABLE: "no access",
@@ -84,18 +84,18 @@ class Status:
     def exit_code(self) -> Exit:
         return (
             Exit.SET_ASIDE
-            if any(host.state in _SILENCES.values() for host in self.hosts.values())
+            if any(host.state in _UNREACHABLE_STATES.values() for host in self.hosts.values())
             else Exit.DONE
         )
 
 
 def _state(survey: Survey, host: Host) -> tuple[str, str | None]:
-    """A word for where the host stands, and what is wrong with it."""
+    """Returns the host's state for the STATE column, and its error message if it has one."""
     if absence := survey.observation.absent.get(host.name):
         if absence.kind is UnreachableReason.KEY_CHANGED and host.control_plane and quorum.in_doubt(survey):
             step = f"If it was reinstalled, run `bootstrap restore` with --accept-host-key {host.name}."
-            return _SILENCES[absence.kind], f"{absence.problem.found} {step}"
-        return _SILENCES[absence.kind], absence.problem.detail
+            return _UNREACHABLE_STATES[absence.kind], f"{absence.problem.found} {step}"
+        return _UNREACHABLE_STATES[absence.kind], absence.problem.detail
     probe, node = survey.probe(host), survey.node(host)
     if unfinished := probe["membership"]["unfinished"]:
         return f"unfinished {unfinished}", None
@@ -153,9 +153,12 @@ def host_status(
     state, error = _state(survey, host)
     expiry = probe["membership"]["certificates_expire"] if probe else None
     receipts = probe["receipts"].values() if probe else ()
+    roles = ["control-plane"] if host.control_plane else []
+    if host.worker:
+        roles.append("worker")
     return HostStatus(
         node_name=host.node_name,
-        roles=["control-plane"] * host.control_plane + ["worker"] * host.worker,
+        roles=roles,
         pool=host.pools[0] if host.pools else None,
         address=survey.address(host),
         state=state,
@@ -185,14 +188,15 @@ def _addon(name: str, present: Installed, plan: Plan | None) -> AddonStatus:
             f"{what} was changed or deleted"
             for what in dict.fromkeys([*present["drifted"], *present["missing"]])
         ),
-        *["its last change was not seen to work"] * (not present["record"]["ready"]),
     ]
+    if not present["record"]["ready"]:
+        faults.append("its last change was not seen to work")
     held = plan.addons[name].pending if plan and name in plan.addons else []
     return AddonStatus(present["record"]["version"] or None, faults, held)
 
 
 def _plan(survey: Survey) -> tuple[Plan | None, list[str]]:
-    """The plan that tells what is pending, or a warning that there is none."""
+    """Returns the plan that lists the pending changes, or None. If planning was refused, a warning says why."""
     if not survey.view or not survey.is_ours:
         return None, []
     problems = list(survey.inventory.blockers)

@@ -1,4 +1,4 @@
-"""What the inventory asks of nodes in service and they do not have yet, from their probes alone."""
+"""Finds the changes that the inventory asks for and the nodes do not have yet, using only their probes."""
 
 from dataclasses import replace
 
@@ -12,14 +12,17 @@ _OPTIONS = PlanOptions(max_absent=None, addons=True)
 
 
 def plan_for_members(survey: Survey, sources: RoleCatalog) -> Plan:
-    """Raises Refused. No role is rehearsed, which would take minutes on a large fleet."""
+    """Plans for the hosts that have joined, or raises Refused.
+
+    No role is run in check mode, since that would take minutes on a large fleet.
+    """
     selected = survey.inventory.selected.intersection(host.name for host in survey.members)
     members = Survey(replace(survey.inventory, selected=selected), survey.observation)
     return make_plan(members, sources, _OPTIONS, {})
 
 
 def of_host(survey: Survey, host_plan: HostPlan) -> list[str]:
-    """The plan's pending changes, and the changed settings of the roles that may need a drain."""
+    """Returns the host's pending changes, plus the changed settings of any role that may need a drain."""
     found = list(host_plan.pending)
     for role in host_plan.to_rehearse:
         receipt = survey.probe(host_plan.host)["receipts"].get(role)

@@ -14,7 +14,11 @@ __all__ = ["Bmc", "Method", "Power", "open_bmc"]
 
 @contextlib.contextmanager
 def open_bmc(host: Host) -> Iterator[Bmc]:
-    """Every error is `Failed`, names the host and holds no password. BMCs have few sessions: keep it short."""
+    """Connects to the host's BMC.
+
+    Every error is a `Failed` that names the host and holds no password. A BMC allows few sessions, so close the
+    connection soon.
+    """
     target = Target(host)
     with contextlib.closing(Ipmi(target) if target.address.scheme == "ipmi" else Redfish(target)) as bmc:
         yield bmc

@@ -1,4 +1,7 @@
-"""AMI's firmware, as in a DGX, comes with remote media switched off, and lists no drive until it is on."""
+"""Support for AMI firmware, as in a DGX.
+
+It ships with remote media off, and lists no virtual drive until that is turned on.
+"""
 
 from typing import Any
 
@@ -6,7 +9,7 @@ from bootstrap.adapters.bmc.redfish_connection import Connection
 
 
 def remote_media_switch(manager: Any) -> str:
-    """The action that turns remote media on. Empty if it is on already, or if this is no AMI manager."""
+    """Returns the URL of the action that turns remote media on, or "" if it is on or the firmware is not AMI's."""
     media = ((manager.json.get("Oem") or {}).get("Ami") or {}).get("VirtualMedia") or {}
     actions = (manager.json.get("Actions") or {}).get("Oem") or {}
     action = actions.get("#AMIVirtualMedia.EnableRMedia") or {}
@@ -14,7 +17,7 @@ def remote_media_switch(manager: Any) -> str:
 
 
 def enable_remote_media(connection: Connection, switch: str) -> None:
-    """The drives appear some seconds after the answer."""
+    """Turns remote media on. The virtual drives appear a few seconds after the BMC has answered."""
     connection.do(
         "turn remote media on", lambda: connection.http.post(switch, data={"RMediaState": "Enable"})
     )

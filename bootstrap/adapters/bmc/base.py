@@ -1,4 +1,4 @@
-"""What any BMC does, and the sequences that are the same over every protocol."""
+"""The interface of a BMC, and the power and boot sequences that Redfish and IPMI share."""
 
 from abc import ABC, abstractmethod
 from typing import Literal
@@ -31,7 +31,7 @@ class Bmc(ABC):
 
     @abstractmethod
     def insert_media(self, url: str) -> None:
-        """Leaves this image in a virtual CD drive, and no other."""
+        """Inserts this image in a virtual CD drive, and ejects any other image."""
 
     @abstractmethod
     def eject_media(self) -> None:
@@ -49,25 +49,26 @@ class Bmc(ABC):
         self._reach("on")
 
     def power_off(self) -> None:
-        """Cuts the power; the OS is not asked."""
+        """Cuts the power without shutting the OS down."""
         self._reach("off")
 
     def power_cycle(self) -> None:
-        # A BMC's own restart cannot be observed or safely sent twice, and many refuse it when off.
+        # The BMC's restart action is not used. Its result cannot be observed, it is not safe to send twice, and many
+        # BMCs refuse it while the host is off.
         self.power_off()
         self.power_on()
 
     def boot_from_image(self, url: str) -> None:
-        """Boots the ISO once, from any state. A repeat starts that boot again."""
+        """Boots the host once from the ISO, whatever its power state. A second call restarts that boot."""
         self.check("image")
-        # Off first: firmware that is starting rejects the override, or uses it up.
+        # Power off first: while the firmware is starting, it rejects the boot override or uses it up.
         self.power_off()
         self.insert_media(url)
         self.set_next_boot("cd")
         self.power_on()
 
     def boot_from_network(self) -> None:
-        """Boots by PXE once, from any state. A repeat starts that boot again."""
+        """Boots the host once by PXE, whatever its power state. A second call restarts that boot."""
         self.check("pxe")
         self.power_off()
         self.set_next_boot("network")
@@ -79,7 +80,7 @@ class Bmc(ABC):
         try:
             self._switch(wanted)
         except Failed:
-            # A request whose answer was lost is sent again, and then refused as needless.
+            # If the answer was lost, the request was sent again, and the BMC refuses a state that it already has.
             if self.power() not in (wanted, "changing"):
                 raise
         if not self._target.wait_until(lambda: self.power() == wanted):

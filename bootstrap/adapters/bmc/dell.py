@@ -1,6 +1,7 @@
-"""An iDRAC takes the standard Cd override for a physical drive, and boots the virtual one only by its own setting.
+"""Boots a Dell server from its virtual CD.
 
-sushy's call for this waits without a deadline, may power the host on, and does not read the job's result.
+An iDRAC applies the standard Cd boot override to a physical drive, so the virtual drive needs a Dell setting.
+sushy's own call for that setting is not used: it has no deadline, may power the host on, and ignores the job's result.
 """
 
 from typing import Any

@@ -20,12 +20,12 @@ _SET_BOOT_OPTION = ("raw", "0x00", "0x08")
 
 
 class _Declined(Failed):
-    """The BMC answered, and will not do this."""
+    """The BMC answered, but refused the command."""
 
 
 class Ipmi(Bmc):
     def identity(self) -> Identity:
-        # Raw, since the byte order in which `mc guid` prints it differs between versions of ipmitool.
+        # A raw command, since `mc guid` prints the bytes in a different order in different versions of ipmitool.
         digits = "".join(self._if_supported(*_SYSTEM_GUID).split())
         uuid = str(UUID(bytes_le=bytes.fromhex(digits))) if re.fullmatch("[0-9a-f]{32}", digits) else ""
         inventory = self._if_supported("fru", "print", "0")
@@ -48,9 +48,9 @@ class Ipmi(Bmc):
     def set_next_boot(self, device: BootDevice) -> None:
         if device == "cd":
             raise self._no_media()
-        # Otherwise the override lapses after 60 s.
+        # Turns off the timer that would cancel the boot override after 60 s.
         self._if_supported(*_SET_BOOT_OPTION, "0x03", "0x08")
-        # Raw, since `chassis bootdev` drops the UEFI flag in some versions.
+        # A raw command, since `chassis bootdev` drops the UEFI flag in some versions of ipmitool.
         once = "0x80" if self._target.settings["bmc_boot_mode"] == "legacy" else "0xa0"
         self._run(*_SET_BOOT_OPTION, "0x05", once, "0x04", "0x00", "0x00", "0x00")
 
@@ -58,10 +58,10 @@ class Ipmi(Bmc):
         raise self._no_media()
 
     def eject_media(self) -> None:
-        """IPMI has no drives."""
+        """Does nothing, since IPMI has no virtual drives."""
 
     def close(self) -> None:
-        """Each ipmitool has closed its own session."""
+        """Does nothing, since each ipmitool process has closed its own session."""
 
     def _switch(self, wanted: Power) -> None:
         self._run("chassis", "power", wanted)
@@ -93,7 +93,7 @@ class Ipmi(Bmc):
             *(("-C", str(cipher)) if cipher else ()),
             *command,
         ]
-        # Not the whole environment: an IPMITOOL_PASSWORD in it would win.
+        # The operator's environment is not passed on, since an IPMITOOL_PASSWORD there would override this password.
         environment = {"PATH": os.environ.get("PATH", os.defpath), "IPMI_PASSWORD": target.password}
         try:
             done = subprocess.run(

@@ -1,4 +1,4 @@
-"""Redfish, through sushy, which leaves the choice of slot, the order and the waiting to its caller."""
+"""Redfish, through sushy. This module adds what sushy lacks: choosing the drive, ordering the steps and waiting."""
 
 import contextlib
 from dataclasses import replace
@@ -64,7 +64,7 @@ class Redfish(Bmc):
 
     def identity(self) -> Identity:
         system = self._system
-        # Dell's service tag, which DMI calls the serial, is in SKU. Elsewhere that is a model number.
+        # Dell puts the service tag, which DMI reports as the serial, in SKU. Other vendors put a model number there.
         serials = [system.serial_number, system.sku if "dell" in self._vendor else None]
         return {"uuid": str(system.uuid or ""), "serials": [str(s).strip() for s in serials if s]}
 
@@ -99,7 +99,10 @@ class Redfish(Bmc):
             self._boot_source("cd")
 
     def _check_scheme(self, slot: Any) -> None:
-        """As far as the drive tells. Most say nothing, and only an insert shows it."""
+        """Fails if the drive says that it cannot fetch the image from our HTTPS server.
+
+        Most drives do not say, so the problem shows only when the image is inserted.
+        """
         if self._target.settings["reimage_serve_http"]:
             return
         action = (slot.json.get("Actions") or {}).get("#VirtualMedia.InsertMedia") or {}
@@ -113,7 +116,7 @@ class Redfish(Bmc):
             )
 
     def _remote_media_switch(self) -> str:
-        """Empty unless the BMC has no drives for want of it."""
+        """Returns the action that turns remote media on, if the BMC has no drives because it is off. Else ""."""
 
         def find() -> str:
             with contextlib.suppress(exceptions.MissingAttributeError):
@@ -124,7 +127,7 @@ class Redfish(Bmc):
 
     def _enable_drives(self) -> None:
         def has_drives() -> bool:
-            # sushy keeps the managers and their drives until the system is read again.
+            # sushy caches the managers and their drives until the system is read again.
             self._system = self._do("read its system", partial(self._root.get_system, self._system.path))
             self.__dict__.pop("_drives", None)
             return bool(self._drives)
@@ -139,7 +142,7 @@ class Redfish(Bmc):
 
     @cached_property
     def _idrac(self) -> Any:
-        """Dell's manager, if it takes a configuration to import."""
+        """The iDRAC's manager resource, or None unless this is a Dell BMC that can import a configuration."""
         if "dell" not in self._vendor:
             return None
         managers = self._do("list its managers", lambda: self._system.managers)
@@ -149,7 +152,7 @@ class Redfish(Bmc):
         names = ["Pxe"] if device == "network" else ["Cd", "UsbCd"]
         offered = self._system.boot and self._system.boot.allowed_values
         if offered and "supermicro" in self._vendor:
-            # Its Cd is a drive on SATA.
+            # On a Supermicro, Cd means a physical SATA drive, so UsbCd is preferred.
             names.reverse()
         for name in names:
             if self._system.boot and (not offered or name in offered):
@@ -167,8 +170,8 @@ class Redfish(Bmc):
         # sushy searches this list on a Supermicro, even where the BMC gives none.
         boot.allowed_values = boot.allowed_values or []
         mode = _MODES.get(self._target.settings["bmc_boot_mode"])
-        # Supermicro needs the persistence with each target, AMI needs every field, and others
-        # reject a value that is not a change.
+        # Three forms of the request are tried. Supermicro needs "Once" with every target, AMI needs
+        # every field, and other BMCs reject a field whose value does not change.
         forms = [(_ONCE, mode), (_ONCE, mode or boot.mode)]
         forms += [(None if boot.enabled == _ONCE else _ONCE, None if mode == boot.mode else mode)]
         rejections = []
@@ -194,7 +197,7 @@ class Redfish(Bmc):
                 return of(self._system) or [slot for manager in self._system.managers for slot in of(manager)]
             return []
 
-        # Only Lenovo's EXT slots take a URL, and iDRAC 10 boots only its first.
+        # The order matters: on a Lenovo only the EXT drives take a URL, and iDRAC 10 boots only its first drive.
         drives = self._do("list its virtual media", find)
         return sorted(drives, key=lambda slot: (not str(slot.identity).startswith("EXT"), str(slot.identity)))
 
@@ -223,7 +226,7 @@ class Redfish(Bmc):
     def _eject(self, slot: Any) -> None:
         def is_empty() -> bool:
             if self._is_loaded(slot):
-                # sushy hides most errors of an eject, a busy BMC's among them.
+                # The eject is repeated, since sushy hides most of its errors, including that the BMC is busy.
                 self._connection.attempt("eject the virtual CD", slot.eject_media)
             return not self._is_loaded(slot)
 
@@ -238,7 +241,8 @@ class Redfish(Bmc):
         self._enable_drives()
         slot = self._drive()
         self.eject_media()
-        # An iDRAC reports the drive empty before it is, and until then fails in ways that vary by firmware.
+        # An iDRAC reports an empty drive before the eject has ended. Until then an insert fails, with an error that
+        # varies by firmware, so the insert is retried.
         tries = iter(range(_DELL_INSERT_TRIES - 1 if "dell" in self._vendor else 0))
 
         def insert() -> bool:
@@ -260,7 +264,10 @@ class Redfish(Bmc):
 
     @staticmethod
     def _insert_unless_there(slot: Any, url: str) -> None:
-        """A request whose answer was lost is sent again, and then finds the drive in use."""
+        """Inserts the image unless the drive has it.
+
+        A request is sent again when its answer was lost, and would then find the drive in use.
+        """
         slot.refresh()
         if not (slot.inserted and slot.image == url):
             slot.insert_media(url)

@@ -1,4 +1,4 @@
-"""HTTP to one BMC and nowhere else, and what its errors mean."""
+"""An HTTP connection that reaches only one BMC, and turns its errors into messages for the operator."""
 
 import contextlib
 import hashlib
@@ -28,23 +28,24 @@ _READ_SECONDS = 30
 _TRIES = 2
 _MOST_BYTES = 8 << 20
 _BUSY = re.compile(
-    # Dell: not ready, a job is running, the last eject is not over. HPE: the host is starting.
+    # Dell's codes mean: not ready, a job is running, the last eject has not ended. HPE's mean that the host is
+    # starting.
     "SYS518|RAC0679|VRM0012|MaxVirtualMediaConnectionEstablished"
     "|InvalidOperationForSystemState|UnableToModifyDuringSystemPOST|ResourceInUse"
 )
-# sushy meets an answer that is not Redfish with any of these.
+# sushy raises one of these when an answer is not valid Redfish.
 _MALFORMED = (ValueError, TypeError, KeyError, AttributeError)
 
-# Its log quotes requests and answers, image URLs included.
+# sushy's log is silenced, because it quotes requests and answers, including the secret URLs of images.
 logging.getLogger("sushy").setLevel(logging.CRITICAL + 1)
 
 
 class Rejected(Failed):
-    """The BMC understood the request, and said no."""
+    """The BMC understood the request and refused it."""
 
 
 class _OneHost(HTTPAdapter):
-    """Every request passes here, those that follow a link or a redirect too."""
+    """Refuses any request to another address than the BMC's, including one that follows a link or a redirect."""
 
     def __init__(self, target: Target, fingerprint: str) -> None:
         self._target, self._fingerprint = target, fingerprint
@@ -111,7 +112,7 @@ class _Connector(Connector):  # type: ignore[misc]
 
 class _Login(SessionOrBasicAuth):  # type: ignore[misc]
     def refresh_session(self) -> None:
-        # sushy also logs in again after a 403, when the old session is alive and holds one of the BMC's few.
+        # sushy also logs in again after a 403. The old session is then still open, and a BMC allows few sessions.
         self._log_out()
         super().refresh_session()
 
@@ -122,9 +123,11 @@ class _Login(SessionOrBasicAuth):  # type: ignore[misc]
 
     def _log_out(self) -> None:
         if session := self.get_session_resource_id():
-            # If this fails the session expires by itself, and the work's own result matters more.
+            # A failed logout is ignored: the session expires anyway, and the error must not hide the command's
+            # result.
             with contextlib.suppress(exceptions.SushyError, Failed, *_MALFORMED):
-                # By its path: behind NAT, a BMC gives a name for itself that is not ours.
+                # Only the path is used, because behind NAT the BMC's URL for the session has an address that we do
+                # not use.
                 self._connector.delete(urlsplit(session).path, allow_reauth=False)
 
 
@@ -166,9 +169,11 @@ class Connection:
         try:
             return action()
         except (exceptions.SushyError, *_MALFORMED) as error:
-            # sushy trips over an error that has no message, while it looks for hints in it.
-            masks = isinstance(error, TypeError) and isinstance(error.__context__, exceptions.HTTPError)
-            raise self._explain(what, error.__context__ if masks else error) from None
+            # sushy raises TypeError while it inspects an HTTP error that has no message. Report the HTTP error.
+            hides_http_error = isinstance(error, TypeError) and isinstance(
+                error.__context__, exceptions.HTTPError
+            )
+            raise self._explain(what, error.__context__ if hides_http_error else error) from None
 
     def _explain(self, what: str, error: Any) -> Failed:
         target = self._target

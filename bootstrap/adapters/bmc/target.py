@@ -1,4 +1,4 @@
-"""One host's BMC settings, and errors that name the host and keep its secrets."""
+"""One host's BMC settings, and errors that name the host and hide its secrets."""
 
 import json
 import os
@@ -18,7 +18,7 @@ _MOST_QUOTED = 300
 
 
 class NoAnswer(Failed):
-    """A BMC that shares the host's network port drops out while the power changes."""
+    """The BMC did not answer. That is normal during a power change if the BMC shares the host's network port."""
 
 
 class Busy(Failed):
@@ -53,7 +53,8 @@ class Target:
         if not variable:
             step = "Set bmc_password in vault, or bmc_password_env to the name of an environment variable."
             raise self._unusable("It has no BMC password.", step)
-        # What does not look like a name may be the password itself, put in the wrong setting.
+        # A value that does not look like a variable's name is not shown: it may be the password, put in the wrong
+        # setting.
         name = f" {variable}" if re.fullmatch(r"[A-Z]+(_[A-Z0-9]+)+", variable) else ""
         raise self._unusable(
             f"The variable{name} that bmc_password_env names is empty or not set.", "Export it."
@@ -63,7 +64,7 @@ class Target:
         self._secrets.add(secret)
 
     def quote(self, said: object) -> str:
-        """The BMC's own words, which may repeat what it was sent."""
+        """Returns the BMC's text as one short line. Secrets are masked, since a BMC may repeat what it was sent."""
         text = str(said)
         for secret in sorted(self._secrets, key=len, reverse=True):
             for spelling in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1]):

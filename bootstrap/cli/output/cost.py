@@ -18,7 +18,7 @@ from bootstrap.cost.accounting.report import Report
 
 _GAPS_SHOWN = 10
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-# A spreadsheet makes a formula, number, date or truth value of these.
+# Text that a spreadsheet would read as a formula, number, date or boolean.
 _NOT_TEXT = re.compile(
     r"[^a-z(].*|\([\d.,]+\)|true|false|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-./ ]?\d[-./ \d]*",
     re.IGNORECASE,
@@ -59,7 +59,7 @@ def _cell(name: str) -> str:
 def as_csv(report: Report, groupings: Sequence[str]) -> str:
     rows = [(by, name, row) for by in groupings for name, row in report.by[by].items()]
     text = io.StringIO()
-    # Quoted, a name also stays in one cell where the separator is taken to be a semicolon.
+    # Quoting also keeps a name in one cell if the spreadsheet splits cells at semicolons.
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(["by", "name", *_figures(report.total), "currency"])
     for by, name, row in [*rows, ("total", "total", report.total)]:
@@ -103,7 +103,7 @@ def show(console: Console, report: Report, groupings: Sequence[str]) -> None:
 
 
 def caveats(report: Report) -> list[str]:
-    """What the figures leave out."""
+    """Returns the report's warnings, and lines that list the gaps in the data."""
     lines = [f"Warning: {warning}" for warning in report.warnings]
     if report.gaps:
         known = f", at least {report.missing_gpu_hours:,.1f} GPU-hours" if report.missing_gpu_hours else ""

@@ -1,4 +1,7 @@
-"""Shows what was understood of an inventory. Free-form settings and SSH arguments may hold secrets."""
+"""The output of `bootstrap inventory`.
+
+Free-form settings and SSH arguments are left out, since they may hold secrets.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -19,7 +22,7 @@ _SHOWN_SETTINGS = (
     "pod_subnet",
     "service_subnet",
 )
-# Past this, a row stands for all hosts of one role and pool.
+# With more hosts than this, the table has one row for each role and pool instead of each host.
 _MOST_ROWS = 200
 
 
@@ -43,12 +46,12 @@ def document(inventory: Inventory) -> dict[str, Any]:
 
 
 def show(inventory: Inventory) -> None:
-    # Names and messages come from the user's file, in which [workers] is no markup.
+    # Markup is off because the text comes from the user's file, and Rich would read [workers] as a style.
     console = Console(markup=False, emoji=False, highlight=False)
     hosts = _selected(inventory)
     table = _by_host(hosts) if len(hosts) <= _MOST_ROWS else _by_pool(hosts)
     if not console.is_terminal:
-        # Whoever reads a pipe wants whole names, not a table folded to 80 columns.
+        # A program that reads the pipe needs whole names, so the table is not folded to 80 columns.
         console.width = 1000
     console.print(table)
     console.print()

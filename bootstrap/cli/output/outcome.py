@@ -1,4 +1,4 @@
-"""A plan or its result, with hosts that fared alike shown together."""
+"""Prints a plan or its result. Hosts with the same result and the same changes are shown together."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -57,7 +57,7 @@ def _lines(host: HostOutcome, planned: bool) -> tuple[str, ...]:
 
 
 def show(console: Console, outcome: Outcome, planned: bool) -> None:
-    # First and on one line, so that a fleet's addresses do not push its changes off the screen.
+    # The new nodes come first and share one line, so that many addresses do not push the changes off the screen.
     if planned and (
         new := [f"{name} at {host.address}" for name, host in outcome.hosts.items() if host.address]
     ):

@@ -1,4 +1,4 @@
-"""Each host's power state, beside what was done to it."""
+"""The output of `bootstrap power`: each host's power state, and the action taken on the host."""
 
 from typing import Any
 
@@ -22,12 +22,13 @@ def as_json(outcome: PowerOutcome) -> dict[str, Any]:
 
 def show(console: Console, outcome: PowerOutcome) -> None:
     has_changes = any(host.changes for host in outcome.hosts.values())
-    table = Table("HOST", "POWER", *["DONE"] * has_changes, box=None, pad_edge=False)
+    table = Table("HOST", "POWER", box=None, pad_edge=False)
+    if has_changes:
+        table.add_column("DONE")
     for name, host in outcome.hosts.items():
         state = outcome.power.get(name, "unknown")
-        table.add_row(
-            Text(name), Text(state, _STYLES[state]), *[", ".join(host.changes) or "-"] * has_changes
-        )
+        done = [", ".join(host.changes) or "-"] if has_changes else []
+        table.add_row(Text(name), Text(state, _STYLES[state]), *done)
     show_whole(console, table)
     for name, host in outcome.hosts.items():
         if host.error:

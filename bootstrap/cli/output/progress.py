@@ -1,4 +1,4 @@
-"""Live progress on stderr: a table on a terminal, plain lines elsewhere. No wait is silent in either."""
+"""Live progress on stderr: a table on a terminal, plain lines elsewhere. Both report every long wait."""
 
 import contextlib
 import threading
@@ -15,9 +15,9 @@ from rich.text import Text
 from bootstrap import waits
 from bootstrap.errors import name_hosts
 
-# In seconds. Their sum is under 15, so every wait is named within 15 s of its start.
+# These three are in seconds. Their sum is under 15, so every wait is reported within 15 s of its start.
 _REPORT_EVERY = 10
-_WORTH_A_REPORT = 3
+_SHORTEST_REPORTED_WAIT = 3
 _TICK = 1
 _MOST_ROWS = 15
 _MOST_LINES_PER_REPORT = 5
@@ -27,7 +27,7 @@ _LONGEST_TEXT = 200
 
 class _Row(NamedTuple):
     since: float
-    # Empty if the wait is for no one host.
+    # Empty if the wait does not concern a particular host.
     host: str
     what: str
     detail: str = ""
@@ -36,7 +36,7 @@ class _Row(NamedTuple):
 class LiveProgress:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        # Strikes secrets from what hosts and the cluster have said.
+        # Removes secrets from text that came from hosts or the cluster.
         self.scrub: Callable[[str], str] = str
         self._clock = clock
         self._started = self._reported = self._said = clock()
@@ -62,7 +62,7 @@ class LiveProgress:
 
     @contextlib.contextmanager
     def _ticking(self) -> Iterator[None]:
-        """In a thread of its own, so that it reports whatever the command is blocked in."""
+        """Calls `tick` from a separate thread, so that reports continue while the command is blocked."""
         done = threading.Event()
 
         def keep_ticking() -> None:
@@ -79,7 +79,7 @@ class LiveProgress:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For when it is the operator's turn."""
+        """Pauses the progress display, for example while the operator answers a question."""
         was_live = self._live.is_started
         self._live.stop()
         self._is_paused = True
@@ -117,14 +117,15 @@ class LiveProgress:
 
     def tick(self) -> None:
         """Reports the waits, if a report is due."""
-        now, rows = self._clock(), self._rows(_WORTH_A_REPORT)
+        now, rows = self._clock(), self._rows(_SHORTEST_REPORTED_WAIT)
         if self._is_paused or now - self._reported < _REPORT_EVERY:
             return
         with self._changing:
             unshown = self._steps_since_report - _MOST_STEPS_BETWEEN_REPORTS
             self._reported, self._steps_since_report = now, 0
-        if not rows and now - self._said >= _WORTH_A_REPORT:
-            # A loop of short waits, or a wait that nothing has described.
+        if not rows and now - self._said >= _SHORTEST_REPORTED_WAIT:
+            # The command is silent with no long wait: it is in a loop of short waits, or in a wait that no code has
+            # registered.
             rows = self._rows(0) or [_Row(now, "", self._title)]
         if unshown > 0:
             self._say_with_time(f"  {unshown} more steps began")
@@ -132,7 +133,11 @@ class LiveProgress:
             self._say_with_time(line)
 
     def _rows(self, least_age: float) -> list[_Row]:
-        """The longest wait first. A host has one row: its step, and its innermost wait if that says more."""
+        """Returns the waits that are at least `least_age` seconds old, longest first.
+
+        Each host has one row, which shows its current step. If the step has no detail, the host's innermost wait is
+        used as the detail.
+        """
         now = self._clock()
         with self._changing:
             keys = [(wait, wait.what) for wait in waits.current()]
@@ -168,7 +173,7 @@ class LiveProgress:
 
     def _render(self) -> RenderableType:
         now, table = self._clock(), Table.grid(padding=(0, 2), pad_edge=True)
-        # The slowest hosts are the ones worth a row. Most calls to a host end before they could be read.
+        # Only the slowest hosts get a row. Most calls to a host end before anyone could read their row.
         slowest = self._rows(_TICK)
         for row in sorted(slowest[:_MOST_ROWS], key=lambda row: row.host):
             doing = Text(self._one_line(row.detail)[:70], "dim", no_wrap=True)

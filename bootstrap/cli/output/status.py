@@ -1,4 +1,4 @@
-"""The fleet as one table."""
+"""The output of `bootstrap status`: a table of the hosts, followed by faults and pending changes."""
 
 from rich.console import Console
 from rich.table import Table
@@ -25,7 +25,7 @@ def _state(host: HostStatus) -> str:
 
 
 def _pending(status: Status) -> list[str]:
-    """One line for each change, however many hosts await it."""
+    """Returns one line for each pending change, which names the hosts that need the change."""
     hosts: dict[str, list[str]] = {}
     for name, host in status.hosts.items():
         for change in host.pending:

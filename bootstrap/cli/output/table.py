@@ -8,6 +8,9 @@ from rich.table import Table
 
 
 def show_whole(console: Console, table: Table) -> None:
-    """A narrow terminal wraps the rows. Rich would shorten a driver's version to `580.1…`."""
+    """Prints the table at full width, and lets a narrow terminal wrap the rows.
+
+    By default, Rich would shorten a driver's version to `580.1…`.
+    """
     unbounded = console.options.update(width=sys.maxsize)
     console.print(Segments(console.render(table, unbounded)), crop=False)

@@ -20,23 +20,23 @@ from bootstrap.validate.command import Report
 
 _FILES = Path(__file__).with_name("page")
 _RANK = {status: rank for rank, status in enumerate(Status)}
-# The shares of the median under which a cell takes the next shade.
+# Fractions of the median. A heat map cell is one shade darker for each fraction that its figure falls below.
 _SHADES = (0.97, 0.93, 0.85, 0.7)
 
 
 @dataclass(frozen=True)
 class Cell:
     style: str = ""
-    # The number of its text among the page's details, most of which many cells share.
+    # The index of the cell's detail text in the page's list of details. Many cells share one text.
     detail: int = 0
     text: str = ""
 
 
 @dataclass(frozen=True)
 class Table:
-    # Each heading, with those under it.
+    # Each top heading, with its subheadings.
     columns: list[tuple[str, list[str]]]
-    # A host, whether anything is wrong with it, and its cells.
+    # Each row has the host's name, whether the host has a problem, and the cells.
     rows: list[tuple[str, bool, list[Cell]]]
 
 
@@ -61,7 +61,7 @@ def _grid(report: Report, details: dict[str, int]) -> Table:
             return Cell()
         same.sort(key=lambda each: _RANK[each.status])
         text = "\n".join(verdicts.plain(f"{each.check} {each.status}: {each.detail}") for each in same)
-        # One rail that could not be tested does not grey the seven that passed.
+        # Skipped results are ignored, so that one untested port does not turn the cell grey when seven passed.
         worst = next((each.status for each in same if each.status is not Status.SKIP), Status.SKIP)
         return Cell(worst, details.setdefault(text, len(details)))
 
@@ -90,13 +90,14 @@ def _share(each: Measurement, median: float) -> float:
 
 
 def _heat_map(report: Report, details: dict[str, int]) -> Table:
-    """Each figure against the median of its check among hosts of the same pool and GPUs."""
+    """Returns a table that compares each measurement with the median of hosts that have the same pool and GPUs."""
     found: dict[str, dict[tuple[str, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for each in report.measurements:
         if math.isfinite(each.value):
             title = f"{each.check.removeprefix('load.').replace('_', ' ')}, {each.unit}"
             found[each.host][title, each.part].append(each)
-    # A slow partner slows both ends, so a part is as good as its best figure.
+    # In a test between two hosts, a slow partner lowers both results. So each GPU or port is shown with its best
+    # result.
     best = {
         (host, column): max(same, key=lambda each: each.value if each.higher_is_better else -each.value)
         for host, own in found.items()
@@ -113,7 +114,7 @@ def _heat_map(report: Report, details: dict[str, int]) -> Table:
             return Cell()
         median = medians[report.descriptions.get(host), column]
         runs = ", ".join(
-            rounded(m.value) + f" with {m.partner}" * bool(m.partner) for m in found[host][column]
+            rounded(m.value) + (f" with {m.partner}" if m.partner else "") for m in found[host][column]
         )
         text = verdicts.plain(f"{column[0]}, {each.part}: {runs}. The median is {rounded(median)}.")
         shade = sum(_share(each, median) < bound for bound in _SHADES)

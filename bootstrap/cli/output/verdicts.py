@@ -17,7 +17,7 @@ from bootstrap.validate.command import ANY_CHECK, Report
 _STYLES = {Status.FAIL: "bold red", Status.ERROR: "bold magenta", Status.WARN: "bold yellow"}
 _MOST_SHOWN = {Status.FAIL: 100, Status.ERROR: 20, Status.WARN: 20}
 _MOST_LOAD_SKIPS = 20
-# What would drive a terminal, or is not allowed in XML.
+# Characters that would control a terminal, or that XML does not allow.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff\u202a-\u202e\u2066-\u2069]+")
 
 
@@ -27,7 +27,7 @@ def plain(text: str) -> str:
 
 @dataclass(frozen=True)
 class Group:
-    """Hosts of which a check says the same, about the same parts."""
+    """Hosts that got the same result from one check, for the same GPUs or ports."""
 
     hosts: list[str]
     parts: str
@@ -40,7 +40,10 @@ def _join_parts(parts: list[str]) -> str:
 
 
 def groups(report: Report, status: Status) -> list[Group]:
-    """The rarest first, since the odd host is the one to look at."""
+    """Groups the results that have this status.
+
+    The smallest group comes first, since a host that differs from the rest is the one to look at.
+    """
     alike: dict[tuple[str, ...], list[Verdict]] = defaultdict(list)
     for each in report.verdicts:
         if each.status is status:
@@ -79,7 +82,10 @@ def tally(report: Report) -> str:
 
 
 def _show_skips(console: Console, report: Report) -> None:
-    """Only checks that ran nowhere: that a control plane has no GPUs is not news."""
+    """Lists the checks that were skipped on every host.
+
+    Other skips are expected, such as the GPU checks on a control plane.
+    """
     ran = {each.check for each in report.verdicts if each.status is not Status.SKIP}
     reasons: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     for each in report.verdicts:
@@ -95,7 +101,7 @@ def _show_skips(console: Console, report: Report) -> None:
 
 
 def _show_load_skips(console: Console, report: Report) -> None:
-    """Each of them, since a host that was not tested looks no different from one that did well."""
+    """Lists the skipped load checks with their hosts. Otherwise an untested host would look like one that passed."""
     found = [group for group in groups(report, Status.SKIP) if group.verdict.check.startswith("load.")]
     for group in found[:_MOST_LOAD_SKIPS]:
         said = f"Skipped {group.verdict.check} on {name_hosts(group.hosts, 4)}: {group.verdict.found.rstrip('.')}."
@@ -150,7 +156,10 @@ def as_json(report: Report) -> dict[str, Any]:
 
 
 def as_junit(report: Report) -> str:
-    """A suite for each host and a case for each check. JUnit has no warning, so one passes, with its text."""
+    """Returns JUnit XML, with a suite for each host and a case for each check.
+
+    JUnit has no warning status, so a warning is a passed case with the warning's text as its output.
+    """
     by_host: dict[str, dict[str, list[Verdict]]] = defaultdict(lambda: defaultdict(list))
     for each in report.verdicts:
         by_host[plain(each.host)][each.check].append(each)

@@ -19,10 +19,10 @@ from bootstrap.lab.artifacts.cache import Progress
 @dataclass(frozen=True)
 class Artifacts:
     debian_archives: dict[str, str]
-    # By the first part of their URL's path.
+    # Maps the first part of a URL's path to the folder of that apt repository.
     repositories: dict[str, Path]
     registry: Path
-    # Folders that are served as they are.
+    # Maps the first part of a URL's path to a folder of plain downloads.
     downloads: dict[str, Path]
 
     @property

@@ -1,4 +1,4 @@
-"""Builds that happen once: keyed by their recipe, atomic, and safe to run side by side."""
+"""The lab's build cache. A build is keyed by a digest of its inputs, is atomic, and is safe to start twice."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ def root() -> Path:
 
 
 def digest(recipe: Iterable[str | Path]) -> str:
-    """Of the strings, and of the content of the files and trees."""
+    """Returns a digest of the recipe's strings, and of the content of its files and folders."""
     total = hashlib.sha256()
     for part in recipe:
         if isinstance(part, str):
@@ -33,12 +33,12 @@ def digest(recipe: Iterable[str | Path]) -> str:
 def cached(
     name: str, recipe: Iterable[str | Path], fill: Callable[[Path], None], what: str, progress: Progress
 ) -> Path:
-    """The directory that `fill` filled for this recipe, now or earlier."""
+    """Returns the cached directory for this recipe. If there is none yet, `fill` is called to fill it."""
     entry = root() / name / f"{name}-{digest(recipe)}"
     if entry.exists():
         return entry
     entry.parent.mkdir(parents=True, exist_ok=True)
-    # Only root may come near the setuid programs in an unpacked system.
+    # Only root may enter the cache, since an unpacked system has setuid programs.
     root().chmod(0o700)
     with locked(entry.parent):
         if entry.exists():
@@ -50,7 +50,7 @@ def cached(
         try:
             draft.mkdir()
             fill(draft)
-            # A crash must not leave a finished name on unfinished content.
+            # The content is flushed before the rename, so that a crash cannot leave an incomplete cache entry.
             os.sync()
             draft.rename(entry)
         except OSError as error:

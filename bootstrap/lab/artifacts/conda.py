@@ -39,7 +39,7 @@ def _prefix(name: str, specs: list[str], what: str, progress: Progress) -> Path:
 
 
 async def _install(specs: list[str], prefix: Path) -> None:
-    import rattler  # Slow to load, and a warm cache does without.
+    import rattler  # Slow to import, and not needed once the cache is filled.
 
     records = await rattler.solve(
         [CHANNEL], specs, platforms=["linux-64", "noarch"], virtual_packages=rattler.VirtualPackage.detect()

@@ -32,7 +32,7 @@ def build(progress: Progress) -> Path:
 
 
 def releases(root: Path) -> list[Release]:
-    """The newest first. Debian's testing suite moves, so the versions are read and not assumed."""
+    """Returns the releases, newest first. The versions are read from the files, since Debian testing changes."""
     found = [
         Release(file.parent.name.removeprefix("v"), file.read_text().split()[0])
         for file in root.glob("v*/*.sha256sum")

@@ -17,12 +17,12 @@ MMDEBSTRAP = (
     *("mmdebstrap", "--mode=root", '--aptopt=Acquire::Retries "3"'),
 )
 SHARED_FILES = (FILES / "shared", Path(__file__))
-# What mmdebstrap leaves in a system that must not reach a host.
+# Files that mmdebstrap leaves in a system, and that must not be copied to a host.
 LEFT_OUT = (
     "etc/apt/apt.conf.d/99mmdebstrap",
     "etc/apt/sources.list",
     "etc/dpkg/dpkg.cfg.d/99mmdebstrap",
-    # Each host gets its own.
+    # Each host gets its own version of the following files.
     "etc/hostname",
     "etc/hosts",
     "etc/machine-id",
@@ -30,7 +30,7 @@ LEFT_OUT = (
     "etc/ssh/ssh_host_*",
     "var/lib/dbus/machine-id",
 )
-# They would take the dpkg lock at a random moment.
+# These timers would take the dpkg lock at a random moment.
 MASKED_TIMERS = ("apt-daily.timer", "apt-daily-upgrade.timer")
 
 # The URL and suite of each apt source.
@@ -53,7 +53,7 @@ def host_system(suite: str, progress: Progress) -> Path:
     """A directory with a container's root.tar and the sources.list that it was built from."""
     options = [
         *host_options(),
-        # Installing kmod must not replace the stand-in.
+        # Installing kmod must not replace the mock.
         '--customize-hook=chroot "$1" dpkg-divert --local --no-rename --add /usr/sbin/modprobe',
         "--customize-hook=download /etc/apt/sources.list sources.list",
         suite,
@@ -94,12 +94,15 @@ def sources(sources_list: Path) -> Sources:
 
 
 def archives(progress: Progress) -> dict[str, str]:
-    """By its name on the lab's mirror, the URL of each archive."""
+    """Maps each Debian archive's name on the lab's mirror to its upstream URL."""
     return {_archive_name(url): url for url, _ in sources(tools(progress) / "etc/apt/sources.list")}
 
 
 def index_renames(used: Sources) -> dict[str, str]:
-    """apt names each index after the URL that it came from. A host has to find them under the mirror's."""
+    """Maps the path prefix of each apt index to its prefix on a lab host.
+
+    apt names an index after the URL that it came from, and a host uses the mirror's URL.
+    """
 
     def prefix(url: str) -> str:
         return f"var/lib/apt/lists/{url.partition('://')[2].replace('/', '_')}_"
@@ -108,7 +111,7 @@ def index_renames(used: Sources) -> dict[str, str]:
 
 
 def lab_files(folder: Path, used: Sources, suite: str) -> dict[str, tuple[bytes, int]]:
-    """By path, the content and mode of the files in `folder`, and of those that every lab host gets."""
+    """Maps each path to its content and mode, for the files in `folder` and the files that every lab host gets."""
     sshd = "HostKey /etc/ssh/ssh_host_ed25519_key\n"
     # Every client arrives from the gateway's address, so a penalty for one would lock out all.
     # Debian 12's sshd has no penalties, and refuses the keyword.
@@ -121,7 +124,7 @@ def lab_files(folder: Path, used: Sources, suite: str) -> dict[str, tuple[bytes,
     }
     for tree in (FILES / "shared", folder):
         for file in sorted(filter(Path.is_file, tree.rglob("*"))):
-            # Modes come from here, as an installed wheel need not keep them.
+            # The modes are set here, since an installed wheel may not keep them.
             path, content = str(file.relative_to(tree)), file.read_bytes()
             files[path] = content, 0o440 if "sudoers" in path else 0o755 if content[:2] == b"#!" else 0o644
     return files

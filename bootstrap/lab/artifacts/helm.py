@@ -1,4 +1,4 @@
-"""Real Helm in an archive laid out as upstream's is, and a repository with the stand-in chart."""
+"""Real Helm in an archive laid out as upstream's is, and a repository with the mock chart."""
 
 import hashlib
 import io
@@ -49,4 +49,4 @@ def charts(progress: Progress) -> Path:
     def fill(root: Path) -> None:
         publish(root, CHART, "nvidia-device-plugin", DEVICE_PLUGIN)
 
-    return cached("charts", [CHART, DEVICE_PLUGIN, Path(__file__)], fill, "the stand-in chart", progress)
+    return cached("charts", [CHART, DEVICE_PLUGIN, Path(__file__)], fill, "the mock chart", progress)

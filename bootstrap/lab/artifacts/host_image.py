@@ -1,4 +1,4 @@
-"""The image that every host starts from: bare Debian, the lab's mirror and the stand-ins."""
+"""The image that every host starts from: bare Debian, the lab's mirror and the mocks."""
 
 import tarfile
 from fnmatch import fnmatch
@@ -8,7 +8,7 @@ from bootstrap.lab.artifacts import debian, launcher, oci
 from bootstrap.lab.artifacts.cache import FILES, Progress, cached
 from bootstrap.lab.layout import MIRROR_NAME
 
-# The module and function in standins/ behind each program.
+# Maps each mock program's path to its module and function in standins/.
 PROGRAMS = {
     **{f"usr/sbin/{name}": ("kmod", name) for name in ("modprobe", "rmmod", "modinfo", "lsmod")},
     "usr/bin/lsmod": ("kmod", "lsmod"),
@@ -16,7 +16,7 @@ PROGRAMS = {
     f"{launcher.HOME}/kernel": ("kernel", "main"),
     f"{launcher.HOME}/nvidia-device-plugin": ("device_plugin", "main"),
 }
-# Installing the real program must not replace its stand-in.
+# Installing the real program must not replace its mock.
 DIVERTED = [*(path for path in PROGRAMS if not path.startswith(launcher.HOME)), "usr/sbin/opensm"]
 DIVERSIONS = "var/lib/dpkg/diversions"
 LEFT_OUT = (
@@ -28,7 +28,7 @@ LEFT_OUT = (
     "usr/share/locale/*",
     "usr/share/man/*/*",
 )
-# The console has nobody to serve.
+# Nobody logs in on the console, so it needs no getty.
 MASKED_UNITS = ("console-getty.service", *debian.MASKED_TIMERS)
 
 

@@ -1,4 +1,4 @@
-"""The scripts through which a host runs the stand-ins."""
+"""The scripts through which a host runs the mock programs."""
 
 from pathlib import Path
 

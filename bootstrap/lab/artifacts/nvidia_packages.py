@@ -1,4 +1,4 @@
-"""Stand-ins for NVIDIA's packages, under their names and in repositories laid out like NVIDIA's."""
+"""Mocks of NVIDIA's packages, under their names and in repositories laid out like NVIDIA's."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def build(progress: Progress) -> Path:
 
     code = [FILES / "nvidia", Path(__file__), Path(apt.__file__), Path(launcher.__file__)]
     recipe: list[str | Path] = [kernel, *NVIDIA_DRIVERS, *NVIDIA_TOOLKITS, *code]
-    return cached("nvidia", recipe, fill, "the stand-ins for NVIDIA's packages", progress)
+    return cached("nvidia", recipe, fill, "the mocks of NVIDIA's packages", progress)
 
 
 def debian_packages(kernel: str) -> list[apt.Package]:
@@ -60,7 +60,10 @@ def debian_packages(kernel: str) -> list[apt.Package]:
 
 
 def ubuntu_packages(kernel: str) -> list[apt.Package]:
-    """The driver alone, for a lab host that is made to call itself Ubuntu. The epoch hides Debian's gcc-12."""
+    """Returns only the driver's packages, for a lab host that pretends to be Ubuntu.
+
+    The epoch in the version of gcc-12 makes apt prefer this mock to Debian's real compiler.
+    """
     compiler = _package("gcc-12", "1:12.3.0", {"/usr/bin/x86_64-linux-gnu-gcc-12": SH})
     packages = [*_build_tools(kernel), compiler]
     for version in NVIDIA_DRIVERS:
@@ -146,12 +149,12 @@ def _driver(version: str) -> Iterator[apt.Package]:
 
 
 def _sole(role: str) -> dict[str, str]:
-    """The relations by which only one package at a time has this role."""
+    """Returns the control fields that let only one installed package provide this virtual package."""
     return dict.fromkeys(("Provides", "Conflicts", "Replaces"), role)
 
 
 def _ubuntu_split(version: str) -> Iterator[apt.Package]:
-    """Each program has a package of its own, on which neither the library nor the modules depend."""
+    """Ubuntu's older layout: each program has its own package, and neither library nor modules depend on it."""
     suffix = branch(version)
     smi = {"/usr/bin/nvidia-smi": launcher.script("smi", "main")}
     yield _library(f"libnvidia-compute-{suffix}", "libnvidia-ml", version, **_sole("libnvidia-ml1-any"))
@@ -164,7 +167,10 @@ def _ubuntu_split(version: str) -> Iterator[apt.Package]:
 
 
 def _ubuntu_merged(version: str) -> Iterator[apt.Package]:
-    """The library's package holds nvidia-smi and brings the daemon, so nvidia-utils cannot be installed with it."""
+    """Ubuntu's newer layout: the library's package holds nvidia-smi and depends on the persistence daemon.
+
+    It therefore conflicts with nvidia-utils.
+    """
     smi = {"/usr/bin/nvidia-smi": launcher.script("smi", "main")}
     relations = {**_sole("libnvidia-ml1-any, nvidia-smi"), "Depends": _same(version, "nvidia-persistenced")}
     compute = _library("libnvidia-compute", "libnvidia-ml", version, **relations)
@@ -269,12 +275,12 @@ def _toolkit(version: str) -> Iterator[apt.Package]:
         units = "nvidia-cdi-refresh.path", "nvidia-cdi-refresh.service"
         files |= _units(*units)
         if tuple(map(int, version.split("."))) < (1, 20, 1):
-            # Only from then on does the unit make the device nodes.
+            # The unit creates the device nodes only from toolkit 1.20.1 on.
             path = "/usr/lib/systemd/system/nvidia-cdi-refresh.service"
             files[path] = re.sub(r".*create-device-nodes.*\n", "", files[path])
         # The refresh fails, and the install goes on, if no driver is loaded.
         scripts = _unit_scripts(" ".join(units), f"systemctl enable --now {' '.join(units)} || true")
-    # The real package also writes this file instead of owning it.
+    # Like the real package, this one writes the config file in postinst and does not own it.
     scripts["postinst"] += (
         f"[ -e {config} ] || install -D -m 644 /usr/share/nvidia-container-toolkit/config.toml {config}\n"
     )

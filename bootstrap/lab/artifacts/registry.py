@@ -1,4 +1,4 @@
-"""A root for docker-registry to run in, holding images made from the real binaries."""
+"""A root folder for docker-registry to run in, with images made from the real binaries."""
 
 import shutil
 from pathlib import Path
@@ -101,7 +101,7 @@ def _shell_layer(store: oci.Store, tools: Path) -> oci.Blob:
 
 
 def _library_layer(store: oci.Store, tools: Path) -> oci.Blob:
-    """glibc for everyone, and what kube-proxy runs."""
+    """Returns a layer with the shared libraries, and the iptables and conntrack programs that kube-proxy runs."""
     with store.layer() as layer:
         layer.tar.add(
             tools / LIBRARIES, LIBRARIES, filter=lambda entry: None if "gconv" in entry.name else entry

@@ -88,7 +88,7 @@ def _partition(disk: Path) -> None:
 
 
 def _install_grub(root: Path, disk: Path) -> None:
-    """In a guest, so that grub-install never sees a disk of the workstation."""
+    """Runs grub-install in a guest, so that it never sees a disk of the workstation."""
     console = run(
         *("timeout", str(_INSTALL_SECONDS), *qemu.machine(cpus=1, memory_mib=1024), "-no-reboot"),
         *("-serial", "stdio", *qemu.disk(disk)),

@@ -1,16 +1,20 @@
-"""Bringing the parts in line with the faults."""
+"""Applies the injected faults to the simulated GPUs and ports."""
 
 from . import driver, faults, pci, rdma
 from .hardware import fitted
 
 
 def strike() -> None:
-    """Lets every planted fault take effect."""
+    """Makes every injected fault take effect now."""
     _apply(faults.planted())
 
 
 def follow_faults() -> None:
-    """Cleared faults end at once. While the driver is loaded, new losses wait for its next load."""
+    """Applies changes to the faults.
+
+    A cleared fault ends at once. While the driver is loaded, a new GPU or link loss takes effect only at the driver's
+    next load.
+    """
     if not driver.loaded_version():
         strike()
         return

@@ -27,7 +27,10 @@ def open_devices() -> list[tuple[int, str]]:
 
 
 def jobs() -> list[tuple[int, int]]:
-    """A process id and a GPU's minor number, for whatever has that GPU open or got it as a container."""
+    """Returns a process id and a GPU's minor number for each process that uses a GPU.
+
+    A process counts if it has the GPU open, or runs in a container that was given the GPU.
+    """
     used = set(open_devices())
     host = at("/dev").stat().st_dev
     for process in _processes():

@@ -1,4 +1,4 @@
-"""Stand-ins for NVIDIA's daemons: they check what the real ones check, hold the driver open, and sleep."""
+"""Mocks of NVIDIA's daemons: they check what the real ones check, hold the driver open, and sleep."""
 
 import fcntl
 import os
@@ -12,7 +12,10 @@ from .system import Failure, at, kernel_lock, options, write
 
 
 def _serve(pid_file: str) -> None:
-    """Returns in the background, once told to stop. The foreground process ends at once."""
+    """Forks into the background and holds the driver open.
+
+    The parent exits at once. The child returns on SIGTERM or SIGINT.
+    """
     os.open(at("/dev/nvidiactl"), os.O_RDONLY)
     stops = {signal.SIGTERM, signal.SIGINT}
     signal.pthread_sigmask(signal.SIG_BLOCK, stops)
@@ -69,7 +72,7 @@ def fabric_manager(version: str, words: list[str]) -> None:
 
 def fabric_problem(version: str) -> str:
     hardware, loaded = fitted(), driver.loaded_version()
-    # From release 2 of its own numbering, a separate library has to match the driver.
+    # From Fabric Manager 2 on, the version that must match the driver is that of a separate library.
     interface = driver.library_version("libnvidia-fmdrv") if version.startswith("2.") else version
     if not loaded:
         return "failed to open handle to NVSwitch driver. Make sure that the NVIDIA driver is loaded."

@@ -1,4 +1,4 @@
-"""Stand-in for iproute2's `dcb app` and `dcb pfc`, which a veth does not support. A boot forgets them."""
+"""A mock of iproute2's `dcb app` and `dcb pfc`, which a veth does not support. A reboot clears the settings."""
 
 import json
 

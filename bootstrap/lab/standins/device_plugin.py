@@ -1,4 +1,7 @@
-"""Stand-in for NVIDIA's Kubernetes device plugin and the sidecar that picks its configuration. MPS is only counted."""
+"""A mock of NVIDIA's Kubernetes device plugin, and of the sidecar that picks its configuration.
+
+With MPS, the replicas are advertised, but no MPS daemon runs.
+"""
 
 import http.client
 import json
@@ -21,7 +24,7 @@ from .system import at
 SOCKETS = "/var/lib/kubelet/device-plugins"
 RESOURCE = "nvidia.com/gpu"
 CONFIG_LABEL = "nvidia.com/device-plugin.config"
-# Folders that the image's script leaves open.
+# The file descriptors of two folders that the image's entry script leaves open.
 CONFIGS, IDENTITY = 8, 9
 Config = dict[str, Any]
 _config: Config = {}
@@ -33,7 +36,7 @@ def _mounted(folder: int, name: str) -> str:
 
 
 def chosen_configuration() -> Config:
-    """The one that the node's label names. Only JSON is understood."""
+    """Returns the plugin configuration that the node's label names. Only JSON is understood."""
     if "NODE_NAME" not in os.environ:
         return {}
     context = ssl.create_default_context(cadata=_mounted(IDENTITY, "ca.crt"))
@@ -53,7 +56,7 @@ def _instances(gpu: driver.Gpu) -> list[tuple[str, str]]:
 
 
 def devices(config: Config) -> dict[str, dict[str, str]]:
-    """By resource, the health of each."""
+    """Maps each resource name to its devices, and each device to its health."""
     is_mixed = config.get("flags", {}).get("migStrategy") == "mixed"
     shared = [each for way in config.get("sharing", {}).values() for each in way["resources"]]
     replicas = {each["name"]: each["replicas"] for each in shared}
@@ -86,7 +89,8 @@ def allocate(request: bytes) -> Iterator[bytes]:
         names = sorted({name.decode().partition("::")[0] for name in grpc.values(container)})
         files = sorted({*toolkit.shared_files(), *(file for name in names for file in known[name])})
         variable = field(1, field(1, "NVIDIA_VISIBLE_DEVICES") + field(2, ",".join(names)))
-        # The second kind is the `volume-mounts` strategy, for a runtime that distrusts the variable.
+        # The mounts under DEVICE_LIST are the `volume-mounts` strategy, for a runtime that ignores
+        # NVIDIA_VISIBLE_DEVICES.
         paths = {file: file for file in files} | {toolkit.DEVICE_LIST + name: "/dev/null" for name in names}
         mounts = (field(2, field(1, inside) + field(2, outside)) for inside, outside in paths.items())
         reply += field(1, variable + b"".join(mounts))
@@ -155,7 +159,7 @@ def main(_: list[str]) -> None:
     registered: dict[str, object] = {}
     while True:
         for resource, offered in devices(_config).items():
-            # A kubelet that starts deletes every socket here, and makes its own anew.
+            # A starting kubelet deletes every socket in this folder and creates its own again.
             if registered.get(resource) == (_identity(_endpoint(resource)), _identity("kubelet.sock")):
                 continue
             if resource in listeners:

@@ -20,7 +20,7 @@ class Instance(TypedDict):
     id: int
     profile: int
     start: int
-    # Empty until it has a compute instance.
+    # Empty until the GPU instance has a compute instance.
     uuid: str
 
 
@@ -58,7 +58,7 @@ def save(every: list[Gpu]) -> None:
 
 
 def connect() -> list[Gpu]:
-    """What NVML does first, with nvidia-smi's words and exit codes."""
+    """Checks the driver as NVML does, and returns the GPUs. Fails with nvidia-smi's messages and exit codes."""
     library = library_version()
     if not library:
         raise Failure("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", 12)
@@ -91,7 +91,7 @@ def fabric_manager_runs() -> bool:
 
 
 def refusal(hardware: Hardware, version: str, is_open: bool) -> str:
-    """Why the module does not load, as insmod's error; empty if it does."""
+    """Returns the error that insmod would give for the module, or "" if the module loads."""
     if f"{faults.DRIVER_FAILS}={version}" in faults.planted():
         return "Input/output error"
     supported = {
@@ -117,7 +117,7 @@ def start(hardware: Hardware, version: str, is_open: bool) -> None:
 
 
 def attach_gpus(hardware: Hardware) -> None:
-    """Takes on the GPUs that are on the bus. Those that it already has keep their state."""
+    """Attaches the driver to the GPUs on the PCI bus. GPUs that are already attached keep their state."""
     known = {gpu["address"]: gpu for gpu in gpus()}
     persistent = any(gpu["persistent"] for gpu in known.values())
     for minor, address in enumerate(hardware.gpu_addresses):

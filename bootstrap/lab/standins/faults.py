@@ -1,4 +1,4 @@
-"""The faults that `lab fault` planted, and those of them that have struck."""
+"""The faults that `lab fault` has injected (`planted`), and those that have taken effect (`struck`)."""
 
 from .system import at, read, write
 

@@ -1,4 +1,4 @@
-"""What a simulated server is made of. The workstation and the host both read this."""
+"""The parts of a simulated server. This module runs both on the workstation and on the lab host."""
 
 import json
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Model(NamedTuple):
     pcie_generation: int
     nvlinks: int
     link_speed: str
-    # The memory in the names of its MIG profiles: for one, two, four and eight slices.
+    # The GB in the names of the model's MIG profiles, for one, two, four and eight memory slices.
     mig_gb: tuple[int, ...] = ()
 
 
@@ -86,7 +86,7 @@ class Hardware(NamedTuple):
 
     @property
     def ports(self) -> list[Adapter]:
-        """One for each GPU, or two on a host that has none."""
+        """The fabric ports: one for each GPU, or two on a host without GPUs. Empty if the host has no fabric."""
         layer = "InfiniBand" if self.fabric == "infiniband" else "Ethernet"
         prefix = INTERFACE_PREFIXES.get(self.fabric)
         return [
@@ -109,7 +109,7 @@ def fitted() -> Hardware:
 
 def serial(part: str) -> str:
     """32 hex digits, fixed for this part of this server."""
-    import hashlib  # Slow to load, and most commands do without.
+    import hashlib  # Slow to import, and most commands do not need it.
 
     return hashlib.sha256(f"{read(at('/sys/class/dmi/id/product_uuid'))} {part}".encode()).hexdigest()[:32]
 

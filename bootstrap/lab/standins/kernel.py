@@ -1,4 +1,4 @@
-"""What firmware, udev and the kernel do by themselves: at boot, on a fault, and as things change."""
+"""Simulates what firmware, udev and the kernel do at boot, after a fault, and when devices or links change."""
 
 import ctypes
 import os
@@ -46,7 +46,7 @@ def boot() -> None:
 
 
 def watch() -> None:
-    """Keeps reference counts, RoCE link states and GID tables true. Sleeps until one of them changes."""
+    """Keeps module reference counts, RoCE link states and GID tables up to date. Sleeps between changes."""
     hardware = fitted()
     libc = ctypes.CDLL(None)
     files = libc.inotify_init1(0)
@@ -66,7 +66,7 @@ def watch() -> None:
             if network.fileno() in ready:
                 rdma.update_links(hardware)
         ready = select.select(sources, [], [])[0]
-        # Events come in bursts, and one for an open comes before the descriptor shows.
+        # Events come in bursts, and the event for an open arrives before /proc lists the descriptor.
         time.sleep(0.01)
         while waiting := select.select(ready, [], [], 0)[0]:
             with suppress(OSError):  # netlink reports an overrun once, and goes on.

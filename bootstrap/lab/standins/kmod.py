@@ -1,4 +1,4 @@
-"""Stand-ins for modprobe, rmmod, modinfo, lsmod and dkms."""
+"""Mocks of modprobe, rmmod, modinfo, lsmod and dkms."""
 
 import re
 
@@ -80,7 +80,7 @@ def lsmod(_: list[str]) -> None:
 
 
 def dkms(words: list[str]) -> None:
-    """Knows NVIDIA's module alone, and builds it only with the kernel's headers and compiler."""
+    """A mock dkms for NVIDIA's module only. A build needs the kernel's headers and compiler."""
     given, rest = options(words, {"-k": "kernel", "-m": "module", "-v": "version"})
     action = next((word for word in rest if not word.startswith("-")), "")
     releases = sorted(path.name for path in at("/lib/modules").glob("*"))
@@ -102,7 +102,7 @@ def dkms(words: list[str]) -> None:
 def _build(release: str) -> None:
     if not at(f"/lib/modules/{release}/build").exists():
         raise Failure(f"Error! Your kernel headers for kernel {release} cannot be found.", 21)
-    # The real one falls back to the default compiler, which then rejects the kernel's flags.
+    # Without the kernel's compiler, real DKMS uses the default compiler, which rejects the kernel's flags.
     named = re.search(r'^CONFIG_CC_VERSION_TEXT="(\S+) ', read(at(f"/boot/config-{release}")), re.MULTILINE)
     if named and not at(f"/usr/bin/{named[1]}").exists():
         raise Failure(f"Error! Bad return status for module build on kernel: {release} (x86_64)", 10)

@@ -14,7 +14,7 @@ MEDIA_PROFILE = 20
 class Profile(NamedTuple):
     name: str
     size: int
-    # The instance id at each place where it can start, in the order in which they are tried.
+    # Maps each slice at which the profile can start to the instance id there, in the order of preference.
     places: dict[int, int]
 
 
@@ -33,7 +33,7 @@ def profiles(model: Model) -> dict[int, Profile]:
 
 
 def devices(gpu: Gpu) -> list[Instance]:
-    """What CUDA can use, in the order of their indexes."""
+    """Returns the MIG devices that CUDA can use, in the order of their indexes."""
     return sorted((each for each in gpu["instances"] if each["uuid"]), key=lambda each: each["id"])
 
 

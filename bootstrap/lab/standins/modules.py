@@ -1,4 +1,4 @@
-"""The simulated kernel's modules. One is loaded while /sys/module/NAME exists. Callers hold the lock."""
+"""The simulated kernel's modules. A module is loaded while /sys/module/NAME exists. Callers must hold `kernel_lock`."""
 
 import os
 import shutil
@@ -30,7 +30,7 @@ INBOX = {
     "rdma_ucm": ("rdma_cm", "ib_uverbs", "ib_core"),
 }
 NEEDS: dict[str, tuple[str, ...]] = {**NVIDIA, **INBOX}
-# Loading the module does not make these. A program has to: see toolkit.py.
+# Maps each device node to its module. Loading the module does not create these nodes; `ctk` in toolkit.py does.
 DEVICE_OWNERS = {"nvidia-uvm": "nvidia_uvm", "nvidia-uvm-tools": "nvidia_uvm"}
 OPEN_LICENSE = "Dual MIT/GPL"
 
@@ -40,7 +40,7 @@ def kernel() -> str:
 
 
 def built_file(name: str, release: str) -> Path:
-    """Where the stand-in DKMS puts a module: a text file of what modinfo prints."""
+    """Where the mock DKMS puts a module: a text file of what modinfo prints."""
     return at(f"/lib/modules/{release}/updates/dkms/{name.replace('_', '-')}.ko")
 
 
@@ -49,7 +49,7 @@ def _hook(name: str) -> Path:
 
 
 def describe(name: str, release: str) -> dict[str, str]:
-    """Empty if that kernel has no such module."""
+    """Returns the module's fields as modinfo prints them, or nothing if that kernel has no such module."""
     if name in NVIDIA and (text := read(built_file(name, release))):
         fields = dict(line.split("=", 1) for line in text.splitlines())
         return {"filename": str(built_file(name, release)), **fields}
@@ -152,7 +152,7 @@ def count_references() -> None:
         count = len(users) + opened.count(name)
         write(at("/sys/module") / name, {"refcnt": count})
         rows.append(f"{name} 16384 {count} {''.join(f'{user},' for user in users) or '-'} Live {0:#018x}\n")
-    # Rewritten in place, because /proc/modules is a bind mount of it.
+    # The file is rewritten in place, because /proc/modules is a bind mount of it.
     with at("/run/lab/modules").open("r+") as table:
         table.write("".join(rows))
         table.truncate()

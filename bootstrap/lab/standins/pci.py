@@ -37,7 +37,7 @@ def populate(hardware: Hardware) -> None:
 
 
 def seat_gpus(hardware: Hardware) -> None:
-    """Puts the GPUs on the bus, except one that a fault has taken."""
+    """Puts the GPUs on the PCI bus, except the last one while the fault gpu-missing is in effect."""
     missing = hardware.gpu_addresses[-1:] if faults.GPU_MISSING in faults.struck() else []
     for address in hardware.gpu_addresses:
         seated = device(address).exists()
@@ -79,7 +79,7 @@ def _add(address: str, vendor: int, product: int, kind: int, subsystem: int = 0)
 def _configuration(vendor: int, product: int, kind: int) -> bytes:
     space = bytearray(4096)
     struct.pack_into("<HHHHI", space, 0, vendor, product, 0x0006, 0x0010, kind << 8 | 0xA1)
-    # The one capability is PCI Express, without which nothing looks for extended ones.
+    # The only capability is PCI Express. Without it, no tool looks for extended capabilities.
     space[0x34] = 0x40
     struct.pack_into("<BBH", space, 0x40, 0x10, 0, 0x0062 if kind == BRIDGE else 0x0002)
     if kind == BRIDGE:

@@ -18,7 +18,7 @@ HARDWARE_COUNTERS = """duplicate_request implied_nak_seq_err local_ack_timeout_e
     out_of_sequence packet_seq_err req_cqe_error resp_cqe_error rnr_nak_retry_err roce_adp_retrans
     rx_read_requests rx_write_requests"""
 UP = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
-# As when two of its four lanes have failed.
+# The state of a port on which two of the four lanes have failed.
 SLOW = UP | {"rate": "200 Gb/sec (2X NDR)"}
 DOWN = {"state": "1: DOWN", "phys_state": "3: Disabled", "rate": "40 Gb/sec (4X QDR)"}
 GID_TABLE_SIZE = 8
@@ -83,7 +83,10 @@ def _add_interface(adapter: Adapter) -> None:
 
 
 def add_connection_manager(hardware: Hardware) -> None:
-    """The real configfs fills a device's directory when it is made. Here they are there from the start."""
+    """Creates rdma_cm's files for every adapter.
+
+    The real configfs creates a device's files only when its directory is made.
+    """
     for adapter in hardware.adapters:
         mode = "RoCE v2" if adapter.link_layer == "Ethernet" else "IB/RoCE v1"
         port = at("/sys/kernel/config/rdma_cm") / adapter.name / "ports/1"
@@ -91,7 +94,11 @@ def add_connection_manager(hardware: Hardware) -> None:
 
 
 def update_links(hardware: Hardware) -> None:
-    """An InfiniBand port is up whatever its interface does. A RoCE port follows its interface."""
+    """Updates the ports' states.
+
+    Without a fault, an InfiniBand port is always up. A RoCE port is up only while its network interface has a
+    carrier.
+    """
     cut = hardware.ports[-1:] if faults.LINK_DOWN in faults.struck() else []
     slow = hardware.ports[:1] if faults.SLOW_LINK in faults.struck() else []
     addresses = _addresses() if hardware.fabric == "roce" else {}

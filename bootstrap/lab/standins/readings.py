@@ -9,7 +9,8 @@ from .hardware import Hardware
 NONE = "[N/A]"
 CUDA = {570: "12.8", 580: "13.0", 595: "13.2", 620: "13.5"}
 FIRST_BRANCH_WITH_KMD = 610
-# The last that is known to label its fabric cells. 590 does not, and there is no recording of 575 or 580.
+# The last driver branch known to prefix the fabric values with a label. 590 does not, and there is no recording of
+# 575 or 580.
 LAST_BRANCH_WITH_LABELS = 570
 JOB_MIB = 1024
 ALIASES = {

@@ -1,4 +1,4 @@
-"""Stand-in for nvidia-smi."""
+"""A mock of nvidia-smi."""
 
 import os
 
@@ -23,7 +23,7 @@ def main(words: list[str]) -> None:
     try:
         _answer(words)
     except Failure as failure:
-        # The real one complains on standard output.
+        # The real nvidia-smi prints its errors on standard output.
         print(failure)
         raise Failure("", failure.code) from None
 

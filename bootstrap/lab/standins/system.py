@@ -1,4 +1,4 @@
-"""How the stand-ins reach the host's files, and how they fail."""
+"""How the mocks reach the host's files, and how they fail."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ def read(file: Path) -> str:
 
 
 def write(directory: Path, files: Mapping[str, object]) -> None:
-    """Atomically, since a kernel's files are never seen half written."""
+    """Writes each file atomically, since a reader never sees a kernel's file half written."""
     for name, value in files.items():
         file = directory / name
         file.parent.mkdir(parents=True, exist_ok=True)

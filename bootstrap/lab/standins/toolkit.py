@@ -1,4 +1,4 @@
-"""Stand-ins for nvidia-ctk and nvidia-container-runtime. Devices are plain files, given as bind mounts."""
+"""Mocks of nvidia-ctk and nvidia-container-runtime. Devices are plain files, given as bind mounts."""
 
 import json
 import os
@@ -18,7 +18,7 @@ SHARED_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm")
 
 
 def device_files() -> dict[str, list[str]]:
-    """The files for each name that a GPU or MIG device goes by."""
+    """Maps each name of a GPU or MIG device (index, UUID or "all") to its device files."""
     files: dict[str, list[str]] = {}
     for index, gpu in enumerate(driver.connect()):
         names = [] if gpu["mig"] else [str(index), gpu["uuid"]]
@@ -81,14 +81,14 @@ def create(words: list[str]) -> None:
         os.dup2(os.open(file, os.O_RDONLY), number)
         os.set_inheritable(number, True)
     position = words.index("create") + 1
-    # Python ignores these, and the container would inherit that.
+    # Python ignores these signals, and the container would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     os.execvp("runc", ["runc", *words[:position], f"--preserve-fds={len(files)}", *words[position:]])
 
 
 def inject(words: list[str]) -> list[str]:
-    """Adds the GPUs that a container asks for, and may have, to its bundle. Returns their names."""
+    """Adds the GPUs that a container requests and is allowed to its OCI bundle, and returns their names."""
     file = Path(options(words, {"--bundle": "bundle", "-b": "bundle"})[0].get("bundle", ".")) / "config.json"
     container = json.loads(file.read_text())
     if not (names := _requested(container)):

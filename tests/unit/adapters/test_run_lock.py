@@ -1,4 +1,4 @@
-"""The real lock code of both ends, over stand-in sessions that give each host a folder."""
+"""The real lock code of the controller and the hosts, over mock sessions that give each host a folder."""
 
 import contextlib
 import threading

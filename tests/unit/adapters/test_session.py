@@ -1,4 +1,4 @@
-"""Sessions against a stand-in ssh that runs the command here, as a login that needs a stand-in sudo."""
+"""Sessions through a mock ssh, which runs the command on this machine as a login that needs a mock sudo."""
 
 import contextlib
 import dataclasses

@@ -12,7 +12,7 @@ RECORDINGS = Path(__file__).parents[4] / "shared/recordings"
 
 
 class Server:
-    """The stand-ins, with a directory for their root."""
+    """The lab's mock programs, with a temporary directory as their root."""
 
     def __init__(self, capsys):
         self.capsys = capsys
@@ -48,7 +48,7 @@ class Server:
         kernel.main(["faults"])
 
     def run(self, program, line):
-        """The exit code, and all that it said."""
+        """Returns the program's exit code and all its output."""
         self.capsys.readouterr()
         try:
             program(line.split())

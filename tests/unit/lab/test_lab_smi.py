@@ -26,10 +26,10 @@ def test_every_field_has_the_recorded_name_unit_and_form(server, recording, monk
         return dict(zip(*(line.split(", ") for line in lines[:2]), strict=True))
 
     recorded = table(section(recording("nvidia-smi-h100-590.txt"), "--query-gpu="))
-    ours = table(server.smi(f"--query-gpu={','.join(names)} --format=csv")[1].splitlines())
-    assert re.fullmatch(r"0{8}:[0-9A-F]{2}:00\.0", ours.pop("pci.bus_id"))
-    assert {name: shape(value) for name, value in ours.items()} == {
-        name: shape(recorded[name]) for name in ours
+    simulated = table(server.smi(f"--query-gpu={','.join(names)} --format=csv")[1].splitlines())
+    assert re.fullmatch(r"0{8}:[0-9A-F]{2}:00\.0", simulated.pop("pci.bus_id"))
+    assert {name: shape(value) for name, value in simulated.items()} == {
+        name: shape(recorded[name]) for name in simulated
     }
 
 
@@ -39,9 +39,9 @@ def test_the_xml_is_a_part_of_the_recorded_tree(server, recording):
             *(paths(child, f"{above}/{element.tag}") for child in element)
         )
 
-    ours = ElementTree.fromstring(server.boot(8).install().load().smi("-q -x")[1])
-    assert len(ours.findall("gpu")) == 8
-    assert paths(ours) <= paths(ElementTree.fromstring(recording("nvidia-smi-qx-h100.xml")))
+    simulated = ElementTree.fromstring(server.boot(8).install().load().smi("-q -x")[1])
+    assert len(simulated.findall("gpu")) == 8
+    assert paths(simulated) <= paths(ElementTree.fromstring(recording("nvidia-smi-qx-h100.xml")))
 
 
 def test_listings_and_jobs_follow_the_recording(server, recording):

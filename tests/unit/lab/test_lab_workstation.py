@@ -1,4 +1,4 @@
-"""The parts that keep the lab from touching what is not its own."""
+"""The code that keeps the lab from touching other processes, cgroups and files on the workstation."""
 
 import os
 from pathlib import Path

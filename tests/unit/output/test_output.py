@@ -31,7 +31,7 @@ def test_a_plan_shows_the_address_of_each_new_node_and_of_no_other():
     site = Site(1, 1).built()
     site.add("w2")
     site.add("w3")
-    # SSH goes by a name, so only the probe knows the address.
+    # The inventory gives SSH a host name, so only the probe knows the address.
     site.replace("w3", connection=Connection("w3.example.test"))
     planned = as_outcome(site.plan())
 

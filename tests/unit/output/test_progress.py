@@ -94,7 +94,7 @@ def test_nothing_interrupts_a_question(display, capsys):
 
 
 def test_reports_come_while_the_command_is_blocked(monkeypatch):
-    for name in ("_TICK", "_REPORT_EVERY", "_WORTH_A_REPORT"):
+    for name in ("_TICK", "_REPORT_EVERY", "_SHORTEST_REPORTED_WAIT"):
         monkeypatch.setattr(progress_module, name, 0.01)
     progress, reported = LiveProgress(), threading.Event()
     progress.say = lambda line: "on cp1: etcd" in line and reported.set()

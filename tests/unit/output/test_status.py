@@ -41,7 +41,7 @@ def test_a_changed_version_is_pending_on_the_nodes_that_upgrade_would_drain():
     assert rows_with("pending", site) == ["w1"]
     assert any(line.startswith("Pending on w1: containerd: ") and "to 2.2.9" in line for line in lines(site))
     plan = site.plan_from(site.survey(), RESTARTS)
-    assert [name for name, its in plan.hosts.items() if its.pending] == ["w1"]
+    assert [name for name, host_plan in plan.hosts.items() if host_plan.pending] == ["w1"]
 
 
 def test_a_kubernetes_upgrade_takes_one_line():

@@ -1,4 +1,4 @@
-"""`power` on a cluster, with stand-ins for the BMCs and the API."""
+"""`power` on a cluster, with mocks of the BMCs and the API."""
 
 import contextlib
 from types import SimpleNamespace

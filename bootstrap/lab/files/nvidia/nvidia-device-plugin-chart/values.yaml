@@ -1,4 +1,4 @@
-# A stand-in for NVIDIA's chart, with its name and keys. Those from securityContext on have no effect here.
+# A mock of NVIDIA's chart, with its name and keys. Those from securityContext on have no effect here.
 ---
 image:
   repository: nvcr.io/nvidia/k8s-device-plugin

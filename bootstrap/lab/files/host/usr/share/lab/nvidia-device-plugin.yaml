@@ -1,4 +1,4 @@
-# The stand-in plugin without Helm, as a site with gpu_plugin=none would install its own.
+# The mock plugin without Helm, as a site with gpu_plugin=none would install its own.
 ---
 apiVersion: v1
 kind: Namespace
