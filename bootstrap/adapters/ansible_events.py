@@ -9,7 +9,7 @@ from bootstrap.host.shell import last_lines
 from bootstrap.model import SITE_ROLE_PREFIX
 from bootstrap.observation import RoleEffect
 
-# By host and role. A role that did not get to run is left out.
+# Maps each host name to its roles, and each role to the role's effect. A role that was never reached is left out.
 Effects = dict[str, dict[str, RoleEffect]]
 OnDone = Callable[[str, Mapping[str, RoleEffect]], None]
 _BOOKKEEPING = ("include_role", "include_tasks", "set_fact", "validate_argument_spec", "find")
@@ -18,7 +18,7 @@ _RESULTS = {"runner_on_ok": "ok", "runner_on_failed": "failed", "runner_on_unrea
 
 
 def _message(result: Mapping[str, Any]) -> str:
-    # Some modules have a `results` of their own, which is not a loop's list of results.
+    # A loop puts its items' results in `results`, but some modules use that key for other data.
     items = result["results"] if isinstance(result.get("results"), list) else []
     failed = next((item for item in items if isinstance(item, dict) and item.get("failed")), result)
     return str(failed.get("msg") or "no reason given") + last_lines(
@@ -39,7 +39,7 @@ class EventReader:
         self._on_step = on_step
         self._on_done = on_done
         self._done: Effects = {}
-        self._lost: set[str] = set()
+        self._unreachable: set[str] = set()
         self._current: dict[str, str] = {}
         self._changes: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._disturbs: dict[tuple[str, str], list[str]] = defaultdict(list)
@@ -53,7 +53,7 @@ class EventReader:
         host, task = data.get("host", ""), data.get("task", "")
         facts = data.get("res", {}).get("ansible_facts", {}) if kind == "runner_on_ok" else {}
         if self._is_in_site_role(host):
-            # A site's task may have a variable in its name.
+            # The name of a task in a site role may include a variable's value, which may be a secret.
             task = self._journal.scrub(task)
             if "bootstrap_begins" in facts or "bootstrap_done" in facts:
                 self._forget_failure(host)
@@ -78,13 +78,13 @@ class EventReader:
         return self._current.get(host, "").startswith(SITE_ROLE_PREFIX)
 
     def _forget_failure(self, host: str) -> None:
-        """The host has got past a site's role, so the role has rescued or ignored whatever failed in it."""
+        """Clears the host's failure. The site role went on to its end, so the role rescued or ignored that failure."""
         self._errors.pop(host, None)
         self._messages.pop(host, None)
-        self._lost.discard(host)
+        self._unreachable.discard(host)
 
     def _role(self, host: str) -> str:
-        """The first answers for the packages that are installed before it."""
+        """Returns the host's current role. The package install that precedes all roles counts as the first role."""
         return self._current.get(host, self._roles[host][0])
 
     def _result(self, host: str, task: str, status: str, data: Mapping[str, Any]) -> None:
@@ -96,10 +96,10 @@ class EventReader:
             cause, detail = "failed", f": {_message(result)}"
             if status == "unreachable":
                 cause = "lost the SSH connection"
-                self._lost.add(host)
+                self._unreachable.add(host)
             elif "Mitogen was disconnected" not in detail:
                 self._messages[host] = self._journal.scrub(_message(result))
-            # Mitogen's account of a connection that broke adds only a plea to file a bug.
+            # Mitogen's message about a broken connection only asks the user to file a bug, so it is not shown.
             shown = "." if "Mitogen was disconnected" in detail else detail
             self._errors[host] = self._journal.scrub(f'"{task}" {cause}{shown}')
         elif result.get("changed"):
@@ -129,7 +129,7 @@ class EventReader:
                 changes,
                 disturbs,
                 error,
-                lost_connection=bool(error) and host in self._lost,
+                lost_connection=bool(error) and host in self._unreachable,
                 reboots=(host, role) in self._reboots,
                 message=self._messages.get(host, "") if error else "",
             )
@@ -138,7 +138,10 @@ class EventReader:
         self._on_done(host, effects)
 
     def effects(self) -> Effects:
-        """Once Ansible has ended. A host that it never reported done has failed, whatever the exit code."""
+        """Returns the effects on every host. Call it after Ansible has ended.
+
+        A host that Ansible never reported as done has failed, whatever Ansible's exit code was.
+        """
         stopped = self._journal.scrub("Ansible stopped early." + last_lines("\n".join(self._other_output)))
         self._errors = dict.fromkeys(self._roles, stopped) | self._errors
         for host in self._roles:

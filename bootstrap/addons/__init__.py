@@ -1,1 +1,1 @@
-"""What `cluster` installs into the cluster: the entries, and their rendering. Pure."""
+"""The add-ons that `cluster` installs into Kubernetes: their definitions, rendering, planning and installation."""

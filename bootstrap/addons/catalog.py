@@ -1,11 +1,13 @@
-"""The add-ons: each folder in `entries/` is one, named as the folder is, with - for _.
+"""Lists the add-ons. Each folder in `entries/` defines one, and the folder `a_b` defines the add-on `a-b`.
+
+A folder holds these files:
 
 addon.yml       the fields of `Addon`
-values.yml.j2   optional: the chart's values, over which `addon_values` is laid
-objects.yml.j2  optional: objects of our own, as YAML documents, applied after the chart
+values.yml.j2   optional: the chart's values, which the setting `addon_values` overrides
+objects.yml.j2  optional: extra Kubernetes objects, as YAML documents, applied after the chart
 rules.py        optional: any of these pure functions, each taking `Facts`
-                  problems   yields a `Problem` for each reason to refuse; asked even if the add-on is off
-                  warnings   yields text
+                  problems   yields a `Problem` for each reason to refuse; called even if the add-on is turned off
+                  warnings   yields the text of each warning
                   context    returns more variables for the templates
                   remember   returns JSON that later runs get as `facts.remembered`
 """
@@ -28,57 +30,62 @@ ENTRIES = Path(__file__).with_name("entries")
 @dataclass(frozen=True)
 class Addon:
     name: str
-    # None for one of the site's own charts.
+    # The add-on's folder in `entries/`, or None for a chart from `site_charts`.
     folder: Path | None
-    # A Jinja expression over the templates' variables: whether the inventory asks for it.
+    # A Jinja expression over `facts` and `settings`. It is true when the inventory asks for the add-on.
     when: str
-    # Made if it is missing, open to privileged pods, and never deleted. Each object names its own.
+    # A missing namespace is created and allows privileged pods. The namespace is never deleted. Each object in
+    # objects.yml.j2 must still name its own namespace.
     namespace: str = ""
-    # Of the chart or, without one, of whatever the templates use `version` for.
+    # The chart's version. An add-on without a chart can use `version` in its templates, for example as an image tag.
     version: str = ""
-    # The release takes the add-on's name. The repository is https:// or oci://.
+    # The Helm release is named after the add-on. The repository's URL starts with https:// or oci://.
     chart: str = ""
     repository: str = field(default="", repr=False)
-    # A chart of the same repository and version that holds only CRDs, which are applied first.
+    # A second chart that holds only CRDs, which are applied first. It has the main chart's repository and version.
     crds_chart: str = ""
-    # For a project with no chart: this folder of REPOSITORY/VERSION.tar.gz is built with Kustomize, under the
-    # values as a kustomization, and installed as a chart.
+    # For a project that publishes no chart: a folder inside REPOSITORY/VERSION.tar.gz. Kustomize builds that folder,
+    # with the add-on's values as the kustomization, and Helm installs the result.
     kustomization: str = ""
-    # Helm applies on the client's side, for a chart that leaves a null which server-side apply refuses.
+    # Makes Helm use client-side apply. This is for a chart that renders a null value, which server-side apply rejects.
     client_side: bool = False
-    # Add-ons that have to be ready first, if they are wanted at all.
+    # Add-ons that must be ready before this one is installed. Those that the inventory does not ask for are skipped.
     after: Sequence[str] = ()
     # Add-ons that have to be removed before this one is installed.
     excludes: Sequence[str] = ()
-    # A DaemonSet that is not ours and runs an image of such a name shows that someone else has installed it.
+    # Image names. If a DaemonSet that bootstrap did not create runs one, someone else has installed this add-on.
     foreign_images: Sequence[str] = ()
-    # Namespaces in which its operator makes workloads. They are waited for like the chart's own.
+    # Namespaces in which the add-on's operator creates workloads. bootstrap waits for those workloads too.
     operands: Sequence[str] = ()
-    # Workloads, as "KIND NAMESPACE/NAME", that its operator must have made before it counts as ready.
+    # Workloads, as "KIND NAMESPACE/NAME", that the operator must create before the add-on counts as ready.
     expects: Sequence[str] = ()
     timeout: int = 600
     # Values, as dotted paths, that `addon_values` may not set.
     fixed_values: Sequence[str] = ()
-    # Values, as dotted paths, whose change restarts no node's own pod. `cluster` need not hold those back.
+    # Values, as dotted paths, that can change without restarting a DaemonSet pod. `cluster` applies such changes at
+    # once.
     harmless_values: Sequence[str] = ()
-    # By the chart's minor version, the oldest and the newest Kubernetes that its makers test it with.
+    # Maps the chart's minor version to the oldest and newest Kubernetes versions that upstream tests it with.
     tested_kubernetes: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
-    # An expression like `when`: whether its OnDelete DaemonSets disturb a node, so that `upgrade` restarts them.
+    # A Jinja expression, like `when`. It is true when restarting the add-on's OnDelete DaemonSet pods disturbs a node.
+    # `upgrade` then restarts each of those pods while the pod's node is drained.
     restarts_in_drain: str = ""
-    # It goes in before nodes can be Ready, and a change of it is for `upgrade`.
+    # True for a CNI plugin, which is installed before nodes can be Ready. On a cluster in service, changes to the
+    # plugin wait for `upgrade`.
     pod_network: bool = False
     advertises_gpus: bool = False
-    # A failed change goes back to the release before. Not for what migrates data.
+    # Rolls back to the previous Helm revision when a change fails. Do not set it for an add-on that migrates data.
     rolls_back: bool = False
-    # Its objects follow the inventory even once `when` is false, as for the last item of a list.
+    # Keeps updating the add-on's objects after `when` turns false. The last entry of a list such as `teams` is then
+    # cleaned up like any other entry.
     empties: bool = False
-    # `upgrade` brings it along with the control plane.
+    # `upgrade` updates the add-on when it upgrades Kubernetes on the control planes.
     follows_kubernetes: bool = False
-    # Why --remove-addon is refused, and what to do instead.
+    # If set, --remove-addon is refused with this text, which says why and what to do instead.
     not_removable: str = ""
     # For a site's chart, the Helm values from its entry in `site_charts`.
     site_values: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
-    # Once the add-on has worked, `cluster` leaves every change of its release to `upgrade`.
+    # Once the add-on has been ready, `cluster` leaves every change of the Helm release to `upgrade`.
     changes_wait_for_upgrade: bool = False
 
     @property
@@ -86,7 +93,7 @@ class Addon:
         return self.folder is None
 
     def ask(self, question: str, facts: Facts) -> Any:
-        """What that function in its rules.py returns; None without one."""
+        """Calls the function named `question` in the add-on's rules.py. Returns None if there is no such function."""
         rule = _rule(self.folder, question) if self.folder else None
         return rule(facts) if rule else None
 
@@ -100,7 +107,7 @@ def _rule(folder: Path, name: str) -> Callable[[Facts], Any] | None:
 
 @cache
 def catalog() -> Mapping[str, Addon]:
-    """In the order in which they are installed."""
+    """Maps each add-on's name to its definition, in install order."""
     found = {}
     for path in sorted(ENTRIES.glob("*/addon.yml")):
         name = path.parent.name.replace("_", "-")

@@ -1,4 +1,4 @@
-"""What an add-on's templates and rules may know of the inventory and the hosts."""
+"""The facts about the inventory and the hosts that an add-on's templates and rules can use."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,31 +20,32 @@ class HostFacts:
     pool: str
     address: str
     settings: Mapping[str, Any] = field(repr=False)
-    # Those of its Node; none before it has joined.
+    # The labels of the host's Node. Empty until the host has joined.
     labels: Mapping[str, str] = field(default_factory=dict)
-    # Of a host that does not answer, these two come from its Node, so that its absence changes no add-on.
+    # For an unreachable host, `has_gpus` and `fabric` come from the Node's labels, so an outage changes no add-on.
     has_gpus: bool = False
     fabric: str = ""
-    # None, and 0, for a host that does not answer.
+    # For an unreachable host, `probe` is None and `mtu` is 0.
     probe: Probe | None = field(default=None, repr=False)
     mtu: int = 0
     is_member: bool = False
-    # Whether --limit leaves it.
+    # False if --limit excludes the host.
     is_selected: bool = True
-    # By GPU, the profiles that mig_layout asks for; and the version of containerd. Empty where it is not known.
+    # For each GPU, the MIG profiles that the setting mig_layout asks for. Empty if unknown.
     mig_layout: Sequence[Sequence[str]] = ()
+    # The version of containerd that the host is to run. Empty if unknown.
     containerd: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Facts:
-    # The cluster-wide settings. Those that may differ are in each host's.
+    # The cluster-wide settings. Read a setting that may differ between hosts from `HostFacts.settings`.
     settings: Mapping[str, Any] = field(repr=False)
-    # All of the inventory's, whatever --limit says.
+    # Every host of the cluster, including those that --limit excludes.
     hosts: Sequence[HostFacts]
     kubernetes_version: str
     cni: str
-    # Every profile that some GPU model has.
+    # The MIG profiles of all known GPU models.
     mig_profiles: Sequence[str] = ()
     # What this add-on's `remember` returned when it was last installed.
     remembered: Mapping[str, Any] = field(default_factory=dict)
@@ -63,14 +64,18 @@ class Facts:
 
     @cached_property
     def tolerations(self) -> list[dict[str, str]]:
-        """For a pod that belongs on every worker: the inventory's taints, but not those that keep a node empty."""
+        """The tolerations for a pod that must run on every worker.
+
+        They cover the inventory's taints, but not the taints that keep a node empty, such as that of an unverified
+        node.
+        """
         taints = {taint for host in self.workers for taint in host.settings["node_taints"]}
         keys = {*map(_key, taints), GPU_TAINT_KEY, "bootstrap/hardware-missing"}
         return [{"key": key, "operator": "Exists"} for key in sorted(keys)]
 
     @cached_property
     def tolerations_anywhere(self) -> list[dict[str, str]]:
-        """For a pod that may run on a control plane too."""
+        """The tolerations for a pod that may also run on a control plane."""
         taints = {taint for host in self.control_planes for taint in host.settings["node_taints"]}
         keys = {*map(_key, taints), *(each["key"] for each in self.tolerations), _CONTROL_PLANE}
         return [{"key": key, "operator": "Exists"} for key in sorted(keys)]

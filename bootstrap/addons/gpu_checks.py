@@ -1,4 +1,4 @@
-"""Ways of sharing a GPU that cannot go together."""
+"""Finds GPU sharing settings that conflict: time slicing, MPS and MIG."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Installs, fixes and removes add-ons. One that fails is named, and the others go on."""
+"""Installs, fixes and removes add-ons. A failed add-on is reported, and those that do not need it continue."""
 
 import contextlib
 import time
@@ -24,16 +24,17 @@ from bootstrap.state.requests import probe_request
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# For an operator to act on a new release. It may have nothing to change.
+# How long to wait for an operator to update its workloads after a new release. The operator may have nothing to update,
+# so the wait must end.
 _OPERATOR_SECONDS = 60
-_OBJECTS_A_CALL = 200
+_OBJECTS_PER_CALL = 200
 
 
 @dataclass
 class Started:
     plan: AddonPlan
     record: Record
-    # Only its pods on these nodes are in question, since the add-on itself has not changed.
+    # Set when nodes changed but the add-on did not. Only the add-on's pods on these nodes are then checked.
     only: Sequence[str] = ()
     generations: Mapping[str, int] = field(default_factory=dict)
     since: float = field(default_factory=time.monotonic)
@@ -55,13 +56,13 @@ class Installer:
         self._helm_hosts = helm_hosts
         self._outcome = outcome
         self._started: dict[str, Started] = {}
-        # What else an add-on that advertises GPUs has to show.
-        self.gpu_lacks: Callable[[AddonPlan], list[Lack]] = lambda its: []
+        # An extra readiness check for an add-on that advertises GPUs. It returns what is still missing.
+        self.gpu_lacks: Callable[[AddonPlan], list[Lack]] = lambda plan: []
 
     def result(self, name: str) -> HostOutcome:
         return self._outcome.addons.setdefault(name, HostOutcome())
 
-    def _done(self, name: str, changes: Sequence[str]) -> None:
+    def _record_changes(self, name: str, changes: Sequence[str]) -> None:
         self.result(name).changes += changes
         for change in changes:
             self._run.journal.write(name, change)
@@ -72,7 +73,7 @@ class Installer:
         self._run.progress.idle(name)
 
     @contextlib.contextmanager
-    def _about(self, name: str) -> Iterator[None]:
+    def _recording_failure(self, name: str) -> Iterator[None]:
         self._run.check_running()
         try:
             yield
@@ -82,7 +83,10 @@ class Installer:
             self._fail(name, _masked(self._run, name, str(problem)) if problem.hosts else str(problem))
 
     def _helm(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
-        """Always on the first that answers, where a Helm that a killed run left running is waited for."""
+        """Runs a Helm function on the first reachable control plane.
+
+        The order is fixed, so the call lands where a killed run may have left Helm running, and waits for that Helm.
+        """
         last: Failed = Failed(Problem("No control plane has Helm.", "`bootstrap cluster` installs it."))
         for host in self._helm_hosts:
             try:
@@ -91,57 +95,57 @@ class Installer:
                 last = error
         raise last
 
-    def remove(self, its: AddonPlan) -> None:
-        addon = its.addon
-        with self._about(addon.name):
+    def remove(self, plan: AddonPlan) -> None:
+        addon = plan.addon
+        with self._recording_failure(addon.name):
             self._run.progress.step(addon.name, "removing")
-            objects = its.record["objects"] if its.record else {}
-            self._api.call(addon_objects.delete, [objects[k]["path"] for k in objects if its.deletes(k)])
+            objects = plan.record["objects"] if plan.record else {}
+            self._api.call(addon_objects.delete, [objects[k]["path"] for k in objects if plan.deletes(k)])
             if addon.chart:
                 self._helm(addon.timeout, helm.uninstall, addon.name, addon.namespace, addon.timeout)
             self._api.call(addon_records.remove, addon.name)
-            self._done(addon.name, its.steps)
+            self._record_changes(addon.name, plan.steps)
             self._run.progress.idle(addon.name)
 
-    def start(self, its: AddonPlan) -> Started | None:
-        """Applies it without waiting. None if that failed."""
-        name = its.addon.name
+    def start(self, plan: AddonPlan) -> Started | None:
+        """Applies the add-on without waiting for it to be ready. Returns None if applying failed."""
+        name = plan.addon.name
         if name not in self._started and not self.result(name).error:
-            with self._about(name):
+            with self._recording_failure(name):
                 self._run.progress.step(name, "installing")
-                self._started[name] = self._apply(its)
+                self._started[name] = self._apply(plan)
         return None if self.result(name).error else self._started[name]
 
-    def _apply(self, its: AddonPlan) -> Started:
-        addon, rendered = its.addon, its.rendered
+    def _apply(self, plan: AddonPlan) -> Started:
+        addon, rendered = plan.addon, plan.rendered
         assert rendered
         blank: Record = {
             "scope": addon_plan.scope_of(rendered), "version": "", "digest": "", "revision": 0, "objects": {},
             "workloads": [], "remember": {}, "ready": False, "has_worked": False,
         }  # fmt: skip
-        record = (its.record or blank).copy()
+        record = (plan.record or blank).copy()
         record.update({"scope": blank["scope"], "ready": False, "objects": dict(record["objects"])})
         generations = {}
         if addon.namespace:
             self._api.call(addon_objects.make_namespace, addon.namespace)
-        if its.chart:
+        if plan.chart:
             if addon.operands and record["has_worked"]:
                 generations = self._api.call(addon_workloads.generations, record["scope"])
-            self._deploy(its)
+            self._deploy(plan)
             record["revision"] = self._api.call(helm.revision, addon.name, addon.namespace)
         record["digest"], record["version"] = addon_plan.chart_digest(rendered), rendered.version
         record["remember"] = addon_plan.to_remember(rendered)
-        if its.chart:
+        if plan.chart:
             self._api.call(addon_records.save, addon.name, record)
-        self._place(its, record)
+        self._apply_objects(plan, record)
         self._api.call(addon_records.save, addon.name, record)
-        if its.record and not its.record["ready"]:
+        if plan.record and not plan.record["ready"]:
             self._api.call(addon_pods.retry_stuck, record["scope"])
-        self._done(addon.name, its.steps)
-        return Started(its, record, generations=generations)
+        self._record_changes(addon.name, plan.steps)
+        return Started(plan, record, generations=generations)
 
-    def _deploy(self, its: AddonPlan) -> None:
-        addon, rendered = its.addon, its.rendered
+    def _deploy(self, plan: AddonPlan) -> None:
+        addon, rendered = plan.addon, plan.rendered
         assert rendered
         release: helm.Release = {
             "name": addon.name,
@@ -152,7 +156,7 @@ class Installer:
             "kustomization": addon.kustomization,
             "version": rendered.version,
             "values": rendered.values,
-            "update_crds": bool(its.record and its.record["version"] != rendered.version),
+            "update_crds": bool(plan.record and plan.record["version"] != rendered.version),
             "client_side": addon.client_side,
             "timeout": addon.timeout,
         }
@@ -160,23 +164,23 @@ class Installer:
         if hook := self._helm(addon.timeout, helm.deploy, release, proxy):
             raise Failed(describe(self._run, addon.name, hook))
 
-    def _place(self, its: AddonPlan, record: Record) -> None:
-        assert its.rendered
-        placed, objects = record["objects"], addon_plan.objects_of(its.rendered)
+    def _apply_objects(self, plan: AddonPlan, record: Record) -> None:
+        assert plan.rendered
+        placed, objects = record["objects"], addon_plan.objects_of(plan.rendered)
         batch = [
             (objects[key], digest(objects[key]), key in placed and bool(placed[key]["fields"]))
-            for key in its.applied
+            for key in plan.applied
         ]
-        for first in range(0, len(batch), _OBJECTS_A_CALL):
+        for first in range(0, len(batch), _OBJECTS_PER_CALL):
             placed |= self._api.call(
-                addon_objects.apply, its.addon.name, batch[first : first + _OBJECTS_A_CALL]
+                addon_objects.apply, plan.addon.name, batch[first : first + _OBJECTS_PER_CALL]
             )
-        theirs = [key for key in its.applied if not placed[key]["fields"]]
-        self._outcome.warnings += addon_plan.left_alone(its.addon.name, theirs)
-        its.applied = {key: verb for key, verb in its.applied.items() if key not in theirs}
-        if its.dropped:
-            self._api.call(addon_objects.delete, [placed[k]["path"] for k in its.dropped if its.deletes(k)])
-        for key in its.dropped:
+        foreign_keys = [key for key in plan.applied if not placed[key]["fields"]]
+        self._outcome.warnings += addon_plan.left_alone(plan.addon.name, foreign_keys)
+        plan.applied = {key: verb for key, verb in plan.applied.items() if key not in foreign_keys}
+        if plan.dropped:
+            self._api.call(addon_objects.delete, [placed[k]["path"] for k in plan.dropped if plan.deletes(k)])
+        for key in plan.dropped:
             del placed[key]
 
     def readiness(self, started: Started, explain: bool = False) -> addon_pods.Readiness:
@@ -193,22 +197,22 @@ class Installer:
             and self._api.call(addon_workloads.generations, started.record["scope"]) == started.generations
         )
 
-    def _settle(self, started: Started) -> bool:
-        """Whether the wait for it is over, one way or the other."""
-        its, name = started.plan, started.plan.addon.name
+    def _poll(self, started: Started) -> bool:
+        """Checks the add-on once. Returns True when the wait is over, because the add-on is ready or has failed."""
+        plan, name = started.plan, started.plan.addon.name
         if self._awaits_operator(started):
             return False
         nodes = len(self._run.inventory.hosts)
-        # Its nodes' pods are replaced one at a time.
-        timeout = its.addon.timeout + (60 * nodes if its.addon.pod_network and started.generations else 0)
+        # The pod network's pods are replaced one node at a time, so the timeout grows with the cluster.
+        timeout = plan.addon.timeout + (60 * nodes if plan.addon.pod_network and started.generations else 0)
         timeout *= self._run.inventory.timeout_factor
         is_late = time.monotonic() - started.since > timeout
         found = self.readiness(started, explain=is_late)
-        lacks = found["lacks"] or (self.gpu_lacks(its) if its.addon.advertises_gpus else [])
+        lacks = found["lacks"] or (self.gpu_lacks(plan) if plan.addon.advertises_gpus else [])
         if not lacks:
             if not started.only:
                 started.record.update({"ready": True, "has_worked": True, "workloads": found["workloads"]})
-                if its.addon.empties and not started.record["objects"]:
+                if plan.addon.empties and not started.record["objects"]:
                     self._api.call(addon_records.remove, name)
                 else:
                     self._api.call(addon_records.save, name, started.record)
@@ -221,56 +225,59 @@ class Installer:
         return True
 
     def give_up(self, started: Started, lack: Lack, preamble: str = "") -> None:
-        its, addon, earlier = started.plan, started.plan.addon, started.plan.record
+        plan, addon, earlier = started.plan, started.plan.addon, started.plan.record
         error = preamble + describe(self._run, addon.name, lack)
-        if addon.rolls_back and its.chart and earlier and earlier["ready"] and earlier["revision"]:
+        if addon.rolls_back and plan.chart and earlier and earlier["ready"] and earlier["revision"]:
             try:
                 self._helm(addon.timeout, helm.roll_back, addon.name, addon.namespace, earlier["revision"])
                 revision = self._api.call(helm.revision, addon.name, addon.namespace)
                 self._api.call(addon_records.save, addon.name, {**earlier, "revision": revision})
-                error += "\n  It was rolled back to the release before."
+                error += "\n  It was rolled back to the previous release."
             except Failed as failure:
                 error += f"\n  It could not be rolled back: {_masked(self._run, addon.name, str(failure))}"
         self._fail(addon.name, error)
 
     def converge(self, plans: Mapping[str, AddonPlan], changed_nodes: Collection[str] = ()) -> None:
-        """Each starts once those before it are ready. Unchanged ones are waited for on the changed nodes."""
-        for its in reversed(list(plans.values())):
-            if not its.rendered:
-                self.remove(its)
-        todo = {name: its for name, its in plans.items() if its.rendered and its.changes}
-        going = {
-            name: Started(its, its.record, sorted(changed_nodes))
-            for name, its in plans.items()
-            if changed_nodes and its.rendered and its.record and not its.steps
+        """Carries out the plans, and starts each add-on once the add-ons that it depends on are ready.
+
+        For an unchanged add-on, this only waits for the add-on's DaemonSet pods on `changed_nodes`.
+        """
+        for plan in reversed(list(plans.values())):
+            if not plan.rendered:
+                self.remove(plan)
+        todo = {name: plan for name, plan in plans.items() if plan.rendered and plan.changes}
+        waiting = {
+            name: Started(plan, plan.record, sorted(changed_nodes))
+            for name, plan in plans.items()
+            if changed_nodes and plan.rendered and plan.record and not plan.steps
             if any(
                 workload.startswith("DaemonSet")
-                for workload in (*its.record["workloads"], *its.addon.expects)
+                for workload in (*plan.record["workloads"], *plan.addon.expects)
             )
         }
 
-        networks = [name for name, its in plans.items() if its.addon.pod_network]
+        networks = [name for name, plan in plans.items() if plan.addon.pod_network]
 
         def is_over() -> bool:
-            for name, its in list(todo.items()):
-                earlier = (*networks, *its.addon.after, *its.addon.excludes)
+            for name, plan in list(todo.items()):
+                earlier = (*networks, *plan.addon.after, *plan.addon.excludes)
                 before = [
                     other for other in earlier if other != name and other in plans and plans[other].changes
                 ]
                 if failed := [other for other in before if self.result(other).error]:
                     self._fail(name, f"It needs {failed[0]}, which failed.")
-                elif any(other in todo or other in going for other in before):
+                elif any(other in todo or other in waiting for other in before):
                     continue
-                elif started := self.start(its):
+                elif started := self.start(plan):
                     started.since = time.monotonic()
-                    going[name] = started
+                    waiting[name] = started
                 del todo[name]
-            for name, started in list(going.items()):
-                is_settled = True
-                with self._about(name):
-                    is_settled = self._settle(started)
-                if is_settled:
-                    del going[name]
-            return not todo and not going
+            for name, started in list(waiting.items()):
+                has_finished = True
+                with self._recording_failure(name):
+                    has_finished = self._poll(started)
+                if has_finished:
+                    del waiting[name]
+            return not todo and not waiting
 
         self._run.wait_until(is_over, float("inf"), 1)

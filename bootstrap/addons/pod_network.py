@@ -7,7 +7,10 @@ from bootstrap.errors import Problem
 
 
 def host_mtu(facts: Facts) -> int:
-    """The smallest, of the interfaces that have the nodes' addresses. An absent host may be the one with it."""
+    """Returns the smallest MTU of the interfaces that hold the nodes' addresses.
+
+    An unreachable host may have the smallest MTU, so the remembered MTU also counts while any host's MTU is unknown.
+    """
     known = [host.mtu for host in facts.hosts if host.mtu]
     if len(known) < len(facts.hosts) and "mtu" in facts.remembered:
         known.append(facts.remembered["mtu"])
@@ -15,7 +18,11 @@ def host_mtu(facts: Facts) -> int:
 
 
 def takes_default(facts: Facts, name: str) -> bool:
-    """False for a network that was installed before that default existed: gaining it would restart its pods."""
+    """Whether the pod network gets the feature `name`, which is on by default.
+
+    A network that was installed before that default existed stays without the feature, because turning the feature on
+    would restart the network's pods.
+    """
     return bool(facts.remembered.get(name, not facts.remembered))
 
 
@@ -24,7 +31,9 @@ def problems(facts: Facts) -> Iterator[Problem]:
     for host in facts.hosts:
         if not host.is_member and 0 < host.mtu < running:
             found = f"Its MTU is {host.mtu}, and the pod network sends packets of {running} bytes."
-            yield Problem(found, f"Give the interface with {host.address} that MTU.", (host.name,))
+            yield Problem(
+                found, f"Set the MTU of the interface with {host.address} to {running}.", (host.name,)
+            )
 
 
 def warnings(facts: Facts) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Which interfaces a node offers to pods. Nodes with the same ones share a label, and a DaemonSet."""
+"""Decides which RDMA interfaces a node offers to pods. Nodes with the same interfaces share a label and a DaemonSet."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,12 +11,15 @@ LABEL = "bootstrap/rdma-ports"
 
 
 def interfaces(settings: Mapping[str, Any], probe: Probe) -> list[str]:
-    """The named ports; and, if no InfiniBand port is named, all that there are. A link's state plays no part."""
+    """Returns the network interfaces of the ports in infiniband_ports and roce_ports.
+
+    If infiniband_ports is empty, every InfiniBand port is included. A port is included whether its link is up or down.
+    """
     ports = probe["rdma"]["ports"]
     chosen = [find(name, ports) for name in (*settings["infiniband_ports"], *settings["roce_ports"])]
     if not settings["infiniband_ports"]:
         chosen += [port for port in ports if port["link_layer"] == INFINIBAND]
-    # The plugin looks for adapters on the PCI bus, and tells them apart by their interface.
+    # The device plugin finds adapters on the PCI bus, and identifies each adapter by its network interface.
     return sorted({port["netdev"] for port in chosen if port and port["netdev"] and port["pci_address"]})
 
 

@@ -1,13 +1,13 @@
-"""From an entry and the facts to what is installed.
+"""Renders an add-on's templates into Helm values and Kubernetes objects.
 
 In a template, every {{ expression }} comes out as one JSON value, so text stays text: write
-`name: {{ "team-" ~ name }}`, never `name: team-{{ name }}`. Its variables are:
+`name: {{ "team-" ~ name }}`, never `name: team-{{ name }}`. A template can use:
 
 facts, settings  see `Facts`
 name, namespace, version
-values           in objects.yml.j2: values.yml.j2 with the override laid over it
-text(FILE)       a file beside the template, as it is; `data(FILE)` parses it as YAML or JSON
-REF | image      an image or registry, moved to its mirror in `addon_registries`
+values           only in objects.yml.j2: the result of values.yml.j2, merged with `addon_values`
+text(FILE)       the text of a file beside the template; `data(FILE)` parses the file as YAML or JSON
+REF | image      the image or registry, rewritten to use its mirror from `addon_registries`
 VALUE | digest   16 hex digits that change when the value does
 """
 
@@ -32,7 +32,7 @@ from bootstrap.mappings import merged
 class Rendered:
     addon: Addon
     version: str
-    # These may hold secrets.
+    # The repository, the values and the objects may hold secrets.
     repository: str = field(repr=False)
     values: dict[str, Any] = field(repr=False)
     objects: list[dict[str, Any]] = field(repr=False)
@@ -45,7 +45,7 @@ def digest(value: Any) -> str:
 
 
 def without(values: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
-    """Drops those dotted paths, and the mappings that held nothing else."""
+    """Returns `values` without the dotted `paths`. A mapping that becomes empty is dropped too."""
     kept = {}
     for key, value in values.items():
         below = [path.removeprefix(f"{key}.") for path in paths if path.startswith(f"{key}.")]
@@ -59,7 +59,7 @@ def without(values: Mapping[str, Any], paths: Sequence[str]) -> dict[str, Any]:
 
 def _as_json(value: Any) -> str:
     if isinstance(value, jinja2.Undefined):
-        str(value)  # Raises, with the variable's name.
+        str(value)  # Raises an error that names the undefined variable.
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -100,12 +100,12 @@ def _documents(addon: Addon, template: str, variables: Mapping[str, Any]) -> lis
     return [document for document in yaml.load_all(text, Loader=yaml.CSafeLoader) if document]
 
 
-def _holds(expression: str, facts: Facts) -> bool:
+def _is_true(expression: str, facts: Facts) -> bool:
     return bool(expression and _condition(expression)(facts=facts, settings=facts.settings))
 
 
 def is_wanted(addon: Addon, facts: Facts) -> bool:
-    return _holds(addon.when, facts)
+    return _is_true(addon.when, facts)
 
 
 def _variables(addon: Addon, facts: Facts) -> dict[str, Any]:
@@ -113,7 +113,8 @@ def _variables(addon: Addon, facts: Facts) -> dict[str, Any]:
     assert folder, "a site's chart has no templates"
     version = str(settings["addon_versions"].get(addon.name, addon.version))
     if addon.version:
-        version = "v" * addon.version.startswith("v") + version.lstrip("vV")
+        prefix = "v" if addon.version.startswith("v") else ""
+        version = prefix + version.lstrip("vV")
     return {
         "facts": facts,
         "settings": settings,
@@ -131,7 +132,7 @@ def _values(addon: Addon, variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def own_values(addon: Addon, facts: Facts) -> dict[str, Any]:
-    """Without `addon_values`."""
+    """Returns the values that bootstrap sets for the add-on, before `addon_values` overrides them."""
     return _values(addon, _variables(addon, facts))
 
 
@@ -153,5 +154,5 @@ def render(addon: Addon, facts: Facts) -> Rendered:
         values,
         _documents(addon, "objects.yml.j2", {**variables, "values": values}),
         addon.ask("remember", facts) or {},
-        _holds(addon.restarts_in_drain, facts),
+        _is_true(addon.restarts_in_drain, facts),
     )

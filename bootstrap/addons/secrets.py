@@ -1,4 +1,4 @@
-"""Keeps `addon_values` out of what Helm, the API or a pod says about them."""
+"""Masks the contents of `addon_values` in messages from Helm, the Kubernetes API and pods."""
 
 import base64
 import re
@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _SECRET_KEY = re.compile(r"pass|secret|token|key|credential|auth", re.IGNORECASE)
-# An error about an image is no use without its name.
+# Values under these keys stay visible, because an error about an image is useless without the image's name.
 _PUBLIC_KEYS = ("image", "registry", "repository", "tag", "version")
-# Shorter text under a harmless key is more likely a word of the message than a secret.
+# Shorter text is masked only under a key that looks secret. Elsewhere it is more likely an ordinary word.
 _SHORTEST = 6
 
 

@@ -1,6 +1,6 @@
-"""The configurations of NVIDIA's device plugin. A node's label chooses one.
+"""The GPU sharing configurations of NVIDIA's device plugin. A label on each node selects one configuration.
 
-All that a node could ask for are installed, so that changing one pool restarts no other pool's plugin.
+Every possible configuration is installed, so changing one pool does not restart the plugin in other pools.
 """
 
 import json
@@ -21,8 +21,12 @@ class Sharing(NamedTuple):
 
     @property
     def name(self) -> str:
-        parts = ["mixed"] * self.mixed + [f"slices-{self.slices}"] * (self.slices > 1)
-        return "-".join(parts + [f"mps-{self.mps}"] * (self.mps > 1)) or "default"
+        parts = ["mixed"] if self.mixed else []
+        if self.slices > 1:
+            parts.append(f"slices-{self.slices}")
+        if self.mps > 1:
+            parts.append(f"mps-{self.mps}")
+        return "-".join(parts) or "default"
 
     @property
     def replicas(self) -> int:
@@ -47,11 +51,11 @@ def _configuration(sharing: Sharing, mig_profiles: Sequence[str]) -> str:
         "version": "v1",
         "flags": {"migStrategy": "mixed" if sharing.mixed else "single"},
     }
-    # The plugin passes over a resource that its node does not have.
+    # The plugin ignores a listed resource that the node does not have.
     names = [GPU, *map(mig_resource, mig_profiles if sharing.mixed else ())]
     resources = [{"name": name, "replicas": sharing.replicas} for name in names]
     if sharing.slices > 1:
-        # Two slices may be of one GPU, and buy no more time than one.
+        # A request for two slices is refused: both may be on one GPU, and would give no more GPU time than one slice.
         config["sharing"] = {"timeSlicing": {"failRequestsGreaterThanOne": True, "resources": resources}}
     elif sharing.mps > 1:
         config["sharing"] = {"mps": {"resources": resources}}
@@ -63,5 +67,5 @@ def configurations(mig_profiles: Sequence[str]) -> dict[str, str]:
 
 
 def is_uniform(layout: Sequence[Sequence[str]]) -> bool:
-    """Whether the strategy `single` takes these profiles by GPU: none at all, or one throughout."""
+    """Whether the MIG strategy `single` accepts this layout: no GPU uses MIG, or all GPUs use the same one profile."""
     return len({profile for gpu in layout for profile in gpu or ["whole"]}) <= 1

@@ -13,11 +13,11 @@ _REQUIRED_KEYS = ("name", "repository", "chart", "version", "namespace")
 
 @once_per_survey
 def all_addons(survey: Survey) -> Mapping[str, Addon]:
-    """bootstrap's add-ons and then the site's charts, in the order in which they are installed."""
+    """Maps each name to its add-on, in install order: bootstrap's add-ons first, and then the site's charts."""
     addons = dict(catalog())
     for entry in survey.settings["site_charts"]:
         addons.setdefault(entry["name"], _addon(entry, after=tuple(addons)))
-    # A chart that has left the inventory is never wanted, but --remove-addon still has to find its release.
+    # A chart that was dropped from the inventory is still listed, so that --remove-addon can find its release.
     for name, namespace in _installed_namespaces(survey).items():
         addons.setdefault(name, Addon(name, None, when="false", namespace=namespace, chart=name))
     return addons
@@ -41,7 +41,11 @@ def _addon(entry: Mapping[str, Any], after: tuple[str, ...]) -> Addon:
 
 
 def _installed_namespaces(survey: Survey) -> dict[str, str]:
-    """Maps each site chart in the cluster to its namespace. A failed first install leaves a release but no record."""
+    """Maps each site chart in the cluster to its namespace.
+
+    Both bootstrap's records and Helm's releases are read, because a failed first install leaves a release but no
+    record.
+    """
     found = {
         name: namespace
         for name, installed in survey.addons["installed"].items()

@@ -1,4 +1,4 @@
-"""Why the add-ons cannot be as the inventory asks."""
+"""Finds the reasons to refuse what the inventory or --remove-addon asks of the add-ons."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -28,12 +28,12 @@ _KINDS = {dict: "a mapping", list: "a list", int: "a whole number", str: "text"}
 
 def _unknown(where: str, name: str, known: Collection[str]) -> Problem:
     near = get_close_matches(name.lower(), known, 1)
-    advice = f"Did you mean {near[0]}?" if near else f"They are {', '.join(sorted(known))}."
-    return Problem(f"{where} names {name}, which is no add-on.", advice)
+    advice = f"Did you mean {near[0]}?" if near else f"The add-ons are {', '.join(sorted(known))}."
+    return Problem(f"{where} names {name}, which is not an add-on.", advice)
 
 
 def settings_problems(settings: Mapping[str, Any]) -> Iterator[Problem]:
-    """No value is quoted: it may hold a secret."""
+    """Yields the problems in the addon_* settings. No message quotes a value, because a value may hold a secret."""
     for setting in ("addon_versions", "addon_repositories", "addon_values"):
         for name in settings[setting]:
             if name in catalog():
@@ -54,7 +54,7 @@ def settings_problems(settings: Mapping[str, Any]) -> Iterator[Problem]:
             for path in catalog()[name].fixed_values:
                 if _sets(values or {}, path.split(".")):
                     yield Problem(
-                        f"addon_values sets {path} for {name}, which bootstrap relies on.", "Drop it."
+                        f"addon_values sets {path} for {name}, which bootstrap relies on.", "Remove that key."
                     )
 
 
@@ -65,22 +65,28 @@ def _sets(values: Any, path: list[str]) -> bool:
 
 
 def _override_problems(addon: Addon, facts: Facts) -> Iterator[Problem]:
-    """A chart takes keys that we do not set. Our own templates would pass over them, or break on another type."""
+    """Checks the keys and types in `addon_values` for an add-on that has no chart.
+
+    bootstrap's templates would ignore an unknown key, and break on a value of the wrong type. A chart is not checked,
+    because a chart accepts keys that bootstrap does not set.
+    """
     override = facts.settings["addon_values"].get(addon.name)
     if addon.chart or not isinstance(override, Mapping):
         return
-    ours = own_values(addon, facts)
+    defaults = own_values(addon, facts)
     for key, value in override.items():
-        if key not in ours:
-            yield Problem(f"In addon_values, {addon.name} has no key {key}.", f"It has {', '.join(ours)}.")
-        elif type(value) is not type(ours[key]):
-            yield Problem(f"In addon_values, {key} of {addon.name} must be {_KINDS[type(ours[key])]}.")
+        if key not in defaults:
+            yield Problem(
+                f"In addon_values, {addon.name} has no key {key}.", f"It has {', '.join(defaults)}."
+            )
+        elif type(value) is not type(defaults[key]):
+            yield Problem(f"In addon_values, {key} of {addon.name} must be {_KINDS[type(defaults[key])]}.")
 
 
 def _source_problems(addon: Addon, settings: Mapping[str, Any]) -> Iterator[Problem]:
     if addon.kustomization and str(repository(addon, settings)).startswith("oci://"):
         found = f"The add-on {addon.name} comes as a source archive, which an oci:// mirror cannot serve."
-        yield Problem(found, "Give it an https:// URL in addon_repositories.")
+        yield Problem(found, "Give the add-on an https:// URL in addon_repositories.")
 
 
 def _removal(survey: Survey, addon: Addon, wanted: Collection[str]) -> Iterator[Problem]:
@@ -88,10 +94,10 @@ def _removal(survey: Survey, addon: Addon, wanted: Collection[str]) -> Iterator[
         yield Problem(f"The add-on {addon.name} cannot be removed.", addon.not_removable)
     elif addon.name in wanted:
         found = f"--remove-addon names {addon.name}, which the inventory still asks for."
-        yield Problem(found, "Turn it off there, or the next run would bring it back.")
+        yield Problem(found, "Turn the add-on off in the inventory, or the next run would install it again.")
     elif addon_plan.is_installed(survey, addon) and (hosts := addon_plan.mps_hosts(survey, addon)):
         found = f"Removing {addon.name} would stop MPS under its GPU pods."
-        yield Problem(found, "Drain it, and run this again.", tuple(hosts))
+        yield Problem(found, "Drain the node, and run this again.", tuple(hosts))
 
 
 def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator[Problem]:
@@ -106,21 +112,24 @@ def problems(survey: Survey, facts: Facts, removed: Collection[str]) -> Iterator
             else [_unknown("--remove-addon", name, addons)]
         )
     for name, addon in catalog().items():
-        its_facts = addon_plan.facts_for(survey, addon, facts)
-        yield from (own := list(addon.ask("problems", its_facts) or ()))
-        # Its template counts on sound settings.
-        if not (faulty or own):
-            yield from _override_problems(addon, its_facts)
+        facts_of_addon = addon_plan.facts_for(survey, addon, facts)
+        yield from (rule_problems := list(addon.ask("problems", facts_of_addon) or ()))
+        # The override check renders the add-on's template, which needs valid settings.
+        if not (faulty or rule_problems):
+            yield from _override_problems(addon, facts_of_addon)
         if name not in wanted:
             continue
         yield from _source_problems(addon, survey.settings)
         for other in addon.excludes:
             if other not in removed and addon_plan.is_installed(survey, catalog()[other]):
                 found = f"The inventory asks for the add-on {name}, and the cluster has {other}."
-                yield Problem(found, f"Set it back, or run `bootstrap cluster --remove-addon {other}`.")
+                yield Problem(
+                    found,
+                    f"Undo that change in the inventory, or run `bootstrap cluster --remove-addon {other}`.",
+                )
 
 
 def inventory_problems(inventory: Inventory, roles: RoleCatalog) -> Iterator[Problem]:
-    """Those that show without a look at the hosts."""
+    """Yields the add-on problems that can be found without connecting to the hosts."""
     survey = Survey(inventory, Observation({}))
     return problems(survey, addon_facts.as_declared(survey, roles), ())

@@ -1,4 +1,4 @@
-"""What the add-ons are told of the hosts."""
+"""Builds the `Facts` for the add-ons from the survey."""
 
 import re
 from dataclasses import replace
@@ -19,7 +19,7 @@ def _mig_layout(host: Host, probe: Probe | None, roles: RoleCatalog | None) -> l
     try:
         return mig_layout.resolve(rules, probe["gpu"]["hardware"], host.settings["mig_layout"])
     except nvidia_stack.Impossible:
-        return []  # Preflight says why.
+        return []  # The preflight checks report the invalid layout.
 
 
 def _containerd(host: Host, probe: Probe | None, roles: RoleCatalog | None) -> tuple[int, ...]:
@@ -54,7 +54,7 @@ def host_facts(survey: Survey, host: Host, roles: RoleCatalog | None) -> HostFac
 
 
 def facts(survey: Survey, roles: RoleCatalog | None) -> Facts:
-    """Without the roles' tables, they are enough to tell which add-ons are wanted."""
+    """Builds the facts. With `roles` as None they are incomplete, but still show which add-ons are wanted."""
     models = roles["nvidia_driver"].data["_nvidia_rules"]["models"] if roles else ()
     layouts = [model["mig"] for model in models if model.get("mig")]
     return Facts(
@@ -69,12 +69,12 @@ def facts(survey: Survey, roles: RoleCatalog | None) -> Facts:
 def _declared(host: HostFacts) -> HostFacts:
     settings, entries = host.settings, host.settings["mig_layout"]
     is_shared = settings["gpu_time_slices"] > 1 or settings["gpu_mps_clients"] > 1
-    # It has at least the GPUs that its layout names.
+    # Assume that the host has at least as many GPUs as the highest GPU index in mig_layout implies.
     named = 1 + max(map(int, re.findall(r"(\d+):", " ".join(entries))), default=0)
     try:
         asked = mig_layout.expand(entries, max(settings["gpu_count"], named)) if entries else []
     except nvidia_stack.Impossible:
-        asked = []  # Preflight says why.
+        asked = []  # The preflight checks report the invalid layout.
     return replace(
         host,
         has_gpus=bool(settings["gpu_count"] or entries or is_shared) and not settings["gpus_ignored"],
@@ -83,6 +83,6 @@ def _declared(host: HostFacts) -> HostFacts:
 
 
 def as_declared(survey: Survey, roles: RoleCatalog) -> Facts:
-    """For hosts that nobody has looked at: their GPUs are those that their settings speak of."""
-    unseen = facts(survey, roles)
-    return replace(unseen, hosts=[_declared(host) for host in unseen.hosts])
+    """Builds the facts without probes. Each host is assumed to have the GPUs that its settings describe."""
+    unprobed = facts(survey, roles)
+    return replace(unprobed, hosts=[_declared(host) for host in unprobed.hosts])

@@ -1,4 +1,4 @@
-"""What the add-ons mean for one node: the labels that they go by, and the pods that wait for its drain."""
+"""Plans the add-ons' effect on one node: the labels that add-ons select on, and the pods to restart in a drain."""
 
 from bootstrap.addons import rdma_ports, sharing
 from bootstrap.addons.catalog import catalog
@@ -10,51 +10,62 @@ from bootstrap.model import Host
 from bootstrap.state import fabric, node_marks
 from bootstrap.state.survey import Survey, once_per_survey
 
-# Pending like roles, though none does them.
+# These names appear among a host's pending changes as role names do, but no role carries them out.
 GPU_SHARING = "gpu_sharing"
 NETWORK_PODS = "network_pods"
 DRIVER_PODS = "driver_pods"
 # The part of `upgrade` that changes the site's own charts. It drains no node.
 SITE_CHARTS = "site charts"
 _PLUGINS = {"device-plugin": "nvidia-device-plugin", "operator": "gpu-operator"}
-# As the kernel cuts them short.
-_NO_JOBS = ("nvidia-device-p", "gpu-feature-dis", "dcgm-exporter", "mps-control-dae", "nvidia-cuda-mps")
+# NVIDIA's own daemons, which hold a GPU open but are not jobs. The kernel cuts process names to 15 characters.
+_NVIDIA_DAEMONS = (
+    "nvidia-device-p",
+    "gpu-feature-dis",
+    "dcgm-exporter",
+    "mps-control-dae",
+    "nvidia-cuda-mps",
+)
 
 
 def gpu_jobs(probe: Probe) -> list[str]:
-    return [process for process in probe["gpu_processes"] if not process.startswith(_NO_JOBS)]
+    return [process for process in probe["gpu_processes"] if not process.startswith(_NVIDIA_DAEMONS)]
 
 
-def sharing_label(survey: Survey, host: Host, probe: Probe, has: str | None) -> str | None:
-    """It follows the MIG instances that are there, so it is right before and after a change of layout."""
+def sharing_label(survey: Survey, host: Host, probe: Probe, current: str | None) -> str | None:
+    """Returns the GPU sharing label that the node should have, or None for no label.
+
+    The label depends on the MIG instances that exist now, so it is correct both before and after a change of layout.
+    """
     plugin, state, settings = _PLUGINS.get(host.settings["gpu_plugin"]), probe["gpu"], host.settings
     if sharing.LABEL in settings["node_labels"]:
-        return has
+        return current
     if not plugin or settings["gpus_ignored"] or addon_plan.foreign(survey, catalog()[plugin]):
         return None
     layout = [gpu["mig_devices"] for gpu in state["gpus"]] if state else []
     is_unknown = not layout and not settings["gpu_operator_drivers"]
-    if not state or (is_unknown and has) or (settings["gpu_mps_clients"] > 1 and any(layout)):
-        return has
+    if not state or (is_unknown and current) or (settings["gpu_mps_clients"] > 1 and any(layout)):
+        return current
     mixed = settings["mig_strategy"] == "mixed" or not sharing.is_uniform(layout)
     wanted = Sharing(mixed, settings["gpu_time_slices"], settings["gpu_mps_clients"])
     return None if wanted == Sharing() else wanted.name
 
 
 def changes_sharing(node: Node, wanted: str | None) -> bool:
-    """A label that the site set for a plugin of its own is never taken off."""
-    has = node["labels"].get(sharing.LABEL)
-    is_ours = has in sharing.BY_NAME and sharing.LABEL in node_marks.managed(node["annotations"])["labels"]
-    return wanted != has and bool(wanted or is_ours)
+    """Whether the node's sharing label must change. A label that the site set for its own plugin is never removed."""
+    current = node["labels"].get(sharing.LABEL)
+    is_ours = (
+        current in sharing.BY_NAME and sharing.LABEL in node_marks.managed(node["annotations"])["labels"]
+    )
+    return wanted != current and bool(wanted or is_ours)
 
 
 def labels(survey: Survey, host: Host, probe: Probe, node: Node | None) -> tuple[dict[str, str], list[str]]:
-    """The node's labels for now; and the change of sharing that waits for a drain."""
-    has = node["labels"].get(sharing.LABEL) if node else None
-    wanted, held = sharing_label(survey, host, probe, has), []
+    """Returns the add-on labels to set on the node now, and any change of GPU sharing that must wait for a drain."""
+    current = node["labels"].get(sharing.LABEL) if node else None
+    wanted, held = sharing_label(survey, host, probe, current), []
     if node and changes_sharing(node, wanted) and (gpu_jobs(probe) or probe["gpu_pods"]):
-        held = [f"{has or 'default'} to {wanted or 'default'}, which would lose track of its jobs' GPUs"]
-        wanted = has
+        held = [f"{current or 'default'} to {wanted or 'default'}, which would lose track of its jobs' GPUs"]
+        wanted = current
     found = {sharing.LABEL: wanted} if wanted else {}
     if host.settings["rdma_device_plugin"] and host.worker and fabric.labels(host, probe):
         found |= rdma_ports.label(rdma_ports.interfaces(host.settings, probe))
@@ -62,7 +73,7 @@ def labels(survey: Survey, host: Host, probe: Probe, node: Node | None) -> tuple
 
 
 def advertised_gpus(probe: Probe, label: str | None) -> int | None:
-    """How many the plugin offers with that label; None if that cannot be told."""
+    """Returns how many GPUs the device plugin advertises under this sharing label, or None if that is unknown."""
     kind = sharing.BY_NAME.get(label or "default")
     if not kind or not probe["gpu"] or not probe["gpu"]["gpus"]:
         return None
@@ -81,11 +92,11 @@ def _outdated_nodes(survey: Survey) -> dict[str, set[str]]:
 
 
 def restarts(survey: Survey, host: Host, plans: dict[str, addon_plan.AddonPlan]) -> dict[str, list[str]]:
-    """By part, the add-ons whose pod on this node has to be replaced in a drain."""
+    """Maps each part of `upgrade` to the add-on pod that the part must restart while this node is drained."""
     found, outdated = {}, _outdated_nodes(survey)
-    for name, its in plans.items():
-        if its.rendered and its.rendered.restarts_in_drain and name in outdated:
-            runs_here = its.addon.pod_network or survey.probe(host)["gpu"]
-            if (its.held and runs_here) or host.node_name in outdated[name]:
+    for name, plan in plans.items():
+        if plan.rendered and plan.rendered.restarts_in_drain and name in outdated:
+            runs_here = plan.addon.pod_network or survey.probe(host)["gpu"]
+            if (plan.held and runs_here) or host.node_name in outdated[name]:
                 found[part_of(name)] = [f"restarts its pod of {name}"]
     return found

@@ -1,4 +1,4 @@
-"""What has to be done about each add-on."""
+"""Decides what to install, change or remove for each add-on."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -19,9 +19,10 @@ from bootstrap.state import support
 from bootstrap.state.survey import Survey, once_per_survey
 
 _WORKLOADS = ("DaemonSet", "Deployment", "StatefulSet")
-# In a record's `remember`: the digest of the version and of all values but the harmless ones.
+# A key in a record's `remember`. It holds the digest of the version and of all values except `harmless_values`.
 _DISTURBING = "disturbing_digest"
-# There too, for the GPU Operator with its own drivers: the digest of all but the driver, which waits for each drain.
+# A key in `remember` when the GPU Operator runs the drivers. It holds the digest of the version and of all values
+# except `driver`. The driver is left out because each driver pod restarts only in its node's drain.
 _BESIDES_DRIVER = "besides_driver_digest"
 
 
@@ -29,18 +30,19 @@ _BESIDES_DRIVER = "besides_driver_digest"
 class AddonPlan:
     addon: Addon
     record: Record | None
-    # None for one that is removed.
+    # None for an add-on that is being removed.
     rendered: Rendered | None = None
-    # Why Helm runs.
+    # The reasons to run Helm. Empty if the release needs no change.
     chart: list[str] = field(default_factory=list)
-    # By "KIND NAMESPACE/NAME", the verb for each object that is applied; and those that have left the inventory.
+    # Maps each object to apply, as "KIND NAMESPACE/NAME", to the action: create, update or fix.
     applied: dict[str, str] = field(default_factory=dict)
+    # The objects that were applied earlier, and that the inventory no longer asks for.
     dropped: list[str] = field(default_factory=list)
-    # It would restart what running work depends on, so it is for `upgrade`.
+    # True if the change would restart pods that running jobs depend on. The change then waits for `upgrade`.
     held: bool = False
     # The hosts whose MPS jobs a new release would end.
     awaits: list[str] = field(default_factory=list)
-    # Held, it changes more than the driver's pods, which wait for their drains.
+    # True if a held change affects more than the driver's pods, and so may restart the MPS daemon outside a drain.
     may_restart_mps: bool = False
 
     @property
@@ -56,7 +58,9 @@ class AddonPlan:
                 name
             )
         steps = [*self.chart, *(f"{verb} {name_hosts(names, 4)}" for verb, names in verbs.items())]
-        return steps or ["wait for it to be ready"] * bool(record and not record["ready"])
+        if not steps and record and not record["ready"]:
+            return ["wait for it to be ready"]
+        return steps
 
     def deletes(self, name: str) -> bool:
         assert self.record
@@ -72,7 +76,7 @@ class AddonPlan:
 
 
 def chart_digest(rendered: Rendered) -> str:
-    """Without the repository: another mirror has the same chart."""
+    """Returns the digest of the chart and its values. The repository is left out, since mirrors hold the same chart."""
     if rendered.addon.is_site_chart:
         return digest([rendered.addon.chart, rendered.version, rendered.values])
     return digest([rendered.version, rendered.values]) if rendered.addon.chart else ""
@@ -116,7 +120,7 @@ def is_installed(survey: Survey, addon: Addon) -> bool:
 
 
 def foreign(survey: Survey, addon: Addon) -> str:
-    """What shows that someone else has installed it."""
+    """Describes the evidence that someone else has installed the add-on. Returns "" if there is none."""
     if (release := _release(survey, addon)) and not release["ours"]:
         return f"the Helm release {addon.namespace}/{addon.name}"
     for name, images in {} if is_installed(survey, addon) else survey.addons["other_daemon_sets"].items():
@@ -130,7 +134,10 @@ def foreign(survey: Survey, addon: Addon) -> str:
 
 @once_per_survey
 def _with_another_plugin(survey: Survey) -> list[str]:
-    """Whatever its image is called: two plugins would hand out the same GPUs."""
+    """Returns the nodes whose GPUs are advertised by a device plugin that bootstrap did not install.
+
+    This finds a plugin whatever its image is called. A second plugin would hand out the same GPUs again.
+    """
     if not survey.view or any(is_installed(survey, a) for a in catalog().values() if a.advertises_gpus):
         return []
     return sorted(name for name, node in survey.view["nodes"].items() if node["ready"] and node["gpus"])
@@ -143,7 +150,7 @@ def runs_mps(survey: Survey, host: Host) -> bool:
 
 
 def mps_hosts(survey: Survey, addon: Addon) -> list[str]:
-    """Those whose pods would lose their GPUs with this add-on's MPS daemon."""
+    """Returns the hosts whose pods would lose their GPUs if this add-on's MPS daemon stopped."""
     return [
         host.name
         for host in survey.answered
@@ -181,58 +188,61 @@ def _chart_reasons(rendered: Rendered, present: Installed | None, release: Relea
         yield f"recover its release, which was left {release['status']}"
 
 
-def _work(survey: Survey, rendered: Rendered) -> AddonPlan:
+def _plan_addon(survey: Survey, rendered: Rendered) -> AddonPlan:
     addon = rendered.addon
     present, release = survey.addons["installed"].get(addon.name), _release(survey, addon)
-    its = AddonPlan(addon, present["record"] if present else None, rendered)
+    plan = AddonPlan(addon, present["record"] if present else None, rendered)
     placed = present["record"]["objects"] if present else {}
     objects = objects_of(rendered)
     for name, manifest in objects.items():
         if name not in placed:
-            its.applied[name] = "create"
+            plan.applied[name] = "create"
         elif placed[name]["fields"] and placed[name]["digest"] != digest(manifest):
-            its.applied[name] = "update"
+            plan.applied[name] = "update"
         elif present and name in present["drifted"]:
-            its.applied[name] = "fix"
-    its.dropped = [name for name in placed if name not in objects]
+            plan.applied[name] = "fix"
+    plan.dropped = [name for name in placed if name not in objects]
     if addon.chart:
-        its.chart = list(_chart_reasons(rendered, present, release))
-        if its.chart and release:
-            its.held = _would_disturb(survey, its) and not _is_harmless(its, release)
-            its.may_restart_mps = addon.advertises_gpus and not _changes_driver_alone(its, release)
-        its.awaits = mps_hosts(survey, addon) if its.chart and release and not its.held else []
+        plan.chart = list(_chart_reasons(rendered, present, release))
+        if plan.chart and release:
+            plan.held = _would_disturb(survey, plan) and not _is_harmless(plan, release)
+            plan.may_restart_mps = addon.advertises_gpus and not _changes_driver_alone(plan, release)
+        plan.awaits = mps_hosts(survey, addon) if plan.chart and release and not plan.held else []
         if (
             present
-            and not its.chart
+            and not plan.chart
             and (gone := [name for name in present["missing"] if name not in placed])
         ):
-            its.chart = [f"bring back {name_hosts(gone, 4)}"]
-    return its
+            plan.chart = [f"bring back {name_hosts(gone, 4)}"]
+    return plan
 
 
-def _as_recorded(its: AddonPlan, release: Release) -> Record | None:
-    """The record, unless the release has been changed by hand or has failed since."""
-    is_same = its.record and (release["status"], release["revision"]) == ("deployed", its.record["revision"])
-    return its.record if is_same else None
+def _as_recorded(plan: AddonPlan, release: Release) -> Record | None:
+    """Returns the add-on's record, or None if the release has since failed or been changed by hand."""
+    is_same = plan.record and (release["status"], release["revision"]) == (
+        "deployed",
+        plan.record["revision"],
+    )
+    return plan.record if is_same else None
 
 
-def _changes_driver_alone(its: AddonPlan, release: Release) -> bool:
-    assert its.rendered
-    record = _as_recorded(its, release)
-    return bool(record and record["remember"].get(_BESIDES_DRIVER) == _besides_driver_digest(its.rendered))
+def _changes_driver_alone(plan: AddonPlan, release: Release) -> bool:
+    assert plan.rendered
+    record = _as_recorded(plan, release)
+    return bool(record and record["remember"].get(_BESIDES_DRIVER) == _besides_driver_digest(plan.rendered))
 
 
-def _is_harmless(its: AddonPlan, release: Release) -> bool:
+def _is_harmless(plan: AddonPlan, release: Release) -> bool:
     """Whether the release differs from the inventory in nothing but its harmless values."""
-    assert its.rendered
-    record = _as_recorded(its, release)
-    # A record without that digest is from a release of bootstrap that knew no harmless values.
+    assert plan.rendered
+    record = _as_recorded(plan, release)
+    # Older versions of bootstrap had no harmless values and saved no such digest, so the full digest is used instead.
     return bool(
-        record and record["remember"].get(_DISTURBING, record["digest"]) == _disturbing_digest(its.rendered)
+        record and record["remember"].get(_DISTURBING, record["digest"]) == _disturbing_digest(plan.rendered)
     )
 
 
-def _untested(rendered: Rendered, kubernetes_version: str) -> list[str]:
+def _untested_version_warnings(rendered: Rendered, kubernetes_version: str) -> list[str]:
     minor = ".".join(rendered.version.lstrip("v").split(".")[:2])
     if not (tested := rendered.addon.tested_kubernetes.get(minor)):
         return []
@@ -241,49 +251,50 @@ def _untested(rendered: Rendered, kubernetes_version: str) -> list[str]:
         return []
     return [
         f"The makers of {rendered.addon.name} {rendered.version} test it with Kubernetes {oldest} to {newest}, "
-        f"and kubernetes_version is {kubernetes_version}. Change that, or the version in addon_versions."
+        f"and kubernetes_version is {kubernetes_version}. "
+        "Change kubernetes_version, or the add-on's version in addon_versions."
     ]
 
 
-def _would_disturb(survey: Survey, its: AddonPlan) -> bool:
-    assert its.rendered
-    if not its.addon.pod_network:
-        may_disturb = its.rendered.restarts_in_drain or its.addon.changes_wait_for_upgrade
-        return may_disturb and bool(its.record and its.record["has_worked"])
+def _would_disturb(survey: Survey, plan: AddonPlan) -> bool:
+    assert plan.rendered
+    if not plan.addon.pod_network:
+        may_disturb = plan.rendered.restarts_in_drain or plan.addon.changes_wait_for_upgrade
+        return may_disturb and bool(plan.record and plan.record["has_worked"])
     return any(
         (node := survey.node(host)) and node["ready"] and survey.in_service(host) for host in survey.members
     )
 
 
 def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[str, AddonPlan], list[str]]:
-    """The add-ons that are ours or are to be, in order; and warnings."""
+    """Returns the plans, in install order, for the add-ons that bootstrap manages or will install, and the warnings."""
     plans: dict[str, AddonPlan] = {}
     warnings: list[str] = []
     nodes = survey.view["nodes"].values() if survey.view else ()
     pods_can_run = survey.cni != "none" or any(node["ready"] for node in nodes)
     for name, addon in all_addons(survey).items():
-        its_facts, installed = facts_for(survey, addon, facts), survey.addons["installed"].get(name)
-        wanted = is_wanted(addon, its_facts)
+        facts_of_addon, installed = facts_for(survey, addon, facts), survey.addons["installed"].get(name)
+        wanted = is_wanted(addon, facts_of_addon)
         if name in removed and is_installed(survey, addon):
             plans[name] = AddonPlan(addon, installed["record"] if installed else None)
-        elif wanted and (sign := foreign(survey, addon)):
-            warnings.append(f"The add-on {name} is left alone, since someone else has installed {sign}.")
+        elif wanted and (evidence := foreign(survey, addon)):
+            warnings.append(f"The add-on {name} is left alone, since someone else has installed {evidence}.")
         elif wanted or (addon.empties and installed):
-            rendered = render(addon, its_facts)
+            rendered = render(addon, facts_of_addon)
             if scope_of(rendered)["namespaces"] and not pods_can_run and not installed:
                 warnings.append(
                     f"The add-on {name} waits for a pod network. Install yours, and run this again."
                 )
                 continue
-            if (its := _work(survey, rendered)).awaits:
+            if (plan := _plan_addon(survey, rendered)).awaits:
                 warnings.append(
                     f"The change of the add-on {name} waits, since it may restart MPS under the GPU pods on "
-                    f"{name_hosts(its.awaits)}. Drain those, and run `bootstrap cluster`."
+                    f"{name_hosts(plan.awaits)}. Drain those nodes, and run `bootstrap cluster`."
                 )
                 continue
-            plans[name] = its
-            warnings += addon.ask("warnings", its_facts) or ()
-            warnings += _untested(rendered, survey.settings["kubernetes_version"])
+            plans[name] = plan
+            warnings += addon.ask("warnings", facts_of_addon) or ()
+            warnings += _untested_version_warnings(rendered, survey.settings["kubernetes_version"])
             placed = installed["record"]["objects"] if installed else {}
             warnings += left_alone(name, [key for key, each in placed.items() if not each["fields"]])
         elif is_installed(survey, addon):
@@ -295,5 +306,6 @@ def make(survey: Survey, facts: Facts, removed: Collection[str]) -> tuple[dict[s
 
 
 def left_alone(name: str, objects: list[str]) -> list[str]:
-    text = f"The add-on {name} leaves alone what someone else made: {name_hosts(objects)}."
-    return [text] * bool(objects)
+    if not objects:
+        return []
+    return [f"The add-on {name} leaves alone what someone else made: {name_hosts(objects)}."]

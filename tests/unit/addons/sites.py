@@ -1,4 +1,4 @@
-"""Sites with GPUs, and what an add-on makes of a site."""
+"""Helpers that build test sites with GPUs, and render or install add-ons for those sites."""
 
 from bootstrap.adapters import role_sources
 from bootstrap.addons.catalog import catalog
@@ -23,7 +23,7 @@ def facts_of(site):
 
 
 def rendered(name, site):
-    """None if the inventory does not ask for it."""
+    """Renders the add-on for the site. Returns None if the inventory does not ask for the add-on."""
     addon, facts = catalog()[name], facts_of(site)
     return render(addon, facts) if is_wanted(addon, facts) else None
 
@@ -33,17 +33,17 @@ def refusals(name, site):
 
 
 def installed(site):
-    """As `cluster` leaves the hosts and the add-ons."""
+    """Puts the site's hosts and add-ons in the state that a successful `cluster` run leaves."""
     view = site.built().view["addons"]
-    for name, its in site.plan(addons=True).addons.items():
+    for name, plan in site.plan(addons=True).addons.items():
         objects = {
             key: {"path": key, "digest": digest(each), "fields": "ours", "kept": key.startswith("Namespace")}
-            for key, each in addon_plan.objects_of(its.rendered).items()
+            for key, each in addon_plan.objects_of(plan.rendered).items()
         }
         record = {
-            "scope": addon_plan.scope_of(its.rendered), "version": its.rendered.version, "revision": 1,
-            "digest": addon_plan.chart_digest(its.rendered), "objects": objects, "workloads": [],
-            "remember": addon_plan.to_remember(its.rendered), "ready": True, "has_worked": True,
+            "scope": addon_plan.scope_of(plan.rendered), "version": plan.rendered.version, "revision": 1,
+            "digest": addon_plan.chart_digest(plan.rendered), "objects": objects, "workloads": [],
+            "remember": addon_plan.to_remember(plan.rendered), "ready": True, "has_worked": True,
         }  # fmt: skip
         view["installed"][name] = {
             "record": record,
@@ -52,8 +52,8 @@ def installed(site):
             "short": [],
             "outdated_nodes": [],
         }
-        if its.addon.chart:
-            view["releases"][f"{its.addon.namespace}/{name}"] = {
+        if plan.addon.chart:
+            view["releases"][f"{plan.addon.namespace}/{name}"] = {
                 "status": "deployed",
                 "revision": 1,
                 "ours": True,
@@ -62,5 +62,7 @@ def installed(site):
 
 
 def work(site, limit=None, **options):
-    """By add-on, what would change or is pending."""
-    return {n: its.steps for n, its in site.plan(limit, addons=True, **options).addons.items() if its.steps}
+    """Maps each add-on that needs work to its steps, whether they would run now or are pending."""
+    return {
+        n: plan.steps for n, plan in site.plan(limit, addons=True, **options).addons.items() if plan.steps
+    }

@@ -49,22 +49,22 @@ def test_limit_without_a_control_plane_leaves_addons_waiting():
         ({"revision": 2}, "undo Helm revision 2"),
     ],
 )
-def test_a_release_is_put_right(state, step):
+def test_a_failed_or_edited_release_is_fixed(state, step):
     site = installed(gpu_site())
     site.view["addons"]["releases"][f"{PLUGIN}/{PLUGIN}"].update(state)
     assert work(site)[PLUGIN][0].startswith(step)
 
 
 @pytest.mark.parametrize(
-    "theirs",
+    "foreign_install",
     [
         {"releases": {f"{PLUGIN}/{PLUGIN}": {"status": "deployed", "revision": 3, "ours": False}}},
         {"other_daemon_sets": {"kube-system/gpus": ["mirror.test:5000/nvidia/k8s-device-plugin:v0.17.0"]}},
     ],
 )
-def test_someone_elses_plugin_is_left_alone(theirs):
+def test_someone_elses_plugin_is_left_alone(foreign_install):
     site = gpu_site().built()
-    site.view["addons"].update(theirs)
+    site.view["addons"].update(foreign_install)
     site.set(gpu_time_slices=2)
 
     plan = site.plan(addons=True)
@@ -73,7 +73,7 @@ def test_someone_elses_plugin_is_left_alone(theirs):
     assert any("someone else" in warning for warning in plan.warnings)
 
 
-def test_a_plugin_of_any_name_that_offers_gpus_gets_no_rival():
+def test_a_plugin_of_any_name_that_offers_gpus_blocks_a_second_plugin():
     site = gpu_site().built()
     site.view["nodes"]["w1"]["gpus"] = 80
 
@@ -106,7 +106,7 @@ def test_the_plugin_is_not_restarted_under_mps_jobs(setting, waits):
     assert work(site)[PLUGIN] == ["apply changed values"]
 
 
-def test_under_mps_jobs_the_plugin_is_mended_but_not_removed():
+def test_under_mps_jobs_the_plugin_is_fixed_but_not_removed():
     site = installed(gpu_site(gpu_mps_clients=4))
     site.probes["w1"]["gpu_pods"] = ["serving"]
     site.view["addons"]["installed"][PLUGIN]["missing"] = ["DaemonSet a/b"]
@@ -174,7 +174,7 @@ def test_an_adopted_pod_network_is_not_overlaid():
     assert "Set cni=none" in site.refusal()
 
 
-def test_a_newcomer_with_a_smaller_mtu_is_refused():
+def test_a_new_node_with_a_smaller_mtu_is_refused():
     site = Site(cni="cilium")
     set_mtu(site, 9000)
     installed(site).add("w3")

@@ -1,4 +1,4 @@
-"""Pods' statuses, in the kubelet's and the scheduler's words."""
+"""Add-on readiness, judged from pod statuses as the kubelet and the scheduler report them."""
 
 import pytest
 
@@ -8,9 +8,8 @@ from bootstrap.host.api import kube
 
 def pod(node="w1", ready=False, waiting=None, restarts=0, unschedulable=None):
     conditions = [{"type": "Ready", "status": str(ready)}]
-    conditions += [{"type": "PodScheduled", "status": "False", "message": unschedulable}] * bool(
-        unschedulable
-    )
+    if unschedulable:
+        conditions.append({"type": "PodScheduled", "status": "False", "message": unschedulable})
     container = {
         "name": "main",
         "restartCount": restarts,
@@ -25,7 +24,7 @@ def pod(node="w1", ready=False, waiting=None, restarts=0, unschedulable=None):
 
 
 def failures(monkeypatch, tries, container="main"):
-    """The kubelet reports each failed pull twice, and each back-off too."""
+    """Mocks the events of failed image pulls. The kubelet reports each failed pull twice, and also each back-off."""
     about = {"fieldPath": f"spec.containers{{{container}}}"}
     counts = {"Failed to pull image: 502": tries, "Error: ErrImagePull": tries, "Error: ImagePullBackOff": 9}
     events = [

@@ -51,9 +51,9 @@ def test_sharing_does_not_change_under_a_job(process, waits):
     site.set(gpu_time_slices=4)
     site.probes["w1"]["gpu_processes"] = [process]
 
-    its = site.plan().hosts["w1"]
+    host_plan = site.plan().hosts["w1"]
 
-    assert (bool(its.pending), bool(its.changes)) == (waits, not waits)
+    assert (bool(host_plan.pending), bool(host_plan.changes)) == (waits, not waits)
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 4), (4, 1)])
@@ -101,13 +101,14 @@ def test_on_the_hosts_drivers_the_operator_gets_nvidia_as_the_default_runtime():
     assert hosts["cp1"].variables["containerd_cri_options"] == {}
 
 
-def test_with_the_operators_drivers_the_hosts_stand_back_and_a_new_one_takes_a_drain():
+def test_with_the_operators_drivers_the_hosts_get_none_and_a_new_driver_needs_a_drain():
     site = gpu_site(gpu_taint=True, **OPERATOR)
-    its = site.plan(addons=True).hosts["w1"]
+    host_plan = site.plan(addons=True).hosts["w1"]
     assert (
-        not [role for role in its.roles if role.startswith("nvidia_")] and not its.variables["bootstrap_gpu"]
+        not [role for role in host_plan.roles if role.startswith("nvidia_")]
+        and not host_plan.variables["bootstrap_gpu"]
     )
-    assert its.node_edit["add_taints"] == ["nvidia.com/gpu=present:NoSchedule"]
+    assert host_plan.node_edit["add_taints"] == ["nvidia.com/gpu=present:NoSchedule"]
 
     installed(site).set(nvidia_driver_version="595.91.07")
     plan = site.plan(addons=True)

@@ -1,4 +1,4 @@
-"""The monitoring, storage and workload entries."""
+"""The monitoring, storage and workload add-ons."""
 
 import dataclasses
 import json
@@ -30,7 +30,7 @@ def given_to_rook(result):
 @pytest.mark.parametrize(
     "name", ["monitoring", "dcgm-exporter", "local-nvme", "nfs", CEPH, "training-operator"]
 )
-def test_it_is_off_until_asked_for(name):
+def test_each_addon_is_off_until_asked_for(name):
     assert rendered(name, gpu_site()) is None
 
 
@@ -52,7 +52,9 @@ def test_local_volumes_go_only_to_named_disks():
     name_disks(site, "w2", local_disks=[DISK])
     paths = rendered("local-nvme", site).values["nodePathMap"]
     assert paths == [{"node": "w2", "paths": ["/mnt/local/nvme_eui_0025"]}]
-    assert [name for name, its in site.plan().hosts.items() if "storage_disks" in its.roles] == ["w2"]
+    assert [name for name, host_plan in site.plan().hosts.items() if "storage_disks" in host_plan.roles] == [
+        "w2"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -65,10 +65,10 @@ def test_calico_from_an_earlier_release_gains_the_tolerations_and_restarts_no_no
     record = site.view["addons"]["installed"]["calico"]["record"]
     record.update(digest=digest([now.version, earlier]), remember={"mtu": 1500})
 
-    its = site.plan(addons=True).addons["calico"]
+    plan = site.plan(addons=True).addons["calico"]
 
-    assert (its.changes, its.pending) == (["apply changed values"], [])
-    assert its.rendered.values["apiServer"] == {"enabled": False}
+    assert (plan.changes, plan.pending) == (["apply changed values"], [])
+    assert plan.rendered.values["apiServer"] == {"enabled": False}
 
 
 def test_cilium_from_an_earlier_release_stays_as_it_is():
@@ -80,7 +80,7 @@ def test_cilium_from_an_earlier_release_stays_as_it_is():
 
 
 @pytest.mark.parametrize("cni", ["calico", "cilium"])
-def test_a_newcomers_taint_needs_no_upgrade_unless_more_has_changed(cni):
+def test_a_new_nodes_taint_needs_no_upgrade_unless_more_has_changed(cni):
     site = installed(Site(cni=cni))
     site.add("w3", node_taints=["team=a:NoSchedule"])
     assert site.plan(addons=True).addons[cni].changes == ["apply changed values"]
@@ -118,7 +118,7 @@ def test_a_pod_that_cannot_pull_fails_only_the_nodes_that_need_it(monkeypatch, p
         nodes["w2"]["ready"] = True
         return condition()
 
-    monkeypatch.setattr(Installer, "start", lambda _, its: Started(its, {}))
+    monkeypatch.setattr(Installer, "start", lambda _, plan: Started(plan, {}))
     monkeypatch.setattr(Installer, "readiness", readiness)
     quiet = SimpleNamespace(write=print, step=print, idle=print, scrub=str)
     run = SimpleNamespace(

@@ -86,6 +86,6 @@ def test_addon_values_is_refused_for_a_site_chart(site):
     assert "entry in site_charts" in site.refusal(addons=True)
 
 
-def test_its_values_are_struck_from_errors(site):
+def test_a_site_charts_values_are_masked_in_errors(site):
     lack = {"what": "Pod web", "reason": "Error", "detail": "bad password hunter2"}
     assert "hunter2" not in describe(Mock(inventory=site.survey().inventory), "web", lack)

@@ -5,7 +5,7 @@ chart: tigera-operator
 crds_chart: crd.projectcalico.org.v1
 repository: https://docs.tigera.io/calico/charts
 version: v3.32.1
-# Its operator rejects OnDelete for calico-node, so a change restarts the nodes' pods one after another.
+# Calico's operator rejects the OnDelete strategy for calico-node, so a change restarts those pods node by node.
 pod_network: true
 harmless_values:
   - tolerations

@@ -5,7 +5,7 @@ from bootstrap.addons.pod_network import host_mtu, problems, takes_default, warn
 
 __all__ = ["context", "problems", "remember", "warnings"]
 
-# No node is Ready, and so none is verified, until the operator and Typha have run.
+# Calico's operator and Typha must tolerate these taints. Until both have run, no node becomes Ready or is verified.
 _STARTING_TAINTS = (
     "bootstrap/unverified",
     "node.kubernetes.io/network-unavailable",
@@ -18,7 +18,7 @@ def _starting_tolerations(facts: Facts) -> list[dict[str, str]]:
     if len(facts.hosts) == 1:
         # Typha has no other node to go to, and calico-node cannot start without it after a reboot.
         keys.append("node.kubernetes.io/unschedulable")
-    # Without NoExecute, Kubernetes moves the pods off a node that stays NotReady for five minutes.
+    # NoExecute is not tolerated, so Kubernetes evicts the pods from a node that stays NotReady for five minutes.
     starting = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in keys]
     return [*facts.tolerations_anywhere, *starting]
 

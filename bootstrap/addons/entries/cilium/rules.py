@@ -8,9 +8,9 @@ __all__ = ["context", "problems", "remember", "warnings"]
 
 def context(facts: Facts) -> dict[str, Any]:
     override = facts.settings["addon_values"].get("cilium") or {}
-    # Cilium then serves host ports itself, and chaining would turn off its faster routing.
+    # When Cilium replaces kube-proxy, it serves host ports itself. Chaining portmap would turn off its faster routing.
     replaces_kube_proxy = str(override.get("kubeProxyReplacement")).lower() == "true"
-    # The values name that of the role themselves.
+    # values.yml.j2 already lists the toleration for the control-plane taint.
     known = [*facts.tolerations, {"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]
     return {
         "control_plane_tolerations": [each for each in facts.tolerations_anywhere if each not in known],

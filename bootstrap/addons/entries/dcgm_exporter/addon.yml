@@ -4,9 +4,9 @@ namespace: monitoring
 chart: dcgm-exporter
 repository: https://nvidia.github.io/dcgm-exporter/helm-charts
 version: 4.8.2
-# For the CRD of its ServiceMonitor, and for the driver where the Operator owns it.
+# monitoring installs the ServiceMonitor CRD. gpu-operator installs the driver when gpu_operator_drivers is set.
 after: [monitoring, gpu-operator]
 foreign_images: [dcgm-exporter]
-# The alerts and the dashboard depend on the labels that these give.
+# These values decide the metrics' labels, which the alerts and the dashboard depend on.
 fixed_values: [fullnameOverride, serviceMonitor.honorLabels]
 rolls_back: true

@@ -4,7 +4,7 @@ namespace: gpu-operator
 chart: gpu-operator
 repository: https://helm.ngc.nvidia.com/nvidia
 version: v26.7.0
-# Without a MIG strategy, its ClusterPolicy has `mig: null`.
+# Without a MIG strategy, the chart renders `mig: null` in the ClusterPolicy, which server-side apply rejects.
 client_side: true
 excludes: [nvidia-device-plugin]
 foreign_images: [k8s-device-plugin, gpu-operator]
@@ -13,5 +13,5 @@ expects: [DaemonSet gpu-operator/nvidia-device-plugin-daemonset]
 advertises_gpus: true
 restarts_in_drain: settings.gpu_operator_drivers
 fixed_values: [driver.enabled, toolkit.enabled, driver.upgradePolicy.autoUpgrade]
-# It may have a driver to build.
+# The GPU Operator may have to compile a driver.
 timeout: 1800

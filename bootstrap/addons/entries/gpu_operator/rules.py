@@ -6,7 +6,7 @@ from bootstrap.addons.facts import Facts, HostFacts
 from bootstrap.errors import Problem
 
 _DRIVER_SETTINGS = ("nvidia_driver_version", "nvidia_module_flavour")
-# The first release that NVIDIA's NRI plugin supports and that has NRI on by default.
+# The oldest containerd that NVIDIA's NRI plugin supports and that enables NRI by default.
 _LEAST_CONTAINERD = (2, 1)
 
 
@@ -18,7 +18,7 @@ def remember(facts: Facts) -> dict[str, bool]:
     return {"drivers": facts.settings["gpu_operator_drivers"]}
 
 
-def _with_its_drivers(host: HostFacts, first: HostFacts) -> Iterator[tuple[str, str]]:
+def _operator_driver_problems(host: HostFacts, first: HostFacts) -> Iterator[tuple[str, str]]:
     settings = host.settings
     if not settings["nvidia_driver_version"]:
         yield "It has NVIDIA GPUs, and no nvidia_driver_version.", "Set it to a tag of NVIDIA's driver image."
@@ -26,10 +26,10 @@ def _with_its_drivers(host: HostFacts, first: HostFacts) -> Iterator[tuple[str, 
         if settings[name] != first.settings[name]:
             yield (
                 f"Its {name} differs from {first.name}'s, and the GPU Operator runs one driver.",
-                "Set it once.",
+                "Give every GPU host the same value.",
             )
     if settings["mig_layout"]:
-        step = "Unset it, and give the node the label nvidia.com/mig.config in node_labels."
+        step = "Unset mig_layout, and give the node the label nvidia.com/mig.config in node_labels."
         yield "mig_layout needs a driver on the host, which gpu_operator_drivers leaves out.", step
     if host.probe and "nvidia_driver" in host.probe["receipts"]:
         yield "It has a driver of its own already.", "Unset gpu_operator_drivers, or reinstall the host."
@@ -41,11 +41,14 @@ def _with_its_drivers(host: HostFacts, first: HostFacts) -> Iterator[tuple[str, 
 def problems(facts: Facts) -> Iterator[Problem]:
     if not facts.settings["gpu_operator_drivers"]:
         if facts.remembered.get("drivers"):
-            found = "The GPU Operator has the drivers, so the hosts cannot be given their own."
+            found = "The GPU Operator already runs the drivers, so drivers cannot be installed on the hosts."
             yield Problem(found, "Set gpu_operator_drivers=true again.")
     elif facts.settings["gpu_plugin"] != "operator":
-        yield Problem("gpu_operator_drivers needs gpu_plugin=operator.", "Set that, or unset this.")
+        yield Problem(
+            "gpu_operator_drivers needs gpu_plugin=operator.",
+            "Set gpu_plugin=operator, or unset gpu_operator_drivers.",
+        )
     else:
         for host in facts.gpu_hosts:
-            for found, step in _with_its_drivers(host, facts.gpu_hosts[0]):
+            for found, step in _operator_driver_problems(host, facts.gpu_hosts[0]):
                 yield Problem(found, step, (host.name,))

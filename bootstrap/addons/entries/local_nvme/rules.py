@@ -7,7 +7,7 @@ from bootstrap.host.os import disks
 
 
 def problems(facts: Facts) -> Iterator[Problem]:
-    """For ceph_disks too, since one role takes both lists."""
+    """Checks the disk names in local_disks, and in ceph_disks too, because one role handles both lists."""
     faults: dict[tuple[str, str], list[str]] = {}
     for host in facts.workers:
         named = [*host.settings["local_disks"], *host.settings["ceph_disks"]]
@@ -16,7 +16,7 @@ def problems(facts: Facts) -> Iterator[Problem]:
             for disk in disks.unstable_names(named)
         ]
         found += [
-            (f"{disk} is named twice in local_disks and ceph_disks.", "A disk can have one use.")
+            (f"{disk} is named twice in local_disks and ceph_disks.", "List each disk only once.")
             for disk in sorted(set(named))
             if named.count(disk) > 1
         ]

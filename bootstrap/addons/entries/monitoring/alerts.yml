@@ -1,6 +1,6 @@
 ---
-# The exporter repeats a GPU's value for each MIG instance and each pod on it, hence `max by`.
-# `node` comes from our ServiceMonitors, and `exported_namespace` is that of the pod that holds the GPU.
+# The DCGM exporter repeats a GPU's value for each MIG instance and each pod on the GPU, so the rules use `max by`.
+# bootstrap's ServiceMonitors add the label `node`. `exported_namespace` is the namespace of the pod that holds the GPU.
 # rules.py replaces HARMLESS_XIDS and NVLINK5_XIDS with the codes in bootstrap/host/os/fault_catalog.py.
 groups:
   - name: bootstrap-nodes
@@ -27,8 +27,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has link errors on {{ $labels.device }}. Check its cable."
-      # The bucket is 30 days, which Prometheus 2 and 3 spell differently. kubeadm's certificates expire together,
-      # and the scheduler's and the controller manager's are in use all the time.
+      # The rule reads the histogram's 30-day bucket, whose label Prometheus 2 and 3 format differently. The metric sees
+      # only client certificates that are in use. That is enough: the scheduler and the controller manager use theirs
+      # all the time, and kubeadm's certificates expire together.
       - alert: CertificateExpiresSoon
         expr: >-
           sum(increase(
@@ -51,7 +52,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "GPU {{ $labels.gpu }} of {{ $labels.node }} is at {{ $value }} C. Check its cooling."
-      # Pods that share a GPU each have a series for their part, so the largest is the device's.
+      # Each pod on a shared GPU has a series for its own memory use. The largest series is that of the whole GPU.
       - alert: GpuMemoryPressure
         expr: >-
           max by (node, gpu, GPU_I_ID) (DCGM_FI_DEV_FB_USED) * 0.03
@@ -72,7 +73,7 @@ groups:
           summary: >-
             {{ $labels.exported_namespace }} has held GPU {{ $labels.gpu }} of {{ $labels.node }} for two hours
             at under 10% use.
-      # DCGM_FI_DEV_XID_ERRORS keeps the last code for good, so an alert on it would never end.
+      # DCGM_FI_DEV_XID_ERRORS keeps the last code forever, so an alert on that metric would never resolve.
       - alert: GpuXidError
         expr: >-
           max by (node, gpu, xid) (max_over_time(DCGM_EXP_XID_ERRORS_COUNT{xid!="", xid!~"HARMLESS_XIDS"}[30m])) > 0

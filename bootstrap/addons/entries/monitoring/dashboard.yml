@@ -1,5 +1,5 @@
 ---
-# Grafana's dashboard model, as YAML. It reads the chart's default data source.
+# Grafana's dashboard model, as YAML. The dashboard uses the chart's default data source.
 uid: bootstrap-gpus
 title: GPUs
 schemaVersion: 39

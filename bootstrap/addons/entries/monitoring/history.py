@@ -1,15 +1,15 @@
-"""Where Prometheus keeps its samples when monitoring_storage_class does not say."""
+"""Chooses where Prometheus stores its samples when monitoring_storage_class is not set."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from bootstrap.addons.facts import Facts, HostFacts
 
-# By storage class, the setting that gives a worker its disks. The first that the cluster has is taken.
+# Maps each storage class to the setting that lists its disks. The first class that has disks is chosen.
 DISKS = {"ceph-block": "ceph_disks", "local-nvme": "local_disks"}
-# No provisioner has this class. It only binds the claim to the volume of the folder.
+# No provisioner serves this class. The name only binds Prometheus' claim to the local volume of the folder.
 _OWN_CLASS = "bootstrap-prometheus"
-_UNSEEN_FREE_MB = 40_000
+_ASSUMED_FREE_MB = 40_000
 
 
 def has_disks(facts: Facts, storage_class: str) -> bool:
@@ -17,11 +17,11 @@ def has_disks(facts: Facts, storage_class: str) -> bool:
 
 
 def _free_mb(host: HostFacts) -> int:
-    return min(host.probe["machine"]["free_mb"].values()) if host.probe else _UNSEEN_FREE_MB
+    return min(host.probe["machine"]["free_mb"].values()) if host.probe else _ASSUMED_FREE_MB
 
 
 def _folder(facts: Facts) -> dict[str, Any]:
-    """GPU nodes come last among the workers, since they are drained for every new driver."""
+    """Chooses a node and a folder for the samples. GPU nodes are avoided, since every driver upgrade drains them."""
     hosts = facts.workers or facts.control_planes
     host = max(
         hosts, key=lambda host: (bool(host.probe), host.is_member or host.is_selected, not host.has_gpus)
@@ -39,7 +39,10 @@ def _has_own_volume(facts: Facts) -> bool:
 
 
 def place(facts: Facts) -> Mapping[str, Any]:
-    """The storage class and, for bootstrap's own, the folder. A claim cannot move, so the first choice stays."""
+    """Returns the storage class for Prometheus, and the folder if the samples are stored in a folder on one node.
+
+    A volume claim cannot move, so later runs keep the first choice.
+    """
     if named := facts.settings["monitoring_storage_class"]:
         return {"storage_class": named, "folder": None}
     if _has_own_volume(facts):

@@ -24,7 +24,7 @@ def problems(facts: Facts) -> Iterator[Problem]:
         found = (
             f"monitoring_storage_class is {storage_class}, but no worker has {history.DISKS[storage_class]}."
         )
-        yield Problem(found, "Name some.")
+        yield Problem(found, f"Set {history.DISKS[storage_class]} on a worker.")
 
 
 def warnings(facts: Facts) -> Iterator[str]:
@@ -41,7 +41,7 @@ def _any_of(codes: Iterable[int]) -> str:
 
 
 def _alerts() -> Any:
-    """With the Xids of the catalog that the health checks use."""
+    """Returns the alert rules, filled in with the Xid codes from the fault catalog that the health checks also use."""
     harmless = (code for codes in fault_catalog.HARMLESS_XIDS.values() for code in codes)
     text = Path(__file__).with_name("alerts.yml").read_text(encoding="utf-8")
     text = text.replace("HARMLESS_XIDS", _any_of(harmless))

@@ -7,7 +7,10 @@ from bootstrap.errors import Problem
 
 
 def remember(facts: Facts) -> dict[str, list[str]]:
-    """The interfaces by label. A node keeps its label while it is absent or outside --limit."""
+    """Maps each value of the RDMA ports label to its interfaces.
+
+    A node that is unreachable or excluded by --limit keeps its label, so that label's remembered entry is kept too.
+    """
     found = {}
     for host in facts.workers:
         label = host.labels.get(rdma_ports.LABEL, "")

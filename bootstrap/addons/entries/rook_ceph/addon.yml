@@ -5,4 +5,4 @@ chart: rook-ceph
 repository: https://charts.rook.io/release
 version: v1.20.6
 not_removable: >-
-  That could destroy the data in Ceph. Follow the teardown guide of Rook, which ends with `helm uninstall`.
+  Removing it could destroy the data in Ceph. Follow the teardown guide of Rook, which ends with `helm uninstall`.

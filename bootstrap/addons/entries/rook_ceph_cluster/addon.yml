@@ -6,10 +6,10 @@ repository: https://charts.rook.io/release
 version: v1.20.6
 after: [rook-ceph, ceph-csi-drivers]
 operands: [rook-ceph]
-# Rook makes it last, once the monitors have quorum and the pools have disks.
+# Rook creates this Deployment last, once the monitors have quorum and the pools have disks.
 expects: [Deployment rook-ceph/rook-ceph-mds-ceph-filesystem-a]
 timeout: 1200
-# Each of these could hand Rook a disk that was not named and checked.
+# Each of these values could give Rook a disk that is not in ceph_disks, and so was never checked.
 fixed_values:
   - cephClusterSpec.storage.useAllNodes
   - cephClusterSpec.storage.useAllDevices
@@ -20,4 +20,4 @@ fixed_values:
   - cephClusterSpec.storage.config.metadataDevice
   - cephClusterSpec.cleanupPolicy
 not_removable: >-
-  That could destroy the data in Ceph. Follow the teardown guide of Rook, which ends with `helm uninstall`.
+  Removing it could destroy the data in Ceph. Follow the teardown guide of Rook, which ends with `helm uninstall`.

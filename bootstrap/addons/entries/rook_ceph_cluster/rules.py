@@ -1,4 +1,4 @@
-"""Rook formats any disk on which it sees no signature, so it is told only of disks that their host has checked."""
+"""Gives Rook only the disks that the storage_disks role has checked. Rook formats any disk that has no signature."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ def problems(facts: Facts) -> Iterator[Problem]:
     hosts = tuple(host.name for host in facts.workers if host.settings["ceph_disks"])
     if 0 < len(hosts) < _REPLICAS:
         found = f"Ceph keeps {_REPLICAS} copies on different workers, and only these have ceph_disks."
-        yield Problem(found, f"Name disks on at least {_REPLICAS}.", hosts)
+        yield Problem(found, f"Name disks on at least {_REPLICAS} workers.", hosts)
 
 
 def _checked(host: HostFacts, before: list[str]) -> list[str]:
@@ -26,7 +26,7 @@ def _checked(host: HostFacts, before: list[str]) -> list[str]:
 
 
 def remember(facts: Facts) -> dict[str, Any]:
-    """So that a host that is down, or has a faulty new disk, keeps those that it had."""
+    """Maps each node to its checked disks. A host that is down, or has a faulty new disk, keeps its earlier disks."""
     found = {h.node_name: _checked(h, facts.remembered.get(h.node_name, [])) for h in facts.workers}
     return {node: disks for node, disks in found.items() if disks}
 

@@ -7,12 +7,12 @@ from bootstrap.addons.catalog import catalog
 from bootstrap.addons.facts import Facts
 from bootstrap.errors import Problem
 
-# Their record has to fit in one Secret.
+# The record of all the teams' objects must fit in one Secret.
 _MOST_TEAMS = 500
 
 
 def _quota(team: Mapping[str, Any], profiles_in_use: set[str]) -> dict[str, str]:
-    # MIG instances must be no way around a limit on GPUs.
+    # With a GPU limit, each MIG profile in use defaults to a quota of 0. Otherwise MIG would bypass the limit.
     mig = dict.fromkeys(sorted(profiles_in_use) if "gpus" in team else (), 0) | team.get("mig", {})
     limits = {sharing.GPU: team.get("gpus"), "cpu": team.get("cpu"), "memory": team.get("memory")}
     limits |= {sharing.mig_resource(profile): int(count) for profile, count in mig.items()}
@@ -30,7 +30,10 @@ def _subjects(team: Mapping[str, Any]) -> list[dict[str, str]]:
 
 
 def remember(facts: Facts) -> dict[str, list[str]]:
-    """The MIG profiles in use. An absent host may be the only one with a profile."""
+    """Returns the MIG profiles in use.
+
+    An unreachable GPU host may be the only host with some profile, so the remembered profiles stay during an outage.
+    """
     profiles = {profile for host in facts.gpu_hosts for gpu in host.mig_layout for profile in gpu}
     if any(not host.probe for host in facts.gpu_hosts):
         profiles |= set(facts.remembered.get("mig", ()))
@@ -53,11 +56,11 @@ def problems(facts: Facts) -> Iterator[Problem]:
     }
     for name, count in Counter(team["name"] for team in teams).items():
         if not name:
-            yield Problem("A team has an empty name.", "Give it one.")
+            yield Problem("A team has an empty name.", "Give the team a name.")
         elif name in reserved or name.startswith("kube-"):
             yield Problem(f"The team {name} would take a namespace that the cluster needs.", "Rename it.")
         elif count > 1:
-            yield Problem(f"teams has {name} {count} times.", "Keep one.")
+            yield Problem(f"teams has {name} {count} times.", "Keep one entry.")
     for team in teams:
         for profile, count in team.get("mig", {}).items():
             if profile not in facts.mig_profiles or not (str(count).isascii() and str(count).isdecimal()):
