@@ -43,15 +43,15 @@ spec:
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
-            # The operator needs this name, and tells torchrun the rest through PET_* variables.
+            # The training operator requires this container name. It configures torchrun through PET_* variables.
             - name: pytorch
               image: nvcr.io/nvidia/pytorch:25.06-py3
               command: [torchrun, /code/train.py]
               env:
-                # Fails, where NCCL would otherwise fall back to TCP.
+                # Makes the job fail if RDMA does not work. NCCL would otherwise fall back to TCP.
                 - {name: NCCL_NET, value: IB}
                 - {name: NCCL_DEBUG, value: INFO}
-              # No IPC_LOCK: containerd's memlock is unlimited.
+              # The IPC_LOCK capability is not needed, because containerd's memlock limit is unlimited.
               resources:
                 limits: {nvidia.com/gpu: 8, rdma/fabric: 1, cpu: "32", memory: 128Gi}
               volumeMounts:

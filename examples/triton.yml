@@ -66,7 +66,7 @@ spec:
     - {name: grpc, port: 8001}
     - {name: metrics, port: 8002}
 ---
-# `upgrade` then drains one replica at a time.
+# With this budget, `upgrade` evicts only one replica at a time.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

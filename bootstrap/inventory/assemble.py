@@ -1,4 +1,4 @@
-"""The steps of reading an inventory: parse, assign roles, resolve variables, check."""
+"""The steps of reading an inventory: parse, find the control planes and workers, resolve variables, check."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -31,7 +31,7 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
     roles = groups.assign(parsed.manager.groups, names, report)
     if not roles.control_plane:
         raise Refused(_no_control_plane(path, parsed.manager.groups), *report.warnings.problems())
-    # After the roles are assigned, since these groups only carry variables.
+    # Kubespray's implicit groups only carry variables, so they are added after control planes and workers are chosen.
     kubespray.add_implicit_groups(parsed.manager)
     _check_host_lines(parsed, {*roles.control_plane, *roles.workers}, report)
 
@@ -51,7 +51,7 @@ def assemble(path: Path, options: InventoryOptions, report: Report) -> Inventory
         written.update(scope.values)
         connection = connections.of(scope)
         if bastion and name != roles.bastion:
-            connection = _behind(bastion, connection, report)
+            connection = _through_bastion(bastion, connection, report)
         values = settings.of(scope)
         hosts[name] = Host(
             name=name,
@@ -94,7 +94,7 @@ def _no_control_plane(path: Path, found: Mapping[str, Any]) -> Problem:
 
 def _check_host_lines(parsed: Parsed, cluster: set[str], report: Report) -> None:
     for name, sources in parsed.readdressed.items():
-        # A later file of a directory may well mean to override an earlier one.
+        # In an inventory directory, a later file may override an earlier file on purpose, so that case only warns.
         findings = report.blockers if len(sources) == 1 and name in cluster else report.warnings
         found = f"It is listed with different addresses in {' and '.join(sources)}, and only the last counts."
         findings.add(found, "Give each machine a name of its own.", [name])
@@ -108,7 +108,7 @@ def _check_host_lines(parsed: Parsed, cluster: set[str], report: Report) -> None
             report.blockers.add(f"{name} is a group, and is also listed as a host.", step)
 
 
-def _behind(bastion: Connection, connection: Connection, report: Report) -> Connection:
+def _through_bastion(bastion: Connection, connection: Connection, report: Report) -> Connection:
     if ssh_args.has_jump(connection.ssh_args):
         return connection
     if bastion.password and bastion.password != connection.password:
@@ -121,7 +121,7 @@ def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: 
         return frozenset(hosts)
     try:
         manager.subset(limit)
-        # Ansible takes an empty limit for no limit; from an unset shell variable, that is a trap.
+        # Ansible reads an empty --limit as all hosts. An unset shell variable can cause that, so here it selects none.
         matched = {host.name for host in manager.get_hosts()} if any(manager._subset) else set()
     except (AnsibleError, OSError, UnicodeError) as error:
         report.refusals.add(f"--limit cannot be used: {str(error).rstrip('.')}.")
@@ -136,6 +136,6 @@ def _select(manager: Any, limit: str | None, hosts: Mapping[str, Host], report: 
 
 
 def _unmatched(manager: Any) -> tuple[str, ...]:
-    # Matching walks every host, and a --limit from a file may name them all.
+    # Exact host names are skipped. Matching one term scans every host, and --limit @FILE may name every host.
     terms = [term for term in manager._subset or () if term and term not in manager.hosts]
     return tuple(term for term in terms if not manager._match_one_pattern(term))

@@ -1,4 +1,4 @@
-"""What must hold of the BMC settings, and between hosts' BMCs."""
+"""Checks each host's BMC address, and that no two hosts point at the same BMC and system."""
 
 import os
 from collections import defaultdict
@@ -29,7 +29,7 @@ def check(hosts: Sequence[Host], report: Report) -> None:
         by_system = defaultdict(list)
         for name, system in sharing:
             by_system[system].append(name)
-        # A host that names no system may mean any of them.
+        # A host without bmc_system may mean any system of the BMC, so it conflicts with every other host there.
         groups = [[name for name, _ in sharing]] if "" in by_system else list(by_system.values())
         for names in groups:
             if len(names) > 1:

@@ -1,4 +1,4 @@
-"""What must hold between settings, and between hosts. Pure: no host, no network."""
+"""Checks that the settings agree with each other and across hosts. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -31,7 +31,7 @@ CLUSTER_WIDE = (
 
 
 def check(hosts: Sequence[Host], rejected: set[str], report: Report) -> None:
-    """`rejected` names the settings found faulty already, whose stand-in values prove nothing."""
+    """`rejected` names the settings already reported as invalid. They hold defaults, so checks on them are skipped."""
     control_planes = [host for host in hosts if host.control_plane]
     _names(hosts, report)
     _duplicates(hosts, report)
@@ -83,7 +83,7 @@ def _duplicates(hosts: Sequence[Host], report: Report) -> None:
     for same in _sharing(hosts, login):
         add(f"Duplicate address {same[0].connection.address}.", "List each machine under one name.", same)
     for same in _sharing(hosts, lambda host: host.settings.get("ip")):
-        add(f"Duplicate address {same[0].settings['ip']} in ip.", "Give each host its own.", same)
+        add(f"Duplicate address {same[0].settings['ip']} in ip.", "Give each host its own ip.", same)
 
 
 def _cluster_wide(hosts: Sequence[Host], rejected: set[str], report: Report) -> None:
@@ -145,7 +145,7 @@ def _ranges(hosts: Sequence[Host], first: Host, rejected: set[str], report: Repo
 def _room_for_nodes(pods: IPv4Network, nodes: int, first: Host, report: Report) -> None:
     room = pods.num_addresses // 256
     if room < nodes and "node-cidr-mask-size" not in str(first.settings.get("kubeadm_patches")):
-        # A pod network that the site installs may hand out addresses its own way.
+        # With cni=none, the site's own pod network may not assign a /24 to each node, so this only warns.
         findings = report.warnings if first.settings.get("cni") == "none" else report.blockers
         findings.add(
             f"pod_subnet {pods} has room for {room} nodes at a /24 each, but there are {nodes}.",

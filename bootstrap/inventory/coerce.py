@@ -1,4 +1,4 @@
-"""Turns what was typed into plain values of the type that a setting declares."""
+"""Converts values as written in the inventory to plain Python values of the type that each setting declares."""
 
 import ast
 import json
@@ -17,20 +17,23 @@ from bootstrap.inventory.settings import Setting
 _TRUE = ("true", "yes", "on", "y", "t", "1")
 _FALSE = ("false", "no", "off", "n", "f", "0")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-# Settings that hold PEM text, the only text with more than one line.
+# Settings that may hold PEM text. No other text setting may have more than one line.
 _PEM_SETTING = re.compile(r"(.*_)?(ca|cert|certificate|key|pem)")
-# No entry of these lists holds a space, so a space or a semicolon separates two.
+# No entry of these lists can contain a space, so a space or a semicolon separates two entries.
 _LIST_OF_WORDS = re.compile(
     r".*_(ports|addresses|gateways|disks|modules|sans|servers|namespaces|errors|taints|variables)"
     r"|no_proxy|macs|nameservers|site_roles.*"
 )
 _MAPPINGS_OF_TEXT = ("os_packages", "addon_versions", "gpu_prices")
-# In free-form values, the keys that never hold a fraction or an octal number.
+# In a value with no declared type, 1.30 or 007 under one of these keys is text, not a number.
 _TEXT_KEY = re.compile(r"(?i).*(tag|version|release|name)")
 
 
 class Numeral(str):
-    """A number whose spelling parsing would lose, such as 1.30 or 007. Its setting decides which it is."""
+    """A number such as 1.30 or 007, whose spelling would be lost by parsing.
+
+    It keeps both the text and the number. The setting's type decides which of the two is used.
+    """
 
     number: int | float
 
@@ -44,7 +47,7 @@ def keep_spelling(text: str, number: int | float) -> int | float | Numeral:
 
 
 def coerce(setting: Setting, value: Any) -> Any:
-    """Raises `Invalid`."""
+    """Returns the value converted to the setting's type. Raises `Invalid` if that is not possible."""
     if setting.type == "list":
         element = replace(setting, type=setting.elements or "raw")
         items = _as_list(value, setting.elements)
@@ -78,14 +81,14 @@ def coerce(setting: Setting, value: Any) -> Any:
 
 
 def free_form(value: Any) -> Any:
-    """Plain data, for a variable that has no declared type. Raises `Invalid`."""
+    """Converts the value of a variable that has no declared type to plain Python data. Raises `Invalid`."""
     return _plain(value)
 
 
 def _words(setting: str, entry: str) -> list[str]:
     words = re.findall(r"[^\s;]+", entry)
     if setting == "ntp_servers":
-        # As Kubespray and chrony.conf write them. Every server gets these two options anyway.
+        # Kubespray and chrony.conf put options after a server's name. bootstrap adds these two options to every server.
         words = [word for word in words if word not in ("iburst", "prefer")]
         is_list = all("." in word for word in words)
     else:
@@ -99,7 +102,7 @@ def _entry(element: Setting, item: Any, number: int, count: int) -> Any:
     except Invalid as error:
         if count == 1 or element.type != "dict":
             raise
-        # By number, since a mistyped entry may hold a secret anywhere.
+        # The entry is named by its position, because any part of a mistyped entry may be a secret.
         raise Invalid(f"{error} That is in entry {number} of {count}.") from None
 
 
@@ -117,7 +120,7 @@ def text(value: Any) -> str:
 
 
 def password(value: Any) -> str:
-    """Unlike other text, its spaces count."""
+    """Like `text`, but keeps the spaces at the start and the end, which are part of a password."""
     text(value)
     return untagged(value).rstrip("\r\n")
 
@@ -149,7 +152,7 @@ _SCALARS: Mapping[str, Any] = {"bool": boolean, "int": integer, "float": _float}
 
 
 def untagged(value: object) -> str:
-    """A plain `str`. Ansible's subclass survives `str()`, and YAML writers do not know it."""
+    """Returns a plain `str`. Ansible's tagged subclass survives `str()`, and YAML writers cannot serialize it."""
     return str.__str__(str(value))
 
 
@@ -160,7 +163,7 @@ def _label(value: Any) -> str:
 
 
 def _literal(written: str) -> Any:
-    """JSON or Python; None if it is neither."""
+    """Parses the text as JSON or as a Python literal. Returns None if it is neither."""
     try:
         return json.loads(written, parse_float=lambda digits: keep_spelling(digits, float(digits)))
     except (ValueError, RecursionError):
@@ -180,7 +183,7 @@ def _as_list(value: Any, elements: str | None) -> list[Any]:
         elif elements == "dict" and written:
             raise Invalid("must be a list of mappings. Write it as JSON, or as YAML in group_vars.")
         else:
-            # On a host's line the quotes inside ["a","b"] are gone before the value is read.
+            # On a host's line in an INI file, Ansible strips the quotes from ["a","b"], which leaves [a,b].
             if written.startswith("[") and written.endswith("]"):
                 written = written[1:-1]
             return [item for part in written.split(",") if (item := part.strip().strip("'\""))]
@@ -231,7 +234,7 @@ def _plain(value: Any, depth: int = 1, is_text: bool = False) -> Any:
     if isinstance(value, Mapping | list | tuple) and depth > MAX_NESTING:
         raise Invalid(f"is nested more than {MAX_NESTING} deep.")
     if isinstance(value, Numeral):
-        return _reading(value, is_text)
+        return _text_or_number(value, is_text)
     if isinstance(value, Mapping):
         return {
             untagged(key): _plain(item, depth + 1, bool(_TEXT_KEY.fullmatch(str(key))))
@@ -246,8 +249,8 @@ def _plain(value: Any, depth: int = 1, is_text: bool = False) -> Any:
     return float(value) if isinstance(value, float) else untagged(value)
 
 
-def _reading(numeral: Numeral, is_text: bool) -> Any:
-    """Text or number, where no type is declared."""
+def _text_or_number(numeral: Numeral, is_text: bool) -> Any:
+    """Decides whether a numeral with no declared type is text or a number, and returns it in that form."""
     # YAML would read 2:50 in base 60.
     if is_text or ":" in numeral:
         return untagged(numeral)
@@ -260,7 +263,7 @@ def _reading(numeral: Numeral, is_text: bool) -> Any:
 
 
 def secrets_in(setting: Setting | None, value: Any, secret: bool = False) -> Iterator[str]:
-    """The values of `no_log` options, and the password of any URL."""
+    """Yields the secrets in a value: the values of `no_log` options, and the password in any URL."""
     secret = secret or bool(setting and setting.secret)
     if isinstance(value, dict):
         for key, item in value.items():

@@ -1,4 +1,4 @@
-"""How to log in to a host: its variables first, then the command line, then ansible.cfg."""
+"""Works out how to log in to a host. The host's variables override the command line, which overrides ansible.cfg."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from bootstrap.model import Connection, InventoryOptions
 
 T = TypeVar("T")
 
-# Where a host has several of one row, Ansible takes the last.
+# Maps each connection option to the variables that set it. If a host has several, Ansible uses the last one listed.
 ALIASES = {
     "host": ("ansible_host", "ansible_ssh_host"),
     "port": ("ansible_port", "ansible_ssh_port"),
@@ -48,7 +48,7 @@ _FROM_SSH_PLUGIN = (
 )
 _UNCHECKED = (
     "Options that turn host key checking off are ignored.",
-    "New host keys are recorded on first contact, so you can remove them.",
+    "New host keys are recorded on first contact, so you can remove those options.",
 )
 
 
@@ -131,7 +131,7 @@ def _variable(scope: Scope, option: str) -> str | None:
 
 
 def _configured() -> dict[str, Any]:
-    """What ansible.cfg and the environment set, without Ansible's own defaults."""
+    """Returns the connection options that ansible.cfg and the environment set, without the SSH plugin's defaults."""
     connection_loader.get("ssh", class_only=True)
     values = {
         "python": constants.config.get_config_value("INTERPRETER_PYTHON"),
@@ -152,7 +152,7 @@ def _from_file(files: Files, path: str | None) -> str | None:
 
 
 def _address(value: Any) -> tuple[str | None, str]:
-    """Like `ssh`, it takes user@host."""
+    """Returns the login name, if any, and the address. Like `ssh`, this accepts user@host."""
     login, _, address = coerce.text(value).rpartition("@")
     if re.fullmatch(r"[\d.]+|.*:.*", address):
         try:

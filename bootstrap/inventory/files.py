@@ -1,4 +1,4 @@
-"""Ansible's file loader, with limits, vault passwords, and numbers that keep their spelling."""
+"""Extends Ansible's file loader with size limits, vault passwords, and numbers that keep their spelling."""
 
 import json
 import re
@@ -34,11 +34,11 @@ class _YamlLoader(AnsibleLoader):  # type: ignore[misc]
 
 
 class Files(DataLoader):  # type: ignore[misc]
-    """Every failure is a `Refused` that names the file and quotes none of it."""
+    """Reads inventory files. Every failure raises `Refused`, which names the file but quotes none of its content."""
 
     def __init__(self) -> None:
         super().__init__()
-        # Every word of the vaulted files read so far. A variable with such a name counts as vaulted.
+        # Every word in the vault-encrypted files read so far. A variable whose name is in this set counts as vaulted.
         self.vaulted_words: set[str] = set()
 
     def read(self, path: Path | str) -> str:
@@ -62,7 +62,7 @@ class Files(DataLoader):  # type: ignore[misc]
             raise Refused(Problem(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.")) from None
 
     def parse(self, text: str, source: Path | str) -> Any:
-        """YAML or JSON."""
+        """Parses the text as YAML or JSON."""
         try:
             limits.check_yaml(text)
             if _is_json(text):
@@ -73,7 +73,8 @@ class Files(DataLoader):  # type: ignore[misc]
             raise Refused(Problem(f"{source}: {error}.", "Simplify it.")) from None
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            # The parser quotes tags and aliases, which an unquoted password can look like.
+            # The parser's error quotes YAML tags and aliases. An unquoted password can look like one, so quotes are
+            # cut.
             cause = re.sub(r""" ['"].{4,}['"]""", "", error.problem or "")
             advice = "Indent with spaces, and quote values that start with a symbol or hold ': '."
             if "\N{NO-BREAK SPACE}" in text or text.startswith("```"):
@@ -90,7 +91,10 @@ class Files(DataLoader):  # type: ignore[misc]
         return data or {}
 
     def unlock(self, options: InventoryOptions) -> None:
-        """As `ansible.cli` does, which cannot be imported: it exits on a C locale or a non-blocking pipe."""
+        """Loads the vault passwords in the same way as `ansible.cli`.
+
+        That module cannot be imported, because it exits the process under the C locale or with a non-blocking pipe.
+        """
         sources = [*constants.DEFAULT_VAULT_IDENTITY_LIST, *options.vault_ids]
         files = [*options.vault_password_files, constants.DEFAULT_VAULT_PASSWORD_FILE]
         sources += [f"@{file}" for file in files if file]
@@ -108,14 +112,14 @@ class Files(DataLoader):  # type: ignore[misc]
             self.set_vault_secrets(secrets)
         if failures and not secrets:
             raise Refused(*failures)
-        # Inline `!vault` values look here, and the context can be set only once in a process.
+        # Ansible decrypts inline `!vault` values with this context, which can be initialized only once per process.
         if context := VaultSecretsContext.current(optional=True):
             context.secrets = secrets
         else:
             VaultSecretsContext.initialize(VaultSecretsContext(secrets))
 
     def password(self, source: str, label: str | None = None) -> Any:
-        """From a prompt, a file or a script."""
+        """Reads a password from a prompt, a file or a script."""
         try:
             if source == "prompt":
                 secret = PromptVaultSecret(vault_id=label)
@@ -133,7 +137,11 @@ def _numeral(digits: str) -> Any:
 
 
 def _with_spellings(loaded: Any, spelt: Any) -> Any:
-    """Ansible's reading of JSON, which knows vaulted values, with the fractions of one that keeps their digits."""
+    """Returns `loaded` with each float replaced by the matching numeral from `spelt`.
+
+    Both come from the same JSON. Only Ansible's parser (`loaded`) understands vaulted values, and only the second parse
+    (`spelt`) keeps the digits of a number such as 1.30.
+    """
     if isinstance(loaded, dict):
         return {key: _with_spellings(item, spelt.get(key, item)) for key, item in loaded.items()}
     if isinstance(loaded, list):

@@ -1,4 +1,4 @@
-"""Collects what is wrong, so that a fault shared by a thousand hosts is told once."""
+"""Collects the inventory's problems, so that a problem shared by a thousand hosts is reported once."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from bootstrap.errors import Problem
 
 
 class Invalid(Exception):
-    """A value cannot be used. The message follows the variable's name and holds no secret."""
+    """A value cannot be used. The message is printed after the variable's name, and must hold no secret."""
 
 
 class Findings:
@@ -18,7 +18,7 @@ class Findings:
         self._hosts.setdefault((found, next_step), {}).update(dict.fromkeys(hosts))
 
     def problems(self, fleet_size: int = 0) -> tuple[Problem, ...]:
-        """A fault of the whole fleet lies in a shared variable, so it names no host."""
+        """Returns the problems. A problem that affects every host comes from a shared variable, so it names no host."""
         return tuple(
             Problem(found, next_step, () if len(hosts) == fleet_size > 1 else tuple(hosts))
             for (found, next_step), hosts in self._hosts.items()
@@ -34,7 +34,7 @@ class Report:
 
 
 def quote(value: object) -> str:
-    """A value for a message, less the parts in which a password may hide."""
+    """Quotes a value for a message, without the parts that may hold a password."""
     text = re.sub(r"(^|//)[^/]*:.*@", r"\1…@", str(value), flags=re.DOTALL)
     # Two assignments on one line of [all:vars] are read as one value.
     text = re.sub(r"([\s,;]\w+\s*[=:]).*", r"\1…", text, flags=re.DOTALL)

@@ -1,4 +1,7 @@
-"""Decides from the groups' names which hosts are control planes, workers, etcd and the bastion."""
+"""Decides from the group names which hosts are control planes, workers, etcd members and the bastion.
+
+In this module, a role is a host's job in the cluster, not an Ansible role.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -16,11 +19,12 @@ _PRODUCT = "kubernetes|kubeadm|kube|k8s|k3s|k0s|rke2|rke|microk8s"
 _MACHINES = "(?:node|host|server|machine|vm|group)s?"
 _CONTROL = "controlplanes?|controllers?|controls?|ctrl|masters?|cps?"
 _WORKER = "workers?|agents?|minions?|slaves?|dataplane"
-# Words that may stand beside a role without making it some other system's.
+# Words that only describe a group of Kubernetes nodes, such as gpu in gpu_workers.
 _QUALIFIER = re.compile(
     r"gpus?|cpus?|nvidia|dgx|hgx|amd|arm|x|[abhlvt]|g[bh]|rtx|training|inference|compute|storage|infra|edge|"
     r"pool|ha|first|init|initial|primary|main|leader|secondary|additional|other|others|extra|join|backup|\d+"
 )
+# Words that mark a group as another system's or as not in use, such as slurm in slurm_workers.
 _FOREIGN = re.compile(
     r"slurm|new|add|del|delete|remove|removed|old|spare|broken|disabled|retired|etcd|ceph|gluster|nfs|"
     r"swarm|docker|nomad|consul|vault|mesos|spark|hadoop|jenkins|ci|salt|puppet|ansible|openstack|"
@@ -43,13 +47,13 @@ def _words(name: str) -> list[str]:
 
 
 def _named(name: str, role: str) -> bool:
-    """The role alone, as in kube-master, K8sMasters or master_nodes."""
+    """Whether the group's name is just the role, as in kube-master, K8sMasters or master_nodes."""
     pattern = rf"(?:all)?(?:{_PRODUCT})?(?:cluster)?(?:{_MACHINES})?(?:{role})(?:{_MACHINES})?(?:{_PRODUCT})?"
     return bool(re.fullmatch(pattern, "".join(_words(name))))
 
 
 def _qualifiers(name: str, role: str) -> list[str]:
-    """The other words in a name such as gpu_workers; none if it lacks the role."""
+    """Returns the name's words besides the role, such as gpu in gpu_workers. Empty if the name lacks the role."""
     words = _words(name)
     if not any(re.fullmatch(role, word) for word in words):
         return []
@@ -77,7 +81,11 @@ class _Groups:
         return [name for name in self.filled if _named(name, role) and not self._under_foreign(name)]
 
     def qualified(self, role: str, any_word: bool) -> list[str]:
-        """Groups such as gpu_workers. A wrong guess installs Kubernetes on a stranger, so it needs a sign."""
+        """Returns the groups whose names have the role and other words, such as gpu_workers.
+
+        A wrong guess would install Kubernetes on unrelated hosts. So, unless `any_word` is set, the other words must be
+        known qualifiers, or the group's name or an ancestor's name must mention Kubernetes.
+        """
         found = []
         for name in self.filled:
             words = _qualifiers(name, role)
@@ -94,14 +102,14 @@ class _Groups:
         return _names_kubernetes(name) or any(map(_is_cluster, self._ancestors(name)))
 
     def _under_foreign(self, name: str) -> bool:
-        """As [compute] and [controller] are under [slurm:children]."""
+        """Whether the group belongs to another system, as [compute] and [controller] do under [slurm:children]."""
         other = any(re.match("slurm|swarm|nomad|openstack|hadoop", a.lower()) for a in self._ancestors(name))
         return other and not self._in_cluster(name)
 
 
 def _control_groups(groups: _Groups) -> list[str]:
-    # [controller] is often the machine that runs Ansible, and [servers] is often every host,
-    # so each counts only where there is no plainer name.
+    # [controller] is often the machine that runs Ansible, and [servers] is often every host. Those names mean the
+    # control plane only if no group has a clearer name.
     for role in ("controlplanes?|masters?|cps?", _CONTROL):
         if found := groups.named(role) + groups.qualified(role, any_word=False):
             return found
@@ -117,12 +125,12 @@ def _control_groups(groups: _Groups) -> list[str]:
 
 
 def _worker_groups(groups: _Groups, control: list[str]) -> tuple[list[str], list[str]]:
-    """The groups that mean all workers, and those that are pools by their own name."""
+    """Returns the groups that mean all workers, and the groups whose own names make them pools, such as gpu_workers."""
     control_hosts = groups.hosts(control)
     plain = groups.named(_WORKER)
     pools = groups.qualified(_WORKER, any_word=False)
     for name in groups.named("nodes?"):
-        # Beside a workers group, a [nodes] that holds the control planes means the whole cluster.
+        # If a workers group exists, a [nodes] group that includes the control planes means the whole cluster.
         umbrella = bool(plain or pools) and control_hosts <= groups.members[name]
         if name not in control and (not umbrella or _words(name) == ["kube", "node"]):
             plain.append(name)
@@ -160,7 +168,7 @@ def assign(ansible_groups: Mapping[str, Any], host_names: Iterable[str], report:
 
 
 def _check_one_cluster(groups: _Groups, control: list[str], report: Report) -> None:
-    """prod_masters and staging_masters must not be merged on a guess."""
+    """Reports groups that look like two clusters' control planes, such as prod_masters and staging_masters."""
     declared = groups.hosts(name for name in control if _named(name, _CONTROL))
     sites = {
         tuple(word for word in _qualifiers(name, _CONTROL) if not _QUALIFIER.fullmatch(word))
@@ -198,7 +206,8 @@ def _warn_of_lookalikes(groups: _Groups, cluster: set[str], report: Report) -> N
         meant = get_close_matches(name.lower(), ("control_plane", "workers", "masters"), 1, 0.8)
         if alike or meant:
             report.warnings.add(
-                f"The group {name} is not read as a role, which leaves out {name_hosts(left_out)}.",
+                f"The group {name} is not read as control planes or workers, "
+                f"which leaves out {name_hosts(left_out)}.",
                 f"Did you mean {meant[0]}?"
                 if meant and not alike
                 else "If they belong in the cluster, list them under control_plane or workers.",

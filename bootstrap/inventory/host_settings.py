@@ -1,4 +1,4 @@
-"""Gives each host its typed and checked settings, working once on each distinct value."""
+"""Converts and checks each host's settings. A value that many hosts share is processed only once."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +15,11 @@ class HostSettings:
         self._catalog, self._variables, self._report = catalog, variables, report
         self._defaults = {name: setting.default for name, setting in catalog.items()}
         self._required = [name for name, setting in catalog.items() if setting.required]
-        # By the id of what was written, which is held so that the id is not reused.
+        # Caches results by setting name and id() of the raw value. Each entry keeps that value, so its id is not
+        # reused.
         self._checked: dict[tuple[str, int], tuple[Any, Any, list[str]]] = {}
         self._mappings: dict[tuple[tuple[str, int], ...], Mapping[str, Any]] = {}
-        # Settings that were faulty or missing on some host, where the default stands in.
+        # The settings that were invalid or missing on some host. That host gets the default instead.
         self.rejected: set[str] = set()
 
     def of(self, scope: Scope) -> Mapping[str, Any]:
@@ -28,7 +29,7 @@ class HostSettings:
             if name not in self._catalog:
                 continue
             if name == "ntp_servers" and kubespray.has_unused_time_servers(scope.values):
-                step = "To have them set, remove ntp_enabled."
+                step = "To use those servers, remove ntp_enabled."
                 self._report.warnings.add(
                     "ntp_servers is ignored, since Kubespray's ntp_enabled is false.", step
                 )
@@ -60,7 +61,10 @@ class HostSettings:
         return self._checked[key][1:]
 
     def _check(self, setting: Setting, written: Any) -> tuple[Any, list[str]]:
-        """None stands for a setting left blank, which keeps its default."""
+        """Returns the converted value and its faults.
+
+        The value is None for a blank setting, which keeps its default.
+        """
         if written is None or (isinstance(written, str) and not written.strip() and setting.type != "list"):
             return None, []
         try:

@@ -11,7 +11,7 @@ from bootstrap.inventory.findings import Report, quote
 from bootstrap.inventory.spelling import resembling, slip_of
 from bootstrap.model import Host
 
-# A later Kubernetes may have fields that the list lacks.
+# kubernetes_fields.yml lists every field up to this minor version. A later Kubernetes may have more fields.
 _COMPLETE_UP_TO_MINOR = 34
 
 
@@ -44,6 +44,6 @@ def _unknown(path: str, value: Any) -> Iterator[tuple[str, str]]:
         for key, item in entry.items() if isinstance(entry, dict) else ():
             if key in known_fields()[path]:
                 yield from _unknown(f"{path}.{key}", item)
-            # Such as $patch, which steers a strategic merge.
+            # A key that starts with $, such as $patch, is a strategic merge directive and not a field.
             elif not key.startswith("$"):
                 yield path, key

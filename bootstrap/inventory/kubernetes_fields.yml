@@ -1,6 +1,7 @@
 ---
-# The fields of kubeadm's configuration (v1beta4), the kubelet's (v1beta1) and kube-proxy's (v1alpha1), by the path of
-# the mapping or list that holds them. A mapping that is not listed, such as featureGates, takes any key.
+# The configuration fields of kubeadm (v1beta4), the kubelet (v1beta1) and kube-proxy (v1alpha1). Each key is the path
+# of a mapping or list, and its value lists the fields allowed there. A mapping that is not listed, such as
+# featureGates, accepts any key.
 ClusterConfiguration:
   [apiVersion, kind, apiServer, caCertificateValidityPeriod, certificateValidityPeriod, certificatesDir,
    clusterName, controlPlaneEndpoint, controllerManager, dns, encryptionAlgorithm, etcd, featureGates,

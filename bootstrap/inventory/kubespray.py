@@ -1,9 +1,10 @@
-"""What an inventory that was written for Kubespray takes for granted."""
+"""Reproduces the Kubespray behaviour that inventories written for Kubespray rely on."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# Kubespray makes each of these groups at run time, so its inventories hold only their variables.
+# Maps each group that Kubespray creates at run time to the groups whose hosts it gets. An inventory may have variables
+# for such a group without defining the group.
 _IMPLICIT_GROUPS = {
     "kube_control_plane": ("kube-master",),
     "kube_node": ("kube-node",),
@@ -22,5 +23,5 @@ def add_implicit_groups(manager: Any) -> None:
 
 
 def has_unused_time_servers(variables: Mapping[str, Any]) -> bool:
-    """Kubespray's sample lists public servers, with options, and then leaves them turned off."""
+    """Whether ntp_servers is left over from Kubespray's sample, which lists public servers but turns NTP off."""
     return variables.get("ntp_enabled") is False and " iburst" in str(variables.get("ntp_servers"))

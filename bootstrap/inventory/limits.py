@@ -10,7 +10,7 @@ MAX_HOSTS = 50_000
 MAX_HOST_MENTIONS = 10 * MAX_HOSTS
 MAX_PATTERN_LENGTH = 300
 MAX_GROUPS = 10_000
-# A variable beside a range counts once for each of its hosts.
+# A variable on the line of a host range counts once for each host in the range.
 MAX_HOST_VARIABLES = 20 * MAX_HOSTS
 MAX_FILE_BYTES = 16 * 2**20
 MAX_LINE_LENGTH = 65_536
@@ -25,14 +25,14 @@ _WITH_PORT = re.compile(r"^\[(.*)\]:\d+$")
 
 
 class OverLimit(Exception):
-    """The message is safe to show: it holds no text of the file."""
+    """The inventory exceeds a limit. The message is safe to show, because it quotes nothing from the file."""
 
 
 def hosts_in_pattern(pattern: str) -> int:
     """How many names `gpu[01:16]` stands for. Malformed ranges are left for Ansible to reject."""
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise OverLimit(f"a host's name is longer than {MAX_PATTERN_LENGTH} characters")
-    # Ansible expands whatever lies between two of these, in any order.
+    # Ansible treats the text between any two of [, ] and | as a range, so a stray one could bypass the count below.
     if re.search(r"[\[\]|]", _BRACKETED.sub("", _WITH_PORT.sub(r"\1", pattern))):
         raise OverLimit("a host's name has a stray [, ] or |. A range is written [first:last]")
     count = 1
@@ -52,7 +52,10 @@ def _position(bound: str) -> int:
 
 
 def check_yaml(text: str) -> None:
-    """Measures a document from its events, since building it is what deep nesting and aliases blow up."""
+    """Raises `OverLimit` if a YAML document is too deep or too large.
+
+    Only the parser's events are read. Building the document is the step that deep nesting and aliases make expensive.
+    """
     values = 0
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}

@@ -1,4 +1,4 @@
-"""Reads an inventory, with Ansible kept off the terminal. No network."""
+"""Reads an inventory, and keeps Ansible's own output off the terminal. No network."""
 
 import io
 import re
@@ -14,12 +14,12 @@ from bootstrap.errors import Problem, Refused
 from bootstrap.inventory.findings import Findings, Report
 from bootstrap.model import Inventory, InventoryOptions
 
-# Ansible's warnings that mean that something the user wrote has no effect. They quote only names.
-_WORTH_TELLING = ("Skipping ", "Found duplicate mapping key", "Could not match supplied host pattern")
+# These Ansible warnings mean that something the user wrote has no effect. They are safe to show: they quote only names.
+_REPORTED_WARNINGS = ("Skipping ", "Found duplicate mapping key", "Could not match supplied host pattern")
 
 
 def load(path: Path, options: InventoryOptions) -> Inventory:
-    """Raises `Refused`, with every problem, where the hosts cannot be understood."""
+    """Returns the inventory. Raises `Refused`, with every problem, if the hosts cannot be determined from it."""
     report = Report()
     try:
         with warnings.catch_warnings(action="ignore"), _quiet_ansible(report.warnings):
@@ -27,14 +27,14 @@ def load(path: Path, options: InventoryOptions) -> Inventory:
 
             return assemble(path, options, report)
     except AnsibleError as error:
-        # Faults of the inventory are worded where they arise; what is left comes from ansible.cfg.
+        # Errors in the inventory become messages where they occur, so an error that gets here comes from ansible.cfg.
         cause = str(error).partition("\n")[0].rstrip(".")
         raise Refused(Problem(f"Ansible cannot start: {cause}.", "Check `ansible-config dump`.")) from None
 
 
 @contextmanager
 def _quiet_ansible(findings: Findings) -> Iterator[None]:
-    # Importing this reads ansible.cfg, and prints or raises what is wrong with it.
+    # This import reads ansible.cfg, and prints or raises any error in that file.
     with redirect_stderr(io.StringIO()) as printed:
         from ansible.utils.display import Display
 
@@ -45,7 +45,7 @@ def _quiet_ansible(findings: Findings) -> Iterator[None]:
         )
 
     def warn(msg: str = "", *_args: Any, **_kwargs: Any) -> None:
-        if str(msg).startswith(_WORTH_TELLING):
+        if str(msg).startswith(_REPORTED_WARNINGS):
             findings.add(str(msg).rstrip(".") + ".")
 
     methods = ("warning", "deprecated", "error_as_warning")

@@ -28,7 +28,7 @@ _INI_SECTION = re.compile(r"^\[[^\]\s]+\]", re.MULTILINE)
 _OUTSIDE_QUOTES = re.compile("(\"[^\"]*\"|'[^']*')|\N{NO-BREAK SPACE}")
 _KUBERNETES_FILE = re.compile(r"^apiVersion: ", re.MULTILINE)
 
-# These messages of Ansible's end with the line itself, which may hold a password.
+# These Ansible errors end by quoting the line, which may hold a password. Each maps to a replacement text.
 _REWORDED = {
     "Expected key=value host": "a word after the host's name is not name=value. Quote values that hold "
     "spaces, put no spaces around =, and start a trailing comment with #",
@@ -44,10 +44,11 @@ _REWORDED = {
 @dataclass
 class Parsed:
     manager: Any = None
-    # Values in :vars sections that took in a trailing comment: (name, value) -> file and line.
+    # The values in :vars sections that include a trailing comment. Maps (name, value) to the file and line.
     commented: dict[tuple[str, str], str] = field(default_factory=dict)
-    # The file that last gave each host its ansible_host, and the files in which a host got different ones.
+    # Maps each host to the last file that set the host's ansible_host.
     addressed_in: dict[str, str] = field(default_factory=dict)
+    # Maps each host that was given different values of ansible_host to the files that gave them.
     readdressed: dict[str, list[str]] = field(default_factory=dict)
     mentions: int = 0
     host_variables: int = 0
@@ -61,10 +62,10 @@ class _BoundedGroups(InventoryData):  # type: ignore[misc]
         return added
 
     def add_child(self, group: str, child: str) -> Any:
-        """Checks each link as it is made: Ansible's work grows with the square of the depth."""
+        """Checks the depth as each child is added, because Ansible's work grows with the square of the depth."""
         added = super().add_child(group, child)
         below = self.groups[child].get_descendants(include_self=True) if child in self.groups else ()
-        # Top-level groups are put under `all` last, which is no nesting of the user's.
+        # Ansible puts the top-level groups under `all` at the end. That level does not count against the limit.
         if group != "all" and any(member.depth > limits.MAX_GROUP_NESTING for member in below):
             raise limits.OverLimit(_TOO_DEEP)
         return added
@@ -101,7 +102,8 @@ class _Bounded(BaseFileInventoryPlugin):  # type: ignore[misc]
             raise limits.OverLimit(
                 f"this passes the limit of {limits.MAX_HOST_VARIABLES:,} variables on hosts. Set them on groups"
             )
-        # Ansible would hand the variables of a host named like a group to that whole group.
+        # The variables are set on the host directly. If a group has the host's name, Ansible would set them on the
+        # group.
         for name in hosts:
             host = self.inventory.hosts[self.inventory.add_host(name, group=group, port=port)]
             if address := variables.get("ansible_host"):
@@ -123,7 +125,7 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
         AnsibleIni.parse(self, self.inventory, self, str(self.path.absolute()))
 
     def _get_file_contents(self, _path: str) -> tuple[bytes, bool]:
-        """The parser asks its loader for the file, which has been read already."""
+        """Returns the text that was already read. Ansible's parser calls this method on its loader."""
         return self._text.encode(), False
 
     def _parse(self, lines: list[str]) -> None:
@@ -137,14 +139,14 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
             raise _unreadable(self.place, error) from None
 
     def _parse_host_definition(self, line: str) -> Any:
-        # Text that was pasted from a page has no-break spaces between its words.
+        # Text pasted from a web page may have no-break spaces between words.
         return super()._parse_host_definition(_OUTSIDE_QUOTES.sub(lambda found: found[1] or " ", line))
 
     def _parse_value(self, v: str) -> Any:
         try:
             value = super()._parse_value(v)
         except (TypeError, MemoryError, RecursionError):
-            # Python fails in these ways on text such as {{1}}, which is no literal after all.
+            # Python's literal parser raises these errors on text such as {{1}}. Such text is kept as a string.
             return trust_as_template(v)
         if value is None:
             return "None"
@@ -165,13 +167,13 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
 class _Yaml(_Bounded, AnsibleYaml):  # type: ignore[misc]
     def run(self, groups: Any) -> None:
         if not isinstance(groups, dict):
-            cause = "it is empty" if groups is None else "it is not a mapping of them"
+            cause = "it is empty" if groups is None else "it is not a mapping of group names"
             raise Refused(
                 Problem(f"{self.path} holds no groups: {cause}.", "`bootstrap init DIR` writes an example.")
             )
         if "_meta" in groups:
             found = (
-                f"{self.path} is the JSON that `ansible-inventory --list` prints, which is no inventory file."
+                f"{self.path} is the JSON that `ansible-inventory --list` prints, which is not an inventory."
             )
             raise Refused(Problem(found, _EXPORT))
         if "plugin" in groups:
@@ -187,7 +189,9 @@ def _unreadable(place: str, error: Exception) -> Refused:
     cause = error.message if isinstance(error, AnsibleError) else str(error)
     if isinstance(error, RecursionError):
         cause = f"{_TOO_DEEP}, or in a circle"
-    cause = next((ours for theirs, ours in _REWORDED.items() if cause.startswith(theirs)), cause)
+    cause = next(
+        (replacement for prefix, replacement in _REWORDED.items() if cause.startswith(prefix)), cause
+    )
     cause = re.sub(r"<class '[\w.]*?(?:_AnsibleTagged)?(\w+)'>", lambda found: found[1].lower(), cause)
     return Refused(Problem(f"{place}: {cause.rstrip('.')}."))
 
@@ -222,7 +226,7 @@ def _sources(path: Path) -> list[Path]:
 
 
 def _holds_roles(entry: Path) -> bool:
-    """The site's own roles may lie inside the inventory's directory, and are no inventory files."""
+    """Whether the entry is a folder of the site's Ansible roles, which must not be parsed as inventory files."""
     return entry.name == "roles" and any(entry.glob("*/tasks"))
 
 
@@ -242,7 +246,7 @@ def _parse_file(path: Path, files: Files, parsed: Parsed) -> None:
         try:
             _Ini(parsed, path).run(text)
         except AnsibleError as error:
-            # The parser wraps whatever it catches.
+            # Ansible's parser wraps every exception in an AnsibleError, including `Refused`.
             cause = error.__cause__
             raise cause if isinstance(cause, Refused) else _unreadable(str(path), error) from None
     elif named_yaml or not path.suffix:

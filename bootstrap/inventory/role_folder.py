@@ -1,4 +1,4 @@
-"""Reads the folder of a site's own role: a digest of its files, the words in them, and the faults that show early."""
+"""Reads a site role's folder: computes its digest, lists the words in its files, and finds errors before any run."""
 
 import hashlib
 import re
@@ -11,12 +11,12 @@ import yaml
 from bootstrap.content_paths import ROLES
 from bootstrap.inventory.findings import Invalid
 
-# Tools write these, so they differ between two checkouts of the same role.
+# Tools generate these files, so they differ between two checkouts of the same role. The digest leaves them out.
 _GENERATED = (".git", ".galaxy_install_info", ".DS_Store", "__pycache__")
 _YAML_FOLDERS = ("tasks", "handlers", "defaults", "vars", "meta")
 _MAIN_FILES = ("main.yml", "main.yaml", "main")
 _VAULTED = re.compile(r"^\s*\$ANSIBLE_VAULT;", re.MULTILINE)
-# The play knows only the hosts that it changes, and none of their groups.
+# These variables do not work in a site role. bootstrap's play has only the hosts that it changes, and no groups.
 _NEEDS_WHOLE_INVENTORY = re.compile(r"\b(?:group_names|hostvars|inventory_dir)\b|\bgroups(?=\[|\.\w)")
 _MOST_BYTES_SEARCHED = 1 << 20
 
@@ -24,14 +24,14 @@ _MOST_BYTES_SEARCHED = 1 << 20
 @dataclass(frozen=True)
 class RoleFolder:
     digest: str
-    # Any of these words may be the name of a variable.
+    # Every word in the role's files. Any of them may be the name of a variable.
     words: frozenset[str]
     # The Ansible variables that the role mentions, and that bootstrap's play cannot fill in as Ansible would.
     unsupported: frozenset[str]
 
 
 def read(folder: Path) -> RoleFolder:
-    """Covers the role and the roles that its meta/main.yml depends on. Raises `Invalid`."""
+    """Reads the role, and the roles that its meta/main.yml depends on. Raises `Invalid`."""
     digest = hashlib.sha256()
     words: set[str] = set()
     unsupported: set[str] = set()
@@ -59,7 +59,7 @@ def _main_file(folder: Path) -> Path | None:
 
 
 def _files(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Follows links, and enters each folder once."""
+    """Yields every file under the folder. Follows symbolic links, and enters each folder only once."""
     visited.add(folder.resolve())
     for entry in sorted(folder.iterdir()):
         if entry.name in _GENERATED:
@@ -88,7 +88,7 @@ def _text_for_ansible(path: Path, relative: Path) -> str:
 
 
 def _parse(path: Path) -> object:
-    """Every scalar stays text. Without this check, a typo would show only after a node had been drained."""
+    """Parses a YAML file, with every scalar as text. Otherwise a syntax error would show only after a node's drain."""
     try:
         return yaml.load(path.read_bytes(), Loader=yaml.CBaseLoader)
     except yaml.YAMLError as error:

@@ -1,7 +1,8 @@
 """The settings that an inventory may hold, derived from the roles' argument specs and defaults.
 
-Those that no role takes are in `specs/`: a file holds an argument spec's options, each with its `default`, and may
-add `cluster_wide: true`, `between: [least, most]`, or a `pattern` with what it `needs` in words.
+Settings that no role uses are defined in `specs/`. Each file there has the form of an argument spec's options, with
+each `default` inline. An option may also have `cluster_wide: true`, `between: [least, most]`, or a `pattern`. With a
+pattern, `needs` describes the valid values for the error message.
 """
 
 from collections.abc import Mapping
@@ -15,7 +16,7 @@ import yaml
 from bootstrap.content_paths import ROLES
 
 _SPECS = Path(__file__).with_name("specs")
-# Role inputs that the planner computes.
+# Role inputs with this prefix are computed by the planner, and are not settings.
 _COMPUTED_PREFIX = "bootstrap_"
 _EMPTY: Mapping[str, Any] = {"str": "", "path": "", "list": [], "dict": {}, "bool": False}
 
@@ -29,7 +30,7 @@ class Setting:
     description: str = ""
     secret: bool = False
     required: bool = False
-    # The default depends on the host, so `default` is empty.
+    # True if the default is a template that depends on the host. `default` is then empty.
     derived: bool = False
     choices: tuple[Any, ...] = ()
     elements: str | None = None
@@ -50,7 +51,10 @@ def catalog() -> Mapping[str, Setting]:
 
 
 def read_catalog(roles: Path) -> dict[str, Setting]:
-    """Of the roles that take a setting, the one with its default, then the fullest description, owns it."""
+    """Maps each setting in the roles' argument specs to its definition.
+
+    If several roles use a setting, the role that has the default defines it. In a tie, the longest description wins.
+    """
     settings: dict[str, Setting] = {}
     claims: dict[str, tuple[bool, int]] = {}
     for spec_file in sorted(roles.glob("*/meta/argument_specs.yml")):

@@ -35,8 +35,12 @@ def _rows(setting: Setting, name: str) -> Iterator[str]:
     kind = f"list of {setting.elements}" if setting.elements else setting.type
     if setting.choices:
         kind = ", ".join(f"`{choice}`" for choice in setting.choices)
-    notes = [" Cluster-wide." * (name in CLUSTER_WIDE), " Never logged." * setting.secret]
-    cells = (f"`{name}`", kind, _default(setting), setting.description + "".join(notes))
+    meaning = setting.description
+    if name in CLUSTER_WIDE:
+        meaning += " Cluster-wide."
+    if setting.secret:
+        meaning += " Never logged."
+    cells = (f"`{name}`", kind, _default(setting), meaning)
     yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
     for option in setting.options.values():
         yield from _rows(option, f"{name}{'[]' if setting.type == 'list' else ''}.{option.name}")

@@ -55,7 +55,10 @@ class SiteRoles:
         return tuple(roles.values())
 
     def warn_of_unknown_safe_roles(self) -> None:
-        """Call it after `of` has seen every host."""
+        """Warns of names in site_roles_without_drain that no host has in site_roles.
+
+        Call it after `of` for all hosts.
+        """
         for name in sorted(self._declared_safe - self._listed):
             self._report.warnings.add(
                 f"site_roles_without_drain names {quote(name)}, which no host has in site_roles.",
@@ -80,7 +83,7 @@ class SiteRoles:
         return content
 
     def _mentioned_variables(self, scope: Scope, role: str, content: RoleFolder) -> dict[str, Any]:
-        """Without bootstrap's settings, which every role gets."""
+        """Returns the host's variables that the role mentions, except bootstrap's settings, which every role gets."""
         values = {}
         for name in sorted(content.words & scope.values.keys()):
             if name.startswith(_RESERVED_PREFIXES):

@@ -1,4 +1,4 @@
-"""The user's own arguments for `ssh`, and the jump through a bastion."""
+"""Parses the user's extra arguments for `ssh`, and builds the arguments that connect through a bastion."""
 
 import re
 import shlex
@@ -15,7 +15,7 @@ _UNCHECKED_IN_COMMAND = re.compile(rf"""\s-o\s*["']?{_UNCHECKED}""", re.IGNORECA
 
 
 def split(written: str) -> tuple[list[str], bool]:
-    """The arguments, less those that turn host key checking off, and whether there were any such."""
+    """Returns the arguments without those that turn host key checking off, and whether any were removed."""
     try:
         words = iter(shlex.split(written))
     except ValueError:
@@ -32,7 +32,7 @@ def split(written: str) -> tuple[list[str], bool]:
         if _UNCHECKED_OPTION.fullmatch(option):
             dropped = True
             continue
-        # The ssh in a ProxyCommand has a host key to check as well.
+        # The ssh inside a ProxyCommand must check host keys too.
         checked = _UNCHECKED_IN_COMMAND.sub("", option)
         dropped = dropped or checked != option
         kept += ["-o", checked]
@@ -44,7 +44,11 @@ def has_jump(arguments: tuple[str, ...]) -> bool:
 
 
 def through(bastion: Connection) -> tuple[str, ...]:
-    """A ProxyCommand, because ProxyJump can carry neither a key nor the rule for new host keys."""
+    """Returns the ssh arguments that connect through the bastion.
+
+    They use ProxyCommand, because ProxyJump can pass neither a private key nor StrictHostKeyChecking to the bastion's
+    ssh.
+    """
     command = [bastion.ssh_executable, "-o", "StrictHostKeyChecking=accept-new", *bastion.ssh_args]
     command += ["-o", f"ConnectTimeout={bastion.timeout}"]
     if not bastion.password:

@@ -1,4 +1,4 @@
-"""What a variable's Jinja may read, and how much work that makes. Nothing is rendered here."""
+"""Finds which variables a Jinja template may read, and estimates the cost of rendering it. Nothing is rendered here."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ _LOOKUPS = frozenset({"lookup", "query", "q"})
 _OVER_HOSTVARS = re.compile(
     r"extract|\bin hostvars(?![\[.])|hostvars *(\||\.values|\.items)|for .* in groups"
 )
-# Stands among a template's words if it goes through other hosts' variables.
+# A marker that is added to a template's words if the template loops over other hosts' variables.
 _WALKS = "(walks)"
 # Reading another host's variables takes Ansible about this many times as long as reading its name.
 _HOSTVARS_COST = 50
@@ -24,17 +24,17 @@ _HOSTVARS_COST = 50
 
 @dataclass(frozen=True)
 class Reads:
-    # Every word of the templates, in which a name may also stand as text or as another host's variable.
+    # Every word in the templates. This includes variable names that appear in strings or as another host's variable.
     words: frozenset[str]
-    # The variables of the host itself: more than it reads, never fewer.
+    # The host's own variables that the templates may read. The set may have extra names, but never misses one.
     own: frozenset[str]
 
     def is_same_for(self, host_variables: Mapping[str, Any]) -> bool:
-        """Whether a host with these variables of its own gets the value that the rest of its groups get."""
+        """Whether a host with these host variables gets the same value as the other hosts in the same groups."""
         return self.own.isdisjoint(_PER_HOST) and self.own.isdisjoint(host_variables)
 
     def steps(self, groups: Mapping[str, Sequence[str]]) -> int:
-        """An estimate of the other hosts' names that one rendering goes through."""
+        """Estimates the cost of one rendering, counted in host names read."""
         walks_hostvars = "hostvars" in self.own and _WALKS in self.words
         if not walks_hostvars and "groups" not in self.own:
             return 0
@@ -51,7 +51,7 @@ def texts(value: Any) -> Iterator[Any]:
 
 
 def reads(name: str, values: Mapping[str, Any]) -> Reads:
-    """Follows the variable's templates into those of the variables that they name."""
+    """Returns what the variable's templates read, directly or through the templates of other variables."""
 
     def follow(part: int) -> frozenset[str]:
         found, pending = {name}, [name]
@@ -70,7 +70,7 @@ def reads(name: str, values: Mapping[str, Any]) -> Reads:
 def _words_and_variables(template: str) -> tuple[frozenset[str], frozenset[str]]:
     words = frozenset(re.findall(r"\w+", template))
     words |= {_WALKS} if _OVER_HOSTVARS.search(template) else set()
-    # A lookup takes a variable's name as text.
+    # A lookup can take a variable's name as a string, so any word of the template may be a variable.
     if not words.isdisjoint(_LOOKUPS):
         return words, words
     try:

@@ -1,4 +1,4 @@
-"""Names the variable files that Ansible's rules leave unread."""
+"""Warns of files in group_vars and host_vars that Ansible never reads."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -54,7 +54,7 @@ def _report_folder(
     if wrong_ending:
         warnings.add(
             f"These are never read, because of how their names end: {name_hosts(wrong_ending, 20)}.",
-            "A file's name ends in .yml, .yaml or .json, and a folder's has no ending.",
+            "A file's name must end in .yml, .yaml or .json, and a folder's name must have no extension.",
         )
 
 

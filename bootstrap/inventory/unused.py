@@ -8,7 +8,8 @@ from bootstrap.inventory.connection import ALIASES
 from bootstrap.inventory.findings import Report
 from bootstrap.inventory.spelling import resembling, slip_of
 
-# What other installers call our settings. They are never obeyed: the rest of their meaning would be lost.
+# Maps each setting to its names in other installers. Those names only cause a warning. bootstrap never uses their
+# values, because they mean more in those installers than the setting does here.
 _OTHER_TOOLS = {
     "kubernetes_version": ("kube_version", "k8s_version", "k3s_version", "rke2_version", "kubeadm_version"),
     "pod_subnet": ("kube_pods_subnet", "kube_pod_subnet", "pod_network_cidr", "pod_cidr", "cluster_cidr"),
@@ -23,30 +24,36 @@ _OTHER_TOOLS = {
     "api_extra_sans": ("supplementary_addresses_in_ssl_keys",),
     "image_repository": ("kube_image_repo",),
 }
-_OURS = {theirs: ours for ours, names in _OTHER_TOOLS.items() for theirs in names}
+_SETTING_FOR_ALIAS = {alias: setting for setting, aliases in _OTHER_TOOLS.items() for alias in aliases}
 _CONNECTION = [name for names in ALIASES.values() for name in names]
-# Suggestions are slow to compute, and a file with more unknown names than this is another tool's.
+# Only this many names get a suggestion. Suggestions are slow, and more unknown names suggest another tool's file.
 _MOST_COMPARED = 1000
 
 
 def report_unused(
     names: Iterable[str], settings: Collection[str], declared: Collection[str], report: Report
 ) -> None:
-    """`declared` has the patterns of other_variables."""
+    """Reports the names that are not settings.
+
+    `declared` holds the patterns from other_variables, which are skipped.
+    """
     ignored = []
     for index, name in enumerate(sorted(set(names).difference(settings, _CONNECTION))):
-        if name.startswith(("vault_", "inventory_")) or any(fnmatchcase(name, own) for own in declared):
+        if name.startswith(("vault_", "inventory_")) or any(
+            fnmatchcase(name, pattern) for pattern in declared
+        ):
             continue
         is_ansible = name.lower().startswith("ansible_")
         known = _CONNECTION if is_ansible else [*settings, *_CONNECTION]
         is_name = name.replace("-", "_").isidentifier()
-        if name in _OURS:
+        if name in _SETTING_FOR_ALIAS:
             found = f"{name} is another tool's setting and is ignored."
-            report.warnings.add(found, f"Set {_OURS[name]} instead.")
+            report.warnings.add(found, f"Set {_SETTING_FOR_ALIAS[name]} instead.")
         elif is_name and (meant := slip_of(name, known, 1 if is_ansible else 2)):
             step = f"Did you mean {meant}? If it is another tool's variable, list it in other_variables."
             report.blockers.add(f"{name} is not a setting.", step)
-        # Ansible has many more variables, whose shared prefix makes them all look alike.
+        # An ansible_* name needs a closer match. Ansible has many other variables, and the prefix makes them look
+        # alike.
         elif (
             is_name
             and index < _MOST_COMPARED
@@ -54,7 +61,8 @@ def report_unused(
         ):
             report.warnings.add(f"{name} is not a setting and is ignored.", f"Did you mean {meant}?")
         elif not is_ansible:
-            # What stands before an = may be a whole line typed in another syntax, value included.
+            # A malformed name may be a whole line in another syntax, secret value included. Only its first word is
+            # shown.
             ignored.append(name if name.isidentifier() else f"{(name.split() or [''])[0].partition(':')[0]}…")
     if ignored:
         report.warnings.add(f"These variables are not settings and are ignored: {name_hosts(ignored, 30)}.")

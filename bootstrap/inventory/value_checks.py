@@ -1,4 +1,4 @@
-"""What a single setting's value must look like. Pure: no host, no network."""
+"""Checks the value of one setting at a time. No I/O."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ from bootstrap.inventory.settings import Setting
 
 OLDEST_MINOR, NEWEST_MINOR = 33, 38
 
-# Yields what is wrong, worded to follow the setting's name.
+# A check yields one message for each fault. Each message is printed after the setting's name.
 Check = Callable[[Any], Iterator[str]]
 
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
@@ -26,7 +26,7 @@ LABEL_RULE = "at most 63 letters, digits and - _ . that start and end with a let
 
 _KUBEADM_KINDS = tuple(f"{kind}Configuration" for kind in ("Cluster", "Init", "Join", "Kubelet", "KubeProxy"))
 
-# `reset` erases the data directories, so none may be one of these, or lie under the trees.
+# `reset` erases the data directories. So a data directory may not lie under _SYSTEM_TREES or match _SYSTEM_DIRECTORY.
 _SYSTEM_TREES = ("bin", "boot", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
 _SYSTEM_DIRECTORY = re.compile(
     r"/(data|home|media|mnt|opt|root|snap|srv|tmp|var)?|/home/[^/]+|/root/\.ssh"
@@ -46,7 +46,7 @@ def is_label_value(text: str) -> bool:
 
 
 def is_node_name(text: str) -> bool:
-    # The kubelet copies the name into a label, which is shorter than a DNS name may be.
+    # The kubelet copies the node's name into a label, and a label's value has at most 63 characters.
     return len(text) <= 63 and bool(re.fullmatch(_DNS_NAME, text))
 
 
@@ -133,7 +133,7 @@ def _labels(labels: dict[str, str]) -> Iterator[str]:
 def _sysctls(sysctls: dict[str, Any]) -> Iterator[str]:
     for key, value in sysctls.items():
         if not re.fullmatch(r"\w[\w./*-]*", key, re.ASCII):
-            yield f"has the key {quote(key)}, which is no sysctl's name."
+            yield f"has the key {quote(key)}, which is not a sysctl's name."
         elif type(value) not in (str, int) or not str(value).isprintable():
             yield f"must give {key} a whole number or one line of text."
 
@@ -219,7 +219,7 @@ def _check_for(name: str) -> Check | None:
 
 
 def faults(name: str, value: Any) -> list[str]:
-    """What is wrong with a value of the right type. An empty value means that the setting is not used."""
+    """Returns the faults of a value that already has the right type. An empty value means unset, and has none."""
     if value == "" or isinstance(value, bool):
         return []
     if isinstance(value, list):
@@ -229,7 +229,7 @@ def faults(name: str, value: Any) -> list[str]:
 
 
 def spec_faults(setting: Setting, value: Any) -> list[str]:
-    """By the bounds that the setting's own spec gives. For a list they hold for each element."""
+    """Checks the value against the `pattern` and `between` of the setting's spec. A list is checked item by item."""
     checks = [_matches(setting.pattern, setting.needs)] if setting.pattern else []
     checks += [_between(*setting.between)] if setting.between else []
     given = [item for item in (value if isinstance(value, list) else [value]) if item not in (None, "")]

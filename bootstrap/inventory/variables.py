@@ -1,4 +1,4 @@
-"""A host's variables at Ansible's precedence, templated only when they are asked for."""
+"""Resolves a host's variables with Ansible's precedence. A template is rendered only when its value is needed."""
 
 import contextlib
 import re
@@ -27,26 +27,26 @@ from bootstrap.inventory.findings import Findings, Invalid
 from bootstrap.inventory.parse import Parsed
 from bootstrap.inventory.templates import JINJA, Reads, reads, texts
 
-# Striking shorter text from the output would garble every message.
+# Shorter text is not treated as a secret, because masking it in the output would garble every message.
 _SHORTEST_SECRET = 4
 
 
 @dataclass
 class _Shared:
-    """What the hosts of one set of groups have in common."""
+    """The variables and cached results that are shared by all hosts in exactly the same groups."""
 
     values: dict[str, Any]
     group_names: list[str]
     groups: frozenset[Any]
-    # Variable -> what its template may read, and its outcome.
+    # Maps each variable to what its template may read, and to the rendered value or the error.
     rendered: dict[str, tuple[Reads, Any]] = field(default_factory=dict)
-    # The variables whose work for all of these hosts has been counted against the limit.
+    # The variables whose rendering cost, for all of these hosts, has already been counted against the limit.
     counted: set[str] = field(default_factory=set)
 
 
 @dataclass
 class Scope:
-    """One host's variables, untemplated."""
+    """One host's variables, before their templates are rendered."""
 
     name: str
     own: dict[str, Any]
@@ -73,7 +73,8 @@ class Variables:
         self._shared: dict[frozenset[Any], _Shared] = {}
         self._files_of = cache(self._read_files)
         self._listing = cache(self._list)
-        # By id, holding the value so that the id is not reused.
+        # Maps a value's id() to whether the value holds a template or vaulted text. Each entry keeps the value too, so
+        # that the id is not reused.
         self._inspected: dict[int, tuple[Any, bool]] = {}
         # Every name that a template has read.
         self.referenced: set[str] = set()
@@ -89,18 +90,18 @@ class Variables:
             self._shared[key] = _Shared(_merge(*layers, self._extra), names, key)
         shared = self._shared[key]
         own = _merge(host.vars, self._files_of("host_vars", name))
-        # Merged rather than overlaid, for sites that set hash_behaviour=merge.
+        # The layers are merged, not replaced, to support sites that set hash_behaviour=merge.
         below = {key: shared.values[key] for key in own if key in shared.values}
         above = {key: self._extra[key] for key in own if key in self._extra}
         return Scope(name, _merge(below, own, above), shared)
 
     def comment_in(self, scope: Scope, name: str) -> str | None:
-        """The file and line, if the value took in a trailing comment."""
+        """Returns the file and line if the variable's value includes a trailing comment, and otherwise None."""
         value = scope.values[name]
         return self._parsed.commented.get((name, value)) if isinstance(value, str) else None
 
     def value(self, scope: Scope, name: str) -> Any:
-        """Raises `Invalid`. Hosts that share a value get the same object."""
+        """Returns the rendered value, or raises `Invalid`. Hosts that share a value get the same object."""
         if place := self.comment_in(scope, name):
             raise Invalid(
                 f"includes a trailing comment ({place}): in a :vars section the value runs to the end "
@@ -109,7 +110,7 @@ class Variables:
         return self.verbatim(scope, name)
 
     def verbatim(self, scope: Scope, name: str) -> Any:
-        """As `value`, for passwords, in which # may be meant."""
+        """Like `value`, but accepts what looks like a trailing comment, because a password may contain #."""
         raw = scope.values[name]
         if id(raw) not in self._inspected:
             dynamic = any(isinstance(leaf, EncryptedString) or JINJA.search(leaf) for leaf in texts(raw))
@@ -144,18 +145,21 @@ class Variables:
         return {line for line in lines if len(line) >= _SHORTEST_SECRET}
 
     def _check_work(self, scope: Scope, name: str, read: Reads) -> None:
-        """A template that goes through the fleet anew for each host takes quadratic time."""
+        """Refuses templates that loop over too many hosts.
+
+        Such a loop, rendered once per host, takes quadratic time.
+        """
         steps = read.steps(self._parsed.manager.get_groups_dict())
         if not steps or (name not in scope.own and name in scope.shared.counted):
             return
         if name not in scope.own:
-            # For all of these hosts at once, so that the refusal comes before the work.
+            # Count the cost for all hosts in these groups at once, so that the refusal comes before the slow rendering.
             scope.shared.counted.add(name)
             steps *= self._hosts_by_groups[scope.shared.groups]
         self._steps_left -= steps
         if self._steps_left < 0:
             found = (
-                f"{name} goes through `groups` or `hostvars` anew for each host, which for this many hosts "
+                f"{name} loops over `groups` or `hostvars` once for each host, which for this many hosts "
                 f"passes the limit of {limits.MAX_TEMPLATE_STEPS:,} steps."
             )
             raise Refused(
@@ -167,7 +171,7 @@ class Variables:
         return Counter(frozenset(host.get_groups()) for host in self._parsed.manager.hosts.values())
 
     def get_vars(self, host: Any, **_options: Any) -> dict[str, Any]:
-        """What Ansible's `hostvars` asks of a variable manager."""
+        """Returns the host's variables. Ansible's `HostVars` calls this method, as it would on a VariableManager."""
         known = host.name in self._parsed.manager.hosts
         return dict(self._context(self.scope(host.name))) if known else {}
 
@@ -177,7 +181,7 @@ class Variables:
         try:
             return _expand(raw, Templar(loader=self._files, variables=self._context(scope)))
         except AnsibleError as error:
-            # Ansible's text may quote values, so only a variable's name is taken from it.
+            # Ansible's error may quote secret values, so only a variable's name is taken from the error.
             if re.search(r"vault secret|[dD]ecrypt", str(error)):
                 return Invalid(f"is vaulted and could not be decrypted. {VAULT_ADVICE}")
             if isinstance(error, AnsibleUndefinedVariable):
@@ -249,7 +253,7 @@ def _scalars(value: Any) -> Iterator[str]:
 
 
 def _expand(value: Any, templar: Any) -> Any:
-    """Leaf by leaf, so that the numerals beside a template keep both their readings."""
+    """Renders and decrypts each scalar separately, so that a `Numeral` beside a template keeps its text and number."""
     if isinstance(value, dict):
         return {key: _expand(item, templar) for key, item in value.items()}
     if isinstance(value, list):
@@ -274,7 +278,7 @@ def _for_jinja(values: dict[str, Any], names: set[str]) -> dict[str, Any]:
 
 
 def _without_numerals(value: Any) -> Any:
-    """Ansible's templating takes only its own types. 1.30 goes in as text and 1.5 as a number."""
+    """Replaces each `Numeral`, since Ansible's templating rejects that type. 1.30 becomes text and 1.5 a number."""
     if isinstance(value, dict):
         return {key: _without_numerals(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -5,7 +5,10 @@ from ansible.parsing.vault import VaultSecretsContext
 
 
 def passwords() -> list[bytes]:
-    """The first is the one that `ansible-vault encrypt` would take. Call it after `load`."""
+    """Returns the vault passwords, starting with the one that `ansible-vault encrypt` would use.
+
+    Call it after `load`.
+    """
     secrets = VaultSecretsContext.current().secrets
     preferred = sorted(secrets, key=lambda entry: entry[0] != constants.DEFAULT_VAULT_ENCRYPT_IDENTITY)
     return [bytes(secret.bytes) for _, secret in preferred]

@@ -9,12 +9,12 @@ ntp_servers:
   - ntp1.example.test
   - ntp2.example.test
 
-# Behind a proxy. The cluster's own addresses are added to no_proxy for you.
+# For hosts behind a proxy. The cluster's own addresses are added to no_proxy for you.
 # http_proxy: http://proxy.example.test:3128
 # https_proxy: http://proxy.example.test:3128
 # no_proxy: [.example.test]
 
-# From your own mirrors.
+# To install from your own mirrors, as in an air gap.
 # kubernetes_apt_repository: https://mirror.example.test/kubernetes
 # image_repository: mirror.example.test/kubernetes
 # helm_repository: https://mirror.example.test/helm
@@ -43,7 +43,7 @@ kubeadm_patches:
         - name: event-ttl
           value: 24h
 
-# Each gets a namespace, which members of the group with its name may use.
+# Each team gets a namespace. Members of the group with the team's name may use that namespace.
 teams:
   - name: research
     gpus: 64

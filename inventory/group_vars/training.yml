@@ -1,7 +1,7 @@
 ---
 # Settings for the training pool.
 
-# Only pods that tolerate this run here.
+# Only pods that tolerate this taint run on the pool's nodes.
 node_taints:
   - example.test/training=true:NoSchedule
 
@@ -14,6 +14,6 @@ containerd_data_dir: /data/containerd
 kubelet_config:
   maxPods: 60
 
-# Keeps a pod's CPUs, GPUs and adapters on one NUMA node where it can.
+# These policies keep a pod's CPUs, GPUs and network adapters on one NUMA node where possible.
 kubelet_cpu_manager_policy: static
 kubelet_topology_manager_policy: best-effort

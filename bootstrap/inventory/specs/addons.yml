@@ -2,65 +2,72 @@
 addon_versions:
   type: dict
   cluster_wide: true
-  description: "Other versions than the pinned ones, by add-on, such as {calico: v3.32.3}."
+  description: >-
+    Maps an add-on to a version that replaces the pinned version, such as {calico: v3.32.3}.
 addon_chart_mirror:
   type: str
   cluster_wide: true
   pattern: (https?|oci)://[^\s/]+\S*
   needs: a URL that starts with https://, http:// or oci://
-  description: One Helm repository that holds every add-on's chart. It may include USER:PASSWORD@.
+  description: One Helm repository that holds every add-on's chart. The URL may include USER:PASSWORD@.
 addon_repositories:
   type: dict
   cluster_wide: true
-  description: Helm repositories by add-on. These come before addon_chart_mirror.
+  description: Maps an add-on to its Helm repository. An entry here overrides addon_chart_mirror.
 addon_registries:
   type: dict
   cluster_wide: true
   description: >-
-    Where add-ons' images come from in place of a registry, such as {nvcr.io: registry.example.test/nvcr}.
-    Not needed for a registry in registry_mirrors.
+    Maps a registry to the mirror that add-ons pull its images from, such as {nvcr.io: registry.example.test/nvcr}. Not
+    needed for a registry in registry_mirrors.
 addon_values:
   type: dict
   cluster_wide: true
-  description: Helm values by add-on, laid over bootstrap's own. They reach no log or command line.
+  description: >-
+    Maps an add-on to Helm values that override bootstrap's. The values never appear in a log or on a command line.
 gpu_plugin:
   type: str
   choices: [device-plugin, operator, none]
   default: device-plugin
   cluster_wide: true
-  description: What offers the GPUs to pods. NVIDIA's device plugin with feature discovery, or the GPU Operator.
+  description: >-
+    What advertises the GPUs to Kubernetes: NVIDIA's device plugin with feature discovery, or the GPU Operator.
 gpu_priority_classes:
   type: bool
   default: true
   cluster_wide: true
-  description: Makes the priority classes gpu-high-priority and gpu-low-priority.
+  description: Creates the priority classes gpu-high-priority and gpu-low-priority.
 gpu_operator_drivers:
   type: bool
   cluster_wide: true
-  description: The GPU Operator runs the driver and the toolkit, and the hosts get neither. Needs containerd 2.1.
+  description: >-
+    The GPU Operator runs the driver and the container toolkit, and neither is installed on the hosts. Needs containerd
+    2.1 or later.
 gpu_time_slices:
   type: int
   default: 1
   between: [1, 48]
-  description: Offers each GPU or MIG instance this many times, to pods that take turns on it.
+  description: How many pods may share each GPU or MIG instance by time slicing.
 gpu_mps_clients:
   type: int
   default: 1
   between: [1, 48]
-  description: Offers each GPU this many times, to pods that each get that share of it through MPS.
+  description: How many pods may share each GPU through MPS. Each pod gets an equal share.
 mig_strategy:
   type: str
   choices: [auto, single, mixed, none]
   default: auto
   description: >-
-    single offers MIG instances as nvidia.com/gpu, and mixed as nvidia.com/mig-PROFILE. auto is single where
-    a host has one profile throughout. none allows no mig_layout.
+    How MIG instances are advertised. single uses nvidia.com/gpu, and mixed uses nvidia.com/mig-PROFILE. auto chooses
+    single if all of a host's GPUs use the same one profile, and otherwise mixed. none forbids mig_layout.
 gpu_scheduler:
   type: str
   choices: [pack, spread, none]
   default: pack
   cluster_wide: true
-  description: How the scheduler named gpu-scheduler places pods by GPU, in a cluster that has GPUs.
+  description: >-
+    Whether the extra scheduler, gpu-scheduler, packs GPU pods onto few nodes or spreads them out. It is installed only
+    in a cluster that has GPUs.
 rdma_device_plugin:
   type: bool
   cluster_wide: true
@@ -69,41 +76,46 @@ teams:
   type: list
   elements: dict
   cluster_wide: true
-  description: Each gets a namespace, a quota, a network policy and a role. A limit that is left out does not apply.
+  description: >-
+    Each team gets a namespace, a quota, a network policy and a role binding. A limit that is left out does not apply.
   options:
     name:
       type: str
       required: true
       pattern: "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
       needs: at most 63 lower-case letters, digits and -
-      description: Also its namespace's.
+      description: The name of the team and of its namespace.
     gpus:
       type: int
       between: [0, 1000000]
-      description: How many nvidia.com/gpu its pods may hold. A time slice counts as one.
+      description: How many nvidia.com/gpu the team's pods may request in total. A time slice counts as one.
     mig:
       type: dict
-      description: "Instances by profile, such as {1g.10gb: 4}. With gpus set, a profile that is left out gets none."
+      description: >-
+        Maps a MIG profile to the team's quota of instances, such as {1g.10gb: 4}. If gpus is set, the quota of an
+        unlisted profile is 0.
     cpu:
       type: str
       pattern: '[0-9]{1,9}(\.[0-9]{1,3}|m)?'
       needs: a number of CPUs, such as 64 or 500m
-      description: The CPUs that its pods may request.
+      description: The CPUs that the team's pods may request in total.
     memory:
       type: str
       pattern: '[0-9]{1,15}(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])'
       needs: a size with its unit, such as 512Gi
-      description: The memory that its pods may request.
+      description: The memory that the team's pods may request in total.
     pod_security:
       type: str
       choices: [restricted, baseline, privileged]
       default: baseline
-      description: The Pod Security level that is enforced.
+      description: The Pod Security level that is enforced in the team's namespace.
     groups:
       type: list
       elements: str
-      description: The groups that may work in the namespace. With neither these nor users, the one named as the team is.
+      description: >-
+        The groups that may work in the namespace. If neither groups nor users is set, the group with the team's name
+        may.
     users:
       type: list
       elements: str
-      description: The users that may.
+      description: The users that may work in the namespace.

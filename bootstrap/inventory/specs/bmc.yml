@@ -8,16 +8,17 @@ bmc_system:
   pattern: '[\w.:-]+'
   needs: the last part of the system's path, such as System.Embedded.1
 bmc_username:
-  description: The BMC's user.
+  description: The user name for logging in to the BMC.
 bmc_password:
-  description: The BMC's password. Keep it in vault.
+  description: The BMC's password. Keep it in Ansible Vault.
   no_log: true
 bmc_password_env:
   description: The name of the environment variable that holds the password, where `bmc_password` is not set.
 bmc_ca_file:
   description: A PEM file with the CA that signed the BMC's certificate, trusted instead of the system's CAs.
 bmc_fingerprint:
-  description: The SHA-256 fingerprint of the BMC's certificate. It is checked instead of any CA and name.
+  description: >-
+    The SHA-256 fingerprint of the BMC's certificate. If set, the certificate's CA and host name are not checked.
   pattern: '(?i)(sha-?256( fingerprint)?[:=] ?)?([0-9a-f]{2}[: ]?){32}'
   needs: a SHA-256 fingerprint of 64 hexadecimal digits, with or without colons
 bmc_verify_certificate:
@@ -26,13 +27,14 @@ bmc_verify_certificate:
   default: true
 bmc_serial:
   description: >-
-    The serial number or UUID that the BMC must report. It is the proof of identity for a host that is dead
-    and has no Node.
+    The serial number or UUID that the BMC must report. It confirms that the BMC belongs to the host when the host is
+    unreachable and has no Node.
 bmc_boot_mode:
-  description: How a one-time boot starts. Unset, Redfish keeps the BMC's mode and IPMI asks for UEFI.
+  description: >-
+    The firmware mode of a one-time boot. If unset, Redfish keeps the BMC's current mode and IPMI asks for UEFI.
   choices: [uefi, legacy]
 bmc_ipmi_cipher:
-  description: The IPMI cipher suite, for a BMC with which ipmitool cannot agree on one.
+  description: The IPMI cipher suite. Set it if ipmitool cannot negotiate a suite with the BMC.
   type: int
   choices: [3, 17]
 bmc_timeout:

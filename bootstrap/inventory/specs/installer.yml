@@ -2,14 +2,15 @@
 reimage_image:
   type: str
   description: >-
-    The installer for the image method, an Ubuntu live server or Debian netinst ISO, as an http(s) URL or a
-    path. A relative path starts at the inventory.
+    The installer for reimage_method=image: an Ubuntu live server or Debian netinst ISO, as an http(s) URL or a path. A
+    relative path starts at the inventory's folder.
 reimage_image_sha256:
   type: str
   description: The SHA-256 of reimage_image.
 reimage_disk:
   type: str
-  description: The disk to erase, by serial, WWN or name in /dev/disk/by-id. By default the one that holds the root.
+  description: >-
+    The disk to erase, by serial, WWN or name in /dev/disk/by-id. The default is the disk of the root file system.
 reimage_mirror_url:
   type: str
   description: The apt mirror for the installer and the new OS. By default the distribution's own.
@@ -18,8 +19,8 @@ reimage_security_mirror_url:
   pattern: 'none|https?://\S+'
   needs: an http:// or https:// URL, or none
   description: >-
-    Where Debian gets security updates when reimage_mirror_url is set. By default that URL with -security added, as
-    public mirrors have it. With none, it gets no security updates.
+    Where Debian gets security updates when reimage_mirror_url is set. The default is reimage_mirror_url with -security
+    appended, as on public mirrors. With none, the new OS gets no security updates.
 reimage_kernel_arguments:
   type: list
   elements: str
@@ -29,10 +30,13 @@ reimage_kernel_arguments:
 reimage_authorized_keys:
   type: list
   elements: str
-  description: Public keys for the login, besides those that the host has. A dead host needs them.
+  description: >-
+    SSH public keys for the login user, in addition to the keys already on the host. Required for an unreachable host.
 reimage_network:
   type: dict
-  description: The new OS's network, in place of the one that the host runs. A dead host needs it.
+  description: >-
+    The new OS's network configuration. By default the host's current configuration is copied. Required for an
+    unreachable host.
   options:
     macs:
       type: list
@@ -43,7 +47,7 @@ reimage_network:
       description: An IPv4 address with its prefix, or dhcp.
     gateway:
       type: str
-      description: The default route's router.
+      description: The default gateway.
     nameservers:
       type: list
       elements: str
@@ -62,8 +66,8 @@ reimage_serve_address:
   pattern: '[A-Za-z0-9][A-Za-z0-9.-]*(:\d{1,5})?'
   needs: a host name or IPv4 address with an optional :port, and no http://
   description: >-
-    Where BMCs fetch the image, as ADDRESS or ADDRESS:PORT: an address of this machine, or of
-    reimage_serve_host. Without a port any free one is taken.
+    Where BMCs fetch the image, as ADDRESS or ADDRESS:PORT. The address belongs to the machine that runs bootstrap, or
+    to reimage_serve_host. Without a port, any free port is used.
 reimage_serve_http:
   type: bool
   default: false
@@ -72,4 +76,4 @@ reimage_serve_http:
     then read the image.
 reimage_serve_host:
   type: str
-  description: An inventory host that relays the image to BMCs which cannot reach this machine.
+  description: An inventory host that relays the image to BMCs that cannot reach the machine that runs bootstrap.

@@ -13,38 +13,43 @@ load_tolerance_percent:
   type: int
   default: 10
   between: [1, 99]
-  description: How far an NCCL or RDMA bandwidth may lie below its peers' median.
+  description: How many percent an NCCL or RDMA bandwidth may be below the median of its peers.
 load_nccl_busbw:
   type: int
   default: 0
   between: [0, 100000]
-  description: The least all-reduce bus bandwidth within a node, in GB/s. 0 takes the GPU model's figure.
+  description: The minimum all-reduce bus bandwidth within a node, in GB/s. With 0, the GPU model's default is used.
 load_nccl_pair_busbw:
   type: int
   default: 0
   between: [0, 100000]
-  description: The least all-reduce bus bandwidth across two nodes, in GB/s. 0 derives one that only warns.
+  description: >-
+    The minimum all-reduce bus bandwidth across two nodes, in GB/s. With 0, a minimum is derived, and a result below it
+    only warns.
 load_rdma_gbps:
   type: int
   default: 0
   between: [0, 100000]
-  description: The least write bandwidth of each rail, in Gb/s. 0 takes a share of the link's rate.
+  description: >-
+    The minimum RDMA write bandwidth of each rail, in Gb/s. With 0, the minimum is a fraction of the link's rate.
 load_rdma_latency_us:
   type: int
   default: 0
   between: [0, 1000000]
-  description: The most write latency of each rail, in microseconds. 0 takes a figure that only warns.
+  description: >-
+    The maximum RDMA write latency of each rail, in microseconds. With 0, a default is used, and a result above it only
+    warns.
 load_storage_path:
   type: str
   default: ""
   pattern: "/.*"
   needs: an absolute path
-  description: A folder on the host in which fio writes and reads scratch files. Empty leaves it out.
+  description: A folder on the host in which fio writes and reads scratch files. If empty, this check is skipped.
 load_storage_class:
   type: str
   default: ""
   cluster_wide: true
-  description: A storage class on which fio runs, in a scratch volume. Empty leaves it out.
+  description: A storage class that fio tests in a scratch volume. If empty, this check is skipped.
 load_storage_mb:
   type: int
   default: 4096
@@ -54,17 +59,17 @@ load_write_mbps:
   type: int
   default: 0
   between: [0, 10000000]
-  description: The least rate of checkpoint writes, in MB/s. With 0 only peers are compared.
+  description: The minimum rate of checkpoint writes, in MB/s. With 0, hosts are only compared with their peers.
 load_read_mbps:
   type: int
   default: 0
   between: [0, 10000000]
-  description: The least rate of dataset reads, in MB/s. With 0 only peers are compared.
+  description: The minimum rate of dataset reads, in MB/s. With 0, hosts are only compared with their peers.
 load_pod_mtu:
   type: int
   default: 0
   between: [0, 65535]
-  description: The MTU that pods must have. With 0 it must be the same as on the host's peers.
+  description: The MTU that pods must have. With 0, pods must have the same MTU as pods on the host's peers.
 load_namespace:
   type: str
   default: default
@@ -78,7 +83,8 @@ load_ignored_namespaces:
   default: [kube-*, gke-*, gmp-*, openshift-*, nvidia-*, calico-*, tigera-operator, gpu-operator, kubeflow,
             monitoring, local-nvme, nfs]
   cluster_wide: true
-  description: Namespaces whose pods do not make a node busy, unless they have GPUs. `*` matches any text.
+  description: >-
+    Pods in these namespaces do not make a node count as busy, unless the pods have GPUs. `*` matches any text.
 load_probe_image:
   type: str
   default: registry.k8s.io/e2e-test-images/busybox:1.36.1-1

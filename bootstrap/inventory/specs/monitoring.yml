@@ -16,8 +16,8 @@ monitoring_storage_class:
   pattern: "[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?"
   needs: the name of a storage class, such as local-nvme
   description: >-
-    Where Prometheus keeps its samples. By default in Ceph, else on a disk of local_disks, else in a folder on one
-    worker.
+    The storage class for Prometheus' samples. The default is Ceph if the cluster has it, then a disk from local_disks,
+    then a folder on one worker.
 monitoring_storage_gb:
   type: int
   default: 200

@@ -2,17 +2,21 @@
 reimage_method:
   type: str
   choices: [image, pxe, command]
-  description: How `reimage` reinstalls the host. By its BMC's virtual CD, by a network boot, or by reimage_command.
+  description: >-
+    How `reimage` reinstalls the host: from the BMC's virtual CD (image), by network boot (pxe), or by running
+    reimage_command (command).
 reimage_command:
   type: list
   elements: str
   description: >-
-    The site's program and its arguments. It runs on your machine with no shell, in the inventory's folder, with the
-    host's values in BOOTSTRAP_* variables.
+    Your reinstall program and its arguments. The program runs on your machine, without a shell, in the inventory's
+    folder. BOOTSTRAP_* environment variables describe the host.
 reimage_command_installs_host_key:
   type: bool
   default: false
-  description: The program gives the new OS the key in BOOTSTRAP_HOST_KEY_FILE, so no other key is accepted.
+  description: >-
+    Set this if reimage_command installs the SSH host key from BOOTSTRAP_HOST_KEY_FILE on the new OS. No other host key
+    is then accepted.
 reimage_timeout:
   type: int
   default: 3600

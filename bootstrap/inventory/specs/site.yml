@@ -29,7 +29,8 @@ site_charts:
       required: true
       pattern: (https?|oci)://[^\s/]+\S*
       needs: a URL that starts with https://, http:// or oci://
-      description: The Helm repository. It may include USER:PASSWORD@. addon_chart_mirror does not replace it.
+      description: >-
+        The Helm repository. The URL may include USER:PASSWORD@. addon_chart_mirror does not apply to site charts.
     chart:
       type: str
       required: true
@@ -50,7 +51,7 @@ site_charts:
       description: The release's namespace. A missing namespace is created, and allows privileged pods.
     values:
       type: dict
-      description: The Helm values. They reach no log or command line.
+      description: The Helm values. They never appear in a log or on a command line.
     timeout:
       type: int
       default: 600
@@ -58,4 +59,5 @@ site_charts:
       description: The seconds that the chart's workloads may take to become ready.
     safe_to_change:
       type: bool
-      description: "`cluster` applies a new version or new values at once. Otherwise they wait for `upgrade`."
+      description: >-
+        If true, `cluster` applies a new version or new values at once. Otherwise such changes wait for `upgrade`.

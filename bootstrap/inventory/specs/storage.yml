@@ -10,4 +10,4 @@ nfs_mount_options:
   elements: str
   default: [nfsvers=4.1, hard]
   cluster_wide: true
-  description: How nfs_export is mounted.
+  description: The mount options for nfs_export.

@@ -5,5 +5,5 @@ timeout_factor:
   between: [1, 20]
   cluster_wide: true
   description: >-
-    For slow hosts or links. Multiplies the time limits that have no setting or flag of their own, kubeadm's
-    included. Changing it changes nothing on the hosts.
+    Multiplies the timeouts that have no setting or flag of their own, including kubeadm's. Raise it for slow hosts or
+    links. A new value causes no change on the hosts.

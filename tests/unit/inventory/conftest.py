@@ -26,7 +26,7 @@ class Site:
         return load(self.write(name, content), InventoryOptions(**options))
 
     def cluster(self, variables="", hosts=HOSTS, **options):
-        """A sound inventory, with more lines for [all:vars]."""
+        """A valid inventory, with extra lines for [all:vars]."""
         return self.read(f"{hosts}\n{VERSIONS}{variables}\n", **options)
 
     def blockers(self, variables="", hosts=HOSTS, **options):

@@ -1,4 +1,4 @@
-"""What `inventory` finds wrong with the add-ons' settings before any host is asked."""
+"""The problems that `inventory` finds in the add-ons' settings without connecting to any host."""
 
 import pytest
 

@@ -10,7 +10,9 @@ from tests.unit.builders import make_host
 
 def checked(*settings):
     report = Report()
-    bmc_checks.check([make_host(f"w{n}", **its) for n, its in enumerate(settings, 1)], report)
+    bmc_checks.check(
+        [make_host(f"w{n}", **host_settings) for n, host_settings in enumerate(settings, 1)], report
+    )
     return report
 
 
@@ -52,7 +54,7 @@ def test_a_bad_address_is_refused_and_not_repeated(typed):
 )
 def test_two_hosts_cannot_share_a_bmc_and_system(one, other, is_same):
     report = checked(*({"bmc_address": address, "bmc_system": system} for address, system in (one, other)))
-    assert [problem.hosts for problem in report.blockers.problems()] == [("w1", "w2")] * is_same
+    assert [problem.hosts for problem in report.blockers.problems()] == ([("w1", "w2")] if is_same else [])
 
 
 def test_a_password_from_the_environment_is_a_secret(monkeypatch):

@@ -46,7 +46,7 @@ def test_a_sound_inventory_has_no_findings(site):
         ("ansible_become_method=su", "only sudo"),
     ],
 )
-def test_a_bad_value_is_told_once(site, line, told):
+def test_a_bad_value_is_reported_once(site, line, told):
     (blocker,) = site.cluster(line).blockers
     assert told in str(blocker)
     assert "hunter2" not in str(blocker)

@@ -57,7 +57,7 @@ def test_output_holds_no_password_and_reads_no_markup(site):
 
 
 def test_ansible_cfg_is_obeyed_and_a_broken_one_is_refused(site):
-    """In a process of its own, since Ansible reads its configuration once."""
+    """Runs in a separate process, because Ansible reads its configuration only once per process."""
     path = site.write("h.ini", "[masters]\na\n")
 
     def inventory(configuration):

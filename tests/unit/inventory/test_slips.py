@@ -1,4 +1,4 @@
-"""Inventories that Ansible reads without a word, and not as their author meant."""
+"""Mistakes that Ansible accepts silently, and reads differently from what the inventory's author meant."""
 
 import json
 
@@ -191,7 +191,7 @@ def test_a_misspelt_field_of_kubernetes_is_refused(site, text, told):
     assert told in str(blocker)
 
 
-def test_a_newer_kubernetes_may_have_new_fields_but_no_slips(site):
+def test_a_newer_kubernetes_may_have_new_fields_but_no_typos(site):
     inventory = with_yaml(site, "kubelet_config: {brandNew: 1, featureGates: {Any: true}}")
     assert (inventory.blockers, len(inventory.warnings)) == ((), 1)
     assert with_yaml(site, "kubelet_config: {maxpods: 1}").blockers
@@ -218,7 +218,7 @@ def test_a_template_that_walks_a_large_fleet_for_each_host_is_refused_before_the
     rack = "rack=r{{ groups['all'].index(inventory_hostname) // 2 }}\n"
     assert [host.settings["rack"] for host in site.cluster(rack).hosts.values()] == ["r0", "r0", "r1"]
     renderings.clear()
-    with pytest.raises(Refused, match=r"rack goes through .* limit of 2,000,000"):
+    with pytest.raises(Refused, match=r"rack loops over .* limit of 2,000,000"):
         site.read(f"[control_plane]\ncp1\n[workers]\nw[1:3000]\n{VERSIONS}{rack}")
     assert len(renderings) <= 1
 
