@@ -16,7 +16,7 @@ class Exit(IntEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    """What was found and needed, and what to do about it. `hosts` is empty if no host is at fault."""
+    """What was found and what was needed, with the operator's next step. `hosts` is empty if no host is at fault."""
 
     found: str
     next_step: str = ""
@@ -31,7 +31,7 @@ class Problem:
 
 
 def grouped(problems: Iterable[Problem]) -> list[Problem]:
-    """One problem for all the hosts that have it."""
+    """Merges the problems that have the same text into one problem that names all their hosts."""
     hosts: dict[tuple[str, str], list[str]] = {}
     for problem in problems:
         hosts.setdefault((problem.found, problem.next_step), []).extend(problem.hosts)
@@ -45,7 +45,7 @@ def name_hosts(hosts: tuple[str, ...] | list[str], most: int = 8) -> str:
 
 class BootstrapError(Exception):
     exit_code = Exit.FAILED
-    # That of the run which this ended, if one had begun.
+    # The log of the run that this error ended. None if no run had begun.
     log: Path | None = None
 
     def __init__(self, *problems: Problem | str) -> None:
@@ -59,11 +59,11 @@ class BootstrapError(Exception):
 
     @property
     def detail(self) -> str:
-        """The first problem and its next step, for a message that names the host already."""
+        """The first problem and its next step, for use in a message that already names the host."""
         return self.problems[0].detail
 
     def detail_for(self, host: str) -> str:
-        """The text for this host's result. It names a host only if another one is at fault."""
+        """The error text for `host`'s result. The text includes host names only if another host is at fault."""
         return self.detail if self.problems[0].hosts in ((), (host,)) else str(self)
 
 
@@ -72,6 +72,6 @@ class Failed(BootstrapError):
 
 
 class Refused(BootstrapError):
-    """Nothing was changed."""
+    """The command refused to go ahead, and nothing was changed."""
 
     exit_code = Exit.REFUSED

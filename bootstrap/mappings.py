@@ -5,7 +5,7 @@ from typing import Any
 
 
 def merged(base: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
-    """As Helm merges values files: mappings by key, and all else replaced."""
+    """Merges as Helm merges values files: mappings are merged key by key, and any other value is replaced."""
     result = dict(base)
     for key, value in override.items():
         both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)

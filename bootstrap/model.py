@@ -7,13 +7,14 @@ from typing import Any
 
 from bootstrap.errors import Problem
 
-# Plans, logs and receipts put this before the name of a site's role, so that it never clashes with one of ours.
+# Plans, logs and receipts put this prefix before a site role's name, so that the name cannot clash with a built-in
+# role.
 SITE_ROLE_PREFIX = "site_"
 
 
 @dataclass(frozen=True)
 class Connection:
-    """How to log in and become root. What is None is left to `ssh` and its config."""
+    """How to log in to a host and become root. A field that is None is left to `ssh` and its config."""
 
     address: str
     port: int | None = None
@@ -33,12 +34,12 @@ class Connection:
 class SiteRole:
     """One entry of a host's `site_roles`."""
 
-    # SITE_ROLE_PREFIX, and then the name of the folder.
+    # SITE_ROLE_PREFIX followed by the name of the role's folder.
     name: str
     folder: Path
     # A digest of all the role's files.
     digest: str
-    # The words in the role's files. A variable with such a name counts as an input of the role.
+    # Every word in the role's files. A variable whose name is one of these words counts as an input of the role.
     words: frozenset[str] = field(repr=False)
     # The host's inventory variables that the role mentions, apart from bootstrap's settings.
     variables: Mapping[str, Any] = field(repr=False)
@@ -66,20 +67,21 @@ class Host:
 class Inventory:
     path: Path
     hosts: Mapping[str, Host]
-    # The hosts that `--limit` leaves; all of them without it.
+    # The names of the hosts that `--limit` selects, or of all hosts if there is no `--limit`.
     selected: frozenset[str]
     untouched: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    # Understood, but no cluster can be built from it. `inventory` shows these as warnings.
+    # Problems that let the inventory be read, but keep a cluster from being built. `bootstrap inventory` shows them as
+    # warnings.
     blockers: tuple[Problem, ...] = ()
-    # Passwords and the values of `no_log` settings, to be struck from all output.
+    # Passwords and the values of `no_log` settings, which must be removed from all output.
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
-    # The terms of `--limit` that name no host. Ansible only warns of them.
+    # The terms of `--limit` that match no host. Ansible only warns about such terms.
     unmatched: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:
-        """Where the settings' relative paths start."""
+        """The folder that relative paths in the settings are resolved against."""
         return self.path if self.path.is_dir() else self.path.parent
 
     @property
@@ -92,7 +94,7 @@ class Inventory:
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        """For cluster-wide settings, which are checked to be equal on every host."""
+        """The first control plane's settings. Use them only for cluster-wide settings, which are equal on all hosts."""
         return self.control_planes[0].settings
 
     @property

@@ -1,4 +1,4 @@
-"""What looking at the hosts found."""
+"""The results of probing the hosts, and of running roles on them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from bootstrap.host.probe import Probe
 class UnreachableReason(Enum):
     DOWN = auto()
     KEY_CHANGED = auto()
-    # It answers, but a login, sudo or Python is wanting: a mistake to correct, not a dead host.
+    # The host answers, but login, sudo or Python does not work. That is a mistake to correct, not a dead host.
     UNUSABLE = auto()
 
 
@@ -26,7 +26,8 @@ class Absence:
 class Observation:
     probes: Mapping[str, Probe]
     absent: Mapping[str, Absence] = field(default_factory=dict)
-    # The least and the most seconds by which each host's clock can be ahead of the controller's.
+    # Maps each host name to the lower and upper bound, in seconds, of how far that host's clock is ahead of the clock
+    # of the machine that runs bootstrap.
     clock_offsets: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     time: float = 0
 
@@ -40,13 +41,13 @@ class RoleEffect:
     error: str = ""
     lost_connection: bool = False
     reboots: bool = False
-    # The failed task's own message. `error` has the task's name as well.
+    # The failed task's message alone. `error` also includes the task's name.
     message: str = ""
 
 
 @dataclass(frozen=True)
 class RoleSource:
-    """A digest of a role's files, the variables that they mention, and the role's variables."""
+    """A digest of a role's files, the names of the variables that those files mention, and the role's own variables."""
 
     digest: str
     inputs: frozenset[str]

@@ -14,9 +14,9 @@ class HostOutcome:
     pending: list[str] = field(default_factory=list)
     error: str | None = None
     set_aside: bool = False
-    # What rolling the change out does to the node and its work.
+    # How rolling out the change disturbs the node and its workloads.
     disturbs: list[str] = field(default_factory=list)
-    # The address that a new node gets in the cluster, which need not be the one that SSH uses.
+    # The address that a new node gets in the cluster. It may differ from the address that SSH uses.
     address: str = ""
 
     @property
@@ -36,20 +36,20 @@ class HostOutcome:
 class Outcome:
     hosts: dict[str, HostOutcome]
     warnings: list[str] = field(default_factory=list)
-    # A failure that is no one host's.
+    # A failure that does not belong to any single host.
     error: str | None = None
     interrupted: bool = False
-    # Each fares as a host does.
+    # Add-on results, in the same form as host results.
     addons: dict[str, HostOutcome] = field(default_factory=dict)
-    # The command that does what is pending.
+    # The command that applies the pending changes.
     pending_for: str = "upgrade"
 
     def follow_with(self, later: "Outcome") -> None:
-        """Takes in a later pass over some of the hosts."""
-        for mine, theirs in ((self.hosts, later.hosts), (self.addons, later.addons)):
-            for name, result in theirs.items():
-                result.changes[:0] = mine[name].changes if name in mine else []
-                mine[name] = result
+        """Merges in the outcome of a later pass over some of the hosts. Later results win, but all changes are kept."""
+        for results, later_results in ((self.hosts, later.hosts), (self.addons, later.addons)):
+            for name, result in later_results.items():
+                result.changes[:0] = results[name].changes if name in results else []
+                results[name] = result
         self.warnings += [warning for warning in later.warnings if warning not in self.warnings]
         self.error = later.error or self.error
 

@@ -1,4 +1,4 @@
-"""What every command that reaches hosts works with."""
+"""`Run`: the inventory, connections, log and lock that every command uses to work on hosts."""
 
 import contextlib
 import itertools
@@ -43,9 +43,9 @@ class Run:
         self.fleet = fleet
         self.journal = journal
         self.progress = progress
-        # Ends all work at once. It is set by Ctrl-C, or when the run loses its lock.
+        # Setting this event stops all work at once. Ctrl-C sets it, and so does the loss of the run's lock.
         self.stop = threading.Event()
-        # Asks a rollout to finish the nodes that it has begun to change, and to start no others.
+        # Setting this event asks a rollout to finish the nodes that it has begun to change, and to start no others.
         self.winding_down = threading.Event()
         self.can_wind_down = False
         self.ansible = Ansible(fleet, journal, progress.step, self.stop, progress.idle)
@@ -58,7 +58,7 @@ class Run:
 
     @contextlib.contextmanager
     def able_to_wind_down(self) -> Iterator[None]:
-        """Inside this, the first Ctrl-C only sets `winding_down`."""
+        """Inside this context, the first Ctrl-C sets `winding_down` and does not stop the run."""
         self.can_wind_down = True
         try:
             yield
@@ -68,7 +68,7 @@ class Run:
     def check_running(self) -> None:
         if self.stop.is_set():
             found = "This run could not renew its lock on most control planes, so it stopped."
-            raise Failed(Problem(found, "Check that they answer, and run it again."))
+            raise Failed(Problem(found, "Check that the control planes answer, and run this again."))
 
     def wait_until(
         self,
@@ -80,9 +80,10 @@ class Run:
         hosts: Collection[str] = (),
         exact: bool = False,
     ) -> bool:
-        """`what` and `hosts` are what the operator is told meanwhile, as in `waits.Wait`.
+        """Polls `condition` until it is true. Returns False if the timeout passes first.
 
-        timeout_factor multiplies the timeout unless it is `exact`, as one that the operator chose is.
+        `what` and `hosts` tell the operator what the run is waiting for; see `waits.Wait`. The timeout is multiplied by
+        the timeout_factor setting unless `exact` is set. Set `exact` for a timeout that the operator chose.
         """
         deadline = time.monotonic() + timeout * (1 if exact else self.inventory.timeout_factor)
         with waiting(what, hosts):
@@ -106,14 +107,20 @@ class Run:
         return self.look(preflight) if self._learn_reissued_keys(survey) else survey
 
     def look_at_control_planes(self) -> Survey:
-        """For commands that only read from the cluster. Refuses if there are two."""
+        """Probes only the control planes, for commands that just read from the cluster.
+
+        Refuses if the control planes belong to more than one cluster.
+        """
         survey = Survey(self.inventory, self.fleet.observe(self.inventory.control_planes, probe_request))
         if problems := list(cluster_checks.one_cluster(survey)):
             raise Refused(*problems)
         return survey
 
     def _learn_reissued_keys(self, survey: Survey) -> bool:
-        """A reimage from another machine has left the hosts' new keys in the cluster."""
+        """Trusts the changed host keys that match the keys stored in the cluster. Returns whether there were any.
+
+        `reimage` stores each host's new key in the cluster, so that a run from another machine can find the key.
+        """
         absent = survey.observation.absent
         rekeyed = {
             name for name in absent if absent[name].kind is UnreachableReason.KEY_CHANGED
@@ -129,7 +136,10 @@ class Run:
         return bool(trusted)
 
     def look_when_free(self, preflight: bool, accept_host_keys: Sequence[str] = ()) -> Survey:
-        """Refuses while another run is at work, and waits for what a killed one left running."""
+        """Probes the hosts once no other run is changing them.
+
+        Refuses if another run is alive. Waits for any kubeadm or dpkg process that a killed run left behind.
+        """
         if unknown := [name for name in accept_host_keys if name not in self.inventory.hosts]:
             raise Refused(
                 f"--accept-host-key names {', '.join(unknown)}, which is not a host of the cluster."
@@ -148,7 +158,8 @@ class Run:
         for name in rekeyed:
             self.fleet.ssh.forget_key(self.inventory.hosts[name])
             self.journal.write(name, "its changed host key was accepted")
-        # dpkg outside a takeover is somebody else's, and the roles wait for it only where they need it.
+        # If no earlier run left a lock, a running dpkg belongs to someone else. This run does not wait for that dpkg
+        # here; the roles wait for it when they need the package manager.
         busy = [
             h for h in survey.answered if any(locked or "kubeadm" in p for p in survey.probe(h)["installers"])
         ]
@@ -166,7 +177,9 @@ class Run:
                 hosts=[host.name],
             ):
                 found = f"{', '.join(session.call(60, probe.installers))} has not ended."
-                raise Refused(Problem(found, "Let it finish or end it, and run this again.", (host.name,)))
+                raise Refused(
+                    Problem(found, "Wait for that process or stop it, and run this again.", (host.name,))
+                )
 
     @contextlib.contextmanager
     def locked(self, survey: Survey, majority: bool = True) -> Iterator[run_lock.RunLock]:
@@ -193,7 +206,7 @@ def open_run(
         contextlib.closing(Journal(command, inventory.secrets, progress.say if verbose else None)) as journal,
         open_fleet(inventory.hosts.values(), forks) as fleet,
     ):
-        # An installer image holds a host's private key.
+        # Remove the installer images that earlier runs left behind, since each image holds a host's private key.
         private_folders.sweep(*private_folders.installer_folders())
         run = Run(command, inventory, fleet, journal, progress)
         try:

@@ -1,1 +1,1 @@
-"""`bootstrap init` and `bootstrap inventory`, which help to write an inventory and reach no host."""
+"""`bootstrap init` and `bootstrap inventory`, which help to write an inventory and connect to no host."""

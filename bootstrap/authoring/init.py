@@ -7,8 +7,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory.settings import catalog
 
-# Upstream's archive of containerd is the one source with the same version on every distribution.
-# The containerd role must have this version's checksums.
+# Only containerd's own release archive offers the same version on every distribution, so the template uses that source.
+# The containerd role must have the checksums of this containerd version.
 _VERSIONS = {"kubernetes_version": "1.36.7", "containerd_version": "2.3.7"}
 
 

@@ -1,4 +1,4 @@
-"""`inventory`: adds what `cluster` and `cost` would refuse, as far as that shows without the hosts."""
+"""`bootstrap inventory`: adds the checks of add-ons and prices that `cluster` and `cost` can make without any host."""
 
 from dataclasses import replace
 

@@ -1,4 +1,7 @@
-"""Where the add-ons come into `cluster`: the pod network before nodes are verified, and the rest after."""
+"""The add-on phases of `cluster`.
+
+The pod network is installed before the nodes are verified. All other add-ons are installed afterwards.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -19,8 +22,9 @@ from bootstrap.state import node_marks
 from bootstrap.state.requests import probe_request
 from bootstrap.state.survey import Survey
 
-# With any of these, where the plugin runs and what it offers is the site's own business.
-_PLACING_VALUES = {
+# These Helm values change where the GPU plugin runs or how many GPUs it advertises. If a site sets any of them,
+# bootstrap does not check the number of advertised GPUs.
+_GPU_PLACEMENT_VALUES = {
     "affinity",
     "config",
     "daemonsets",
@@ -29,9 +33,9 @@ _PLACING_VALUES = {
     "nodeSelector",
     "tolerations",
 }
-# For a plugin that is up to register, and its kubelet to report.
+# Time allowed for a running GPU plugin to register, and for the kubelet to report the GPUs.
 _ADVERTISE_SECONDS = 120
-# For a kubelet that has just joined to say what it lacks.
+# Time allowed for a kubelet that has just joined to report why its node is not Ready.
 _REGISTER_SECONDS = 30
 
 
@@ -53,8 +57,8 @@ def _helm_hosts(state: ClusterApply) -> list[Host]:
     """The control planes that can run Helm."""
     survey, going = state.survey, state.going()
     up = [*survey.serving, *(each.host for each in going)]
-    had = {host.name for host in up if HELM in survey.probe(host)["receipts"]}
-    usable = (had | {each.host.name for each in going if HELM in each.roles}) - state.helm_errors.keys()
+    with_helm = {host.name for host in up if HELM in survey.probe(host)["receipts"]}
+    usable = (with_helm | {each.host.name for each in going if HELM in each.roles}) - state.helm_errors.keys()
     return [host for host in survey.control_planes if host.name in usable]
 
 
@@ -63,7 +67,7 @@ class _AddonSteps:
         self._run, self._api, self._survey = state.run, state.api, state.survey
         self._plans = dict(state.plan.addons)
         self._warnings = state.outcome.warnings
-        # The installer remembers the pod network that the earlier phase has started.
+        # Reuse the earlier phase's installer, which remembers that the pod network has been started.
         self.installer = state.addon_installer or Installer(
             state.run, state.api, _helm_hosts(state), state.outcome
         )
@@ -72,20 +76,27 @@ class _AddonSteps:
         self._plugin_up_since: float | None = None
 
     def pod_network(self, entering: Sequence[Host]) -> dict[str, str]:
-        """Installs it, and waits for these hosts' nodes. By host, why the pod network leaves it not Ready."""
-        its = next((its for its in self._plans.values() if its.addon.pod_network), None)
-        if not its or not (its.changes or (entering and its.record)):
+        """Installs the pod network, and waits for it to start on the nodes of the `entering` hosts.
+
+        Returns an error, by host name, for each node that is not Ready because of the pod network.
+        """
+        network_plan = next((plan for plan in self._plans.values() if plan.addon.pod_network), None)
+        if not network_plan or not (network_plan.changes or (entering and network_plan.record)):
             return {}
-        name, waiting = its.addon.name, {host.node_name: host.name for host in entering}
+        name, waiting = network_plan.addon.name, {host.node_name: host.name for host in entering}
         self._run.phase(f"Starting the pod network, {name}")
-        is_unchanged = its.record and not its.changes
-        started = Started(its, its.record) if its.record and is_unchanged else self.installer.start(its)
+        is_unchanged = network_plan.record and not network_plan.changes
+        started = (
+            Started(network_plan, network_plan.record)
+            if network_plan.record and is_unchanged
+            else self.installer.start(network_plan)
+        )
         faults: dict[str, str] = {}
-        # By pod, why one of those nodes' own pods will not start.
+        # The pod network's pods that cannot start on one of the waiting nodes, keyed by pod.
         failed_pods: dict[str, Lack] = {}
 
-        def hopeless(asked: Started, explain: bool) -> list[Lack]:
-            # Most pods have nowhere to run until a node has been verified.
+        def fatal_lacks(asked: Started, explain: bool) -> list[Lack]:
+            # Unschedulable pods are ignored, since most pods have nowhere to run until a node has been verified.
             return [
                 lack
                 for lack in (self.installer.readiness(asked, explain)["lacks"] if waiting else ())
@@ -100,25 +111,26 @@ class _AddonSteps:
             )
             for node_name in list(waiting):
                 node = nodes.get(node_name)
-                # What else keeps a node down is found when it is verified.
+                # Stop waiting for a node that is not Ready for another reason. A later phase reports that node.
                 awaits_network = is_early or (node and "NetworkReady=false" in node["reason"])
                 if (node and node["ready"]) or not awaits_network:
                     del waiting[node_name]
-            # Asked first, so that a node's own pod which fails between the two looks is not taken for shared.
-            anywhere = [] if is_unchanged else hopeless(started, explain)
-            # A node's own pod fails that node alone. What the nodes share, such as the operator, fails all.
-            for lack in hopeless(replace(started, only=list(waiting)), explain):
+            # Check the whole add-on before checking the nodes. In the other order, a node's own pod that failed between
+            # the two checks would be mistaken for a pod that all nodes share.
+            addon_failures = [] if is_unchanged else fatal_lacks(started, explain)
+            # A failed per-node pod fails only its node. A failed shared pod, such as the operator, fails all nodes.
+            for lack in fatal_lacks(replace(started, only=list(waiting)), explain):
                 if (node_name := lack["node"]) in waiting:
                     faults[waiting.pop(node_name)] = describe(self._run, name, lack)
                     failed_pods[lack["what"]] = lack
-            for lack in anywhere:
+            for lack in addon_failures:
                 if lack["what"] not in failed_pods:
                     self.installer.give_up(started, lack)
                     return True
             return not waiting
 
         if started and not self._run.wait_until(
-            is_decided, its.addon.timeout, 1, what=f"{name} to start", hosts=waiting.values()
+            is_decided, network_plan.addon.timeout, 1, what=f"{name} to start", hosts=waiting.values()
         ):
             is_decided(explain=True)
         if started and failed_pods and not is_unchanged and not self.pod_network_failed:
@@ -131,7 +143,9 @@ class _AddonSteps:
 
     @property
     def pod_network_failed(self) -> bool:
-        return any(its.addon.pod_network and self.installer.result(n).error for n, its in self._plans.items())
+        return any(
+            plan.addon.pod_network and self.installer.result(n).error for n, plan in self._plans.items()
+        )
 
     def finish(self, changed: Sequence[Host], fresh: Mapping[str, Probe]) -> None:
         self._changed = changed
@@ -139,12 +153,16 @@ class _AddonSteps:
         fresh = {**fresh, **self._run.fleet.observe(with_disks, probe_request).probes}
         if fresh and self._plans:
             self._plan_again(fresh)
-        if any(its.changes for its in self._plans.values()):
+        if any(plan.changes for plan in self._plans.values()):
             self._run.phase("Installing the add-ons")
         self.installer.converge(self._plans, [host.node_name for host in changed])
 
     def _plan_again(self, fresh: Mapping[str, Probe]) -> None:
-        """A host shows its RDMA ports only once it has their driver, and its checked disks by a receipt."""
+        """Plans the add-ons again, with probes that were taken after the roles ran.
+
+        A host reports its RDMA ports only once their driver is installed. It reports its checked disks only once the
+        role that checks them has left a receipt.
+        """
         before = self._survey
         probes = dict(before.probes)
         for name, probe in fresh.items():
@@ -155,20 +173,22 @@ class _AddonSteps:
                 "receipts": probe["receipts"],
             }
         self._survey = Survey(before.inventory, replace(before.observation, probes=probes))
-        again, _ = addon_plan.make(self._survey, addon_facts.facts(self._survey, role_sources.catalog()), ())
-        for name, its in self._plans.items():
-            if its.rendered and not its.addon.pod_network and name in again:
-                self._plans[name] = again[name]
+        replanned, _ = addon_plan.make(
+            self._survey, addon_facts.facts(self._survey, role_sources.catalog()), ()
+        )
+        for name, plan in self._plans.items():
+            if plan.rendered and not plan.addon.pod_network and name in replanned:
+                self._plans[name] = replanned[name]
 
-    def _gpu_lacks(self, its: AddonPlan) -> list[Lack]:
+    def _gpu_lacks(self, plugin_plan: AddonPlan) -> list[Lack]:
         survey = self._survey
-        if _PLACING_VALUES & set(survey.settings["addon_values"].get(its.addon.name) or ()):
+        if _GPU_PLACEMENT_VALUES & set(survey.settings["addon_values"].get(plugin_plan.addon.name) or ()):
             return []
         self._plugin_up_since = self._plugin_up_since or time.monotonic()
         waited = time.monotonic() - self._plugin_up_since
         nodes = self._api.call(cluster_view.nodes)
         lacks: list[Lack] = []
-        for host in survey.answered if its.changes else self._changed:
+        for host in survey.answered if plugin_plan.changes else self._changed:
             node, probe = nodes.get(host.node_name), survey.probe(host)
             if not (node and node["ready"] and host.worker and probe["gpu"]) or host.settings["gpus_ignored"]:
                 continue
@@ -182,13 +202,14 @@ class _AddonSteps:
                 "what": f"Node {host.node_name}",
                 "node": "",
                 "reason": f"it advertises {node['gpus']} GPUs" + (f", not {wanted}" if wanted else ""),
-                "detail": f"Read the log of its plugin's pod, in the namespace {its.addon.namespace}.",
+                "detail": f"Read the log of its plugin's pod, in the namespace {plugin_plan.addon.namespace}.",
                 "final": wanted is not None
                 and waited > _ADVERTISE_SECONDS * self._run.inventory.timeout_factor,
             }
-            # A node that has some, and that this run has not touched, more likely has a GPU that is unwell.
+            # If a node advertises some GPUs and this run did not change it, a faulty GPU is more likely than a faulty
+            # plugin. That is a warning, and does not fail the add-on.
             if lack["final"] and node["gpus"] and host not in self._changed:
-                if (warning := describe(self._run, its.addon.name, lack)) not in self._warnings:
+                if (warning := describe(self._run, plugin_plan.addon.name, lack)) not in self._warnings:
                     self._warnings.append(warning)
             else:
                 lacks.append(lack)

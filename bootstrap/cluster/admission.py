@@ -17,7 +17,7 @@ from bootstrap.state.survey import UNVERIFIED
 
 
 def create_runtime_class(state: ClusterApply) -> None:
-    """Does so even if the host that it was planned for has failed, since the other GPU hosts need it too."""
+    """Creates the nvidia RuntimeClass even if the host whose plan lists it has failed, since all GPU hosts need it."""
     for plan in state.plan.hosts.values():
         if plan.adds_runtime_class:
             state.api.call(kube.apply, cluster_view.NVIDIA_RUNTIME_CLASS, gpu.RUNTIME_CLASS, False)
@@ -47,11 +47,15 @@ def check_hardware(state: ClusterApply) -> None:
             continue
         if judged:
             state.fresh_probes[plan.host.name] = judged.probe
-        _judge(state, plan, judged.faults if judged else [])
+        _fail_or_warn(state, plan, judged.faults if judged else [])
 
 
-def _judge(state: ClusterApply, plan: HostPlan, faults: list[Verdict]) -> None:
-    """Any fault keeps a new node from work. A node in service fails only for software that this run changed."""
+def _fail_or_warn(state: ClusterApply, plan: HostPlan, faults: list[Verdict]) -> None:
+    """Fails the host for its hardware faults, or records the faults as warnings.
+
+    Any fault keeps a new node from taking work. A node in service fails only for a software fault, and only if this run
+    changed its NVIDIA software.
+    """
     host, probe = plan.host, state.probe(plan.host)
     shortfalls = state.shortfalls[host.name] = hardware.shortfalls(host, probe, plan.admitted_parts)
     changed_stack = any(role.startswith("nvidia_") for role in (*plan.roles, *plan.ran))
@@ -117,7 +121,7 @@ def check_api_endpoint(state: ClusterApply) -> None:
 
 
 def report_remaining_faults(state: ClusterApply) -> None:
-    """These faults did not keep their hosts from the earlier phases."""
+    """Reports the hardware warnings, Helm errors and missing parts, which did not stop a host in earlier phases."""
     state.outcome.warnings += hardware.grouped_warnings(state.hardware_warnings)
     for host in (each.host for each in state.going()):
         if host.name in state.helm_errors:

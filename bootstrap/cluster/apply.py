@@ -17,12 +17,13 @@ from bootstrap.state.survey import Survey
 
 
 class ClusterApply:
-    """The plan stays as it was shown. What the phases learn is kept here."""
+    """The state of one `cluster` run. The plan is never modified; the phases record what they learn in this object."""
 
     def __init__(self, run: Run, survey: Survey, plan: Plan, stragglers: Stragglers | None) -> None:
         self.run, self.survey, self.plan = run, survey, plan
-        # None means that every host is waited for, however slow it is.
+        # None means that the run waits for every host, however slow the host is.
         self.stragglers = stragglers
+        # The plan of the control plane that runs `kubeadm init`. None if the cluster exists already.
         self.founder = next((each for each in plan.hosts.values() if each.enters_by == "init"), None)
         self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
         self.has_cluster = not self.founder
@@ -33,17 +34,18 @@ class ClusterApply:
         provisional = hardware.grouped_warnings(plan.hardware_warnings)
         self.outcome.warnings = [warning for warning in plan.warnings if warning not in provisional]
         self.hardware_warnings = dict(plan.hardware_warnings)
-        # By host, the GPUs, NVLinks and ports that it lacks.
+        # Maps each host name to the GPUs, NVLinks and ports that the host is missing.
         self.shortfalls = {name: each.shortfalls for name, each in plan.hosts.items()}
-        # By host, a probe from after its roles ran.
+        # Maps each host name to a probe that was taken after the host's roles ran.
         self.fresh_probes: dict[str, Probe] = {}
-        # By host, why Helm could not be installed. That fails the host only at the end, so it still takes work.
+        # Maps each host name to the error from installing Helm there. The host is marked as failed only in the last
+        # phase, so that its node is still admitted.
         self.helm_errors: dict[str, str] = {}
         self.addon_installer: Installer | None = None
         self.pod_network_failed = False
 
     def going(self, hosts: Iterable[HostPlan] | None = None) -> list[HostPlan]:
-        """These hosts, or all, without those that have failed and those that were left behind as too slow."""
+        """Returns the plans in `hosts` (by default all), except for hosts that failed or were left behind as slow."""
         behind = self.stragglers.names if self.stragglers else ()
         return [
             each
@@ -55,7 +57,7 @@ class ClusterApply:
         return [each for each in self.going() if each.changes or each.ran or each.unready]
 
     def probe(self, host: Host) -> Probe:
-        """The latest one."""
+        """Returns the most recent probe of the host."""
         return self.fresh_probes.get(host.name) or self.survey.probe(host)
 
     def done(self, host: Host, change: str) -> None:
@@ -68,7 +70,7 @@ class ClusterApply:
 
     @contextlib.contextmanager
     def failing_only(self, host: Host) -> Iterator[None]:
-        """An error inside this fails the one host, and the others go on."""
+        """Inside this context, a `Failed` error is recorded as this host's failure, and the other hosts continue."""
         self.run.check_running()
         try:
             yield

@@ -1,4 +1,4 @@
-"""`cluster`: look at the hosts, plan, confirm, and carry the plan out. phases.py lists how it is carried out."""
+"""`cluster`: probe the hosts, make a plan, confirm it and apply it. phases.py lists the phases that apply a plan."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def cluster(
     outcome = _carry_out(run, survey, plan, options, confirm)
     if not plan.api_down or outcome.exit_code == Failed.exit_code:
         return outcome
-    # With the control planes fixed, the rest can be planned.
+    # The API was down, so the first plan only fixed the control planes. The other hosts can be planned now.
     _wait_for_api(run, survey, plan)
     try:
         survey = run.look_when_free(True)
@@ -42,7 +42,7 @@ def cluster(
     except Refused as refusal:
         if not any(host.changes for host in outcome.hosts.values()):
             raise
-        # A refusal says that nothing was changed.
+        # `Refused` would tell the operator that nothing was changed, so report a failure instead.
         outcome.error = run.journal.scrub(f"The control planes are fixed. The rest was refused:\n{refusal}")
         return outcome
     for name, earlier in outcome.hosts.items():
@@ -57,7 +57,9 @@ def _carry_out(
         return apply_plan(run, survey, plan)
     confirm(as_outcome(plan))
     expendable = [
-        name for name, its in plan.hosts.items() if not its.host.control_plane or its.enters_by == "join"
+        name
+        for name, host_plan in plan.hosts.items()
+        if not host_plan.host.control_plane or host_plan.enters_by == "join"
     ]
     with (
         run.locked(survey) as lock,
@@ -79,15 +81,17 @@ def _carry_out(
 
 
 def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, outcome: Outcome) -> None:
-    """Those that have caught up are planned afresh, as a second run would plan them."""
+    """Waits for slow hosts to finish their roles, then plans and applies their remaining work as a new run would."""
     late = stragglers.catch_up()
     run.check_running()
     for name, effects in late.items():
         outcome.hosts[name].record(effects)
         run.progress.idle(name)
-    fit = {name for name, host in outcome.hosts.items() if not host.error} - stragglers.names
-    # Add-ons are planned only along with a control plane.
-    chosen = frozenset(name for name in fit if name in late or run.inventory.hosts[name].control_plane)
+    without_error = {name for name, host in outcome.hosts.items() if not host.error} - stragglers.names
+    # Include the control planes, since a plan changes add-ons only if it includes a control plane.
+    chosen = frozenset(
+        name for name in without_error if name in late or run.inventory.hosts[name].control_plane
+    )
     survey = Survey(replace(run.inventory, selected=chosen), run.look(preflight=True).observation)
     try:
         plan = plan_for(run, survey, replace(options, max_absent=None))
@@ -103,7 +107,7 @@ def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, o
     plan = plan.with_hosts(
         replace(plan.hosts[name], ran=list(late[name])) for name in chosen.intersection(late)
     )
-    # One that failed has been rolled back, and must not go over the fleet a second time.
+    # An add-on that failed has been rolled back, and must not be rolled out to the fleet a second time.
     failed = [name for name, addon in outcome.addons.items() if addon.error]
     plan = replace(plan, addons={name: addon for name, addon in plan.addons.items() if name not in failed})
     outcome.follow_with(apply_plan(run, survey, plan, stragglers))
@@ -121,6 +125,9 @@ def _wait_for_api(run: Run, survey: Survey, plan: Plan) -> None:
         what="an API server to be ready",
         hosts=[host.name for host in members],
     ):
-        step = "Read the pods' logs in /var/log/pods there. If etcd's quorum is lost for good, it takes a `restore`."
+        step = (
+            "Read the pods' logs in /var/log/pods on the control planes. "
+            "If etcd's quorum is lost for good, run `restore`."
+        )
         found = f"No API server became ready within {_API_SECONDS * run.inventory.timeout_factor} s."
         raise Failed(*grouped(plan.api_down), Problem(found, step))

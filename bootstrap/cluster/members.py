@@ -1,4 +1,4 @@
-"""The phases that fix existing members without running a role."""
+"""The phases that fix hosts which have already joined, without running a role."""
 
 import contextlib
 

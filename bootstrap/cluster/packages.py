@@ -1,4 +1,4 @@
-"""Making sure of every host's packages before the first one is changed."""
+"""Checks that every host can get its packages, before any host is changed."""
 
 from dataclasses import replace
 from typing import Literal
@@ -17,14 +17,21 @@ _TITLES = {"available": "Checking that the packages can be installed", "staged":
 
 
 def require(run: Run, state: State, hosts: Work) -> None:
-    """Each host's variables name the roles in `bootstrap_package_roles`."""
+    """Refuses unless all packages are in `state`. `bootstrap_package_roles` in a host's variables lists the roles."""
     _refuse_errors(_check(run, state, hosts, run.ansible))
 
 
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> Plan:
-    """Returns the plan without the hosts that dropped SSH or filled a disk meanwhile, up to `most_lost` of them."""
-    needs = [its for its in plan.hosts.values() if its.needs_packages]
-    work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+    """Refuses unless every host's packages can be installed, and returns the plan to go on with.
+
+    Hosts that lose their SSH connection or run out of disk space during the check are set aside in the returned plan,
+    as long as there are at most `most_lost` of them.
+    """
+    needs = [host_plan for host_plan in plan.hosts.values() if host_plan.needs_packages]
+    work = [
+        (host_plan.host, {**host_plan.variables, "bootstrap_package_roles": host_plan.needs_packages})
+        for host_plan in needs
+    ]
     effects = _check(run, "available", work, stragglers or run.ansible)
     expendable = stragglers.expendable.intersection(effects) if stragglers else ()
     lost = {name: step for name in expendable if (step := _remedy_for_host(effects[name]["packages"]))}
@@ -37,18 +44,18 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
 
 
 def _remedy_for_host(effect: RoleEffect) -> str | None:
-    """None unless the fault is the host's own, and so says nothing of the packages."""
+    """Returns the next step if the host failed for a reason that is unrelated to the packages, and otherwise None."""
     if effect.lost_connection:
         return "Run this again once it answers."
     return "Free some space, and run this again." if FULL_DISK in effect.error else None
 
 
-def _check(run: Run, state: State, hosts: Work, player: Ansible | Stragglers) -> Effects:
+def _check(run: Run, state: State, hosts: Work, runner: Ansible | Stragglers) -> Effects:
     if not hosts:
         return {}
     run.phase(_TITLES[state])
     step = {"bootstrap_roles": ["packages"], "bootstrap_package_state": state}
-    effects = player.play(
+    effects = runner.play(
         "require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts]
     )
     run.check_running()

@@ -15,7 +15,7 @@ from bootstrap.state.survey import Survey
 
 class Phase(NamedTuple):
     work: Callable[[ClusterApply], None]
-    # Such a phase is skipped while the API is down, and if the first control plane did not start.
+    # A phase that needs the API is skipped if the API is down, or if the first control plane did not start.
     needs_api: bool = True
 
 
@@ -27,7 +27,7 @@ PHASES = (
     Phase(addon_steps.start_pod_network),
     Phase(admission.wait_for_ready_nodes),
     Phase(admission.check_hardware),
-    # Before the pod check, so that CoreDNS is not put on a node whose taints are meant to keep it away.
+    # Taint before the pod check, so that CoreDNS is not scheduled on a node whose taints should keep it away.
     Phase(admission.label_and_taint),
     Phase(admission.check_pods_and_admit),
     Phase(addon_steps.install_addons),

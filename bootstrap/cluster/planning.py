@@ -1,4 +1,4 @@
-"""Runs the planner, and the roles in check mode whose effect the planner has to know."""
+"""Runs the planner, and runs roles in check mode when the planner needs to know what they would change."""
 
 from bootstrap.adapters import role_sources
 from bootstrap.cluster.plan.planner import make_plan
@@ -10,15 +10,18 @@ from bootstrap.state.survey import Survey
 
 
 def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
-    """Roles that might disturb a node in service are first run in check mode, and the planner told the result."""
+    """Returns the plan. A role that might disturb a node in service is first run in check mode to find out."""
     rehearsals: dict[str, dict[str, RoleEffect]] = {}
     while True:
         plan = make_plan(survey, role_sources.catalog(), options, rehearsals)
-        unsure = [its for its in plan.hosts.values() if its.to_rehearse]
+        unsure = [host_plan for host_plan in plan.hosts.values() if host_plan.to_rehearse]
         if not unsure:
             return plan
         run.phase("Working out what the changes would disturb")
-        hosts = [(its.host, {**its.variables, "bootstrap_roles": its.to_rehearse}) for its in unsure]
+        hosts = [
+            (host_plan.host, {**host_plan.variables, "bootstrap_roles": host_plan.to_rehearse})
+            for host_plan in unsure
+        ]
         for name, effects in run.ansible.play("converge.yml", hosts, check_mode=True).items():
             rehearsals.setdefault(name, {}).update(effects)
             run.progress.idle(name)
@@ -27,13 +30,13 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
 def as_outcome(plan: Plan) -> Outcome:
     hosts = {
         name: HostOutcome(
-            its.changes,
-            its.pending,
-            its.set_aside.detail if its.set_aside else None,
-            bool(its.set_aside),
-            address=its.variables["ip"] if its.enters_by else "",
+            host_plan.changes,
+            host_plan.pending,
+            host_plan.set_aside.detail if host_plan.set_aside else None,
+            bool(host_plan.set_aside),
+            address=host_plan.variables["ip"] if host_plan.enters_by else "",
         )
-        for name, its in plan.hosts.items()
+        for name, host_plan in plan.hosts.items()
     }
-    addons = {name: HostOutcome(its.changes, its.pending) for name, its in plan.addons.items()}
+    addons = {name: HostOutcome(addon.changes, addon.pending) for name, addon in plan.addons.items()}
     return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)], addons=addons)

@@ -1,7 +1,7 @@
 """The phase that runs the roles, starts the cluster and joins hosts to it.
 
-Four lanes run at once: the first control plane, the other control planes, the new workers and the existing workers.
-Each lane runs the roles that need no cluster, waits until the cluster exists, and then runs the rest.
+Four threads, called lanes, run at once: for the first control plane, the other control planes, the new workers and the
+existing workers. Each lane runs the roles that need no cluster, waits until the cluster exists, and then runs the rest.
 """
 
 import contextlib
@@ -26,12 +26,14 @@ def run_roles_and_join(state: ClusterApply) -> None:
             state.run.phase("Setting up the hosts")
             lanes.run()
     except BaseException:
-        # The API may be why this failed. A token that stays expires by itself, or the next run revokes it.
+        # Revoking may fail, since the API may be what failed. That is safe: a leftover token expires, or the next run
+        # revokes it.
         state.api.patience = 0
         with contextlib.suppress(Failed):
             lanes.revoke_tokens()
         raise
-    # A host that was left behind may still be joining. The plan that finishes it revokes its token.
+    # A slow host that was left behind may still be using its join token. The later pass that finishes the host revokes
+    # the token.
     if not (state.stragglers and state.stragglers.names):
         lanes.revoke_tokens()
 
@@ -49,7 +51,7 @@ class _Lanes:
         self._state, self._run = state, state.run
         self._issued_token = False
         # Set once the cluster exists, or has failed to start.
-        self._formed = threading.Event()
+        self._init_over = threading.Event()
 
     def run(self) -> None:
         everyone, founder = self._state.going(), self._state.founder
@@ -78,20 +80,20 @@ class _Lanes:
             self._play([founder], _all_but_helm, {"bootstrap_init": True})
             self._state.has_cluster = bool(self._state.going([founder]))
         finally:
-            self._formed.set()
+            self._init_over.set()
 
     def _control_planes(self, hosts: list[HostPlan]) -> None:
         joining = [each for each in hosts if each.enters_by == "join"]
         try:
-            # keepalived on the members must know of a new control plane before keepalived starts on that one.
+            # keepalived on the existing control planes must list a new control plane before keepalived starts there.
             self._play([each for each in hosts if not each.enters_by], _all_but_helm)
             self._play(joining, _needs_no_cluster)
         finally:
             if not self._state.founder:
-                self._formed.set()
+                self._init_over.set()
         for plan in self._state.going(joining):
             threading.Thread(target=self._pull_images, args=[plan], daemon=True).start()
-        self._formed.wait()
+        self._init_over.wait()
         # etcd admits one new member at a time, and none while a stale member is listed.
         self._clear_stale(joining)
         for plan in joining:
@@ -100,7 +102,7 @@ class _Lanes:
 
     def _workers(self, hosts: list[HostPlan]) -> None:
         self._play(hosts, _needs_no_cluster)
-        self._formed.wait()
+        self._init_over.wait()
         joining = [each for each in hosts if each.enters_by]
         self._clear_stale(joining)
         self._join(joining)
@@ -110,7 +112,7 @@ class _Lanes:
             stragglers.note_ready_worker()
 
     def _pull_images(self, plan: HostPlan) -> None:
-        """Uses the time until the host's turn to join. Errors are ignored, since kubeadm pulls what is missing."""
+        """Pulls images while the host waits for its turn to join. Errors are ignored: kubeadm pulls missing images."""
         configuration = images.configuration(plan.variables)
         with contextlib.suppress(Failed):
             self._run.fleet.call(plan.host, membership.KUBEADM_SECONDS, images.pull, [configuration])
@@ -152,7 +154,7 @@ class _Lanes:
             self._run.progress.idle(name)
 
     def _clear_stale(self, hosts: list[HostPlan]) -> None:
-        """Removes the etcd member and the Node that a reinstalled host had before."""
+        """Removes the etcd member and the Node object that are left from before a host was reinstalled."""
         state = self._state
         for plan in state.going(hosts):
             with state.failing_only(plan.host):
@@ -165,7 +167,11 @@ class _Lanes:
                     state.done(plan.host, "delete its stale Node")
 
     def _save_marks(self, host: Host) -> None:
-        """An existing record is kept: it is of the last Node that served, and the present Node never got its marks."""
+        """Saves the Node's labels, annotations and taints, unless a saved record exists already.
+
+        An existing record comes from the last Node that was in service. The current Node has not received that record's
+        values yet, so saving the current Node would lose them.
+        """
         if not self._state.survey.former_node(host):
             present = self._state.api.call(node_metadata.read, host.node_name)
             self._state.api.call(node_records.save, node_records.FORMER_NODE, host.node_name, dict(present))

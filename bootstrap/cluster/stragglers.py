@@ -1,4 +1,4 @@
-"""Leaving behind the hosts that take far longer than their peers, so that they hold up no other."""
+"""Lets a run continue without the hosts that take far longer than their peers, and finish those hosts later."""
 
 import contextlib
 import threading
@@ -11,14 +11,19 @@ from bootstrap.errors import name_hosts
 from bootstrap.observation import RoleEffect
 from bootstrap.run import Run
 
-# A host that hangs cannot be told from one that compiles a driver, so neither is ever cut short.
+# How long to wait for a slow host before continuing without it. The slow host's play is never stopped, because a host
+# that hangs looks the same as a host that is compiling a driver.
 PATIENCE_SECONDS = 45
-# Workers' joins end within seconds of each other, and going on without one costs only a second plan.
+# The wait is shorter for joins. Workers finish joining within seconds of each other, and continuing without a worker
+# costs only a second plan.
 JOIN_PATIENCE_SECONDS = 10
 
 
 class Stragglers:
-    """Only the `expendable` are left behind. Their plays go on in the background."""
+    """Runs plays without waiting for slow hosts, whose plays continue in the background.
+
+    Only the hosts in `expendable` may be left behind. `names` holds the hosts that are left behind now.
+    """
 
     def __init__(self, run: Run, expendable: Collection[str], pool: ThreadPoolExecutor) -> None:
         self.expendable = frozenset(expendable)
@@ -32,15 +37,15 @@ class Stragglers:
         self._news = threading.Condition()
 
     def play(self, playbook: str, work: Work, joins: bool = False) -> Effects:
-        """The effects on the hosts that have finished. `joins` says that the play joins workers."""
+        """Runs a play, and returns the effects on the hosts that finished in time. Set `joins` if it joins workers."""
         if not work:
             return {}
         waiting = {host.name for host, _ in work}
         patience = JOIN_PATIENCE_SECONDS if joins else PATIENCE_SECONDS
         self._patience.update(dict.fromkeys(waiting, patience))
-        self._pool.submit(self._run.ansible.play, playbook, work, on_done=self._note).add_done_callback(
-            self._end
-        )
+        self._pool.submit(
+            self._run.ansible.play, playbook, work, on_done=self._on_host_done
+        ).add_done_callback(self._on_play_done)
         effects = self._collect(waiting)
         if waiting:
             with self._news:
@@ -50,29 +55,32 @@ class Stragglers:
         return effects
 
     def note_ready_worker(self) -> None:
-        """A worker now waits only to be verified. Plays in which no host has finished must not hold it up."""
+        """Records that a worker is ready to be verified.
+
+        From then on, even a play in which no host has finished may be left behind, so that the worker is not delayed.
+        """
         with self._news:
             self._has_ready_worker = True
             self._news.notify_all()
 
     def catch_up(self) -> Effects:
-        """Waits for the next of them to finish."""
+        """Waits until at least one host that was left behind finishes. Returns the effects on the finished hosts."""
         self._run.phase(f"Waiting for {name_hosts(sorted(self.names))}")
         self._has_ready_worker = False
         return self._collect(self.names)
 
-    def _note(self, name: str, effects: Mapping[str, RoleEffect]) -> None:
+    def _on_host_done(self, name: str, effects: Mapping[str, RoleEffect]) -> None:
         with self._news:
             self._finished[name] = dict(effects)
             self._news.notify_all()
 
-    def _end(self, play: Future[Effects]) -> None:
+    def _on_play_done(self, play: Future[Effects]) -> None:
         with self._news:
             self._crash = self._crash or play.exception()
             self._news.notify_all()
 
     def _collect(self, waiting: set[str]) -> Effects:
-        """Takes each host out of `waiting` as it finishes."""
+        """Returns the effects on the hosts that finish in time, and removes those hosts from `waiting`."""
         effects: Effects = {}
         one_succeeded = False
         with self._news:
@@ -86,7 +94,7 @@ class Stragglers:
         return effects
 
     def _wait_for_news(self, waiting: set[str], one_succeeded: bool) -> bool:
-        """False once the hosts in `waiting` have held up others for too long."""
+        """Waits for a host in `waiting` to finish. Returns False if those hosts have delayed others for too long."""
 
         def has_news() -> bool:
             return bool(self._crash) or not waiting.isdisjoint(self._finished)
@@ -101,7 +109,7 @@ class Stragglers:
 
 @contextlib.contextmanager
 def open_stragglers(run: Run, expendable: Collection[str] = ()) -> Iterator[Stragglers]:
-    """No play outlives this, and so none outlives the lock."""
+    """Leaving this context waits for all background plays, so that no play runs after the lock is released."""
     with ThreadPoolExecutor(len(expendable) + 4) as pool:
         try:
             yield Stragglers(run, expendable, pool)

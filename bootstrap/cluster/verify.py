@@ -1,4 +1,4 @@
-"""Success is what was observed, not what ran."""
+"""Waits until the nodes, their hardware and the API are seen to be healthy after the roles have run."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,24 +23,24 @@ from bootstrap.state.survey import Survey
 
 _CHANGED_SECONDS = 240
 _UNTOUCHED_SECONDS = 45
-# For links to train, and for a subnet manager on another host to find them.
+# Time allowed for links to come up, and for a subnet manager on another host to discover them.
 _HARDWARE_SECONDS = 45
 _PEERS = 4
 
 
 def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[str, str]:
-    """By host, what is still wrong after the wait."""
-    faults = {its.host.name: "" for its in hosts}
+    """Waits for the nodes to be Ready. Maps the name of each host that is still unhealthy to the reason."""
+    faults = {host_plan.host.name: "" for host_plan in hosts}
 
     def all_healthy() -> bool:
-        waiting = [its for its in hosts if its.host.name in faults]
+        waiting = [host_plan for host_plan in hosts if host_plan.host.name in faults]
         nodes = api.call(cluster_view.nodes)
-        members = api.call(etcd.members) if any(its.host.control_plane for its in waiting) else []
-        for its in waiting:
-            host = its.host
+        members = api.call(etcd.members) if any(host_plan.host.control_plane for host_plan in waiting) else []
+        for host_plan in waiting:
+            host = host_plan.host
             fault = node_fault(host, nodes.get(host.node_name))
             if not fault and host.control_plane:
-                fault = control_plane_fault(api, its.variables["ip"], members)
+                fault = control_plane_fault(api, host_plan.variables["ip"], members)
             if fault:
                 faults[host.name] = fault
                 run.progress.step(host.name, "waiting to be Ready", fault)
@@ -49,7 +49,7 @@ def wait_for_nodes(run: Run, api: ControlPlanes, hosts: list[HostPlan]) -> dict[
                 run.progress.idle(host.name)
         return not faults
 
-    seconds = _CHANGED_SECONDS if any(its.changes for its in hosts) else _UNTOUCHED_SECONDS
+    seconds = _CHANGED_SECONDS if any(host_plan.changes for host_plan in hosts) else _UNTOUCHED_SECONDS
     run.wait_until(all_healthy, seconds, what="the node to be Ready", hosts=faults)
     return {name: fault + _kubelet_log(run, run.inventory.hosts[name]) for name, fault in faults.items()}
 
@@ -59,10 +59,10 @@ class Judged(NamedTuple):
     faults: list[Verdict]
 
 
-def _subject(its: HostPlan, probe: Probe) -> Subject:
-    subject = health.subject(its.host, probe, its.admitted_parts)
-    # The GPU Operator installs its driver only on a node that has been admitted.
-    if its.host.settings["gpu_operator_drivers"] and probe["gpu"] and not probe["gpu"]["loaded"]:
+def _subject(host_plan: HostPlan, probe: Probe) -> Subject:
+    subject = health.subject(host_plan.host, probe, host_plan.admitted_parts)
+    # The GPU Operator installs its driver only after a node is admitted, so these GPUs cannot be checked yet.
+    if host_plan.host.settings["gpu_operator_drivers"] and probe["gpu"] and not probe["gpu"]["loaded"]:
         return replace(subject, settings={**subject.settings, "gpus_ignored": True})
     return subject
 
@@ -73,28 +73,36 @@ def _kind(host: Host, probe: Probe) -> tuple[object, ...]:
 
 
 def _peers_in_service(survey: Survey, hosts: list[HostPlan]) -> list[Host]:
-    """A few for each kind of new node. Judged alone, a node that lacks a part would look whole."""
-    room = {_kind(its.host, survey.probe(its.host)): _PEERS for its in hosts if its.admit}
-    judged, peers = {its.host.name for its in hosts}, []
+    """Returns a few nodes in service to compare each kind of new node with.
+
+    Without peers to compare with, a new node that is missing a GPU or a link would look complete.
+    """
+    peers_needed = {
+        _kind(host_plan.host, survey.probe(host_plan.host)): _PEERS for host_plan in hosts if host_plan.admit
+    }
+    judged, peers = {host_plan.host.name for host_plan in hosts}, []
     for host in survey.members:
         kind = _kind(host, survey.probe(host))
-        if room.get(kind) and host.name not in judged and survey.in_service(host):
-            room[kind] -= 1
+        if peers_needed.get(kind) and host.name not in judged and survey.in_service(host):
+            peers_needed[kind] -= 1
             peers.append(host)
     return peers
 
 
 def wait_for_hardware(run: Run, survey: Survey, hosts: list[HostPlan]) -> dict[str, Judged | Problem]:
-    """By host, a fresh probe and its faults, taken once it has none or the wait is over."""
-    plans = {its.host.name: its for its in hosts}
+    """Checks the hosts' hardware until it is healthy or the wait times out.
+
+    Maps each host name to the host's last probe and faults, or to a Problem if the host was unreachable.
+    """
+    plans = {host_plan.host.name: host_plan for host_plan in hosts}
     latest: dict[str, Judged | Problem] = {}
     probes: dict[str, Probe] = {}
     unsettled = set(plans)
-    of_peers = run.fleet.each(
+    peer_facts = run.fleet.each(
         _peers_in_service(survey, hosts),
         lambda host: node_health.read(run, host, health.subject(host, survey.probe(host))),
     )
-    evidence = {facts.name: facts for facts in of_peers}
+    evidence = {facts.name: facts for facts in peer_facts}
 
     def read(host: Host) -> Facts:
         return node_health.read(run, host, _subject(plans[host.name], probes[host.name]))
@@ -107,7 +115,8 @@ def wait_for_hardware(run: Run, survey: Survey, hosts: list[HostPlan]) -> dict[s
         faults = health.faults(evidence.values())
         latest.update({name: Judged(probes[name], faults[name]) for name in seen.probes})
         latest.update({name: absence.problem for name, absence in seen.absent.items()})
-        # A link may have come up between the probe and the evidence.
+        # Check the probe too. If a link came up after the probe and before the health checks, the probe still shows the
+        # link as down and has to be repeated.
         unsettled.difference_update(
             name
             for name, probe in seen.probes.items()
@@ -127,7 +136,7 @@ def _kubelet_log(run: Run, host: Host) -> str:
 
 
 def wait_for_services(run: Run, api: ControlPlanes, survey: Survey) -> str | None:
-    """What is wrong with a new or grown cluster as a whole."""
+    """Checks the API endpoint of a new or grown cluster, and spreads out CoreDNS. Returns an error or None."""
     if not run.wait_until(
         lambda: api.call(kube.is_ready, survey.api_address),
         _UNTOUCHED_SECONDS,

@@ -14,13 +14,15 @@ from bootstrap.upgrade import upgrade_preview
 def plan(run: Run, options: PlanOptions) -> Outcome:
     refuse_blockers(run)
     survey = run.look(preflight=True)
-    made = plan_for(run, survey, replace(options, addons=True))
-    outcome = as_outcome(made)
-    if survey.view and any(its.pending for its in made.hosts.values()):
-        upgrade_preview.add_to(outcome, run, survey, made)
+    cluster_plan = plan_for(run, survey, replace(options, addons=True))
+    outcome = as_outcome(cluster_plan)
+    if survey.view and any(host_plan.pending for host_plan in cluster_plan.hosts.values()):
+        upgrade_preview.add_to(outcome, run, survey, cluster_plan)
     outcome.warnings += survey.other_runs
     outcome.warnings += [
-        str(hardware.short_problem(its.host, its.shortfalls)) for its in made.hosts.values() if its.shortfalls
+        str(hardware.short_problem(host_plan.host, host_plan.shortfalls))
+        for host_plan in cluster_plan.hosts.values()
+        if host_plan.shortfalls
     ]
     outcome.warnings += [
         f"{name}: Its node is not Ready: {node['reason']}"

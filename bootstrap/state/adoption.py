@@ -1,4 +1,4 @@
-"""Taking over a cluster that someone else built: whether it can be, and which of its settings must last."""
+"""Adopting a cluster that bootstrap did not build: whether that is possible, and which settings must be kept."""
 
 import copy
 import json
@@ -12,29 +12,30 @@ from bootstrap.host.kubernetes.own_settings import ControlPlane
 from bootstrap.model import Host
 from bootstrap.state.survey import Survey, once_per_survey
 
-# By static pod, where ClusterConfiguration has its settings.
+# Maps each static pod to the path of its settings in kubeadm's ClusterConfiguration.
 _SECTIONS = {
     "etcd": ("etcd", "local"),
     "kube-apiserver": ("apiServer",),
     "kube-controller-manager": ("controllerManager",),
     "kube-scheduler": ("scheduler",),
 }
-# The inventory states these, and an adoption is refused where it states something else.
-_STATED = {"clusterName": "cluster_name", "imageRepository": "image_repository"}
-_OURS = (
+# Maps ClusterConfiguration keys to the inventory settings that control them. Adoption is refused if the cluster's value
+# differs from the inventory's.
+_INVENTORY_SETTINGS = {"clusterName": "cluster_name", "imageRepository": "image_repository"}
+_SET_BY_BOOTSTRAP = (
     *(
         ("apiVersion",),
         ("kind",),
         ("kubernetesVersion",),
         ("controlPlaneEndpoint",),
-        *zip(_STATED, strict=True),
+        *zip(_INVENTORY_SETTINGS, strict=True),
     ),
     *(("networking", "podSubnet"), ("networking", "serviceSubnet"), ("etcd", "local", "dataDir")),
 )
-# The role copies the file of this flag to its own place, where backups find it.
+# This flag is not kept. The control_plane role copies the file that the flag names to the place where backups find it.
 _ENCRYPTION = "encryption-provider-config"
-# kubeadm gives each etcd member its own.
-_OF_THE_MEMBER = ("name", "initial-cluster", "initial-cluster-state")
+# These etcd flags are not compared, since kubeadm gives each member different values.
+_PER_MEMBER_FLAGS = ("name", "initial-cluster", "initial-cluster-state")
 _KEY = "kubeadm_patches"
 
 
@@ -59,11 +60,11 @@ def _flags(pod: Mapping[str, Any]) -> dict[str, list[str]]:
             flags.setdefault(last, []).append(value if has_value else "true")
         elif last:
             flags[last][-1] = word
-    return {name: values for name, values in flags.items() if name not in _OF_THE_MEMBER}
+    return {name: values for name, values in flags.items() if name not in _PER_MEMBER_FLAGS}
 
 
 def _volumes(pod: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """By mount path, in the form of kubeadm's extraVolumes."""
+    """Maps each mount path to the pod's hostPath volume, in the form of kubeadm's extraVolumes."""
     sources = {volume["name"]: volume.get("hostPath") for volume in pod["spec"].get("volumes", ())}
     return {
         mount["mountPath"]: {
@@ -79,7 +80,7 @@ def _volumes(pod: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _hand_edits(own: ControlPlane, pod: str) -> tuple[dict[str, list[str]], dict[str, dict[str, Any]]]:
-    """The flags and volumes in a manifest that kubeadm would not write again."""
+    """Returns the flags and volumes that were edited into a static pod's manifest, and that kubeadm would drop."""
     running, generated = _parse(own["running"][pod]), _parse(own["generated"][pod])
     usual_flags, usual_volumes = _flags(generated), _volumes(generated)
     return (
@@ -88,7 +89,7 @@ def _hand_edits(own: ControlPlane, pod: str) -> tuple[dict[str, list[str]], dict
     )
 
 
-def _as_adopted(survey: Survey) -> dict[str, ControlPlane]:
+def _adopted_control_planes(survey: Survey) -> dict[str, ControlPlane]:
     views = {host.name: survey.probe(host)["cluster"] for host in survey.serving}
     return {name: own for name, view in views.items() if view and (own := view["own_settings"])}
 
@@ -100,14 +101,14 @@ def _without_nulls(value: Any) -> Any:
 
 
 @once_per_survey
-def _own_settings(survey: Survey) -> dict[str, Any]:
-    """As patches of kubeadm's documents. Empty for a cluster that bootstrap built."""
+def _adopted_settings(survey: Survey) -> dict[str, Any]:
+    """Returns an adopted cluster's settings, as patches for kubeadm's documents. Empty if bootstrap built it."""
     if survey.view and survey.view["adopted"]:
         return dict(json.loads(survey.view["adopted"][_KEY]))
-    if not (control_planes := list(_as_adopted(survey).values())):
+    if not (control_planes := list(_adopted_control_planes(survey).values())):
         return {}
     cluster = copy.deepcopy(dict(survey.configuration))
-    for *path, key in _OURS:
+    for *path, key in _SET_BY_BOOTSTRAP:
         _section(cluster, tuple(path)).pop(key, None)
     for own in control_planes:
         for pod, place in _SECTIONS.items():
@@ -123,15 +124,19 @@ def _own_settings(survey: Survey) -> dict[str, Any]:
 
 
 def to_store(survey: Survey) -> dict[str, str]:
-    """What has to be stored before any control plane is reconfigured or replaced. Empty if nothing has."""
-    is_due = survey.view and not survey.view["adopted"] and _own_settings(survey)
-    return {_KEY: json.dumps(_own_settings(survey), indent=1)} if is_due else {}
+    """Returns the adopted settings that are not stored in the cluster yet.
+
+    They must be stored before any control plane is reconfigured or replaced.
+    """
+    is_due = survey.view and not survey.view["adopted"] and _adopted_settings(survey)
+    return {_KEY: json.dumps(_adopted_settings(survey), indent=1)} if is_due else {}
 
 
-def _except(own: Any, stated: Any) -> Any:
+def _without_overridden(own: Any, stated: Any) -> Any:
     if isinstance(own, dict) and isinstance(stated, dict):
         return {
-            key: value if key == "certSANs" else _except(value, stated.get(key)) for key, value in own.items()
+            key: value if key == "certSANs" else _without_overridden(value, stated.get(key))
+            for key, value in own.items()
         }
     if not (isinstance(own, list) and isinstance(stated, list)):
         return own
@@ -142,15 +147,21 @@ def _except(own: Any, stated: Any) -> Any:
 
 
 def patches(survey: Survey, host: Host) -> dict[str, Any]:
-    """The role appends the inventory's lists to these, so what the inventory sets too is left out here."""
+    """Returns the adopted settings that a control plane's kubeadm configuration has to keep.
+
+    The control_plane role appends the inventory's lists to these lists. An entry that the inventory also sets is left
+    out here, so that it does not appear twice.
+    """
     return (
-        dict(_except(_own_settings(survey), host.settings["kubeadm_patches"])) if host.control_plane else {}
+        dict(_without_overridden(_adopted_settings(survey), host.settings["kubeadm_patches"]))
+        if host.control_plane
+        else {}
     )
 
 
 def own_paths(survey: Survey) -> list[str]:
-    """The files and folders that the kept settings need on every control plane."""
-    cluster = copy.deepcopy(_own_settings(survey).get("ClusterConfiguration", {}))
+    """Returns the files and folders that the adopted settings need on every control plane."""
+    cluster = copy.deepcopy(_adopted_settings(survey).get("ClusterConfiguration", {}))
     sections = [_section(cluster, place) for place in _SECTIONS.values()]
     named = [
         *(flag["value"] for section in sections for flag in section.get("extraArgs", ())),
@@ -174,31 +185,31 @@ def _unreadable(survey: Survey) -> Iterator[Problem]:
             )
     if absent := tuple(host.name for host in survey.control_planes if host.name not in survey.probes):
         yield Problem(
-            "Its own settings cannot be read, since it does not answer.", "Bring it back first.", absent
+            "Its own settings cannot be read, since it does not answer.", "Bring the host back first.", absent
         )
     if "external" in (survey.configuration.get("etcd") or {}):
         yield Problem("The cluster's etcd runs outside kubeadm.", step)
 
 
-def _cannot_last(survey: Survey) -> Iterator[Problem]:
-    for key, name in _STATED.items():
+def _cannot_be_kept(survey: Survey) -> Iterator[Problem]:
+    for key, name in _INVENTORY_SETTINGS.items():
         if (running := survey.configuration.get(key)) and running != survey.settings[name]:
             yield Problem(
                 f"The cluster's {key} is {running}, and `upgrade` would change it.", f"Set {name}={running}."
             )
     for pod in _SECTIONS:
         first: dict[str, tuple[str, list[str]]] = {}
-        for host, own in _as_adopted(survey).items():
+        for host, own in _adopted_control_planes(survey).items():
             flags, volumes = _hand_edits(own, pod)
             for flag, values in flags.items():
                 if (other := first.setdefault(flag, (host, values)))[1] != values:
                     found = f"Their {pod} has different values of --{flag}, and kubeadm can keep only one."
-                    yield Problem(found, "Give them the same.", (other[0], host))
+                    yield Problem(found, "Set the same value on both hosts.", (other[0], host))
             if volumes and pod == "etcd":
                 found = f"Its etcd mounts {', '.join(volumes)}, which kubeadm's configuration cannot keep."
-                yield Problem(found, "Take that out of its manifest.", (host,))
+                yield Problem(found, "Remove those mounts from the etcd manifest.", (host,))
 
 
 def problems(survey: Survey) -> list[Problem]:
-    """Why the cluster cannot be adopted. Asked before anything is changed."""
-    return list(_unreadable(survey)) or list(_cannot_last(survey))
+    """Returns the reasons why the cluster cannot be adopted. Preflight calls this before anything is changed."""
+    return list(_unreadable(survey)) or list(_cannot_be_kept(survey))

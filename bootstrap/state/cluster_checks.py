@@ -20,7 +20,7 @@ def one_cluster(survey: Survey) -> Iterator[Problem]:
             f"{name_hosts(hosts)} to the one with CA {ca[:12]}" for ca, hosts in survey.clusters.items()
         )
         fewest = min(survey.clusters.values(), key=len)
-        step = "Take the strays out of the inventory, or erase them with `bootstrap reset` and --limit."
+        step = "Take these hosts out of the inventory, or erase them with `bootstrap reset` and --limit."
         yield Problem(f"The hosts belong to different clusters: {groups}.", step, tuple(fewest))
     elif apart := _with_another_etcd(survey):
         rest = [host.name for host in survey.serving if host.name not in apart]
@@ -46,7 +46,11 @@ def etcd_members_of(survey: Survey, host: Host, view: ClusterView) -> list[Membe
 
 
 def being_restored(survey: Survey) -> tuple[str, ...]:
-    """A host that missed the end of a restore keeps its record, which means nothing beside a serving cluster."""
+    """Returns the hosts that are part of an unfinished restore.
+
+    A host that missed the end of a restore still has its restore record. Such records are ignored while the API is
+    ready, unless a control plane that serves the API is still marked as seeded with the backup.
+    """
     records = {
         host.name: record
         for host in survey.answered
@@ -65,72 +69,78 @@ def enough_hosts(survey: Survey, max_absent: Share | None) -> Iterator[Problem]:
         for name in absent
         if absent[name].kind is UnreachableReason.UNUSABLE and name in inventory.selected
     }
-    silent = [host.name for host in survey.control_planes if host.name in absent]
+    unreachable = [host.name for host in survey.control_planes if host.name in absent]
     total = len(survey.control_planes)
-    if silent and not survey.members:
+    if unreachable and not survey.members:
         yield Problem(
-            f"A cluster is started only when every control plane answers, and {name_hosts(silent)} did not."
+            f"A cluster is started only when every control plane answers, and {name_hosts(unreachable)} did not."
         )
-        reported.update(silent)
-    elif total - len(silent) <= total // 2:
-        found = f"Only {total - len(silent)} of {total} control planes answer, which is no quorum."
-        yield Problem(found, "Bring the others back; if they are lost for good, the way back is `restore`.")
-        reported.update(silent)
+        reported.update(unreachable)
+    elif total - len(unreachable) <= total // 2:
+        found = f"Only {total - len(unreachable)} of {total} control planes answer, which is no quorum."
+        yield Problem(found, "Bring the other control planes back. If they are lost for good, run `restore`.")
+        reported.update(unreachable)
     workers = [host.name for host in inventory.hosts.values() if not host.control_plane]
-    dead = [
+    unreachable_workers = [
         name for name in workers if name in absent and name in inventory.selected and name not in reported
     ]
-    if max_absent and len(dead) > (allowed := max_absent.of(len(workers))):
-        found = f"{len(dead)} of {len(workers)} workers are absent, and --max-absent allows {allowed}."
-        yield Problem(found, "Raise it, or leave them out with --limit.")
-        reported.update(dead)
+    if max_absent and len(unreachable_workers) > (allowed := max_absent.of(len(workers))):
+        found = f"{len(unreachable_workers)} of {len(workers)} workers are absent, and --max-absent allows {allowed}."
+        yield Problem(found, "Raise --max-absent, or leave those workers out with --limit.")
+        reported.update(unreachable_workers)
     yield from (absent[name].problem for name in inventory.hosts if name in reported)
 
 
 def may_act(survey: Survey, adopt: bool = False) -> Iterator[Problem]:
     members = tuple(host.name for host in survey.members)
     if restoring := being_restored(survey):
-        step = "Finish it with `bootstrap restore` and the same file, or give the cluster up with `reset`."
+        step = "Finish the restore with `bootstrap restore` and the same file, or give the cluster up with `reset`."
         yield Problem("A restore was begun and not finished.", step, restoring)
     elif not members:
         if not any(host.name in survey.inventory.selected for host in survey.control_planes):
             yield Problem(
-                "There is no cluster yet, and --limit leaves no control plane to start it on.", "Widen it."
+                "There is no cluster yet, and --limit leaves no control plane to start it on.",
+                "Add a control plane to --limit.",
             )
     elif not any(survey.probe(host)["membership"]["control_plane"] for host in survey.members):
         if all(host.name in survey.probes for host in survey.control_planes):
             found = (
-                "These belong to a cluster whose control planes are all gone; a new one would orphan them."
+                "These hosts belong to a cluster whose control planes are all gone. "
+                "A new cluster would orphan them."
             )
             yield Problem(
-                found, "Bring it back from a backup with `restore`, or start over with `reset`.", members
+                found,
+                "Recover the cluster from a backup with `restore`, or start over with `reset`.",
+                members,
             )
         else:
             yield Problem(
                 "None of the control planes that answer belongs to the workers' cluster.",
-                "Bring the others back.",
+                "Bring the other control planes back.",
             )
     elif lost := quorum.lost(survey):
         yield lost
     elif not survey.is_ours and not adopt:
-        found = "These form a kubeadm cluster that bootstrap did not build."
-        yield Problem(found, "Pass --adopt to take it over; nothing is restarted.", members)
+        found = "These hosts form a kubeadm cluster that bootstrap did not build."
+        yield Problem(found, "Pass --adopt to take the cluster over; nothing is restarted.", members)
     elif not survey.is_ours:
         yield from adoption.problems(survey)
 
 
 def without_api(survey: Survey) -> list[Problem]:
-    """The refusal of a command that needs the API, when no control plane serves it."""
+    """Returns the problems that a command which needs the API reports when no control plane serves the API."""
     if lost := quorum.lost(survey):
         return [lost]
     absent = survey.observation.absent
-    silent = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
-    step = "`bootstrap cluster` builds or fixes it. If etcd's quorum is lost for good, it takes a `restore`."
-    return [*silent, Problem("No control plane's API is ready.", step)]
+    unreachable = [absent[host.name].problem for host in survey.control_planes if host.name in absent]
+    step = (
+        "`bootstrap cluster` builds or fixes the cluster. If etcd's quorum is lost for good, run `restore`."
+    )
+    return [*unreachable, Problem("No control plane's API is ready.", step)]
 
 
 def matches_cluster(survey: Survey) -> Iterator[Problem]:
-    """Settings that cannot change under a live cluster."""
+    """Reports the inventory settings that differ from the running cluster's and cannot be changed."""
     if survey.view:
         yield from matches_configuration(survey, survey.configuration, survey.address(survey.serving[0]))
 
@@ -160,14 +170,15 @@ def matches_configuration(
 
 
 def _has_left_etcd(survey: Survey, host: Host) -> bool:
-    # A rollout knows why its node has left, and two etcds that both serve are reported as such.
+    # Two cases are handled elsewhere. A rollout may have removed the member on purpose, and `one_cluster` reports a
+    # host that serves the API from a different etcd.
     if not survey.view or survey.rollout_record(host) or host in survey.serving:
         return False
     return not etcd_members_of(survey, host, survey.view)
 
 
 def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
-    """What cannot change once a host has joined, and names that another machine has."""
+    """Reports settings that cannot change after a host has joined, and a node name that another machine uses."""
     state, node = survey.probe(host)["membership"], survey.node(host)
     if not state["joined"]:
         if node and node["reporting"] and node["address"] != survey.address(host):
@@ -180,7 +191,7 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
         was = "a control plane" if state["control_plane"] else "a worker"
         yield (
             f"It joined as {was}, which cannot be changed in place.",
-            "Put it back in its group, or `remove` it so that it can join anew.",
+            "Put the host back in its group, or `remove` it so that it can join again.",
         )
     elif host.control_plane and _has_left_etcd(survey, host):
         yield (
@@ -196,6 +207,12 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
     for key, wanted in {"address": survey.address(host), **data_folders(host)}.items():
         setting = "ip" if key == "address" else key
         if record.get(key) and record[key] != wanted:
-            yield f"It joined with {setting}={record[key]}, which cannot become {wanted}.", "Set it to that."
+            yield (
+                f"It joined with {setting}={record[key]}, which cannot become {wanted}.",
+                f"Set {setting}={record[key]}.",
+            )
     if not survey.interface(host):
-        yield f"No interface has its address {survey.address(host)} any more.", "Give it back."
+        yield (
+            f"No interface has its address {survey.address(host)} any more.",
+            "Assign that address to the host again.",
+        )

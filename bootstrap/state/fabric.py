@@ -1,4 +1,4 @@
-"""Which hosts get the RDMA roles, and what their ports say about them."""
+"""Decides which hosts get the RDMA roles, and derives warnings, faults and labels from their RDMA ports."""
 
 from collections import Counter
 from typing import Any
@@ -14,9 +14,9 @@ LABEL = "bootstrap/fabric"
 
 
 def _fabrics(host: Host, probe: Probe) -> list[str]:
-    """An Ethernet adapter is part of a fabric only if the inventory says so."""
+    """Returns the host's fabrics: "infiniband", "roce" or both. Ethernet counts only if `roce_ports` is set."""
     rdma, settings = probe["rdma"], host.settings
-    # Once the driver runs, the ports know better than the PCI class.
+    # Once the driver is loaded, the ports report the link layer more reliably than the adapter's PCI class does.
     layers = {port["link_layer"] for port in rdma["ports"]} or {a["link_layer"] for a in rdma["adapters"]}
     has = {
         "infiniband": INFINIBAND in layers,
@@ -28,7 +28,7 @@ def _fabrics(host: Host, probe: Probe) -> list[str]:
 def applies(role: str, survey: Survey, host: Host) -> bool:
     probe = survey.probe(host)
     fabrics = _fabrics(host, probe)
-    # A role that has run stays, so that it can undo what the inventory drops.
+    # A role that has run before still applies, so that it can undo settings that were removed from the inventory.
     return role in probe["receipts"] or (bool(fabrics) if role == "rdma" else role in fabrics)
 
 
@@ -38,7 +38,7 @@ def variables(survey: Survey, host: Host) -> dict[str, Any]:
 
 
 def problems(survey: Survey, host: Host) -> list[tuple[str, str]]:
-    """What was found, and the next step."""
+    """Returns the host's RDMA preflight problems, each as what was found and the next step."""
     found = list(fabric_checks.driver(survey, host)) if applies("rdma", survey, host) else []
     for role in LINK_LAYERS:
         found += fabric_checks.rails(role, survey, host)
@@ -55,7 +55,7 @@ def warnings(host: Host, probe: Probe) -> list[str]:
             "Check `systemctl show containerd -p LimitMEMLOCK`, and the limit that systemd itself runs under."
         )
     if host.settings["gpudirect"] == "auto" and (lack := fabric_checks.dmabuf_lack(host, probe)):
-        found.append(f"GPUDirect is off: {lack}. Set gpudirect=peermem with rdma_driver=doca to have it.")
+        found.append(f"GPUDirect is off: {lack}. Set gpudirect=peermem with rdma_driver=doca to enable it.")
     return found
 
 
@@ -72,7 +72,7 @@ def _fault(port: Port | None, role: str, rate: int) -> str:
 
 
 def rails(host: Host, probe: Probe) -> list[Port]:
-    """The ports that the inventory names or, if it names none, those of InfiniBand."""
+    """Returns the RDMA ports that the inventory names or, if it names none, all InfiniBand ports."""
     ports = probe["rdma"]["ports"]
     if names := [name for role in LINK_LAYERS for name in host.settings[f"{role}_ports"]]:
         return [port for name in names if (port := find(name, ports))]
@@ -80,7 +80,7 @@ def rails(host: Host, probe: Probe) -> list[Port]:
 
 
 def shortfalls(host: Host, probe: Probe) -> list[str]:
-    """Only named ports count: most servers have some that are not cabled."""
+    """Returns the faults of the ports that the inventory names. Other ports are ignored, as many are not cabled."""
     settings, ports = host.settings, probe["rdma"]["ports"]
     return [
         f"port {name} {fault}"
@@ -96,7 +96,7 @@ def labels(host: Host, probe: Probe) -> dict[str, str]:
 
 
 def summary(probe: Probe) -> str | None:
-    """Such as "InfiniBand 8/8 up at 400 Gb/s"."""
+    """Describes the host's RDMA ports, as in "InfiniBand 8/8 up at 400 Gb/s". None if the host has no adapter."""
     rdma = probe["rdma"]
     if not rdma["ports"]:
         return f"{len(rdma['adapters'])} without a driver" if rdma["adapters"] else None

@@ -1,4 +1,4 @@
-"""Preflight for the RDMA drivers and the fabric's settings."""
+"""Preflight checks for the RDMA drivers and the fabric's settings."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _FIRST_TURING_ID = "1e00"
 
 
 def dmabuf_lack(host: Host, probe: Probe) -> str:
-    """Why this host's GPUs cannot do GPUDirect by dma-buf, if they cannot."""
+    """Returns why this host's GPUs cannot use GPUDirect through dma-buf, or "" if nothing prevents it."""
     if not (state := gpu.in_use(host, probe)):
         return ""
     kernel, flavour = probe["machine"]["kernel"], host.settings["nvidia_module_flavour"]
@@ -50,8 +50,8 @@ def driver(survey: Survey, host: Host) -> Iterator[Finding]:
         yield "gpudirect=peermem needs OFED, which it lacks.", "Set rdma_driver=doca, or gpudirect=dmabuf."
     if settings["pcie_acs_off"] and probe["gpu"] and probe["gpu"]["hardware"]["secure_boot"]:
         yield (
-            "Secure Boot lets nothing change ACS.",
-            "Turn it off in the firmware, and drop pcie_acs_off.",
+            "Secure Boot keeps the OS from changing PCIe ACS.",
+            "Turn ACS off in the firmware, and drop pcie_acs_off.",
         )
     if settings["gpudirect"] == "dmabuf" and (lack := dmabuf_lack(host, probe)):
         yield f"gpudirect=dmabuf cannot work: {lack}.", "Set gpudirect=peermem with rdma_driver=doca."
@@ -110,7 +110,7 @@ def _lifelines(survey: Survey, host: Host) -> Lifelines:
 
 def rails(role: str, survey: Survey, host: Host) -> Iterator[Finding]:
     if not survey.interface(host):
-        return  # refused already, and rail addresses derive from the node's
+        return  # Another check refuses this host. Rail addresses cannot be derived without the node's address.
     wanted, faults = _rails(role, survey, host)
     yield from faults
     if role == "infiniband" and host.settings["subnet_manager"] and not host.settings["infiniband_ports"]:
@@ -123,6 +123,6 @@ def rails(role: str, survey: Survey, host: Host) -> Iterator[Finding]:
         if rail.address and len(holders := _address_holders(survey)[str(rail.address.ip)]) > 1:
             yield (
                 f"{rail.address.ip} would go to both {holders[0]} and {holders[1]}.",
-                f"In {ADDRESSES[role]}, give subnets as wide as the node addresses' own, or one list a host.",
+                f"In {ADDRESSES[role]}, use subnets as wide as the nodes' subnet, or give each host its own list.",
             )
             return

@@ -1,4 +1,4 @@
-"""Which GPU roles a host has, and why its GPUs and settings cannot go together."""
+"""Decides which GPU roles a host gets, and finds the settings that conflict with the host's GPUs."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,34 +21,40 @@ RUNTIME_CLASS = {
 }
 
 
-def _stands_back(host: Host) -> bool:
+def _skips_gpu_roles(host: Host) -> bool:
     return bool(host.settings["gpus_ignored"] or host.settings["gpu_operator_drivers"])
 
 
 def in_use(host: Host, probe: Probe) -> GpuState | None:
-    """The host's GPUs, unless it has none, is told to ignore them, or leaves them to the GPU Operator."""
-    return None if _stands_back(host) else probe["gpu"]
+    """Returns the host's GPU state, or None if it has no GPUs, ignores them or leaves them to the GPU Operator."""
+    return None if _skips_gpu_roles(host) else probe["gpu"]
 
 
 def has_runtime(host: Host, probe: Probe) -> bool:
-    """Also when its GPUs have dropped off the bus, which is no reason to restart containerd."""
-    return not _stands_back(host) and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
+    """Whether containerd on this host gets the NVIDIA runtime.
+
+    This stays True if the GPUs drop off the PCI bus, so that a hardware fault does not cause a containerd restart.
+    """
+    return not _skips_gpu_roles(host) and bool(probe["gpu"] or "nvidia_toolkit" in probe["receipts"])
 
 
 def variables(host: Host, probe: Probe) -> dict[str, Any]:
-    return {**_operators_modules(host, probe), **_operators_runtime(host, probe)}
+    return {**_gpu_operator_modules(host, probe), **_gpu_operator_runtime(host, probe)}
 
 
-def _operators_modules(host: Host, probe: Probe) -> dict[str, Any]:
-    """The GPU Operator's driver container does not load these. It waits for ever until the host has."""
+def _gpu_operator_modules(host: Host, probe: Probe) -> dict[str, Any]:
+    """Adds the kernel modules that the GPU Operator's driver container needs.
+
+    The container does not load these modules itself, and waits forever if the host has not loaded them.
+    """
     if not (host.settings["gpu_operator_drivers"] and probe["gpu"]) or host.settings["gpus_ignored"]:
         return {}
     modules = [*host.settings["host_kernel_modules"], *nvidia_stack.switch_modules(probe["gpu"]["hardware"])]
     return {"host_kernel_modules": list(dict.fromkeys(modules))}
 
 
-def _operators_runtime(host: Host, probe: Probe) -> dict[str, Any]:
-    """On the hosts' own toolkit, the GPU Operator needs nvidia as the default runtime."""
+def _gpu_operator_runtime(host: Host, probe: Probe) -> dict[str, Any]:
+    """Makes nvidia the default runtime, which the GPU Operator needs when it uses the host's container toolkit."""
     if host.settings["gpu_plugin"] != "operator" or not has_runtime(host, probe):
         return {}
     default = {"containerd": {"default_runtime_name": "nvidia"}}
@@ -60,12 +66,13 @@ def applies(role: str, survey: Survey, host: Host) -> bool:
     if not (state := in_use(host, probe)):
         return False
     if role == "nvidia_fabric_manager":
-        # Rack-scale NVLink comes with Grace processors. The role's rules tell whether these GPUs have it.
+        # Rack-scale NVLink systems have Grace (arm64) processors. The role decides whether these GPUs need its
+        # services.
         return gpu_hardware.has_switches(state["hardware"]) or probe["machine"]["arch"] == "arm64"
     if role == "nvidia_mig":
-        # With a GPU missing, the indexes in the layout would name the wrong ones.
-        is_whole = len(state["hardware"]["gpus"]) >= host.settings["gpu_count"]
-        return is_whole and bool(host.settings["mig_layout"] or role in probe["receipts"])
+        # If a GPU is missing, the indexes in mig_layout would refer to the wrong GPUs.
+        has_all_gpus = len(state["hardware"]["gpus"]) >= host.settings["gpu_count"]
+        return has_all_gpus and bool(host.settings["mig_layout"] or role in probe["receipts"])
     return role != "nvidia_dcgm" or bool(host.settings["nvidia_dcgm_version"])
 
 
@@ -93,5 +100,6 @@ def problems(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[tuple[s
     if settings["nvidia_driver_source"] == "preinstalled" and wanted not in ("", has):
         yield (
             f"Its preinstalled NVIDIA driver is {has or 'missing'}, not {wanted}.",
-            "Set nvidia_driver_version to what it has, or nvidia_driver_source=nvidia to have it installed.",
+            "Set nvidia_driver_version to the installed version, "
+            "or set nvidia_driver_source=nvidia to install the wanted version.",
         )

@@ -12,7 +12,7 @@ from bootstrap.state.parts import Parts
 
 GPU_TAINT = "nvidia.com/gpu=present:NoSchedule"
 SHORT_TAINT = "bootstrap/hardware-missing:NoSchedule"
-_FROM_DRIVER = ("bootstrap/gpu-model", "bootstrap/gpu-memory-mb", "bootstrap/gpu-driver")
+_LABELS_FROM_DRIVER = ("bootstrap/gpu-model", "bootstrap/gpu-memory-mb", "bootstrap/gpu-driver")
 
 
 def matters(host: Host, probe: Probe, admitted: Parts | None = None) -> bool:
@@ -26,12 +26,16 @@ def _on_bus(probe: Probe) -> list[str]:
 
 
 def _present(host: Host, probe: Probe) -> Parts:
-    """A GPU counts while it is on the bus, so that a host without a driver yet has lost none."""
+    """Returns the parts that the host has now. A GPU counts if it is on the PCI bus, even without a driver."""
     found = parts.answering(probe)
-    return {**found, "gpus": _on_bus(probe), "nvlinks": {} if _silent(host, probe) else found["nvlinks"]}
+    return {
+        **found,
+        "gpus": _on_bus(probe),
+        "nvlinks": {} if _unresponsive_gpus(host, probe) else found["nvlinks"],
+    }
 
 
-def _silent(host: Host, probe: Probe) -> list[str]:
+def _unresponsive_gpus(host: Host, probe: Probe) -> list[str]:
     return state["lost"] if (state := gpu.in_use(host, probe)) else []
 
 
@@ -42,8 +46,8 @@ def _lost(host: Host, probe: Probe, admitted: Parts | None) -> list[parts.Loss]:
 
 
 def missing_gpus(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
-    """Those that are not on the PCI bus, which no driver and no new OS can bring back."""
-    # A control plane that takes no work needs no GPUs, whatever [all:vars] says.
+    """Reports the expected GPUs that are not on the PCI bus. Neither a driver nor a new OS can bring those back."""
+    # A control plane that takes no work needs no GPUs, even if [all:vars] sets gpu_count.
     stated = host.settings["gpu_count"] if host.worker and not host.settings["gpus_ignored"] else 0
     if len(_on_bus(probe)) < stated:
         return [f"gpu_count is {stated}, but its PCI bus has {len(_on_bus(probe))}."]
@@ -57,19 +61,20 @@ def lost_links(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
 
 
 def shortfalls(host: Host, probe: Probe, admitted: Parts | None) -> list[str]:
-    """The parts that the inventory states, or that its node was admitted with, and that it lacks.
+    """Reports the parts that the host is missing, compared with the inventory and with its node at admission.
 
-    This only counts, so that it can run on every plan. Whether the parts are healthy is for `checks.health`.
+    This function only counts parts, so it is cheap enough for every plan. `checks.health` decides whether the parts are
+    healthy.
     """
     found = lost_links(host, probe, admitted)
-    if host.worker and (silent := _silent(host, probe)):
-        found.insert(0, f"The GPU at {', '.join(silent)} does not answer.")
+    if host.worker and (unresponsive := _unresponsive_gpus(host, probe)):
+        found.insert(0, f"The GPU at {', '.join(unresponsive)} does not answer.")
     lacks = [f"Its {lack}." for lack in fabric.shortfalls(host, probe)]
     return list(dict.fromkeys([*missing_gpus(host, probe, admitted), *lacks, *found]))
 
 
 def to_remember(host: Host, probe: Probe, admitted: Parts | None) -> Parts | None:
-    """The memory only grows: while anything is missing, it stays as it is."""
+    """Returns the parts to record on the Node. While any part is missing, the earlier record is kept unchanged."""
     if not host.worker or shortfalls(host, probe, admitted):
         return admitted
     has = _present(host, probe)
@@ -105,16 +110,21 @@ def labels(host: Host, probe: Probe, node: Node | None, admitted: Parts | None) 
     count = max(len(_on_bus(probe)), len(admitted["gpus"]) if admitted else 0)
     found |= {gpu.PRESENT_LABEL: "true", parts.COUNT_LABEL: str(count)}
     if not state["gpus"]:
-        # A driver that does not answer now has not changed the GPUs.
+        # The driver does not answer now, but the GPUs are the same, so keep the labels that came from the driver.
         return found | {
-            name: node["labels"][name] for name in _FROM_DRIVER if node and name in node["labels"]
+            name: node["labels"][name] for name in _LABELS_FROM_DRIVER if node and name in node["labels"]
         }
     models = {each["model"] for each in state["gpus"]}
     model = _label_value(models.pop()) if len(models) == 1 else "mixed"
     memory = min(each["memory_mb"] for each in state["gpus"])
-    return found | dict(zip(_FROM_DRIVER, (model, str(memory), state["loaded"]), strict=True))
+    return found | dict(zip(_LABELS_FROM_DRIVER, (model, str(memory), state["loaded"]), strict=True))
 
 
 def taints(host: Host, probe: Probe, is_short: bool) -> list[str]:
     has_gpus = probe["gpu"] and not host.settings["gpus_ignored"]
-    return [GPU_TAINT] * bool(host.settings["gpu_taint"] and has_gpus) + [SHORT_TAINT] * is_short
+    wanted = []
+    if host.settings["gpu_taint"] and has_gpus:
+        wanted.append(GPU_TAINT)
+    if is_short:
+        wanted.append(SHORT_TAINT)
+    return wanted

@@ -1,4 +1,4 @@
-"""The labels and taints that a node should have. Those set by anyone else are left alone."""
+"""The labels and taints that a node should have. Labels and taints that bootstrap did not set are left alone."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,8 @@ from bootstrap.host.api.cluster_view import Node
 from bootstrap.host.api.node_edits import NodeEdit
 from bootstrap.model import Host
 
-# Remembers which ones came from the inventory, so that dropping one there removes it.
+# This annotation lists the labels and taints that bootstrap set. When the inventory drops one of them, bootstrap
+# removes it from the Node.
 MANAGED = "bootstrap/managed"
 CONTROL_PLANE_TAINT = "node-role.kubernetes.io/control-plane:NoSchedule"
 
@@ -35,7 +36,10 @@ def managed(annotations: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def node_edit(labels: dict[str, str], taints: list[str], node: Node | None) -> tuple[NodeEdit, list[str]]:
-    """The edit that gives the node these marks, and its description. Both are empty if it has them."""
+    """Returns the edit that gives the node these labels and taints, and a description of the edit.
+
+    Both are empty if the node needs no change.
+    """
     has_labels, has_taints = (node["labels"], node["taints"]) if node else ({}, [])
     before = managed(node["annotations"] if node else {})
     set_labels = {name: value for name, value in labels.items() if has_labels.get(name) != value}
@@ -48,12 +52,12 @@ def node_edit(labels: dict[str, str], taints: list[str], node: Node | None) -> t
         *(f"taint {taint}" for taint in add_taints),
         *(f"remove taint {taint}" for taint in drop_taints),
     ]
-    ours = {"labels": sorted(labels), "taints": sorted(taints)}
-    if not described and ours == before:
+    now_managed = {"labels": sorted(labels), "taints": sorted(taints)}
+    if not described and now_managed == before:
         return {}, []
     edit: NodeEdit = {
         "labels": {**dict.fromkeys(drop_labels), **set_labels},
-        "annotations": {MANAGED: json.dumps({"format": 1, **ours})},
+        "annotations": {MANAGED: json.dumps({"format": 1, **now_managed})},
         "add_taints": add_taints,
         "remove_taints": drop_taints,
     }

@@ -1,4 +1,4 @@
-"""The GPUs, NVLinks and ports that a node has, and which of them it has lost."""
+"""A node's parts (its GPUs, NVLinks and RDMA ports), and which of them the node has lost."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -15,18 +15,19 @@ COUNT_LABEL = "bootstrap/gpu-count"
 
 
 class Parts(TypedDict):
-    # Bus addresses. One is empty if only the number of GPUs is known.
+    # The GPUs' PCI bus addresses. The addresses are empty strings if only the number of GPUs is known.
     gpus: list[str]
-    # By GPU index, its active NVLinks. A GPU is left out if MIG has turned them off, or if nothing could ask it.
+    # Maps each GPU index to its number of active NVLinks. A GPU is left out if MIG has turned its links off, or if the
+    # links could not be queried.
     nvlinks: dict[str, int]
-    # By active port, its rate.
+    # Maps each active port to its rate in Gb/s.
     ports: dict[str, float]
 
 
 class Loss(NamedTuple):
     kind: Literal["gpu", "nvlink", "port", "rate"]
     part: str
-    # What it is like now, and what it was like.
+    # Phrases for the part's current and earlier state, such as "is down" and "ran at 400 Gb/s".
     now: str
     before: str
 
@@ -35,7 +36,7 @@ class Loss(NamedTuple):
 
 
 def port_key(pci_address: str, device: str, number: int) -> str:
-    """By PCI address, since another RDMA stack may name a device differently."""
+    """Identifies a port by its PCI address, since another RDMA driver stack may give the device another name."""
     return f"{pci_address or device}/{number}"
 
 
@@ -48,7 +49,11 @@ def active(ports: Iterable[Port]) -> dict[str, float]:
 
 
 def with_comparable_links(indexes: Iterable[int], with_mig: Collection[int], has_switches: bool) -> list[int]:
-    """MIG turns a GPU's NVLinks off. Without switches, their other ends are on its neighbours."""
+    """Returns the indexes of the GPUs whose NVLink counts are not affected by MIG.
+
+    MIG turns a GPU's NVLinks off. Without NVSwitches those links end on the neighbouring GPUs, so MIG on one GPU
+    affects them all.
+    """
     return [] if with_mig and not has_switches else [index for index in indexes if index not in with_mig]
 
 
@@ -68,7 +73,10 @@ def answering(probe: Probe) -> Parts:
 
 
 def losses(had: Parts, has: Parts) -> Iterator[Loss]:
-    """GPUs are counted, since a new BIOS can move them all to other addresses."""
+    """Yields the parts in `had` that are missing or slower in `has`.
+
+    GPUs are compared by count and not by address, since a BIOS update can move all of them to other addresses.
+    """
     if len(has["gpus"]) < len(had["gpus"]):
         gone = [bus for bus in had["gpus"] if bus and bus not in has["gpus"]]
         if len(gone) == len(had["gpus"]) - len(has["gpus"]):
@@ -89,7 +97,10 @@ def losses(had: Parts, has: Parts) -> Iterator[Loss]:
 
 
 def lost_since_admission(admitted: Parts, has: Parts, settings: Mapping[str, Any]) -> list[Loss]:
-    """Where the inventory states what the host must have, the inventory decides."""
+    """Returns the losses since admission, except for the kinds of part whose expected state the inventory sets.
+
+    gpu_count overrides the record only if the host has at most that many GPUs.
+    """
     named = [role for role in LINK_LAYERS if settings[f"{role}_ports"]]
     is_stated = {
         "gpu": settings["gpus_ignored"] or 0 < settings["gpu_count"] >= len(has["gpus"]),
@@ -105,7 +116,10 @@ def how_to_accept(host: str) -> str:
 
 
 def admitted(labels: Mapping[str, str], annotations: Mapping[str, str]) -> Parts | None:
-    """What a Node remembers. One that the first release admitted has only its number of GPUs, in a label."""
+    """Returns the parts that a Node recorded at admission, or None if it has no record.
+
+    A Node that bootstrap's first release admitted records only its number of GPUs, in a label.
+    """
     try:
         record = json.loads(annotations[ANNOTATION])
         return {

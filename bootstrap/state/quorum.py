@@ -8,7 +8,7 @@ _RESTORE = "Bring the cluster back from a backup with `bootstrap restore`"
 
 
 def _is_blank(survey: Survey, host: Host) -> bool:
-    """It answers, and holds nothing of any cluster."""
+    """Whether the host answers and has no trace of any cluster."""
     if host.name not in survey.probes:
         return False
     state = survey.probe(host)["membership"]
@@ -20,13 +20,16 @@ def _voter_lists(survey: Survey) -> list[list[str]]:
 
 
 def _has_quorum_without(survey: Survey, hosts: list[Host]) -> bool:
-    """By the list of any etcd that runs."""
+    """Whether the voter list of any running etcd member still has a majority without these hosts."""
     gone = set(map(survey.address, hosts))
     return any(len(set(voters) - gone) > len(voters) // 2 for voters in _voter_lists(survey))
 
 
 def lost(survey: Survey) -> Problem | None:
-    """Only when it is certain: a surviving etcd lists its voters, and too many of their hosts are blank."""
+    """Returns a problem only if etcd's quorum is certainly lost for good.
+
+    That is certain when a surviving etcd member lists its voters, and too many of the voters' hosts have been wiped.
+    """
     if survey.view or not (lists := _voter_lists(survey)):
         return None
     blank = [host for host in survey.control_planes if _is_blank(survey, host)]
@@ -38,7 +41,10 @@ def lost(survey: Survey) -> Problem | None:
 
 
 def in_doubt(survey: Survey) -> Problem | None:
-    """Half or more of the control planes are absent or blank. They may come back, or may never have joined."""
+    """Returns a problem if the API is down and at least half of the control planes are unreachable or blank.
+
+    Quorum is not certainly lost in that case: those hosts may come back, or may never have joined.
+    """
     if survey.view or not survey.members:
         return None
     out = [h for h in survey.control_planes if h.name not in survey.probes or _is_blank(survey, h)]

@@ -1,4 +1,4 @@
-"""What each host's probe is asked."""
+"""Builds the request that tells each host's probe what to check."""
 
 from urllib.parse import urlsplit
 

@@ -16,10 +16,11 @@ REIMAGE = "reimage"
 
 
 class Baseline(Parts):
-    """The node before its change. The gate compares the changed node with this."""
+    """The node's state before its change. The gate compares the changed node with this baseline."""
 
     xids: list[str]
-    # The quick checks that already failed, each followed by the name of its part.
+    # The quick checks that failed even before the change. Each entry is a check's name and then the failing part's
+    # name.
     failing: list[str]
     advertised_gpus: int
     mig_devices: list[list[str]]
@@ -28,7 +29,7 @@ class Baseline(Parts):
 
 
 class LoadBaseline(TypedDict):
-    # The load checks that ran. Some of them give no figure.
+    # The load checks that ran. Some checks produce no entry in `figures`.
     checks: list[str]
     figures: list[dict[str, Any]]
 
@@ -54,9 +55,10 @@ class Stage(StrEnum):
 class Install:
     """One attempt to install the new OS."""
 
-    # The public host key given to the installer. Empty if the method takes none; None before the attempt.
+    # The public host key that was given to the installer. Empty if the install method takes no key. None before the
+    # attempt.
     issued_key: str | None = None
-    # The public key that the new OS made for itself, to replace one that travelled in an image.
+    # The public host key that the new OS generated, to replace a key that was shipped inside an installer image.
     own_key: str = ""
     started: bool = False
 
@@ -71,7 +73,7 @@ class ReimageData:
     # The paths of the local volumes on disks that are not erased.
     kept_volumes: list[str] = field(default_factory=list)
     product_uuid: str = ""
-    # An OS with one of these machine ids is not the new one.
+    # The machine ids from before the reinstall. A host that reports one of them is not running the new OS.
     old_machine_ids: list[str] = field(default_factory=list)
     # None until the host has left the cluster.
     install: Install | None = None
@@ -95,7 +97,7 @@ class Record:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Record":
-        """Format 1 keeps the fields of all these classes side by side in one JSON object."""
+        """Reads a stored record. Format 1 keeps the fields of Record and its nested classes in one flat JSON object."""
         values = {**stored, "step": Step(stored["step"]), "stage": Stage(stored.get("stage", ""))}
 
         def fields_of(kind: type) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class Step(StrEnum):
     ROLL_BACK = "roll back"
     REGATE = "gate after rollback"
     RETURN = "return"
-    # A node ends in one of these four. Only a stuck node stays out of service.
+    # A node ends in one of these four steps. Only a stuck node stays out of service.
     DONE = "done"
     ROLLED_BACK = "rolled back"
     SET_ASIDE = "set aside"
@@ -37,7 +37,7 @@ _NEXT = {
 @dataclass(frozen=True)
 class NodeState:
     step: Step = Step.CORDON
-    # True once the host may have been changed. From then on it must pass the gate to return to service.
+    # True once the host may have been changed. From then on, the node must pass the gate to return to service.
     touched: bool = False
     # Why the change failed.
     failure: str = ""

@@ -1,10 +1,11 @@
-"""Which of a node's labels, annotations and taints its successor gets."""
+"""Decides which labels, annotations and taints of a deleted Node are copied to the Node that replaces it."""
 
 from bootstrap.host.api.node_edits import NodeEdit
 from bootstrap.host.api.node_metadata import NodeMetadata
 from bootstrap.state import node_marks, parts
 
-# The kubelet, kubeadm, the pod network and bootstrap set these anew, and the old values would be wrong.
+# These annotations are not copied. The kubelet, kubeadm, the pod network and bootstrap set them again, and the old
+# values would be wrong.
 _OLD_OS_ANNOTATIONS = (
     "alpha.kubernetes.io/provided-node-ip",
     "csi.volume.kubernetes.io/",
@@ -24,14 +25,18 @@ _OLD_OS_TAINTS = ("node.kubernetes.io/", "node.cilium.io/", "node.cloudprovider.
 
 
 def restoring(saved: NodeMetadata, present: NodeMetadata) -> NodeEdit:
-    """What the new node has already stays. What came from the inventory comes from it again, or not at all."""
-    ours = node_marks.managed(saved["annotations"])
+    """Returns the edit that copies the `saved` labels, annotations and taints to the new Node.
+
+    Values that the new Node already has are kept. Labels and taints that came from the inventory are not copied,
+    because the current inventory decides whether the new Node gets them.
+    """
+    managed = node_marks.managed(saved["annotations"])
     taken = {taint.partition("=")[0].partition(":")[0] for taint in present["taints"]}
     return {
         "labels": {
             name: value
             for name, value in saved["labels"].items()
-            if name not in present["labels"] and name not in ours["labels"]
+            if name not in present["labels"] and name not in managed["labels"]
         },
         "annotations": {
             name: value
@@ -41,7 +46,7 @@ def restoring(saved: NodeMetadata, present: NodeMetadata) -> NodeEdit:
         "add_taints": [
             taint
             for taint in saved["taints"]
-            if taint not in ours["taints"]
+            if taint not in managed["taints"]
             and not taint.startswith(_OLD_OS_TAINTS)
             and taint.partition("=")[0].partition(":")[0] not in taken
         ],

@@ -7,7 +7,7 @@ from bootstrap.errors import Refused
 
 @dataclass(frozen=True)
 class Share:
-    """A count, or a percentage that is rounded down to no less than one."""
+    """A count, or a percentage of a total. A percentage above 0 is rounded down, but never to less than one."""
 
     amount: int
     percent: bool = False

@@ -1,9 +1,9 @@
-"""Which systems and versions go together."""
+"""The supported operating systems, minimum host sizes and compatible versions."""
 
 OPERATING_SYSTEMS = {"debian": ("12", "13"), "ubuntu": ("22.04", "24.04")}
 ARCHITECTURES = ("amd64", "arm64")
 
-# By whether the host is a control plane.
+# In these two tables, the key True is for a control plane and False is for a worker.
 LEAST_CPUS = {True: 2, False: 1}
 LEAST_MEMORY_MB = {True: 1700, False: 1000}
 LEAST_FREE_MB = 4096
@@ -12,7 +12,8 @@ MOST_CLOCK_SKEW = 10
 OLDEST_CONTAINERD = (1, 7)
 NEEDS_CONTAINERD_2 = (1, 38)
 NEEDS_CGROUP_V2 = (1, 35)
-# From containerd's RELEASES.md: by Kubernetes version, the first recommended release of each containerd series.
+# Maps each Kubernetes version to the first recommended release of each containerd series. The source is containerd's
+# RELEASES.md.
 RECOMMENDED_CONTAINERD: dict[tuple[int, ...], tuple[str, ...]] = {
     (1, 33): ("1.7.24", "2.0.4", "2.1.0"),
     (1, 34): ("1.7.28", "2.0.6", "2.1.3"),
@@ -29,9 +30,9 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def better_containerd(kubernetes: str, containerd: str) -> str | None:
-    """The nearest version that containerd recommends for this Kubernetes, or None if this one will do.
+    """Returns the nearest containerd version that is recommended for `kubernetes`, or None if `containerd` is fine.
 
-    A Kubernetes that is newer than the table needs at least what the table's last one does.
+    A Kubernetes version that is newer than the table is treated as the table's last version.
     """
     for first in RECOMMENDED_CONTAINERD.get(min(numbers(kubernetes)[:2], max(RECOMMENDED_CONTAINERD)), ()):
         if numbers(containerd)[:2] <= numbers(first)[:2]:

@@ -28,6 +28,12 @@ def subnet_of(address: Address) -> ipaddress.IPv4Network:
 
 
 class Survey:
+    """The inventory together with one round of probes.
+
+    `answered` lists the hosts that were probed, and `members` those that have joined a cluster. `serving` lists the
+    control planes whose API is ready, and `view` is the cluster as the first of them reports it.
+    """
+
     def __init__(self, inventory: Inventory, observation: Observation, target_version: str = "") -> None:
         self._target_version = target_version
         self.inventory = inventory
@@ -47,7 +53,7 @@ class Survey:
 
     @cached_property
     def clusters(self) -> dict[str, list[str]]:
-        """The hosts by their CA's fingerprint. An unfinished init has not made a cluster."""
+        """Maps each cluster's CA fingerprint to its hosts' names. An unfinished init does not count as a cluster."""
         found: dict[str, list[str]] = {}
         for host in self.answered:
             state = self.probe(host)["membership"]
@@ -65,7 +71,7 @@ class Survey:
 
     @cached_property
     def running_version(self) -> str:
-        """The cluster's Kubernetes version, which may be behind the inventory's; in an upgrade, its target."""
+        """The cluster's Kubernetes version, which may be older than the inventory's. In an upgrade, the target."""
         if self._target_version:
             return self._target_version
         if self.view:
@@ -85,7 +91,7 @@ class Survey:
 
     @cached_property
     def running_cni(self) -> str:
-        """The pod network that bootstrap gave this cluster, if any."""
+        """The name of the pod network that bootstrap installed in this cluster, or "" if there is none."""
         for name, release in _NETWORK_RELEASES.items():
             found = self.addons["releases"].get(release)
             if name in self.addons["installed"] or (found and found["ours"]):
@@ -125,24 +131,27 @@ class Survey:
         return self.view["nodes"].get(host.node_name) if self.view else None
 
     def former_node(self, host: Host) -> Mapping[str, Any]:
-        """What was saved of the Node that `cluster` deleted for this reinstalled host, until its successor has it."""
+        """Returns the saved metadata of the Node that `cluster` deleted after this host was reinstalled.
+
+        The result is empty once that metadata has been copied to the new Node.
+        """
         return self.view["former_nodes"].get(host.node_name, {}) if self.view else {}
 
     def admitted_parts(self, host: Host) -> parts.Parts | None:
-        """They outlast a reinstall, which deletes the Node."""
+        """Returns the parts that the host had at admission. Saved copies cover a Node that a reinstall deleted."""
         record = self.rollout_record(host)
         sources = (self.node(host), self.former_node(host), record.reimage.saved if record else None)
         remembered = (parts.admitted(each["labels"], each["annotations"]) for each in sources if each)
         return next(filter(None, remembered), None)
 
     def pod_fault(self, host: Host) -> str:
-        """Why its node cannot run pods although it is Ready, or nothing."""
+        """Returns why the host's node cannot run pods although it is Ready, or "" if no such fault is known."""
         node = self.node(host)
         return self.view["pod_faults"].get(host.node_name, "") if self.view and node and node["ready"] else ""
 
     @cached_property
     def rollout_records(self) -> Mapping[str, Record]:
-        """By node name."""
+        """Maps each node name to the node's rollout record."""
         stored = self.view["rollout"] if self.view else {}
         return {name: Record.from_stored(record) for name, record in stored.items()}
 
@@ -150,12 +159,12 @@ class Survey:
         return self.rollout_records.get(host.node_name)
 
     def unfinished_record(self, host: Host) -> Record | None:
-        """The record of a rollout that is still working on this host, or that was killed while it did."""
+        """Returns the host's record if a rollout is still working on the host, or was killed while doing so."""
         record = self.rollout_record(host)
         return record if record and not record.is_stuck else None
 
     def address(self, host: Host) -> str:
-        """The address that the node's services use. For an absent host, the best that is known."""
+        """Returns the address that the node's services use. For an unreachable host, this is the best guess."""
         if host.settings["ip"]:
             return str(host.settings["ip"])
         probe, node = self.probes.get(host.name), self.node(host)
@@ -169,7 +178,11 @@ class Survey:
 
     @cached_property
     def control_plane_addresses(self) -> list[str]:
-        """Of one that has never answered, only a name may be known. That would break keepalived."""
+        """The control planes' IP addresses.
+
+        A control plane that has never answered may be known only by its host name. It is left out, because a name would
+        break keepalived's configuration.
+        """
         return sorted(a for a in map(self.address, self.control_planes) if a.replace(".", "").isdecimal())
 
     def interface(self, host: Host) -> Address | None:
@@ -183,7 +196,11 @@ class Survey:
 
 
 def once_per_survey(work: Callable[[Survey], T]) -> Callable[[Survey], T]:
-    """For what walks the whole fleet and is asked for each host, which would take quadratic time."""
+    """Caches a function's result for each survey.
+
+    Use this for a function that walks the whole fleet and is called for each host. Without the cache, planning would
+    take quadratic time.
+    """
     results: WeakKeyDictionary[Survey, T] = WeakKeyDictionary()
 
     @wraps(work)

@@ -1,4 +1,4 @@
-"""Preflight that compares hosts with each other."""
+"""Preflight checks that compare hosts with each other."""
 
 import ipaddress
 import statistics
@@ -12,7 +12,7 @@ from bootstrap.state.survey import Survey, subnet_of
 
 def duplicates(survey: Survey) -> Iterator[Problem]:
     identities: list[tuple[str, Callable[[Host], str], str]] = [
-        ("address", survey.address, "Each host needs its own, and may be listed only once."),
+        ("address", survey.address, "Each host needs its own address, and may be listed only once."),
         (
             "machine id",
             lambda host: survey.probe(host)["machine"]["machine_id"],
@@ -21,7 +21,7 @@ def duplicates(survey: Survey) -> Iterator[Problem]:
         (
             "product UUID",
             lambda host: survey.probe(host)["machine"]["product_uuid"],
-            "Give each its own in the firmware, and list each host only once.",
+            "Give each host its own UUID in the firmware, and list each host only once.",
         ),
     ]
     for what, value_of, next_step in identities:
@@ -38,7 +38,7 @@ def duplicates(survey: Survey) -> Iterator[Problem]:
 
 def clock_skew(survey: Survey) -> Iterator[Problem]:
     offsets = survey.observation.clock_offsets
-    # A running cluster's clock is the one that certificates are judged by.
+    # Compare with the running control planes if there are any, since their clocks decide if a certificate is valid.
     reference = [offsets[host.name] for host in survey.serving if host.name in offsets] or list(
         offsets.values()
     )
@@ -50,7 +50,9 @@ def clock_skew(survey: Survey) -> Iterator[Problem]:
         if skew > support.MOST_CLOCK_SKEW:
             found = f"Its clock is {skew:.0f} s {'ahead of' if least > latest else 'behind'} the others'."
             yield Problem(
-                found, f"Set it to within {support.MOST_CLOCK_SKEW} s, or certificates will fail.", (name,)
+                found,
+                f"Set the clock to within {support.MOST_CLOCK_SKEW} s, or certificates will fail.",
+                (name,),
             )
 
 
@@ -67,7 +69,7 @@ def virtual_ip(survey: Survey) -> Iterator[Problem]:
             and ipaddress.IPv4Address(vip) not in subnet_of(interface)
         ):
             found = f"api_vip {vip} is outside its subnet, {subnet_of(interface)}."
-            yield Problem(found, "Choose a free address there, or use api_endpoint.", (host.name,))
+            yield Problem(found, "Choose a free address in that subnet, or use api_endpoint.", (host.name,))
     if survey.members:
         return
     holders = [
@@ -75,7 +77,7 @@ def virtual_ip(survey: Survey) -> Iterator[Problem]:
         for h in survey.answered
         if any(a["address"] == vip for a in survey.probe(h)["network"]["addresses"])
     ]
-    # An earlier, interrupted run may have brought it up.
+    # If bootstrap's keepalived is running, an earlier, interrupted run may have brought up the virtual IP.
     if any(
         (fitness := survey.probe(host)["fitness"]) and fitness["runs_our_keepalived"] for host in answered
     ):
@@ -93,7 +95,7 @@ def pod_network(survey: Survey) -> Iterator[Problem]:
         found = (
             f"The cluster runs cni={survey.running_cni}, and a live cluster's pod network cannot be changed."
         )
-        yield Problem(found, "Set it back.")
+        yield Problem(found, f"Set cni={survey.running_cni}.")
         return
     if cni == "bridge":
         subnets: dict[str, list[str]] = {}
@@ -102,16 +104,17 @@ def pod_network(survey: Survey) -> Iterator[Problem]:
                 subnets.setdefault(str(subnet_of(interface)), []).append(host.name)
         usual = max(subnets, key=lambda subnet: len(subnets[subnet]), default="")
         for subnet in subnets.keys() - {usual}:
-            found = f"cni=bridge needs one subnet, but these are on {subnet} and the others on {usual}."
+            found = f"cni=bridge needs one subnet, but these hosts are on {subnet} and the others on {usual}."
             yield Problem(found, "Set `ip`, or use cni=calico or cni=cilium.", tuple(subnets[subnet]))
     for host in survey.answered if cni != "none" else ():
         probe, is_member = survey.probe(host), survey.is_member(host)
-        # Once ours runs, others such as Multus may stand beside it. Without the API, ours may not be known.
+        # Once bootstrap's pod network runs, other CNI configurations such as Multus are allowed beside it. Members are
+        # also skipped while the API is down, since the running pod network may then be unknown.
         is_settled = survey.running_cni or not survey.view
         if "pod_network" in probe["receipts"] if cni == "bridge" else is_member and is_settled:
             continue
         own = ("bootstrap" if cni == "bridge" else cni, "podman")
         for name in [n for n in probe["membership"]["cni_configs"] if not any(word in n for word in own)][:1]:
             found = f"It has another pod network's configuration, /etc/cni/net.d/{name}."
-            step = "Set cni=none to keep that network." if is_member else "Remove it, or set cni=none."
+            step = "Set cni=none to keep that network." if is_member else "Remove that file, or set cni=none."
             yield Problem(found, step, (host.name,))

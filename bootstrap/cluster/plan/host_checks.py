@@ -1,4 +1,4 @@
-"""Preflight for one host that is about to join."""
+"""Preflight checks for one host that is about to join."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ def check_newcomer(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[F
     if probe["fitness"]:
         yield from _services(host, probe["fitness"], survey.cni, bool(probe["membership"]["unfinished"]))
     if leftovers := probe["membership"]["leftovers"]:
-        step = "If that may be erased, run `bootstrap reset` with --limit naming these hosts."
+        step = "If that data may be erased, run `bootstrap reset` with --limit naming these hosts."
         yield f"Another cluster left {', '.join(leftovers)}.", step
 
 
@@ -59,7 +59,10 @@ def _containerd_version(host: Host, probe: Probe, roles: RoleCatalog) -> str:
 
 
 def version_warnings(survey: Survey, host: Host, roles: RoleCatalog) -> Iterator[Finding]:
-    """Only for a host that is about to get this pair of versions. A member that runs it has shown that it works."""
+    """Warns if the host is about to get a containerd that is older than recommended for its Kubernetes version.
+
+    A member whose Kubernetes minor version stays the same gets no warning, since it already runs that combination.
+    """
     kubernetes, node = host.settings["kubernetes_version"], survey.node(host)
     if not survey.is_member(host):
         kubernetes = survey.running_version
@@ -100,7 +103,7 @@ def versions(host: Host, probe: Probe, kubernetes: str, roles: RoleCatalog) -> I
 
 def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
     settings, network = host.settings, probe["network"]
-    # Those of the cluster's own making are no conflict.
+    # Pod interfaces and the virtual IP are created by the cluster itself, so their addresses are not conflicts.
     addresses = [
         a
         for a in network["addresses"]
@@ -111,7 +114,7 @@ def _network(survey: Survey, host: Host, probe: Probe) -> Iterator[Finding]:
         address = survey.address(host) or "that a default route would give"
         yield (
             f"No interface has the address {address}; it has {has}.",
-            "Set `ip` to the one that the cluster should use.",
+            "Set `ip` to the address that the cluster should use.",
         )
     for name in ("pod_subnet", "service_subnet"):
         for entry in addresses:
@@ -141,7 +144,7 @@ def _services(host: Host, fitness: Fitness, cni: str, resuming: bool) -> Iterato
     for program in fitness["foreign_balancers"] if balances else ():
         yield (
             f"It runs {program} with a configuration that api_vip would replace.",
-            "Stop it, or use api_endpoint.",
+            "Stop that program, or use api_endpoint.",
         )
     if fitness["firewall"] and not settings["firewall_allows_cluster"]:
         allowed = "TCP 2379, 2380, 6443, 10250, 10256" if host.control_plane else "TCP 10250, 10256"

@@ -1,4 +1,4 @@
-"""The labels, taints and annotations that a node should have, and the edit that gives them to it."""
+"""Works out the labels, taints and annotations ("marks") that a node should have, and the edit that sets them."""
 
 from typing import NamedTuple
 
@@ -13,9 +13,9 @@ from bootstrap.state.survey import Survey
 
 class Marks(NamedTuple):
     edit: NodeEdit
-    # The edit in words.
+    # A description of the edit, for the plan.
     changes: list[str]
-    # The changes that need a drain, each with its reasons.
+    # Maps each change that needs a drain to the reasons why it does.
     held_back: dict[str, list[str]]
 
 
@@ -28,7 +28,11 @@ def for_node(
     is_new: bool = False,
     is_drained: bool = False,
 ) -> Marks:
-    """Called again with a fresh probe after the roles have run, since a GPU tells little before it has a driver."""
+    """Returns the edit that the host's Node needs.
+
+    `cluster` calls this again with a fresh probe after the roles have run, because a GPU reports few details until its
+    driver is installed.
+    """
     node = None if is_new else survey.node(host)
     labels, waiting = addon_nodes.labels(survey, host, probe, node)
     held_back = {addon_nodes.GPU_SHARING: waiting} if waiting else {}

@@ -1,4 +1,4 @@
-"""From an inventory and its probes to a plan."""
+"""Makes the plan for `cluster` from an inventory and its probes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -50,14 +50,14 @@ def make_plan(survey: Survey, sources: RoleCatalog, options: PlanOptions, rehear
         survey.serving,
         api_down,
         revoke_tokens=bool(survey.view and survey.view["leftover_tokens"]),
-        warnings=[*warnings, *_strangers(survey)],
+        warnings=[*warnings, *_unlisted_node_warnings(survey)],
     )
     plan = _with_hardware(_without_blocked_joins(plan, survey, sources), survey)
     return _with_addons(plan, survey, facts, options) if facts and not api_down else plan
 
 
 def _api_problems(survey: Survey) -> list[Problem]:
-    """Why an existing cluster's API cannot be used. Empty if it can, or if there is no cluster yet."""
+    """Returns why an existing cluster's API cannot be used. Empty if the API works, or if there is no cluster yet."""
     if survey.view or not survey.members:
         return []
     found = [
@@ -68,7 +68,7 @@ def _api_problems(survey: Survey) -> list[Problem]:
     found += [
         Problem(
             "Its join was cut short, and etcd may need it for quorum.",
-            "See that its etcd pod runs.",
+            "Make sure that its etcd pod runs.",
             (host.name,),
         )
         for host in survey.answered
@@ -125,7 +125,7 @@ def _reason_to_skip(
 
 def _without_blocked_joins(plan: Plan, survey: Survey, sources: RoleCatalog) -> Plan:
     for host_plan in plan.hosts.values():
-        if host_plan.enters_by and (obstacle := _obstacle(host_plan, plan, survey, sources)):
+        if host_plan.enters_by and (obstacle := _join_obstacle(host_plan, plan, survey, sources)):
             if host_plan.enters_by == "init":
                 raise Refused(obstacle)
             plan = plan.with_hosts([HostPlan(host_plan.host, obstacle, held_back=host_plan.held_back)])
@@ -161,7 +161,7 @@ def _with_addons(plan: Plan, survey: Survey, facts: Facts, options: PlanOptions)
 
 
 def _founder(survey: Survey) -> Host:
-    """Any control plane will do; one with an unfinished init goes on with it."""
+    """Picks the control plane that runs `kubeadm init`, preferring a host where an earlier init was interrupted."""
     candidates = [host for host in survey.control_planes if host.name in survey.inventory.selected]
     return max(candidates, key=lambda host: survey.probe(host)["membership"]["unfinished"] == "init")
 
@@ -172,7 +172,7 @@ def _plan_member(plan: HostPlan, survey: Survey) -> HostPlan:
     set_aside, held_back = None, dict(plan.held_back)
     if node is None and (busy := addon_nodes.gpu_jobs(probe)):
         found = f"Its Node was deleted, and restarting the kubelet would disturb its GPU work ({', '.join(busy[:3])})."
-        set_aside = Problem(found, "Run this again when that has ended.", (host.name,))
+        set_aside = Problem(found, "Run this again when that work has ended.", (host.name,))
     register = node is None and not set_aside
     # A kubelet that registers again does so with the taint that it joined with.
     admit = register or (node is not None and UNVERIFIED in node["taints"])
@@ -199,9 +199,10 @@ def _plan_member(plan: HostPlan, survey: Survey) -> HostPlan:
 
 def _plan_join(plan: HostPlan, survey: Survey, founder: Host | None) -> HostPlan:
     host, variables = plan.host, plan.variables
-    if host.control_plane and survey.view and _control_plane_lags(plan, survey):
-        # kubeadm builds this control plane from the cluster's stored configuration, which the inventory is ahead of.
-        # An empty digest makes the control_plane role note that, so the difference stays pending for `upgrade`.
+    if host.control_plane and survey.view and _cluster_configuration_is_outdated(plan, survey):
+        # kubeadm builds this control plane from the cluster's stored configuration, which lacks the inventory's latest
+        # changes. An empty digest marks the control_plane receipt as out of date, so those changes stay pending for
+        # `upgrade`.
         variables = merged(variables, {"bootstrap_receipts": {"control_plane": {"digest": ""}}})
     has_node = survey.node(host) is not None
     return replace(
@@ -217,8 +218,8 @@ def _plan_join(plan: HostPlan, survey: Survey, founder: Host | None) -> HostPlan
     )
 
 
-def _control_plane_lags(its: HostPlan, survey: Survey) -> bool:
-    wanted = its.variables["bootstrap_receipts"]["control_plane"]["inputs"]
+def _cluster_configuration_is_outdated(host_plan: HostPlan, survey: Survey) -> bool:
+    wanted = host_plan.variables["bootstrap_receipts"]["control_plane"]["inputs"]
     receipts = [survey.probe(host)["receipts"].get("control_plane") for host in survey.serving]
     return any(
         not r or any(r["inputs"].get(name, "") != wanted[name] for name in _IN_CLUSTER_CONFIGURATION)
@@ -226,15 +227,15 @@ def _control_plane_lags(its: HostPlan, survey: Survey) -> bool:
     )
 
 
-def _obstacle(its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog) -> Problem | None:
-    """Why a host that passed preflight cannot join yet."""
-    host = its.host
-    if its.held_back:
+def _join_obstacle(host_plan: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog) -> Problem | None:
+    """Returns why a host that passed preflight cannot join yet, or None if the host can join."""
+    host = host_plan.host
+    if host_plan.held_back:
         busy = ", ".join(survey.probe(host)["gpu_processes"][:3])
-        found = f"Joining would disturb its GPU work ({busy}): {'; '.join(its.pending)}."
-        return Problem(found, "Run this again when that has ended.", (host.name,))
+        found = f"Joining would disturb its GPU work ({busy}): {'; '.join(host_plan.pending)}."
+        return Problem(found, "Run this again when that work has ended.", (host.name,))
     members = survey.view["etcd"] if survey.view else []
-    if not all(etcd.keeps_quorum_without(members, member["id"]) for member in its.stale_members):
+    if not all(etcd.keeps_quorum_without(members, member["id"]) for member in host_plan.stale_members):
         return Problem(
             "Replacing its old etcd member would lose quorum.",
             "Fix the other control planes first.",
@@ -245,10 +246,12 @@ def _obstacle(its: HostPlan, plan: Plan, survey: Survey, sources: RoleCatalog) -
     replaced = [member for other in plan.hosts.values() for member in other.stale_members]
     if unhealthy := [m["name"] or m["address"] for m in members if not m["healthy"] and m not in replaced]:
         found = f"etcd takes no new member while {name_hosts(unhealthy)} is down."
-        return Problem(found, "Bring that back, and run this again.", (host.name,))
+        return Problem(found, "Bring that member back, and run this again.", (host.name,))
     if host.settings["api_vip"] and (unaware := unaware_balancers(plan, survey, sources)):
         found = f"keepalived on {name_hosts(unaware)} would not know of it, so two hosts would hold the virtual IP."
-        return Problem(found, "Include them in the run, or roll out what is pending on them.", (host.name,))
+        return Problem(
+            found, "Include those hosts in the run, or roll out what is pending on them.", (host.name,)
+        )
     return None
 
 
@@ -258,15 +261,17 @@ def unaware_balancers(plan: Plan, survey: Survey, sources: RoleCatalog) -> list[
     wanted = role_work.stamp(sources["api_endpoint"], {name: addresses})["inputs"][name]
     unaware = []
     for host in survey.control_planes:
-        its = plan.hosts.get(host.name)
-        if survey.is_member(host) and not (its and "api_endpoint" in (*its.roles, *its.to_rehearse)):
+        host_plan = plan.hosts.get(host.name)
+        if survey.is_member(host) and not (
+            host_plan and "api_endpoint" in (*host_plan.roles, *host_plan.to_rehearse)
+        ):
             receipt = survey.probe(host)["receipts"].get("api_endpoint")
             if not receipt or receipt["inputs"].get(name) != wanted:
                 unaware.append(host.name)
     return unaware
 
 
-def _strangers(survey: Survey) -> list[str]:
+def _unlisted_node_warnings(survey: Survey) -> list[str]:
     known = {host.node_name for host in survey.inventory.hosts.values()}
     others = sorted(set(survey.view["nodes"]) - known) if survey.view else []
     return (

@@ -1,4 +1,4 @@
-"""Every reason not to go ahead, all at once."""
+"""Runs all preflight checks, so that every reason to refuse is reported at once."""
 
 from bootstrap.cluster.plan import fleet_checks, route_checks
 from bootstrap.cluster.plan.host_checks import check_newcomer, version_warnings
@@ -10,7 +10,7 @@ from bootstrap.state.survey import Survey
 
 
 def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple[list[Problem], list[str]]:
-    """The problems, and the warnings."""
+    """Returns the problems that stop the run, and the warnings."""
     problems = [*cluster_checks.enough_hosts(survey, options.max_absent), *cluster_checks.one_cluster(survey)]
     if len(survey.clusters) <= 1:
         problems += [*cluster_checks.may_act(survey, options.adopt), *cluster_checks.matches_cluster(survey)]
@@ -24,15 +24,15 @@ def preflight(survey: Survey, roles: RoleCatalog, options: PlanOptions) -> tuple
         findings += [*gpu.problems(survey, host, roles), *fabric.problems(survey, host)]
         findings += route_checks.problems(survey, host)
         problems += [Problem(found, step, (host.name,)) for found, step in findings]
-        doubts = [*version_warnings(survey, host, roles), *route_checks.warnings(survey, host)]
-        warnings += [Problem(found, step, (host.name,)) for found, step in doubts]
+        host_warnings = [*version_warnings(survey, host, roles), *route_checks.warnings(survey, host)]
+        warnings += [Problem(found, step, (host.name,)) for found, step in host_warnings]
     problems += [*fleet_checks.duplicates(survey), *fleet_checks.virtual_ip(survey)]
     problems += [
         problem
         for problem in fleet_checks.pod_network(survey)
         if not problem.hosts or survey.inventory.selected.intersection(problem.hosts)
     ]
-    # A member's wrong clock must not keep the run that could fix it from starting.
+    # A wrong clock on a member is only a warning, because this run may be what fixes the clock.
     skewed = list(fleet_checks.clock_skew(survey))
     problems += [problem for problem in skewed if problem.hosts[0] in newcomers]
     member_clocks = [problem for problem in skewed if problem.hosts[0] not in newcomers]

@@ -1,9 +1,9 @@
-"""What the plan says of a role that has never run on a host."""
+"""The description that a plan shows for a role that has never run on a host."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# Each is filled in with the host's variables.
+# The placeholders are filled in from the host's variables.
 _SUMMARIES = {
     "host_prepare": "turn swap off, load kernel modules, set sysctls and keep the clock in sync",
     "containerd": "install and configure containerd {containerd_version}",

@@ -1,4 +1,4 @@
-"""Which roles a host has, what they are given, and which of them have work to do."""
+"""Decides which roles apply to a host, which variables the roles get, and which roles need to run."""
 
 import hashlib
 import json
@@ -20,12 +20,12 @@ from bootstrap.state.survey import Survey, subnet_of
 @dataclass(frozen=True)
 class Role:
     applies: Callable[[Survey, Host], bool] = lambda survey, host: True
-    # When a run of it might disturb a node in service.
+    # When running the role might disturb a node in service.
     risky: Literal["never", "first time", "always"] = "never"
     installs_packages: bool = False
     needs_cluster: bool = False
     may_reboot: bool = False
-    # Earlier roles whose result it builds on. While one of them is held back, so is this.
+    # The earlier roles that this role depends on. While one of them is pending, this role's changes are pending too.
     builds_on: tuple[str, ...] = ()
 
 
@@ -45,7 +45,7 @@ HELM = "helm"
 # In the order in which they run.
 ROLES = {
     "host_prepare": Role(installs_packages=True),
-    # Before the driver, which is built for the running kernel.
+    # Runs before the NVIDIA driver role, because the driver is built for the running kernel.
     "os_packages": Role(
         lambda survey, host: (
             bool(host.settings["os_kernel"] or host.settings["os_packages"])
@@ -66,7 +66,7 @@ ROLES = {
     "rdma": _hardware_role("rdma"),
     "infiniband": _hardware_role("infiniband", "rdma"),
     "roce": _hardware_role("roce", "rdma"),
-    # Built before DOCA is there, nvidia-peermem would be a stub.
+    # If the driver were built before DOCA is installed, its nvidia-peermem module would be a stub.
     "nvidia_driver": _hardware_role("nvidia_driver", "rdma"),
     "nvidia_fabric_manager": _hardware_role("nvidia_fabric_manager", "nvidia_driver"),
     "nvidia_toolkit": _hardware_role("nvidia_toolkit", "nvidia_driver"),
@@ -82,26 +82,28 @@ ROLES = {
     "pod_network": Role(lambda survey, host: survey.cni == "bridge", needs_cluster=True),
     HELM: Role(_has_helm),
 }
-# Their packages can be installed in any order and before their configuration. Each start of apt takes seconds.
+# These roles' packages can be installed in any order, and before the roles configure them. They are installed in one
+# transaction, because each start of apt takes seconds.
 _ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_endpoint"}
 _NOT_FOR_ROLES = ("addon_", "site_charts", "site_roles")
 _REFRESH = "refresh its receipt"
 _IN_PLACE = "record what is already in place"
 # A site's own roles run just before this role, so after the hardware roles and before the join.
 _AFTER_SITE_ROLES = "api_endpoint"
-# The input that stands for a site role's files. With a space in it, no variable can have this name.
+# The name of the receipt input that holds the digest of a site role's files. The space keeps the name from clashing
+# with a variable.
 _SITE_ROLE_FILES = "its files"
 
 
 def role_order(host: Host) -> list[str]:
-    """The names of all our roles and of the host's site roles, in the order in which they run."""
+    """Returns the names of all built-in roles and of the host's site roles, in the order in which they run."""
     names = list(ROLES)
     position = names.index(_AFTER_SITE_ROLES)
     return [*names[:position], *(role.name for role in host.site_roles), *names[position:]]
 
 
 def needs_cluster(role: str) -> bool:
-    """False for a site's role, since those run before the join."""
+    """Whether the role needs a running cluster. A site role never does, since site roles run before the join."""
     return role in ROLES and ROLES[role].needs_cluster
 
 
@@ -117,7 +119,7 @@ def variables_for(survey: Survey, host: Host, control_plane_addresses: list[str]
     assert interface, "preflight refuses a host without its address"
     has_endpoint = host.settings["api_vip"] or host.settings["api_endpoint"]
     return {
-        # No role takes these, and they may hold secrets.
+        # Add-on and site settings are left out, since no role uses them and they may hold secrets.
         **{name: value for name, value in host.settings.items() if not name.startswith(_NOT_FOR_ROLES)},
         "node_name": host.node_name,
         "ip": interface["address"],
@@ -143,7 +145,7 @@ def _digest(value: Any) -> str:
 
 
 def _shown(value: Any) -> str:
-    """A plain value as it is; of anything that could hold a login, only a digest."""
+    """Returns the text that a receipt shows for a value. A value that could hold credentials becomes a digest."""
     plain = isinstance(value, bool | int) or (isinstance(value, str) and "@" not in value and len(value) < 80)
     return str(value) if plain else f"#{_digest(value)}" if value else ""
 
@@ -155,7 +157,7 @@ def stamp(source: RoleSource, variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _causes(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[str]:
-    """The changed settings and hand edits since the role last ran. Empty if at most the role's own code is new."""
+    """Returns the changed settings and hand edits since the role last ran. Changes to its code are not included."""
     changed = changed_inputs(receipt, wanted) if receipt["digest"] != wanted["digest"] else []
     return [*changed, *receipt["drift"]]
 
@@ -172,20 +174,24 @@ def changed_inputs(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[s
     return changed
 
 
-def _first_work(role: str, host: Host, variables: Mapping[str, Any], survey: Survey) -> str:
+def _first_run_summary(role: str, host: Host, variables: Mapping[str, Any], survey: Survey) -> str:
     has_joined = role in ("control_plane", "node_join") and survey.is_member(host)
     return _IN_PLACE if has_joined else summary(role, variables)
 
 
 def _site_stamp(role: SiteRole, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Any input may come from a vault, and a site's role is never rolled back, so the stamp holds only digests."""
+    """Returns the digest and inputs for a site role's receipt.
+
+    The receipt holds digests and no values. Any input may come from a vault, and values are only needed for a rollback,
+    which a site role never gets.
+    """
     inputs = {name: f"#{_digest(variables[name])}" for name in sorted(role.words & variables.keys())}
     inputs[_SITE_ROLE_FILES] = f"#{role.digest[:32]}"
     return {"digest": _digest(inputs), "inputs": inputs, "values": {}}
 
 
 def _site_causes(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> list[str]:
-    """Why a site's role has to run. Empty if its receipt is current."""
+    """Returns the reasons why a site role has to run. Empty if the role's receipt is current."""
     if not receipt:
         return ["run it for the first time"]
     if not receipt["digest"]:
@@ -195,7 +201,10 @@ def _site_causes(receipt: CheckedReceipt | None, wanted: Mapping[str, Any]) -> l
 
 
 def _with_site_roles(plan: HostPlan, survey: Survey) -> HostPlan:
-    """Check mode is not used: a site's role need not support it, and cannot report what it would disturb."""
+    """Adds the host's site roles to the plan, each either to run now or as pending.
+
+    Site roles are not run in check mode first. They need not support it, and cannot report what they would disturb.
+    """
     host = plan.host
     if not host.site_roles:
         return plan
@@ -242,7 +251,9 @@ def with_roles(
         if is_current:
             pass
         elif joins or not (is_risky and survey.in_service(host)):
-            now[name] = (causes or [_REFRESH]) if receipt else [_first_work(name, host, variables, survey)]
+            now[name] = (
+                (causes or [_REFRESH]) if receipt else [_first_run_summary(name, host, variables, survey)]
+            )
         elif not effect:
             to_rehearse.append(name)
         elif effect.disturbs or effect.error or (awaited and (effect.changes or not only_new_code)):
@@ -253,7 +264,8 @@ def with_roles(
             now[name] = causes or list(effect.changes) or [_REFRESH if receipt else _IN_PLACE]
         if name in now and role.installs_packages and (not only_new_code or (effect and effect.changes)):
             needs_packages.append(name)
-        # A role that runs starts its own units, except for the roles of the cluster itself.
+        # A role that runs starts its own stopped units, so those units are not listed here. The exceptions are the
+        # roles that need a cluster, such as control_plane.
         if receipt and (role.needs_cluster or is_current or name in held_back):
             start_units += receipt["stopped"]
     together = (

@@ -1,4 +1,4 @@
-"""Preflight for the host's routes that overlap the ranges of pods and Services."""
+"""Preflight checks for host routes that overlap the pod or Service address range."""
 
 import ipaddress
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from bootstrap.cluster.plan.host_checks import Finding
 from bootstrap.model import Host
 from bootstrap.state.survey import Survey
 
-# Anything wider stands for a default route, as a VPN's 0.0.0.0/1 does.
+# A route with a shorter prefix, such as a VPN's 0.0.0.0/1, acts as a default route and is ignored.
 _WIDEST_PREFIX = 8
-# Sites route these blocks whole, so such a route does not show which of its addresses are in use.
+# Sites often route one of these blocks as a whole. Such a route does not show which addresses are really in use.
 _PRIVATE_BLOCKS = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
 
 
@@ -38,7 +38,8 @@ def problems(survey: Survey, host: Host) -> Iterator[Finding]:
     for overlap in _overlaps(survey, host) if not survey.is_member(host) else ():
         if not survey.members and (overlap.is_within or not overlap.is_private_block):
             yield overlap.found, f"Choose another {overlap.setting}, or remove or narrow the route."
-        # A running cluster cannot change its ranges, and its own routes win over a wider one.
+        # A running cluster cannot change its ranges. A wider route is harmless, since the cluster's more specific
+        # routes take priority.
         elif overlap.is_within:
             yield overlap.found, "Remove the route, also from the host's network configuration."
 
@@ -51,7 +52,7 @@ def warnings(survey: Survey, host: Host) -> Iterator[Finding]:
                 f"If the site uses addresses in {overlap.setting}, choose another range before you build: "
                 "the cluster will not reach them, and its ranges cannot be changed later.",
             )
-        # With cni=none, a member's routes may be those of a pod network that is not known here.
+        # With cni=none, a member's routes may belong to a pod network that bootstrap does not know.
         elif overlap.is_within and survey.is_member(host) and survey.cni != "none":
             yield (
                 overlap.found,

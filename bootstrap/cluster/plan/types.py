@@ -12,7 +12,7 @@ from bootstrap.model import Host
 from bootstrap.state.parts import Parts
 from bootstrap.state.share import DEFAULT_MAX_ABSENT, Share
 
-# These two changes are listed as pending beside the roles, but no role makes them.
+# These two keys can appear among the role names in `held_back`, but they are not roles.
 CERTIFICATES = "certificates"
 NODE_TAINTS = "node_taints"
 INHERITANCE = "restore the labels, annotations and taints of its former Node"
@@ -20,17 +20,18 @@ INHERITANCE = "restore the labels, annotations and taints of its former Node"
 
 @dataclass(frozen=True)
 class PlanOptions:
-    # None turns the limit off, for a caller that counts the unreachable workers itself.
+    # How many workers may be unreachable. None turns the limit off, for a caller that counts those workers itself.
     max_absent: Share | None = DEFAULT_MAX_ABSENT
     adopt: bool = False
-    # The command whose rollout this is for. Nodes that any other has out of service are left alone.
+    # The rollout command that asks for this plan, if any. Nodes that another command's rollout has taken out of service
+    # are left alone.
     for_rollout: str = ""
-    # Without this, add-ons are neither checked nor touched.
+    # If False, add-ons are neither checked nor changed.
     addons: bool = False
     remove_addons: tuple[str, ...] = ()
-    # The hosts whose present GPUs, NVLinks and ports replace those that their nodes remember.
+    # The hosts named by --accept-hardware. Their current GPUs, NVLinks and ports replace those recorded on their Nodes.
     accept_hardware: tuple[str, ...] = ()
-    # False for `reimage`, which lets a joined node take work only after its own gate.
+    # Whether to let joined nodes take work. False for `reimage`, which admits a node only after its own gate.
     admit: bool = True
 
 
@@ -42,14 +43,16 @@ class HostPlan:
     variables: Mapping[str, Any] = field(default_factory=dict, repr=False)
     adopt: bool = False
     start_units: Sequence[str] = field(default_factory=list)
-    # Each of these maps a role to its reasons.
+    # Both map a role to the reasons why it has to run. `roles` run now, and `held_back` roles wait for `upgrade`.
     roles: Mapping[str, list[str]] = field(default_factory=dict)
     held_back: Mapping[str, list[str]] = field(default_factory=dict)
     # The held-back roles that would reboot the host.
     rebooting_roles: frozenset[str] = frozenset()
-    # Those that an earlier pass of this run left unverified.
+    # The roles that finished late, after an earlier pass of this run left the host behind. The host still has to be
+    # verified.
     ran: Sequence[str] = field(default_factory=list)
-    # Roles that might disturb the node. Check mode has to tell before they can be placed.
+    # The roles that might disturb the node. They must run in check mode before the planner can put them in `roles` or
+    # `held_back`.
     to_rehearse: Sequence[str] = field(default_factory=list)
     # The roles whose packages have to be checked against fresh indexes first.
     needs_packages: Sequence[str] = field(default_factory=list)
@@ -59,21 +62,23 @@ class HostPlan:
     erases_attempt: bool = False
     stale_members: Sequence[Member] = field(default_factory=list)
     stale_node: bool = False
-    # Its new Node gets the labels, annotations and taints of the one that was deleted.
+    # Whether the host's new Node gets the labels, annotations and taints of its deleted Node.
     inherits_marks: bool = False
     register: bool = False
-    # The node takes no work yet, and will once it has been seen to be healthy.
+    # Whether to admit the node: it takes no work yet, and may do so once it has been verified as healthy.
     admit: bool = False
-    # A pod has to start on it and reach DNS: it is not verified yet, or has failed to run pods since.
+    # Whether to test that a pod starts on the node and reaches DNS. True for a node that is not verified yet, and for a
+    # node that has failed to run pods since it was verified.
     checks_pods: bool = False
     unready: bool = False
     node_edit: NodeEdit = field(default_factory=NodeEdit)
     node_changes: Sequence[str] = field(default_factory=list)
-    # What its node was admitted with. None if it is new, or if the operator accepts a change.
+    # The GPUs, NVLinks and ports that the node had when it was admitted. None for a new node, and for a host named by
+    # --accept-hardware.
     admitted_parts: Parts | None = None
-    # What it lacks of those, and of the GPUs and ports that the inventory states.
+    # What the host is missing, compared with `admitted_parts` and with the GPUs and ports that the inventory states.
     shortfalls: Sequence[str] = field(default_factory=list)
-    # Set on one GPU host, if the cluster lacks it.
+    # True for one GPU host in the plan, if the cluster has no nvidia RuntimeClass yet.
     adds_runtime_class: bool = False
 
     @property
@@ -116,7 +121,8 @@ class Plan:
     api_down: list[Problem] = field(default_factory=list)
     revoke_tokens: bool = False
     warnings: list[str] = field(default_factory=list)
-    # By host, those of the warnings that have to be looked at again once it has been changed.
+    # Maps each host name to its hardware warnings. They are also in `warnings`, and are checked again after the host
+    # has been changed.
     hardware_warnings: dict[str, list[str]] = field(default_factory=dict)
     addons: Mapping[str, AddonPlan] = field(default_factory=dict)
 
@@ -126,5 +132,5 @@ class Plan:
         return self.revoke_tokens or changes_addons or any(host.changes for host in self.hosts.values())
 
     def with_hosts(self, changed: Iterable[HostPlan]) -> "Plan":
-        """A copy in which these hosts' plans take the place of their earlier ones."""
+        """Returns a copy of the plan in which the `changed` host plans replace the earlier plans of the same hosts."""
         return replace(self, hosts={**self.hosts, **{each.host.name: each for each in changed}})
