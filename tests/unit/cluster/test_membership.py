@@ -9,7 +9,7 @@ from tests.unit.builders import CA, HARMLESS, RESTARTS, VERSION, Site, busy
 
 
 def entering(plan):
-    return {name: its.enters_by for name, its in plan.hosts.items() if its.enters_by}
+    return {name: host_plan.enters_by for name, host_plan in plan.hosts.items() if host_plan.enters_by}
 
 
 def test_one_host_starts_the_cluster_and_the_others_join():
@@ -18,7 +18,7 @@ def test_one_host_starts_the_cluster_and_the_others_join():
     base = ["host_prepare", "containerd", "kubernetes_packages"]
     assert list(plan.hosts["cp2"].roles) == [*base, "api_endpoint", "control_plane", "pod_network"]
     assert list(plan.hosts["w1"].roles) == [*base, "node_join", "pod_network"]
-    assert all(its.admit for its in plan.hosts.values())
+    assert all(host_plan.admit for host_plan in plan.hosts.values())
 
 
 def test_a_killed_init_resumes_where_it_began():
@@ -106,8 +106,10 @@ def test_a_hand_built_cluster_needs_adopt_and_is_not_restarted():
     assert "--adopt" in site.refusal()
     plan = site.plan(adopt=True, rehearsal=RESTARTS)
     assert not entering(plan)
-    for its in plan.hosts.values():
-        assert its.adopt and {"containerd", "kubernetes_packages"} <= set(its.held_back) - set(its.roles)
+    for host_plan in plan.hosts.values():
+        assert host_plan.adopt and {"containerd", "kubernetes_packages"} <= set(host_plan.held_back) - set(
+            host_plan.roles
+        )
 
 
 def test_a_wiped_control_plane_replaces_its_stale_member_and_node():
@@ -122,16 +124,16 @@ def test_a_stale_member_stays_if_removing_it_would_lose_quorum():
     site = Site().built()
     site.wipe("cp1")
     site.view["etcd"][1]["healthy"] = False
-    its = site.plan().hosts["cp1"]
-    assert "would lose quorum" in its.set_aside.found and not its.changes
+    host_plan = site.plan().hosts["cp1"]
+    assert "would lose quorum" in host_plan.set_aside.found and not host_plan.changes
 
 
 def test_etcd_does_not_grow_while_a_member_is_down():
     site = Site().built()
     site.lose("cp1")
     site.add("cp4")
-    its = site.plan().hosts["cp4"]
-    assert "while cp1 is down" in its.set_aside.found and not its.changes
+    host_plan = site.plan().hosts["cp4"]
+    assert "while cp1 is down" in host_plan.set_aside.found and not host_plan.changes
 
 
 def test_a_new_control_plane_is_announced_to_every_balancer_or_waits():
@@ -156,8 +158,8 @@ def test_gpu_work_keeps_a_host_out_only_if_joining_would_disturb_it():
     site = Site().built()
     site.add("w3")
     site.probes["w3"]["gpu_processes"] = ["train (pid 7)"]
-    its = site.plan(rehearsal=RESTARTS).hosts["w3"]
-    assert "train (pid 7)" in its.set_aside.found and not its.changes
+    host_plan = site.plan(rehearsal=RESTARTS).hosts["w3"]
+    assert "train (pid 7)" in host_plan.set_aside.found and not host_plan.changes
     assert entering(site.plan(rehearsal=HARMLESS)) == {"w3": "join"}
 
 

@@ -35,9 +35,9 @@ def test_a_control_plane_in_both_groups_takes_work():
 def test_a_taint_that_evicts_is_pending_on_a_node_in_service():
     site = Site().built()
     site.set("w1", node_taints=["a:NoExecute", "b:NoSchedule"])
-    its = site.plan().hosts["w1"]
-    assert its.changes == ["taint b:NoSchedule"]
-    assert its.pending == ["node_taints: a:NoExecute evicts its pods"]
+    host_plan = site.plan().hosts["w1"]
+    assert host_plan.changes == ["taint b:NoSchedule"]
+    assert host_plan.pending == ["node_taints: a:NoExecute evicts its pods"]
 
 
 def test_a_damaged_annotation_is_written_again_and_removes_nothing():

@@ -45,8 +45,8 @@ def test_a_hand_edit_is_rehearsed_on_that_host_alone(site):
 )
 def test_the_rehearsal_decides_between_mend_and_pending(site, rehearsal, changes, pending):
     site.probes["w1"]["receipts"]["containerd"]["drift"] = [EDITED]
-    its = site.plan(rehearsal=rehearsal).hosts["w1"]
-    assert (its.changes, its.pending) == (changes, pending)
+    host_plan = site.plan(rehearsal=rehearsal).hosts["w1"]
+    assert (host_plan.changes, host_plan.pending) == (changes, pending)
 
 
 def test_a_stopped_unit_is_started_even_if_its_role_is_pending(site):
@@ -60,8 +60,8 @@ def test_a_stopped_unit_is_started_even_if_its_role_is_pending(site):
 def test_a_node_that_takes_no_work_yet_may_be_disturbed(site):
     site.view["nodes"]["w1"]["taints"].append(UNVERIFIED)
     site.probes["w1"]["receipts"]["containerd"]["drift"] = [EDITED]
-    its = site.plan().hosts["w1"]
-    assert list(its.roles) == ["containerd"] and its.admit
+    host_plan = site.plan().hosts["w1"]
+    assert list(host_plan.roles) == ["containerd"] and host_plan.admit
 
 
 def test_a_setting_runs_only_the_role_that_reads_it(site):
@@ -78,24 +78,24 @@ def test_a_setting_that_leaves_no_trace_plans_nothing(site):
 
 def test_a_new_digest_with_the_same_outcome_only_refreshes_the_receipt(site):
     site.probes["w1"]["receipts"]["containerd"]["digest"] = "of an older release"
-    its = site.plan(rehearsal=RoleEffect()).hosts["w1"]
-    assert its.changes == ["containerd: refresh its receipt"] and not its.needs_packages
+    host_plan = site.plan(rehearsal=RoleEffect()).hosts["w1"]
+    assert host_plan.changes == ["containerd: refresh its receipt"] and not host_plan.needs_packages
 
 
 def test_logins_reach_neither_the_probe_nor_the_plan(site):
     mirror = {"registry": "r.test", "url": "https://m.test", "username": "u", "password": "hunter2"}
     site.set(registry_mirrors=[mirror], http_proxy="http://u:hunter2@proxy.test")
-    its = site.plan(rehearsal=HARMLESS).hosts["w1"]
+    host_plan = site.plan(rehearsal=HARMLESS).hosts["w1"]
     shown = json.dumps(
-        [its.changes, [stamp["inputs"] for stamp in its.variables["bootstrap_receipts"].values()]]
+        [host_plan.changes, [stamp["inputs"] for stamp in host_plan.variables["bootstrap_receipts"].values()]]
     )
     assert "registry_mirrors changed" in shown and "hunter2" not in shown
 
 
 def test_a_deleted_node_is_registered_again(site):
     del site.view["nodes"]["w1"]
-    its = site.plan().hosts["w1"]
-    assert its.register and not its.enters_by
+    host_plan = site.plan().hosts["w1"]
+    assert host_plan.register and not host_plan.enters_by
 
 
 def test_leftover_tokens_are_revoked_and_strangers_left_alone(site):

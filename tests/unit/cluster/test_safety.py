@@ -37,20 +37,25 @@ def check_rules(site, limit, plan):
     joined = {name for name, probe in site.probes.items() if probe["membership"]["joined"]}
     assert len({site.probes[name]["membership"]["ca"] for name in joined}) <= 1
     assert set(plan.hosts) == set(limit or site.hosts)
-    founders = [name for name, its in plan.hosts.items() if its.enters_by == "init"]
+    founders = [name for name, host_plan in plan.hosts.items() if host_plan.enters_by == "init"]
     assert len(founders) == (0 if joined else 1)
     if founders:
         assert not any(site.hosts[name].control_plane for name in site.absent)
-    for name, its in plan.hosts.items():
+    for name, host_plan in plan.hosts.items():
         if name in site.absent:
-            assert its.set_aside and not its.changes
+            assert host_plan.set_aside and not host_plan.changes
         elif name in joined or site.probes[name]["gpu_processes"]:
-            assert not {"containerd", "kubernetes_packages"} & set(its.roles)
+            assert not {"containerd", "kubernetes_packages"} & set(host_plan.roles)
         if name in joined:
-            assert not (its.enters_by or its.stale_node or its.stale_members or "control_plane" in its.roles)
-        elif its.enters_by and joined:
-            assert plan.serving and its.admit and its.variables["kubernetes_version"] == VERSION
-    if removed := [member for its in plan.hosts.values() for member in its.stale_members]:
+            assert not (
+                host_plan.enters_by
+                or host_plan.stale_node
+                or host_plan.stale_members
+                or "control_plane" in host_plan.roles
+            )
+        elif host_plan.enters_by and joined:
+            assert plan.serving and host_plan.admit and host_plan.variables["kubernetes_version"] == VERSION
+    if removed := [member for host_plan in plan.hosts.values() for member in host_plan.stale_members]:
         staying = [member for member in site.view["etcd"] if member not in removed]
         assert sum(member["healthy"] for member in staying) > len(staying) / 2
 
@@ -70,8 +75,15 @@ def test_safety_rules():
         except Exception as error:
             error.add_note(f"seed {seed}")
             raise
-        for its in plan.hosts.values():
+        for host_plan in plan.hosts.values():
             seen.update(
-                filter(None, [its.enters_by, its.stale_members and "stale", its.held_back and "held"])
+                filter(
+                    None,
+                    [
+                        host_plan.enters_by,
+                        host_plan.stale_members and "stale",
+                        host_plan.held_back and "held",
+                    ],
+                )
             )
     assert min(seen[case] for case in ("refused", "init", "join", "stale", "held")) >= 10, seen
