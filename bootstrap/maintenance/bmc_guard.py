@@ -1,4 +1,4 @@
-"""Proving, before anything is cut or erased, that each BMC answers and is its host's."""
+"""Checks, before any power cut or erase, that each BMC answers and belongs to the host that names it."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,10 @@ def check_bmcs(
     methods: Mapping[str, Method] | None = None,
     recorded_uuids: Mapping[str, str] | None = None,
 ) -> list[Problem]:
-    """Every problem of every host, found in parallel. Changes nothing.
+    """Checks the hosts' BMCs in parallel and returns every problem found. Changes nothing.
 
-    By host name, `methods` is what its BMC must be able to do, and `recorded_uuids` stands in for the
-    system UUID of a Node that has been deleted.
+    `methods` maps a host name to the reinstall method that the host's BMC must support. `recorded_uuids` maps a host
+    name to its saved system UUID, for a host whose Node has been deleted.
     """
     nodes = {host.name: survey.node(host) for host in survey.inventory.hosts.values()}
     uuids = {
@@ -33,7 +33,7 @@ def check_bmcs(
     owners = Counter(uuid.lower() for uuid in uuids.values())
 
     def if_unique(uuid: str) -> str:
-        """Cloned firmware gives a whole batch one UUID, which then proves nothing."""
+        """Returns "" for a UUID that several hosts share. Cloned firmware can give a whole batch the same UUID."""
         return uuid if owners[uuid.lower()] <= 1 else ""
 
     def check(host: Host) -> list[Problem]:

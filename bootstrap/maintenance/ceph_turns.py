@@ -1,4 +1,4 @@
-"""Lets one node with Ceph's data go at a time, and only while Ceph has every copy."""
+"""Lets only one node that stores Ceph data leave at a time, and only while Ceph has every replica."""
 
 import threading
 
@@ -10,26 +10,31 @@ from bootstrap.maintenance.store import RolloutNode
 from bootstrap.maintenance.stored_data import labels_of
 from bootstrap.state.survey import Survey
 
-# Rook keeps Ceph from replacing a drained node's copies for 30 minutes.
-_LEAST_PATIENCE = 3600
+# For 30 minutes after a drain, Rook keeps Ceph from rebuilding the node's replicas. The wait must outlast that.
+_MIN_TIMEOUT_SECONDS = 3600
 
 
 class CephTurns:
     def __init__(self, survey: Survey, api: ControlPlanes, patience: float) -> None:
         self._survey, self._api = survey, api
-        self._patience = max(patience, _LEAST_PATIENCE)
+        self._timeout = max(patience, _MIN_TIMEOUT_SECONDS)
         self._lock = threading.Lock()
         self._current = ""
-        self._let_go: set[str] = set()
-        # Rook's readings when the turn began. They may be from before the last node went.
+        self._cleared_to_leave: set[str] = set()
+        # Ceph's health as Rook showed it when the current node's turn began. Rook refreshes the status only now and
+        # then, so these readings may date from before the previous node left.
         self._stale: dict[str, ceph.Health] = {}
 
     def wait(self, node: RolloutNode) -> Result:
-        """Call it again for as long as it is `Waiting`, and call `end` whatever becomes of the host."""
+        """Returns None once Ceph can spare the node.
+
+        Call this again for as long as it returns `Waiting`. Call `end` afterwards, whether the node's change succeeds
+        or fails.
+        """
         with self._lock:
-            result = None if node.name in self._let_go else self._take_turn(node)
+            result = None if node.name in self._cleared_to_leave else self._take_turn(node)
             if result is None:
-                self._let_go.add(node.name)
+                self._cleared_to_leave.add(node.name)
             return result
 
     def end(self, name: str) -> None:
@@ -38,15 +43,16 @@ class CephTurns:
                 self._current = ""
 
     def _take_turn(self, node: RolloutNode) -> Result:
-        # Asked anew for each node, since Rook moves a monitor that stays down.
+        # The daemons are listed again for each node, because Rook moves a monitor that stays down.
         daemons, hostname = self._api.call(ceph.daemons), labels_of(self._survey, node.host).get(HOSTNAME)
         if not any(daemon["hostname"] == hostname for daemon in daemons):
             return None
         if not self._current:
             self._current, self._stale = node.name, self._api.call(ceph.health)
         if self._current != node.name:
-            return Waiting(f"It waits for {self._current}, which has data of Ceph too.")
-        # A node that is drained or broken already is all that Ceph lacks, and waiting would not bring it back.
+            return Waiting(f"It waits for {self._current}, which also stores Ceph data.")
+        # If this node's daemons are the only ones down, the node is drained or broken already. Waiting would not make
+        # Ceph healthy.
         if all(daemon["is_ready"] == (daemon["hostname"] != hostname) for daemon in daemons):
             return None
         return self._wait_for_health(node)
@@ -59,7 +65,7 @@ class CephTurns:
         ]
         if not obstacles:
             return None
-        if node.waited("Ceph") > self._patience:
+        if node.waited("Ceph") > self._timeout:
             step = "Fix Ceph, or raise --drain-timeout if it is still recovering."
-            return Failure(f"Ceph cannot spare it after {self._patience:.0f} s: {obstacles[0]}. {step}")
+            return Failure(f"Ceph cannot spare it after {self._timeout:.0f} s: {obstacles[0]}. {step}")
         return Waiting(f"It waits for Ceph to be healthy: {obstacles[0]}.")

@@ -1,4 +1,4 @@
-"""What a command supplies to the driver: its change to a drained node, and its own checks around that."""
+"""The interface through which a command gives the driver its change to a drained node, and its own checks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +10,10 @@ from bootstrap.state.rollout_steps import Step
 
 
 class Change(ABC):
-    """The driver calls these methods in the order in which they are written, for several nodes at once.
+    """A command's change to each node. The driver calls the methods in the order below, for several nodes at once.
 
-    A run can be killed anywhere, so each method must be safe to call again. A method that returns
-    `Waiting` is called again after a pause. One that raises `Failed` ends the whole run.
+    A run can be killed anywhere, so each method must be safe to call again. A method that returns `Waiting` is called
+    again after a pause. A method that raises `Failed` ends the whole run.
     """
 
     def halt_reason(self) -> str:
@@ -25,11 +25,11 @@ class Change(ABC):
         """Why etcd cannot spare this control plane now. Empty if it can."""
 
     def before_cordon(self, node: RolloutNode) -> Failure | None:
-        """The plan may be days old by now, so this looks at the node again."""
+        """Checks the node again just before its cordon, because the plan may be days old by now."""
         return None
 
     def runs_pods(self, node: RolloutNode) -> bool:
-        """If False, the driver neither waits for jobs nor drains."""
+        """Whether the node may be running pods. If False, the driver neither waits for jobs nor drains."""
         return True
 
     def before_drain(self, node: RolloutNode) -> Result:
@@ -37,11 +37,11 @@ class Change(ABC):
         return None
 
     def can_evict(self, node: RolloutNode) -> bool:
-        """An evicted pod ends only if the node's kubelet runs. If False, the driver does not drain."""
+        """Whether the node's kubelet runs, which an evicted pod needs to end. If False, the driver does not drain."""
         return True
 
     def after_drain(self, node: RolloutNode) -> Result:
-        """The last moment at which the node can go back to service unchanged."""
+        """Called after the drain, at the last moment at which the node can go back to service unchanged."""
         return None
 
     @abstractmethod
@@ -49,11 +49,11 @@ class Change(ABC):
         """Changes the nodes that were drained at about the same time. Returns a result for each."""
 
     def undo(self, nodes: Sequence[RolloutNode]) -> Mapping[str, Result]:
-        """Called only for reversible targets, after `apply` or `check` has failed."""
+        """Rolls the nodes back after `apply` or `check` has failed. Called only for reversible targets."""
         return {node.name: Failure("This change cannot be undone.") for node in nodes}
 
     def check(self, node: RolloutNode, step: Step) -> Result:
-        """The gate. `step` tells whether it follows `apply` or `undo`."""
+        """Runs the gate on the changed node. `step` tells whether this check follows `apply` or `undo`."""
         return None
 
     def before_return(self, node: RolloutNode) -> None:
@@ -61,7 +61,7 @@ class Change(ABC):
         return
 
     def finish(self, node: RolloutNode) -> None:
-        """Called once the node has reached its end, before that end is stored."""
+        """Called once the node has reached a final state, such as done or stuck, before that state is stored."""
         return
 
 

@@ -1,4 +1,4 @@
-"""The gate: gathers evidence from a node before and after its change, and has `gate_rules` judge it."""
+"""The gate: gathers evidence from a node before and after its change, and passes it to `gate_rules`."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -53,7 +53,10 @@ class Gate:
     def take_baseline(
         self, node: RolloutNode, objection: Callable[[Host, Probe, Node], str | None] = lambda *_: None
     ) -> Failure | None:
-        """Notes what the gate will compare with. `objection` can give a reason to leave the node as it is."""
+        """Saves the node's present state as the baseline that the gate will compare with.
+
+        `objection` may return a reason to leave the node unchanged.
+        """
         host = node.host
         seen = self._run.fleet.observe([host], probe_request)
         if absence := seen.absent.get(host.name):
@@ -70,13 +73,14 @@ class Gate:
         return None
 
     def check(self, candidate: Candidate, step: Step) -> tuple[Result, Probe | None]:
-        """Returns a fresh probe of the node if it has passed."""
+        """Runs the gate once. Returns the result, and a fresh probe of the host if the node has passed."""
         host = candidate.node.host
         waited, timeout = candidate.node.waited(step), host.settings["upgrade_gate_timeout"]
-        # While the cluster catches up with a healthy host, the host is not probed again. It is once more at the end.
+        # Once the host itself is healthy, only the cluster is asked until the cluster agrees. Then the host is probed
+        # one last time.
         probe = self._healthy.get((host.name, step))
         faults = self._cluster_faults(candidate, probe) if probe else []
-        patience = max(timeout, _CLUSTER_SECONDS * host.timeout_factor)
+        time_limit = max(timeout, _CLUSTER_SECONDS * host.timeout_factor)
         if not faults:
             probe, faults = self.check_host(candidate)
             if probe and not faults:
@@ -84,10 +88,10 @@ class Gate:
                 faults = self._cluster_faults(candidate, probe)
             else:
                 self._healthy.pop((host.name, step), None)
-                # The GPU Operator builds its driver in a pod after every boot, so that gets the longer wait.
-                patience = patience if host.settings["gpu_operator_drivers"] else timeout
+                # The GPU Operator builds its driver in a pod after every boot, so such a host gets the longer wait.
+                time_limit = time_limit if host.settings["gpu_operator_drivers"] else timeout
         if faults:
-            return (Failure if waited > patience else Waiting)(" ".join(faults)), None
+            return (Failure if waited > time_limit else Waiting)(" ".join(faults)), None
         if fault := pod_check.drained_node_fault(self._run, self._api, host) or self._site_objection(host):
             return Failure(fault), None
         return None, probe
@@ -116,12 +120,12 @@ class Gate:
         if not command:
             return ""
         try:
-            said = self._run.fleet.call(
+            objection = self._run.fleet.call(
                 host, timeout + 60, site_gate.objection, command, host.node_name, timeout
             )
         except Failed as error:
-            said = error.detail
-        return self._run.journal.scrub(said or "")
+            objection = error.detail
+        return self._run.journal.scrub(objection or "")
 
     def _cluster_faults(self, candidate: Candidate, probe: Probe) -> list[str]:
         host, released = candidate.node.host, candidate.node.record.released

@@ -1,4 +1,4 @@
-"""Turns the end states of a rollout into the command's result."""
+"""Turns the nodes' final states in a rollout into the command's result."""
 
 from collections.abc import Mapping
 
@@ -28,7 +28,7 @@ def report_errors(outcome: Outcome, rollout: Rollout, advice_when_stuck: str) ->
         elif state.step is Step.STUCK:
             host.error = "\n  ".join(filter(None, [state.failure, state.reason, advice_when_stuck]))
     if rollout.not_reached:
-        why = "; --max-failures lets it go on past a failure" if rollout.has_failed_too_often else ""
+        why = "; --max-failures lets it continue past a failure" if rollout.has_failed_too_often else ""
         stopped = f"The rollout stopped before {name_hosts(rollout.not_reached)}{why}."
         if rollout.halted_by:
             outcome.error = f"{stopped} {rollout.halted_by}"

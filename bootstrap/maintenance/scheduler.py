@@ -1,4 +1,4 @@
-"""Takes a node's work away and lets work back on it: cordon, wait for jobs, drain, uncordon."""
+"""Moves work off a node and allows it back: cordon, wait for jobs, drain, uncordon."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
@@ -27,12 +27,13 @@ _SERVICE_SECONDS = 30
 
 class Scheduler(Protocol):
     def jobs(self, hosts: Sequence[Host]) -> Mapping[str, frozenset[str]]:
-        """By host, the names of its GPU jobs."""
+        """Maps each host name to the names of the GPU jobs on that host."""
 
     def too_many_absent(self, most: Share, taken: Collection[str], changed: Collection[str]) -> list[Problem]:
-        """Empty unless more than `most` workers are out of service, apart from those that the rollout has `taken`.
+        """Returns problems if more than `most` workers are out of service, not counting the rollout's `taken` ones.
 
-        `changed` names the hosts that this run has changed. What it saw of them at its start no longer holds.
+        `changed` names the hosts that this run has changed. They no longer count as unreachable, even if they were
+        when the run began.
         """
 
     def is_cordoned(self, host: Host) -> bool: ...
@@ -45,7 +46,7 @@ class Scheduler(Protocol):
 
 
 def occupants(survey: Survey, api: ControlPlanes, hosts: Collection[Host]) -> dict[str, Occupants]:
-    """By host, its present pods and the GPU processes that the survey saw. This logs in to no worker."""
+    """Maps each host name to its current pods and the GPU processes in the survey. Logs in to no worker."""
     pods = api.call(workloads.pods, [host.node_name for host in hosts]) if hosts else {}
     gpus = {name: probe["gpu"] for name, probe in survey.probes.items()}
     return {
@@ -56,9 +57,9 @@ def occupants(survey: Survey, api: ControlPlanes, hosts: Collection[Host]) -> di
 
 @dataclass
 class _Drain:
-    """One node's drain, from its first look at the pods to its result."""
+    """The state of one node's drain, kept from the first attempt until the drain succeeds or fails."""
 
-    # The UIDs of the pods at that first look.
+    # The UIDs of the pods that the first attempt found.
     first_seen: set[str]
     _since: dict[str, float] = field(default_factory=dict)
 
@@ -93,7 +94,7 @@ class KubernetesScheduler:
         return bool(node and node["cordoned"])
 
     def set_cordon(self, host: Host, cordoned: bool) -> None:
-        """A host that has left the cluster has no Node to edit."""
+        """Does nothing for a host that has left the cluster, and so has no Node."""
         if self._api.call(cluster_view.node_if_any, host.node_name):
             self._api.call(node_edits.edit, host.node_name, {"unschedulable": cordoned})
 
@@ -119,13 +120,13 @@ class KubernetesScheduler:
         return Failure(blocker) if blocker else None
 
     def drain(self, node: RolloutNode) -> Result:
-        """The one drain of `upgrade`, `reimage` and `remove`. Call it again for as long as it is `Waiting`."""
+        """Makes one attempt to drain the node. Call this again for as long as it returns `Waiting`."""
         host, present = node.host, self.look(node.host)
         if isinstance(present, Failure):
             return present
         drain = self._drains.setdefault(host.name, _Drain({pod["uid"] for pod in present.evicted}))
         newcomers = present.newcomers(drain.first_seen)
-        # A job may have arrived since the wait, because a cordon does not stop a pod that names its node.
+        # A job may have started since the wait for jobs, because a cordon does not stop a pod that sets nodeName.
         if blocker := present.job_blocker(self._policy):
             result: Result = Failure(blocker)
         else:

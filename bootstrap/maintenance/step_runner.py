@@ -9,8 +9,8 @@ from bootstrap.maintenance.core.results import Result
 from bootstrap.waits import waiting
 
 Work = Callable[[Sequence[str]], Mapping[str, Result]]
-# Each group of changes costs an Ansible process. A new group collects nodes for this long per running group,
-# so a budget of 100 nodes needs about a dozen processes and not 100.
+# Each group of nodes that are changed together needs one Ansible process. A new group collects nodes for this many
+# seconds per group that is already running. So a budget of 100 nodes needs about a dozen processes, not 100.
 _COLLECT_SECONDS = 2
 _MOST_GROUPS = 64
 
@@ -21,7 +21,7 @@ class StepRunner:
         self._groups = ThreadPoolExecutor(_MOST_GROUPS)
         self._attempts: list[Future[Mapping[str, Result]]] = []
         self._running_groups: list[Future[Mapping[str, Result]]] = []
-        # For each kind of work, when its first node arrived and the nodes so far.
+        # Maps each kind of work to the group being collected: the time when its first node arrived, and its nodes.
         self._collecting: dict[Work, tuple[float, list[str]]] = {}
         self._news = threading.Event()
 
@@ -33,19 +33,19 @@ class StepRunner:
         self._collecting.setdefault(work, (time.monotonic(), []))[1].append(name)
 
     def finished(self) -> dict[str, Result]:
-        """Raises what a step raised."""
+        """Returns the results of the steps that have ended since the last call. Re-raises a step's exception."""
         done = [attempt for attempt in self._attempts if attempt.done()]
         results = {name: result for attempt in done for name, result in attempt.result().items()}
         self._attempts = [attempt for attempt in self._attempts if attempt not in done]
         return results
 
     def errors(self) -> list[BaseException]:
-        """The exceptions of the steps that have ended with one."""
+        """Returns the exceptions that finished steps have raised."""
         ended = [attempt for attempt in self._attempts if attempt.done() and not attempt.cancelled()]
         return [error for attempt in ended if (error := attempt.exception())]
 
     def wait_for_news(self, seconds: float) -> None:
-        """Starts the groups that have collected for long enough. Returns early when a step ends."""
+        """Starts the groups that have collected nodes for long enough, then waits `seconds` or until a step ends."""
         self._running_groups = [group for group in self._running_groups if not group.done()]
         for work, (since, names) in list(self._collecting.items()):
             if time.monotonic() - since >= _COLLECT_SECONDS * len(self._running_groups):

@@ -17,7 +17,7 @@ class Store(Protocol):
 
 
 class ClusterStore:
-    """Keeps one ConfigMap for each node. It outlasts the Node object, which a reimage deletes."""
+    """Keeps each node's record in a ConfigMap, because a reimage deletes the Node object."""
 
     def __init__(self, api: ControlPlanes) -> None:
         self._api = api
@@ -50,5 +50,5 @@ class RolloutNode:
         self._store.save(self.host.node_name, self.record)
 
     def waited(self, what: str) -> float:
-        """The seconds since this run first asked about `what` for this node."""
+        """Returns the seconds since this run first called this method with `what` for this node."""
         return time.monotonic() - self._since.setdefault(what, time.monotonic())

@@ -1,4 +1,4 @@
-"""What `reimage` and `remove` would take with a node."""
+"""Finds the local volumes that `reimage` or `remove` could lose with a node."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from bootstrap.state.survey import Survey
 
 
 def labels_of(survey: Survey, host: Host) -> dict[str, str]:
-    """A volume outlives its Node, and names it by the label of its host name."""
+    """Returns the labels by which a local volume can select this host.
+
+    The hostname label is included even if the Node has been deleted, because a volume outlives its Node.
+    """
     node = survey.node(host)
     return {local_volumes.HOSTNAME: host.node_name, **(node["labels"] if node else {})}
 

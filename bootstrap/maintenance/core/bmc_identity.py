@@ -1,4 +1,4 @@
-"""Whether a BMC belongs to the host whose settings name it."""
+"""Decides whether a BMC belongs to the host whose settings name it."""
 
 import re
 from uuid import UUID
@@ -7,7 +7,7 @@ from bootstrap.errors import Problem
 from bootstrap.host.os.dmi import Identity
 from bootstrap.model import Host
 
-# What boards leave the factory with, in lower case and without punctuation.
+# Matches the placeholder serial numbers that vendors leave in firmware, in lower case and without punctuation.
 _NO_SERIAL = re.compile(
     r".{0,3}|(.)\1*|0?1234(5(6(7(8(90?)?)?)?)?)?(abcdef|ab)?|(tobe|not).*|.*(serial|default|unknown|empty|invalid).*"
     r"|none|null|oem.*|unspecified|undefined|unavailable|dummy.*"
@@ -17,13 +17,16 @@ _NO_UUID = (
     UUID("12345678-1234-5678-90ab-cddeefaabbcc"),
     UUID("00112233-4455-6677-8899-aabbccddeeff"),
     UUID(bytes=bytes(range(16))),
-    # A Dell without a service tag.
+    # The UUID of a Dell server that has no service tag.
     UUID("4c4c4544-0000-2010-8020-80c04f202020"),
 )
 
 
 def _same_uuid(one: UUID, other: UUID) -> bool:
-    """SMBIOS swaps the bytes of the first three fields, IPMI reverses all, and firmware mixes them up."""
+    """Compares two UUIDs in each of the byte orders that firmware uses.
+
+    SMBIOS swaps the bytes of the first three fields, IPMI reverses all 16 bytes, and firmware confuses the two.
+    """
     return one.bytes_le in (other.bytes_le, other.bytes, other.bytes[::-1])
 
 
@@ -42,14 +45,14 @@ def _serials(texts: list[str]) -> set[str]:
 
 
 def _uuids_agree(bmc: Identity, host: Identity) -> bool | None:
-    """None where either side has nothing to compare."""
-    theirs, ours = _uuid(bmc["uuid"]), _uuid(host["uuid"])
-    return _same_uuid(theirs, ours) if theirs and ours else None
+    """Whether the UUIDs match. None if the BMC or the host has no usable UUID."""
+    bmc_uuid, host_uuid = _uuid(bmc["uuid"]), _uuid(host["uuid"])
+    return _same_uuid(bmc_uuid, host_uuid) if bmc_uuid and host_uuid else None
 
 
 def _serials_agree(bmc: Identity, host: Identity) -> bool | None:
-    theirs, ours = _serials(bmc["serials"]), _serials(host["serials"])
-    return bool(theirs & ours) if theirs and ours else None
+    bmc_serials, host_serials = _serials(bmc["serials"]), _serials(host["serials"])
+    return bool(bmc_serials & host_serials) if bmc_serials and host_serials else None
 
 
 def _describe(identity: Identity) -> str:
@@ -59,35 +62,40 @@ def _describe(identity: Identity) -> str:
 
 
 def disproof(host: Host, bmc: Identity, own: Identity | None, recorded_uuid: str = "") -> Problem | None:
-    """None if the BMC is proven to be the host's.
+    """Returns why the BMC cannot be trusted to be this host's, or None if it is proven to be.
 
-    `own` is what the host says, if it answers. `recorded_uuid` is what its Node said while it did.
+    `own` is the identity that the host itself reports, or None if the host is unreachable. `recorded_uuid` is the
+    system UUID from the host's Node.
     """
     known: Identity = own or {"uuid": recorded_uuid, "serials": []}
     by_uuid, by_serial = _uuids_agree(bmc, known), _serials_agree(bmc, known)
     reports = f"The BMC at {host.settings['bmc_address']} reports {_describe(bmc)}"
-    witness = f"the host has {_describe(known)}" if own else f"its Node has {_describe(known)}"
-    correct = "Correct bmc_address: it may be another machine's."
-    vouch = "set bmc_serial to the serial on the machine's label."
+    host_identity = f"the host has {_describe(known)}" if own else f"its Node has {_describe(known)}"
+    correct_step = "Correct bmc_address: it may be another machine's."
+    confirm_step = "set bmc_serial to the serial on the machine's label."
 
     def problem(found: str, next_step: str) -> Problem:
         return Problem(found, next_step, (host.name,))
 
     if own and False in (by_uuid, by_serial) and not (by_uuid or by_serial):
-        return problem(f"{reports}, but {witness}.", correct)
+        return problem(f"{reports}, but {host_identity}.", correct_step)
     if stated := host.settings["bmc_serial"]:
         claim: Identity = {"uuid": stated, "serials": [stated]}
         if not (_uuid(stated) or _serials([stated])):
-            return problem(f"bmc_serial is {stated!r}, a placeholder that proves nothing.", "Give the UUID.")
+            return problem(
+                f"bmc_serial is {stated!r}, a placeholder that proves nothing.",
+                "Set it to the machine's UUID.",
+            )
         if _uuids_agree(bmc, claim) or _serials_agree(bmc, claim):
             return None
-        return problem(f"{reports}, but bmc_serial is {stated!r}.", f"{correct} Or correct bmc_serial.")
+        return problem(f"{reports}, but bmc_serial is {stated!r}.", f"{correct_step} Or correct bmc_serial.")
     if by_uuid is False:
-        # A shared serial may be an enclosure's, and a Node's UUID that of a board since replaced.
-        return problem(f"{reports}, but {witness}.", f"{correct} If it is right, {vouch}")
+        # A matching serial is not enough here, because it may be the enclosure's. The operator can still confirm the
+        # BMC, because the Node's UUID may come from a mainboard that has since been replaced.
+        return problem(f"{reports}, but {host_identity}.", f"{correct_step} If it is right, {confirm_step}")
     if by_uuid or by_serial:
         return None
-    lacking = witness if own or recorded_uuid else "the host does not answer and no Node has its UUID"
+    lacking = host_identity if own or recorded_uuid else "the host does not answer and no Node has its UUID"
     return problem(
-        f"{reports}, and {lacking}, so nothing proves that it is this host's.", f"To go on, {vouch}"
+        f"{reports}, and {lacking}, so nothing proves that it is this host's.", f"To go on, {confirm_step}"
     )

@@ -1,4 +1,4 @@
-"""What draining a node would do to what runs on it."""
+"""Decides which pods a drain evicts, in which order, and what blocks the drain."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -13,9 +13,9 @@ from bootstrap.host.gpu.gpu_state import GpuUser
 class DrainPolicy:
     wait_for_jobs: float = 0
     evict_jobs: bool = False
-    # Evict pods that no controller would bring back.
+    # Also evict pods that have no controller, and so would not be recreated.
     force: bool = False
-    # For a disruption budget that might still come to allow the eviction.
+    # How many seconds to wait for a disruption budget that may still allow the eviction.
     timeout: float = 120
 
 
@@ -24,7 +24,7 @@ def pod_names(pods: Sequence[Pod]) -> str:
 
 
 def _is_guarded(pod: Pod) -> bool:
-    """Whether its disruption budgets would make the API refuse to evict it now."""
+    """Whether the pod's disruption budgets would make the API refuse to evict it now."""
     budgets = pod["budgets"]
     return not pod["terminating"] and (len(budgets) > 1 or any(not budget["allows"] for budget in budgets))
 
@@ -40,9 +40,10 @@ class Occupants:
         self.outsiders = [user["process"] for user in gpu_users if not user["pod"]]
 
     def newcomers(self, first_seen: Collection[str]) -> list[Pod]:
-        """The pods that got past the cordon after the drain began, when it saw the UIDs in `first_seen`.
+        """Returns the pods that started in spite of the cordon, after the drain began.
 
-        Evicting one would only bring the next. Its owner does not matter: each pod of a CronJob has another.
+        `first_seen` has the UIDs of the pods that were there when the drain began. Evicting a new pod would only make
+        its controller start another. The pod's owner is ignored, because each pod of a CronJob has a different Job.
         """
         return [pod for pod in self.evicted if pod["passes_cordon"] and pod["uid"] not in first_seen]
 
@@ -63,20 +64,26 @@ class Occupants:
         return " and ".join(filter(None, (pods, others)))
 
     def job_blocker(self, policy: DrainPolicy) -> str:
-        """What keeps the node in service once the wait for jobs is over."""
+        """Why the node cannot be drained once the wait for jobs is over. Empty if it can be."""
         if self.outsiders:
-            return f"It is busy with {self.busy_with}. Those are never killed: end them, and run this again."
+            return (
+                f"It is busy with {self.busy_with}. "
+                "Processes outside Kubernetes are never killed: end them, and run this again."
+            )
         if self.jobs and not policy.evict_jobs:
             return f"It is busy with {self.busy_with}. Pass --wait-for-jobs DURATION or --evict-jobs."
         return ""
 
     def lasting_blocker(self, policy: DrainPolicy) -> str:
-        """What no waiting would clear. Nothing is evicted from such a node."""
+        """Describes a blocker that waiting would not clear, or returns "". Nothing is evicted from a blocked node."""
         present = [pod for pod in self.evicted if not pod["terminating"]]
         for pod in present:
             lasting = [budget for budget in pod["budgets"] if not budget["managed"]]
             if len(lasting) > 1:
-                return f"{pod_names([pod])} is under several disruption budgets, which the API refuses. Keep one."
+                return (
+                    f"{pod_names([pod])} is under several disruption budgets, so the API refuses to evict it. "
+                    "Keep only one of the budgets."
+                )
             for budget in lasting:
                 if budget["never_allows"] and pod["ready"]:
                     return (
@@ -85,15 +92,23 @@ class Occupants:
                     )
         unmanaged = [pod for pod in present if not pod["owner"] and pod not in self.jobs]
         if unmanaged and not policy.force:
-            return f"Nothing would bring back {pod_names(unmanaged)}. Move that, or pass --force to evict it."
+            subject, verb, pronoun = ("Pod", "has", "it") if len(unmanaged) == 1 else ("Pods", "have", "them")
+            return (
+                f"{subject} {pod_names(unmanaged)} {verb} no controller and would not be recreated. "
+                f"Move {pronoun}, or pass --force to evict {pronoun}."
+            )
         return ""
 
     def to_evict(self) -> list[Pod]:
-        """The cluster's own services, such as DNS, have no budget; they go one replica at a time."""
+        """Returns the pods to evict now.
+
+        Services in kube-system, such as DNS, have no disruption budget, so their replicas are evicted one at a time.
+        """
         leaving = {pod["owner"] for pod in self.evicted if pod["terminating"]}
         chosen = []
         others = [pod for pod in self.evicted if pod not in self.jobs]
-        # Jobs go last, so that none is ended for a drain that then fails. Those that may be refused lead them.
+        # GPU jobs are evicted last, so that no job is ended for a drain that then fails. For the same reason, jobs
+        # whose eviction the API may refuse are tried before the other jobs.
         for pod in others or list(filter(_is_guarded, self.jobs)) or self.jobs:
             if not pod["terminating"] and not (pod["namespace"] == "kube-system" and pod["owner"] in leaving):
                 chosen.append(pod)
@@ -102,7 +117,7 @@ class Occupants:
 
     def preview(self, policy: DrainPolicy) -> list[str]:
         others = [pod for pod in self.evicted if pod not in self.jobs]
-        tight = sorted(
+        exhausted_budgets = sorted(
             {f"{p['namespace']}/{b['name']}" for p in self.evicted for b in p["budgets"] if not b["allows"]}
         )
         waits = policy.wait_for_jobs and self.busy_with
@@ -112,6 +127,8 @@ class Occupants:
             f"evicts GPU jobs {pod_names(self.jobs)}" if self.jobs and policy.evict_jobs else "",
             f"evicts {pod_names(others)}" if others else "",
             f"would be set aside: {blocker}" if blocker else "",
-            f"must wait for the disruption budget {', '.join(tight)}" if tight and not blocker else "",
+            f"must wait for the disruption budget {', '.join(exhausted_budgets)}"
+            if exhausted_budgets and not blocker
+            else "",
         ]
         return list(filter(None, lines))

@@ -17,25 +17,25 @@ _LONGEST_PAUSE = 15
 
 
 class Nodes(Protocol):
-    """What the engine needs of the real nodes."""
+    """The operations on real nodes that the engine needs. The driver implements them."""
 
     def begin(self, step: Step, name: str) -> None:
         """Starts one attempt at a step. The step must be safe to repeat, and must not report Waiting for ever."""
 
     def finished(self) -> Mapping[str, Result]:
-        """The attempts that have ended since the last call."""
+        """Returns the results of the attempts that have ended since the last call, by host name."""
 
     def record(self, name: str, state: NodeState) -> None:
-        """Stores the state for a later run. Any end other than STUCK deletes the node's record."""
+        """Stores the state for a later run. Any final state other than STUCK deletes the node's record."""
 
     def etcd_obstacle(self, name: str) -> str:
         """Why this control plane must not be stopped now. Empty if it may be."""
 
     def jobs(self, names: Sequence[str]) -> Mapping[str, frozenset[str]]:
-        """The jobs on each of these nodes. Returning the same object again means that nothing has changed."""
+        """Maps each of these nodes to its GPU jobs. Returning the same object again means that nothing changed."""
 
     def halt_reason(self, starting: Sequence[Target]) -> str:
-        """Why no more nodes may be taken out of service. Empty if these may."""
+        """Why no more nodes may be taken out of service. Empty if the `starting` nodes may be."""
 
     def is_interrupted(self) -> bool: ...
 
@@ -58,7 +58,8 @@ class Rollout:
         self.turned_back: set[str] = set()
         self._waiting: list[Target] = []
         self._retries: dict[str, NodeState] = {}
-        # The nodes that are between their cordon and their end, in the order in which they started.
+        # The nodes that are being worked on, from their cordon to their final state, in the order in which they
+        # started.
         self._active: list[str] = []
         self._running: set[str] = set()
         self._stuck: set[str] = set()
@@ -69,7 +70,10 @@ class Rollout:
         self._next_attempt: dict[str, float] = {}
 
     def add(self, targets: Iterable[Target], earlier: Mapping[str, NodeState] = {}) -> None:
-        """Takes more nodes, also between ticks. `earlier` has the states in which another run left nodes."""
+        """Adds nodes to the rollout, which is also allowed between ticks.
+
+        `earlier` maps a host name to the state in which an earlier run left that node.
+        """
         for target in targets:
             name, state = target.name, earlier.get(target.name)
             if name in self.targets:
@@ -96,7 +100,7 @@ class Rollout:
         return len(self._failed) > self.limits.max_failures
 
     def tick(self, nodes: Nodes, now: float) -> bool:
-        """Takes in finished steps, starts more nodes and begins their next steps. False once nothing is left."""
+        """Collects finished steps, starts more nodes and begins their next steps. False once no work is left."""
         for name, result in nodes.finished().items():
             self._running.remove(name)
             self._settle(nodes, name, result, now)
@@ -163,7 +167,8 @@ class Rollout:
             return
         self._waiting_since.pop(name, None)
         self._next_attempt.pop(name, None)
-        # The drain may have taken long, and its end is the last moment at which the node can go back unchanged.
+        # Check again after the drain, which may have taken long. This is the last moment at which the node can go
+        # back to service unchanged.
         if state.step is Step.DRAIN and result is None:
             result = self._obstacle(nodes, name)
         reversible = self.targets[name].reversible

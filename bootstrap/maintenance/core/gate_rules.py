@@ -29,11 +29,11 @@ def _mig_devices(probe: Probe) -> list[list[str]]:
 def _failures(
     host: Host, probe: Probe, evidence: Mapping[str, str], known_xids: Collection[str]
 ) -> list[Verdict]:
-    """A host without GPUs or fabric has no evidence, and nothing to judge."""
+    """Returns the failed hardware checks. A host without GPUs or fabric has no evidence, and so no failures."""
     if not evidence:
         return []
     facts = Facts(health.subject(host, probe), evidence, {})
-    # The log does not show every reset of a GPU.
+    # The kernel log does not show every GPU reset, so an Xid from before the change may look current. Drop those.
     if facts.kernel_faults:
         facts.kernel_faults = [fault for fault in facts.kernel_faults if fault["line"] not in known_xids]
     return health.faults([facts])[host.name]
@@ -44,7 +44,11 @@ def _key(failure: Verdict) -> str:
 
 
 def _is_excused(failure: Verdict, before: Baseline) -> bool:
-    """Hardware may stay as broken as it was. What the roles install must work, and a new Xid is never old."""
+    """Whether the gate may ignore a failure, because the same hardware check failed before the change.
+
+    A failure of software that the roles install is never ignored. Nor is an Xid, since old Xids are filtered out
+    earlier.
+    """
     if health.is_of_software(failure) or failure.check == quick.XIDS:
         return False
     return _key(failure) in before["failing"]
@@ -64,7 +68,7 @@ def baseline(host: Host, probe: Probe, node: Node, evidence: Mapping[str, str]) 
 
 
 def blank_baseline(node: Node | None) -> Baseline:
-    """For a host that could not be looked at before its change. Nothing is excused."""
+    """Returns the baseline for a host that could not be probed before its change. It excuses no failure."""
     return {
         "gpus": [],
         "nvlinks": {},
@@ -100,7 +104,7 @@ def host_faults(
 
 
 def node_faults(before: Baseline, probe: Probe, node: Node, version: str) -> Iterator[str]:
-    """What the cluster sees. Its view lags, so these clear with time if the host is well."""
+    """Yields the faults that the Node object shows. The Node lags, so on a healthy host these clear with time."""
     if version and node["version"] != version:
         yield f"Its kubelet reports {node['version']}, not {version}."
     if node["boot_id"] != probe["machine"]["boot_id"]:
@@ -111,6 +115,6 @@ def node_faults(before: Baseline, probe: Probe, node: Node, version: str) -> Ite
             yield f"It advertises {has} GPUs, and advertised {had}."
     elif had:
         devices = sum(len(gpu) or 1 for gpu in layout)
-        # With sharing, each device is offered several times.
+        # With GPU sharing, each MIG device is advertised several times, so any multiple is correct.
         if not has or has % max(1, devices):
             yield f"It advertises {has} GPUs, and its MIG layout gives {devices}."

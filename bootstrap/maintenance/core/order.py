@@ -7,7 +7,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Target:
     name: str
-    # One node of each pool, the canary, must succeed before the others start. None needs no canary.
+    # One node of each pool, the canary, must succeed before the pool's other nodes start. A node whose pool is None
+    # needs no canary.
     pool: str | None = ""
     rack: str = ""
     control_plane: bool = False
@@ -15,7 +16,8 @@ class Target:
     reversible: bool = True
     # An earlier rollout left this node stuck. It goes last, so that a second failure delays no other node.
     retried: bool = False
-    # A node that takes no work goes first. That costs nothing, and gives the cluster room for evicted pods.
+    # True for a node that runs no work now. Such a node goes first: taking it out costs no capacity, and once it is
+    # back the cluster has more room for evicted pods.
     dead: bool = False
 
 
@@ -32,9 +34,9 @@ def next_nodes(
     room: int,
     control_planes_first: bool,
 ) -> list[Target]:
-    """Up to `room` of the `waiting` nodes, which are in the order of `queue`, to start beside the `active` ones.
+    """Returns up to `room` of the `waiting` nodes, to start beside the `active` ones.
 
-    A control plane is always out of service alone.
+    `waiting` must be sorted by `queue`. No other node is worked on at the same time as a control plane.
     """
     if any(target.control_plane for target in active):
         return []
@@ -65,9 +67,10 @@ def _same_rack(targets: list[Target], active: Sequence[Target]) -> list[Target]:
 
 
 def _whole_jobs(targets: list[Target], active: Sequence[Target], room: int) -> list[Target]:
-    """Keeps the nodes of a job together: the job ends with its first node, so its other nodes cost nothing more.
+    """Chooses up to `room` nodes, keeping the nodes of each multi-node job together.
 
-    A job with more nodes than the budget has to be split. It starts only when the whole budget is free.
+    A job ends when its first node is drained, so draining its other nodes at the same time loses no more work. A job
+    with more nodes than the budget has to be split. Its first nodes start only when the whole budget is free.
     """
     ending = frozenset().union(*(target.jobs for target in active))
     chosen: list[Target] = []

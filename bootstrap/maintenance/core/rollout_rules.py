@@ -1,4 +1,4 @@
-"""What holds for every rollout, whether it upgrades or reimages."""
+"""Rules that every rollout shares: budgets, skipped nodes, and nodes that an earlier run left out of service."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -45,35 +45,37 @@ def is_up(survey: Survey, host: Host) -> bool:
 def too_many_absent(
     inventory: Inventory,
     nodes: Mapping[str, Node],
-    silent: Collection[str],
-    ours: Collection[str],
+    unreachable: Collection[str],
+    exempt: Collection[str],
     most: Share | None,
     in_rollouts: Collection[str] = (),
 ) -> list[Problem]:
-    """`silent` hosts do not answer on SSH. `ours` are out of service by this rollout's doing, or for it to fix.
+    """Returns problems if more than `most` workers are out of service for reasons other than this rollout.
 
-    `in_rollouts` are the names of the nodes that have a record. One of those without a Node has been erased.
+    `unreachable` names the hosts that do not answer on SSH. `exempt` names the hosts that this rollout has taken out
+    of service or is going to fix. `in_rollouts` names the nodes that have a rollout record. A node that has a record
+    but no Node object has been erased by a reimage.
     """
-    ours = set(ours)
+    exempt = set(exempt)
     workers = [host for host in inventory.hosts.values() if not host.control_plane]
     out = [
         Problem(f"It is {'cordoned' if node['cordoned'] else 'down'}.", hosts=(host.name,))
         for host in workers
         if (node := nodes.get(host.node_name))
-        and host.name not in ours
-        and (node["cordoned"] or host.name in silent or not is_ready(host, node))
+        and host.name not in exempt
+        and (node["cordoned"] or host.name in unreachable or not is_ready(host, node))
     ]
     out += [
         Problem("It has not come back from a reimage.", hosts=(host.name,))
         for host in workers
-        if host.node_name in in_rollouts and host.node_name not in nodes and host.name not in ours
+        if host.node_name in in_rollouts and host.node_name not in nodes and host.name not in exempt
     ]
     if most is None or len(out) <= (allowed := most.of(len(workers))):
         return []
     found = (
         f"{len(out)} of {len(workers)} workers are out of service already, and --max-absent allows {allowed}."
     )
-    return [Problem(found, "Bring some back, or raise it."), *out]
+    return [Problem(found, "Bring some back, or raise --max-absent."), *out]
 
 
 def _unfinished(host: Host, record: Record) -> Problem:
@@ -82,7 +84,10 @@ def _unfinished(host: Host, record: Record) -> Problem:
 
 
 def left_by_another(survey: Survey, command: str) -> list[Problem]:
-    """The nodes in another command's rollout. Two rollouts at once would each spend the whole budget."""
+    """Returns a problem for each node that another command's unfinished rollout has out of service.
+
+    Two rollouts must not overlap, because each would use the whole budget.
+    """
     return [
         _unfinished(host, record)
         for host in survey.inventory.hosts.values()
@@ -98,7 +103,8 @@ def keeps_from_cluster(survey: Survey, host: Host, own_command: str) -> Problem 
     if record.command == UPGRADE:
         is_taken = not record.is_stuck and survey.is_member(host)
     else:
-        # This holds for a stuck node too. If another command joined it, it would lose its saved labels and taints.
+        # This applies to a stuck node too. If another command joined the node, its saved labels and taints would be
+        # lost.
         is_taken = not is_accepted(survey, host)
     return _unfinished(host, record) if is_taken else None
 
@@ -113,7 +119,7 @@ def is_accepted(survey: Survey, host: Host) -> bool:
 def stuck_advice(command: str) -> str:
     if command == REIMAGE:
         return (
-            "It stays out of service. Fix it, and `bootstrap reimage` goes on from there; "
-            "with --again it starts over. `bootstrap remove` gives the host up."
+            "It stays out of service. Fix it and run `bootstrap reimage` to resume, or add --again to start over. "
+            "To take the host out of the cluster instead, run `bootstrap remove`."
         )
     return f"It stays cordoned. Fix it and run `bootstrap {command}` again, or uncordon it to accept it as it is."

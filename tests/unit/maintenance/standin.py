@@ -1,4 +1,4 @@
-"""A stand-in cluster for the real engine. It asserts the rollout's promises at every step and record."""
+"""A mock cluster for the real engine. It asserts the rollout's promises at every step and record."""
 
 import itertools
 import random
@@ -35,11 +35,11 @@ class StoredState:
 
 @dataclass
 class Faults:
-    # Chances, for each step of each node.
+    # Probabilities that apply to each step of each node.
     failure: float = 0
     waiting: float = 0
     slow: float = 0
-    # Chances, after each step and each record.
+    # Probabilities that apply after each step and each stored record.
     kill: float = 0
     ctrl_c: float = 0
     etcd: float = 0
@@ -51,7 +51,7 @@ class Faults:
 
 
 def random_fleet(seed, workers, control_planes):
-    """Targets, and the names of those that someone else has cordoned."""
+    """Returns the targets, and the names of the nodes that someone else has cordoned."""
     dice = random.Random(seed)
     pools, racks, reversible = dice.randint(1, 4), dice.choice([0, 3, 25]), dice.random() < 0.8
     jobs = [f"job{n}" for n in range(workers // 6 + 1)]
@@ -65,16 +65,18 @@ def random_fleet(seed, workers, control_planes):
         )
         for n in range(1, workers + 1)
     ]
-    theirs = {target.name for target in targets if dice.random() < 0.1}
-    return [replace(target, reversible=reversible) for target in targets], theirs
+    foreign_cordons = {target.name for target in targets if dice.random() < 0.1}
+    return [replace(target, reversible=reversible) for target in targets], foreign_cordons
 
 
 class StandInWorld:
-    def __init__(self, targets, limits=None, theirs=(), faults=None, seed=0):
-        self.nodes = {target.name: Node(target, cordoned=target.name in theirs) for target in targets}
+    def __init__(self, targets, limits=None, foreign_cordons=(), faults=None, seed=0):
+        self.nodes = {
+            target.name: Node(target, cordoned=target.name in foreign_cordons) for target in targets
+        }
         self.members = [target.name for target in targets if target.control_plane]
         self.limits, self.faults = limits or Limits(), faults or Faults()
-        self.theirs, self.dice = set(theirs), random.Random(seed)
+        self.foreign_cordons, self.dice = set(foreign_cordons), random.Random(seed)
         self.records, self.etcd_down = {}, set()
         # The nodes that any rollout has out of service.
         self.out = set()
@@ -114,7 +116,7 @@ class StandInWorld:
             assert software in (None, self.nodes[name].software), f"{name} is not {state.step}"
             assert state.step is Step.DONE or state.failure or state.reason, f"{name} has no reason"
         for name, node in self.nodes.items():
-            assert node.cordoned == (name in self.theirs or name in self.out)
+            assert node.cordoned == (name in self.foreign_cordons or name in self.out)
         return rollout
 
     def _stuck(self):
@@ -195,7 +197,9 @@ class StandInWorld:
             assert node.gated and node.software != "broken", f"{name} returns ungated"
             node.cordoned, node.drained = self.records[name].foreign_cordon, False
             self.out.discard(name)
-        assert node.cordoned or name not in self.theirs, f"someone else's cordon of {name} was lifted"
+        assert node.cordoned or name not in self.foreign_cordons, (
+            f"someone else's cordon of {name} was lifted"
+        )
 
     def _change(self, node, software):
         name = node.target.name

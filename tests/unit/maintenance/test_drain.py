@@ -1,4 +1,4 @@
-"""From the API's pods and budgets to what a drain does about them."""
+"""What a drain does, given the pods and disruption budgets that the API lists."""
 
 import pytest
 

@@ -17,23 +17,23 @@ def held(tmp_path, monkeypatch):
     monkeypatch.setattr(run_lock, "RENEW_EVERY", 0.02)
     monkeypatch.setattr(run_lock, "MARGIN", run_lock.LIFETIME - VALID_SECONDS)
     fleet, lost = StandInFleet(tmp_path), threading.Event()
-    ours = run_lock.RunLock(fleet, LONE, 1, "upgrade", lost.set)
-    ours.acquire()
-    yield ours, fleet, lost
-    ours.release()
+    held_lock = run_lock.RunLock(fleet, LONE, 1, "upgrade", lost.set)
+    held_lock.acquire()
+    yield held_lock, fleet, lost
+    held_lock.release()
 
 
 def test_a_silent_host_counts_only_while_it_is_excused(held):
-    ours, fleet, lost = held
-    with ours.excusing(LONE):
+    held_lock, fleet, lost = held
+    with held_lock.excusing(LONE):
         fleet.down = {"cp1"}
         assert not lost.wait(2 * VALID_SECONDS)
     assert lost.wait(10)
 
 
 def test_an_excused_host_that_names_another_holder_does_not_count(held):
-    ours, fleet, lost = held
-    with ours.excusing(LONE):
+    held_lock, fleet, lost = held
+    with held_lock.excusing(LONE):
         fleet.on(
             "cp1", lambda: files.save_record(lock._RECORD, {**lock.read(), "owner": "x", "lifetime": 60})
         )

@@ -12,13 +12,13 @@ from tests.unit.maintenance.standin import Faults, StandInWorld, random_fleet
 
 def random_world(seed, workers, faults, **limits):
     dice = random.Random(seed)
-    targets, theirs = random_fleet(seed, workers, dice.choice([1, 3, 5]))
+    targets, foreign_cordons = random_fleet(seed, workers, dice.choice([1, 3, 5]))
     chosen = {
         "max_unavailable": dice.choice([1, 2, 5, workers // 10 + 1]),
         "max_failures": dice.choice([0, 1, workers]),
         "control_planes_first": dice.random() < 0.3,
     }
-    return StandInWorld(targets, Limits(**chosen | limits), theirs, faults, seed)
+    return StandInWorld(targets, Limits(**chosen | limits), foreign_cordons, faults, seed)
 
 
 def assert_it_finishes_once_mended(world):
@@ -27,7 +27,7 @@ def assert_it_finishes_once_mended(world):
     world.upgrade()
     world.upgrade()
     assert {node.software for node in world.nodes.values()} == {"new"}
-    assert {name for name, node in world.nodes.items() if node.cordoned} == world.theirs
+    assert {name for name, node in world.nodes.items() if node.cordoned} == world.foreign_cordons
     assert world.records == {}
 
 
