@@ -1,4 +1,4 @@
-"""Where the add-ons come into `upgrade`: the changes to them that `cluster` held back."""
+"""Applies the add-on changes that `cluster` held back for `upgrade`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ class _Restart(NamedTuple):
     addon: str
     effect: str
     hosts: Sequence[Host]
-    # Its name for --only.
+    # The --only value that selects this restart.
     scope: str
 
 
@@ -36,31 +36,39 @@ class AddonUpgrade:
         self._survey = survey
         self._plans = plan.addons
         self.due = {
-            name: replace(its, held=False)
-            for name, its in plan.addons.items()
-            if its.held and addon_nodes.part_of(name) in options.scope
+            name: replace(planned, held=False)
+            for name, planned in plan.addons.items()
+            if planned.held and addon_nodes.part_of(name) in options.scope
         }
         self._helm_hosts = [host for host in survey.serving if "helm" in survey.probe(host)["receipts"]]
 
-    def _undrained(self) -> Iterator[_Restart]:
-        """The restarts that no drain covers."""
+    def _restarts_without_drain(self) -> Iterator[_Restart]:
+        """Yields the add-on changes that restart pods on nodes without draining them."""
         hosts = [host for host in self._run.inventory.hosts.values() if self._survey.node(host)]
         with_mps = [host for host in hosts if addon_plan.runs_mps(self._survey, host)]
-        for name, its in self.due.items():
-            if its.addon.is_site_chart:
+        for name, planned in self.due.items():
+            if planned.addon.is_site_chart:
                 yield _Restart(name, "may restart its pods on every node", hosts, "charts")
-            elif its.rendered and not its.rendered.restarts_in_drain:
+            elif planned.rendered and not planned.rendered.restarts_in_drain:
                 yield _Restart(name, "restarts its pod on every node", hosts, "network")
-            elif its.may_restart_mps and with_mps:
+            elif planned.may_restart_mps and with_mps:
                 yield _Restart(name, "restarts MPS on every node that has it", with_mps, "driver")
 
     def left(self) -> dict[str, HostOutcome]:
-        return {name: HostOutcome(pending=its.pending) for name, its in self._plans.items() if its.held}
+        return {
+            name: HostOutcome(pending=planned.pending)
+            for name, planned in self._plans.items()
+            if planned.held
+        }
 
     def shown(self, policy: DrainPolicy) -> dict[str, HostOutcome]:
-        """Refuses what would restart the pod network or MPS outside --limit, or under a GPU job."""
-        found = self.left() | {name: HostOutcome(its.steps) for name, its in self.due.items()}
-        for restart in self._undrained():
+        """Returns the add-ons' part of the plan that the operator sees.
+
+        Refuses a change that restarts pods without a drain, if it would reach hosts outside --limit. Without
+        --wait-for-jobs, also refuses such a change while a GPU job runs on those hosts.
+        """
+        found = self.left() | {name: HostOutcome(planned.steps) for name, planned in self.due.items()}
+        for restart in self._restarts_without_drain():
             if any(host.name not in self._run.inventory.selected for host in restart.hosts):
                 step = f"Drop --limit, or leave the {restart.scope} out with --only."
                 raise Refused(Problem(f"The change of {restart.addon} {restart.effect}.", step))
@@ -96,7 +104,7 @@ class AddonUpgrade:
         """Changes the add-ons, before any node is drained. False if one of them failed."""
         if not self.due:
             return True
-        for restart in self._undrained():
+        for restart in self._restarts_without_drain():
             self._wait_for_jobs(restart, policy.wait_for_jobs)
         self._run.phase(f"Changing {', '.join(self.due)}")
         outcome.addons |= {name: HostOutcome() for name in self.due}
@@ -104,7 +112,10 @@ class AddonUpgrade:
         return not any(outcome.addons[name].error for name in self.due)
 
     def without_current_nodes(self, plan: UpgradePlan) -> UpgradePlan:
-        """The plan without the pod restarts that turn out not to be needed, now that the add-ons are changed."""
+        """Returns the plan without the pod restarts on nodes whose add-on pods are already up to date.
+
+        That is known only once the add-ons have been changed.
+        """
         records = self._api.call(addon_records.load) if self.due else {}
         for addon in self.due:
             outdated = self._api.call(addon_view.installed, records[addon])["outdated_nodes"]
@@ -112,7 +123,7 @@ class AddonUpgrade:
         return plan
 
     def follow_kubernetes(self, plan: UpgradePlan, outcome: Outcome) -> None:
-        """Once every control plane runs the new version."""
+        """Upgrades the add-ons that follow the Kubernetes version, once every control plane runs the new version."""
         if not plan.upgrades_kubernetes:
             return
         nodes = self._api.call(cluster_view.nodes)
@@ -121,6 +132,8 @@ class AddonUpgrade:
         }
         if versions == {self._survey.running_version}:
             following = {
-                n: its for n, its in self._plans.items() if its.addon.follows_kubernetes and its.record
+                n: planned
+                for n, planned in self._plans.items()
+                if planned.addon.follows_kubernetes and planned.record
             }
             Installer(self._run, self._api, self._helm_hosts, outcome).converge(following)

@@ -35,10 +35,10 @@ from bootstrap.upgrade.plan.upgrade_plan import KUBERNETES_UPGRADE, UpgradePlan
 _RENEWAL_SECONDS = 1500
 
 
-def _unfit(host: Host, probe: Probe, node: Node) -> str | None:
-    """Why a planned node is better left as it is."""
+def _reason_to_skip(host: Host, probe: Probe, node: Node) -> str | None:
+    """Returns why a planned node should be left unchanged, or None."""
     if (gpu := probe["gpu"]) and gpu["gpus"] and gpu["lost"]:
-        return f"Its GPU at {', '.join(gpu['lost'])} does not answer, so no gate would pass. Fix that."
+        return f"Its GPU at {', '.join(gpu['lost'])} does not answer, so the gate would fail. Fix the GPU."
     return readiness.node_fault(host, node)
 
 
@@ -59,20 +59,23 @@ class UpgradeChange(Change):
         self._max_failures = max_failures
         self._gate = Gate(run, api)
         self._addons = NodeAddons(run, survey, api)
-        # By host, the probe with which it passed the gate.
+        # Maps each host name to the probe with which that host passed the gate.
         self._passed: dict[str, Probe] = {}
-        # By host, the failure of its load checks from before the change, or None if it passed them.
+        # Maps each host name to the result of its load checks before the change: a failure, or None if it passed.
         self._measured: dict[str, Failure | None] = {}
 
     def halt_reason(self) -> str:
-        # Without this, a wrong threshold or image would have the whole fleet drained for nothing.
+        # Without this limit, a wrong threshold or image would drain every node in turn and upgrade none.
         unfit = [name for name, failure in self._measured.copy().items() if failure]
         if len(unfit) > self._max_failures:
-            return f"{name_hosts(unfit)} did not pass the load checks before any change; --max-failures lets it go on."
+            return (
+                f"{name_hosts(unfit)} did not pass the load checks before any change; "
+                "--max-failures lets the rollout continue."
+            )
         return ""
 
     def etcd_obstacle(self, node: RolloutNode) -> str:
-        # Once the node has been changed, its own member may be the very thing that the rollback has to fix.
+        # A changed node's own etcd member is ignored, because that member may be what the rollback has to fix.
         own = self._survey.address(node.host) if node.record.state.touched else ""
         return unhealthy_etcd(
             self._run,
@@ -84,7 +87,7 @@ class UpgradeChange(Change):
         node.record.upgrade.parts = list(self._planned[node.name].parts)
         if node.record.state.touched:
             return None
-        if failure := self._gate.take_baseline(node, _unfit):
+        if failure := self._gate.take_baseline(node, _reason_to_skip):
             return failure
         try:
             self._run.fleet.call(node.host, 60, rollback_point.save)
@@ -98,7 +101,7 @@ class UpgradeChange(Change):
         if not is_due or node.name in self._measured or self._run.winding_down.is_set():
             return None
         self._measured[node.name] = upgrade_load.take_baseline(self._run, node)
-        # The checks took minutes, in which a job that names this node may have arrived.
+        # The load checks take minutes. A job that sets nodeName may have started meanwhile, so drain again.
         return self._measured[node.name] or Waiting("It is drained once more after the load checks.")
 
     def apply(self, nodes: Sequence[RolloutNode]) -> Mapping[str, Result]:
@@ -170,7 +173,7 @@ class UpgradeChange(Change):
             gpu_daemons.let_back(self._api, node.host)
 
     def _earlier_variables(self, node: RolloutNode) -> dict[str, Any]:
-        """The roles' variables as the host's receipts had them before the drain."""
+        """Returns the role variables for a rollback, from the receipts that were saved before the drain."""
         planned, baseline = self._planned[node.name], node.record.baseline
         stamps = self._run.fleet.call(node.host, 60, rollback_point.load)
         roles = [role for role in planned.roles if role in stamps or role == "os_packages"]
@@ -194,7 +197,7 @@ class UpgradeChange(Change):
     def _release_gpus(self, node: RolloutNode) -> None:
         if self._planned[node.name].needs_gpus_released:
             present = self._scheduler.look(node.host)
-            # The play reports a host that cannot be reached.
+            # An unreachable host needs no error here, because the play that follows reports it.
             if isinstance(present, Occupants):
                 gpu_daemons.release(self._run, self._api, node, present)
 
@@ -210,7 +213,8 @@ class UpgradeChange(Change):
                 return self._addons.renew_pods(planned)
         except Failed as error:
             return Failure(error.detail)
-        # The Xids that the failed change caused stay in the kernel log, and must not fail the second gate.
+        # The Xids that the failed change caused stay in the kernel log. Add them to the baseline, so that they do not
+        # fail the gate after the rollback.
         probe = self._run.fleet.observe([host], probe_request).probes.get(host.name)
         if probe and node.record.baseline:
             node.record.baseline["xids"] = (

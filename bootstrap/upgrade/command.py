@@ -83,7 +83,7 @@ def _look(run: Run, options: UpgradeOptions) -> Survey:
         survey = run.look_when_free(False)
     if not survey.view:
         raise Refused(*cluster_checks.without_api(survey))
-    # Hosts that have not joined are for `cluster`.
+    # `upgrade` skips hosts that have not joined. `cluster` joins them.
     selected = {name for name in run.inventory.selected if survey.node(run.inventory.hosts[name])}
     selected -= {host.name for host in survey.answered if not survey.is_member(host)}
     inventory = dataclasses.replace(run.inventory, selected=frozenset(selected))
@@ -97,7 +97,7 @@ def _look(run: Run, options: UpgradeOptions) -> Survey:
 
 
 def _wait_for_reboots(run: Run, survey: Survey) -> bool:
-    """A killed run may have left a node in the middle of one."""
+    """Waits for hosts that a killed upgrade may have left rebooting. Returns whether there were any."""
     away = [
         host
         for host in run.inventory.hosts.values()
@@ -123,7 +123,7 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
                 lambda: answers(host),
                 host.settings["reboot_timeout"],
                 3,
-                what="it to answer on SSH",
+                what="the host to answer on SSH",
                 hosts=[host.name],
                 exact=True,
             ),
@@ -132,7 +132,7 @@ def _wait_for_reboots(run: Run, survey: Survey) -> bool:
 
 
 def _outcome(survey: Survey, plan: UpgradePlan) -> Outcome:
-    """Before anything is done."""
+    """Returns the result as it stands before any change: what stays pending, and which hosts are set aside."""
     hosts = {name: HostOutcome(pending=left) for name, left in plan.left.items()}
     for name, problem in plan.set_aside.items():
         hosts[name] = HostOutcome(pending=plan.left.get(name, []), error=problem.detail, set_aside=True)
@@ -150,7 +150,7 @@ def _download_packages(run: Run, plan: UpgradePlan) -> None:
             },
         )
         for node in plan.nodes.values()
-        # What a node in mid-change needs was staged before it was drained.
+        # Skip a node that an earlier run left half changed. Its packages were downloaded before it was drained.
         if not (node.earlier and node.earlier.state.touched and not node.earlier.is_stuck)
         and (roles := [role for role in node.roles if role in ROLES and ROLES[role].installs_packages])
     ]
@@ -167,7 +167,7 @@ def _snapshot_etcd(run: Run, survey: Survey, plan: UpgradePlan, outcome: Outcome
         run.phase("Taking a snapshot of etcd")
         host = survey.serving[0]
         path = run.fleet.call(host, 900, etcd.snapshot)
-        outcome.warnings.append(f"A snapshot of etcd from before is on {host.name}: {path}")
+        outcome.warnings.append(f"An etcd snapshot from before the upgrade is on {host.name}: {path}")
 
 
 def _tidy_records(survey: Survey, plan: UpgradePlan, store: Store) -> None:

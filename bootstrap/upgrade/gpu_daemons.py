@@ -8,13 +8,14 @@ from bootstrap.maintenance.store import RolloutNode
 from bootstrap.model import Host
 from bootstrap.run import Run
 
-# Keeps the deleted pods from coming straight back. If one tolerates every taint, the driver role has to reboot.
+# This taint keeps the DaemonSets from recreating the deleted pods. If such a pod tolerates every taint, it comes back
+# anyway, and the driver role has to reboot the host.
 RELEASE_TAINT = "bootstrap/driver-change:NoSchedule"
 
 
 def release(run: Run, api: ControlPlanes, node: RolloutNode, present: Occupants) -> None:
     host, pods = node.host, present.gpu_daemons
-    # Stored first, so that the gate waits for these pods even if this run is killed.
+    # Save the DaemonSets' names first, so that the gate waits for their pods even if this run is killed.
     node.record.released = sorted({*node.record.released, *(pod["job"] for pod in pods)})
     node.save()
     api.call(node_edits.edit, host.node_name, {"add_taints": [RELEASE_TAINT]})

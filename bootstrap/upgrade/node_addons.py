@@ -1,4 +1,4 @@
-"""The add-ons' share of a node's upgrade: its GPU sharing label, and the pods that restart only in a drain."""
+"""The add-on steps of a node's upgrade: set its GPU sharing label, and restart pods that need a drain."""
 
 import time
 
@@ -24,7 +24,7 @@ class NodeAddons:
         self._run, self._survey, self._api = run, survey, api
 
     def update_sharing(self, node: RolloutNode, upgrade: NodeUpgrade) -> None:
-        """Sets the label, and tells the gate how many GPUs the node will advertise with it."""
+        """Sets the GPU sharing label, and updates the baseline to the number of GPUs that the label gives."""
         host, baseline = node.host, node.record.baseline
         if not {addon_nodes.GPU_SHARING, "nvidia_mig"} & upgrade.parts.keys():
             return

@@ -1,4 +1,4 @@
-"""`upgrade --gate load`: which nodes it covers, and measuring one before and after its change."""
+"""`upgrade --gate load`: runs the load checks on a node before and after its change."""
 
 from collections.abc import Sequence
 
@@ -18,14 +18,17 @@ from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade
 
 
 def require(run: Run, survey: Survey, nodes: Sequence[NodeUpgrade]) -> None:
-    """Refuses unless a check can run on each node that is to be measured. Images are pulled now, not in a drain."""
+    """Raises `Refused` unless at least one load check can run on each node that is to be measured.
+
+    This also pulls the checks' images, so that no drained node has to wait for a download.
+    """
     measured = [node for node in nodes if node.is_load_gated]
     if nodes and not measured:
         found = "No load check can run, since no node to upgrade is a worker with GPUs or load_storage_path."
         raise Refused(Problem(found, "Set load_storage_path, or leave out --gate load."))
-    # A node in mid-change may have no working driver, and has to be finished in any case.
+    # Skip a node that an earlier run left half changed. It may have no working driver, and must be finished anyway.
     hosts = [node.host for node in measured if not (node.earlier and node.earlier.state.touched)]
-    run.phase("Making the load checks ready")
+    run.phase("Preparing the load checks")
     problems = run.fleet.each(hosts, lambda host: runner.gate_problem(run, host, survey.probe(host)))
     if any(problems):
         raise Refused(*grouped(filter(None, problems)))
@@ -49,12 +52,15 @@ def _trial(run: Run, host: Host, probe: Probe) -> Trial:
 
 
 def faults(run: Run, node: NodeUpgrade, probe: Probe, before: LoadBaseline | None) -> list[str]:
-    """There is no `before` if a run without --gate load began the change."""
+    """Runs the load checks after the change, and returns the failures and the slowdowns since `before`.
+
+    `before` is None if a run without --gate load began the change.
+    """
     before = before or {"checks": [], "figures": []}
-    # With MIG on there is no all-reduce.
+    # The NCCL all-reduce cannot run with MIG on, so that check is not required after a MIG change.
     needed = [check for check in before["checks"] if check != NCCL or "nvidia_mig" not in node.parts]
     now = _trial(run, node.host, probe)
     if not now.faults(needed) and now.losses(before):
-        # One slow run is too little to roll a node back for.
+        # Measure again, because one slow run is too little evidence for a rollback.
         now = _trial(run, node.host, probe)
     return now.faults(needed) or now.losses(before)

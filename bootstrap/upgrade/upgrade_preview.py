@@ -16,16 +16,16 @@ from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, Upg
 
 def disturbances(node: NodeUpgrade, survey: Survey, present: Occupants, policy: DrainPolicy) -> list[str]:
     current = survey.node(node.host)
-    theirs = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
-    few = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
+    has_foreign_cordon = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
+    stops_api = node.host.control_plane and survey.view and len(survey.view["etcd"]) < 3
     reboot = "a site role may reboot it" if node.site_roles else "no reboot is expected"
     lines = [
         f'goes on from "{node.earlier.state.step}", where an earlier run left it' if node.earlier else "",
         "is drained and rebooted" if node.reboots else f"is drained; {reboot}",
         *present.preview(policy),
         "runs the load checks before and after its change" if node.is_load_gated else "",
-        "stays cordoned afterwards, as someone else cordoned it" if theirs else "",
-        "the API will be down while it restarts; etcd is snapshotted first" if few else "",
+        "stays cordoned afterwards, as someone else cordoned it" if has_foreign_cordon else "",
+        "the API will be down while it restarts; etcd is snapshotted first" if stops_api else "",
         *(f"cannot be restored: {what}" for what in node.lasting),
     ]
     return list(filter(None, lines))
@@ -46,7 +46,7 @@ def shown(
 
 
 def add_to(outcome: Outcome, run: Run, survey: Survey, planned: Plan) -> None:
-    """For `plan`: what `upgrade` without flags would do about that which is pending."""
+    """Adds to the output of `bootstrap plan` what `upgrade` without flags would disturb on each node."""
     plan = make_upgrade_plan(survey, planned, UpgradeOptions(), preview=True)
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
         present = occupants(survey, api, [node.host for node in plan.nodes.values()])

@@ -1,4 +1,4 @@
-"""Whether a node holds up under load as it did before its change."""
+"""Decides whether a node performs as well under load as it did before its change."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from bootstrap.load import checks as load
 from bootstrap.state.rollout_record import LoadBaseline
 
 
-def _said(verdicts: Sequence[Verdict]) -> list[str]:
+def _failure_messages(verdicts: Sequence[Verdict]) -> list[str]:
     return [f"{each.check} fails: {each.detail}" for each in verdicts if each.status is Status.FAIL]
 
 
@@ -26,8 +26,12 @@ class Trial:
         return {"checks": sorted(ran), "figures": self.figures}
 
     def faults(self, needed: Collection[str] = ()) -> list[str]:
-        """A change can break a tool, so a check that ran before and cannot now is a fault."""
-        if failed := _said(self.verdicts):
+        """Returns the reasons why this run of the load checks fails, if any.
+
+        `needed` names the checks that ran before the change. It is a fault if one of them cannot run now, because the
+        change may have broken its tool.
+        """
+        if failed := _failure_messages(self.verdicts):
             return failed
         skips = [f"{each.check}: {each.detail}" for each in self.verdicts if each.status is Status.SKIP]
         if not load.any_ran(self.verdicts):
@@ -36,4 +40,4 @@ class Trial:
         return [f"{', '.join(lost)} ran before the change, and cannot now.", *skips] if lost else []
 
     def losses(self, before: LoadBaseline) -> list[str]:
-        return _said(load.slower(before["figures"], self.figures))
+        return _failure_messages(load.slower(before["figures"], self.figures))

@@ -22,7 +22,7 @@ from bootstrap.state.rollout_record import UPGRADE, Record
 from bootstrap.state.survey import Survey
 
 KUBERNETES_UPGRADE = "kubernetes_upgrade"
-# In a scope, this stands for all of a host's site roles.
+# A placeholder in SCOPES for all of a host's site roles.
 _SITE_ROLES = "site roles"
 SCOPES = {
     "driver": {
@@ -75,11 +75,12 @@ class UpgradeOptions:
 @dataclass(frozen=True)
 class NodeUpgrade:
     plan: HostPlan
-    # By role or other part, in the order in which they run, the reasons for it.
+    # Maps each part of the upgrade to the reasons for it, in the order in which the parts run. A part is a role, or
+    # another step such as renewing certificates.
     parts: dict[str, list[str]]
-    # The stored record of a rollout that it is still in.
+    # The node's record from an earlier rollout that did not finish with it.
     earlier: Record | None
-    # What a rollback cannot bring back.
+    # Descriptions of what a rollback cannot restore.
     lasting: list[str]
     rollback: bool = True
     is_load_gated: bool = False
@@ -125,9 +126,10 @@ class NodeUpgrade:
 class UpgradePlan:
     nodes: dict[str, NodeUpgrade] = field(default_factory=dict)
     set_aside: dict[str, Problem] = field(default_factory=dict)
-    # By host, what this run leaves pending.
+    # Maps each host name to the changes that this run leaves pending.
     left: dict[str, list[str]] = field(default_factory=dict)
-    # Stuck nodes that someone has since uncordoned, and records of nodes that are gone.
+    # The names of the nodes whose records are to be deleted: stuck nodes that someone has since uncordoned, and nodes
+    # that are no longer in the cluster or the inventory.
     forget: list[str] = field(default_factory=list)
     # Nodes that a killed run left out of service, and that no longer answer.
     lost: list[str] = field(default_factory=list)
@@ -140,7 +142,11 @@ class UpgradePlan:
         return self.upgrades_kubernetes or (touches_control_plane and self.etcd_members < 3)
 
     def without_part(self, part: str, except_on: Collection[str]) -> "UpgradePlan":
-        """Drops the part from the nodes not named, and those nodes that then have nothing left that needs a drain."""
+        """Returns the plan with `part` dropped from every node that is not in `except_on`.
+
+        A node that then has nothing left that needs a drain is dropped too. A node that an earlier run began is kept
+        as it is.
+        """
         nodes = {}
         for name, node in self.nodes.items():
             parts = {each: reasons for each, reasons in node.parts.items() if each != part}
@@ -162,25 +168,26 @@ def _site_roles_among(parts: Collection[str], host: Host) -> list[str]:
 
 
 def _parts(
-    its: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str], preview: bool
+    host_plan: HostPlan, survey: Survey, options: UpgradeOptions, earlier: Collection[str], preview: bool
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """What is done in this node's drain, and what stays pending."""
-    node, scope = survey.node(its.host), options.scope
-    held = dict(its.held_back)
-    if options.renew_certificates and its.host.control_plane:
+    """Returns the parts to run in this node's drain, each with its reasons, and the changes that stay pending."""
+    node, scope = survey.node(host_plan.host), options.scope
+    held = dict(host_plan.held_back)
+    if options.renew_certificates and host_plan.host.control_plane:
         held.setdefault(CERTIFICATES, ["renew them, which restarts the control plane's pods"])
-    # Site roles that need no drain come along only with one that does, since any site role rules out a rollback.
-    if _SITE_ROLES in scope and _site_roles_among([*held, *earlier], its.host):
-        scope = scope | {role.name for role in its.host.site_roles}
-    version = its.variables["kubernetes_version"]
+    # Any site role rules out a rollback. So site roles that need no drain are included only if another site role of
+    # this host needs the drain anyway.
+    if _SITE_ROLES in scope and _site_roles_among([*held, *earlier], host_plan.host):
+        scope = scope | {role.name for role in host_plan.host.site_roles}
+    version = host_plan.variables["kubernetes_version"]
     if node and node["version"] != version:
         held[KUBERNETES_UPGRADE] = [f"Kubernetes {node['version']} to {version}"]
         if KUBERNETES_UPGRADE not in scope:
-            scope = scope - {"kubernetes_packages"}  # It would bring the new kubelet.
-    if preview and its.version_change:
-        held[KUBERNETES_UPGRADE] = [its.version_change]
+            scope = scope - {"kubernetes_packages"}  # That role would install the new kubelet.
+    if preview and host_plan.version_change:
+        held[KUBERNETES_UPGRADE] = [host_plan.version_change]
     chosen = {part: why for part, why in held.items() if part in scope}
-    # A role that builds on one that stays behind has to stay too.
+    # If the driver's change stays pending, the roles that build on the driver must stay pending too.
     for name, role in ROLES.items():
         if (
             name in chosen
@@ -189,17 +196,17 @@ def _parts(
         ):
             del chosen[name]
     if chosen or earlier:
-        harmless = {role: why for role, why in its.roles.items() if role in scope}
+        harmless = {role: why for role, why in host_plan.roles.items() if role in scope}
         again = {part: held.get(part, ["finish what was begun"]) for part in earlier}
         chosen = again | harmless | chosen
     left = [f"{part}: {'; '.join(why)}" for part, why in held.items() if part not in chosen]
-    if its.version_change and KUBERNETES_UPGRADE not in scope:
-        left.insert(0, its.version_change)
-    order = (KUBERNETES_UPGRADE, *role_order(its.host), *_AFTER_ROLES)
+    if host_plan.version_change and KUBERNETES_UPGRADE not in scope:
+        left.insert(0, host_plan.version_change)
+    order = (KUBERNETES_UPGRADE, *role_order(host_plan.host), *_AFTER_ROLES)
     return {part: chosen[part] for part in order if part in chosen}, left
 
 
-def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
+def _irreversible_changes(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
     if KUBERNETES_UPGRADE in parts:
         return ["Kubernetes is not rolled back, and nor is anything else in this drain"]
     if site_roles := _site_roles_among(parts, host):
@@ -210,14 +217,15 @@ def _lasting(host: Host, survey: Survey, parts: Collection[str]) -> list[str]:
         for role in parts
         if role in ROLES and role not in receipts and role != "os_packages"
     ]
-    found += ["the hand edits that this undoes"] * any(
-        receipts[role]["drift"] for role in parts if role in receipts
-    )
-    found += ["os_packages that had no version set before"] * bool(
-        "os_packages" in parts and host.settings["os_packages"]
-    )
-    found += ["the add-on's earlier pod"] * (NETWORK_PODS in parts or DRIVER_PODS in parts)
-    return found + ["the renewed certificates"] * (CERTIFICATES in parts)
+    if any(receipts[role]["drift"] for role in parts if role in receipts):
+        found.append("the hand edits that this undoes")
+    if "os_packages" in parts and host.settings["os_packages"]:
+        found.append("os_packages that had no version set before")
+    if NETWORK_PODS in parts or DRIVER_PODS in parts:
+        found.append("the add-on's earlier pod")
+    if CERTIFICATES in parts:
+        found.append("the renewed certificates")
+    return found
 
 
 def _can_take_load(host: Host, survey: Survey, earlier: Record | None) -> bool:
@@ -240,14 +248,17 @@ def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
         and host.name not in plan.nodes
     ]
     if behind:
-        found = f"No worker can go to Kubernetes {survey.running_version} before these, which are skipped or not Ready."
+        found = (
+            f"No worker can go to Kubernetes {survey.running_version} before these control planes, "
+            "which are skipped or not Ready."
+        )
         raise Refused(Problem(found, f"Fix them, or remove the label {SKIP_LABEL}.", tuple(behind)))
 
 
 def make_upgrade_plan(
     survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False
 ) -> UpgradePlan:
-    """A preview, for `plan`, refuses nothing."""
+    """Plans the upgrade, or raises `Refused`. With `preview`, which `bootstrap plan` uses, it never refuses."""
     assert survey.view
     nodes = survey.view["nodes"]
     result = UpgradePlan(warnings=list(plan.warnings), etcd_members=len(survey.view["etcd"]))
@@ -269,22 +280,30 @@ def make_upgrade_plan(
                 "An earlier upgrade left these out of service.", "Include them in --limit.", tuple(outside)
             )
         )
-    for name, its in plan.hosts.items():
-        host, earlier = its.host, records.get(its.host.node_name)
-        if its.set_aside:
-            result.set_aside[name] = its.set_aside
+    for name, host_plan in plan.hosts.items():
+        host, earlier = host_plan.host, records.get(host_plan.host.node_name)
+        if host_plan.set_aside:
+            result.set_aside[name] = host_plan.set_aside
             continue
         if not survey.is_member(host):
             continue
         parts, result.left[name] = _parts(
-            its, survey, options, earlier.upgrade.parts if earlier and earlier.state.touched else (), preview
+            host_plan,
+            survey,
+            options,
+            earlier.upgrade.parts if earlier and earlier.state.touched else (),
+            preview,
         )
         node = survey.node(host)
         if not parts and not earlier:
             continue
-        lasting = _lasting(host, survey, parts) if options.rollback else ["anything, with --no-rollback"]
+        lasting = (
+            _irreversible_changes(host, survey, parts)
+            if options.rollback
+            else ["anything, with --no-rollback"]
+        )
         is_load_gated = options.gate == "load" and _can_take_load(host, survey, earlier)
-        upgrade = NodeUpgrade(its, parts, earlier, lasting, options.rollback, is_load_gated)
+        upgrade = NodeUpgrade(host_plan, parts, earlier, lasting, options.rollback, is_load_gated)
         if node and (earlier or (is_up(survey, host) and not is_skipped(node))):
             result.nodes[name] = upgrade
             continue
@@ -298,26 +317,28 @@ def make_upgrade_plan(
     result.lost.extend(name for name in in_flight if by_node[name].name not in survey.probes)
     if result.nodes and not preview:
         _refuse_workers_ahead(survey, result)
-        # Stuck nodes count, unless this run is only for them.
+        # Stuck nodes count against --max-absent, unless this run only continues nodes that an earlier run began.
         only_retries = all(node.earlier for node in result.nodes.values())
-        ours = [
+        exempt = [
             by_node[name].name
             for name in records
             if by_node[name].name in result.nodes and (only_retries or name in in_flight)
         ]
         absent = survey.observation.absent
-        if problems := too_many_absent(survey.inventory, nodes, absent, ours, options.budgets.max_absent):
+        if problems := too_many_absent(survey.inventory, nodes, absent, exempt, options.budgets.max_absent):
             raise Refused(*problems)
     if others := [
-        name for name, its in plan.hosts.items() if its.changes and name not in result.nodes and not preview
+        name
+        for name, host_plan in plan.hosts.items()
+        if host_plan.changes and name not in result.nodes and not preview
     ]:
         result.warnings.append(
             f"{name_hosts(others)}: there are changes that need no drain. `bootstrap cluster` makes them."
         )
     addons = [
         name
-        for name, its in plan.addons.items()
-        if its.changes and not (its.addon.follows_kubernetes and result.upgrades_kubernetes)
+        for name, addon_plan in plan.addons.items()
+        if addon_plan.changes and not (addon_plan.addon.follows_kubernetes and result.upgrades_kubernetes)
     ]
     if addons and not preview:
         result.warnings.append(f"`bootstrap cluster` makes the changes to the add-ons {name_hosts(addons)}.")

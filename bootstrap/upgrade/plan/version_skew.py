@@ -36,12 +36,16 @@ def problems(survey: Survey, running: str, wanted: str, roles: RoleCatalog) -> I
     behind = [name for name, node in nodes.items() if node["version"] != wanted]
     if left := [name for name in behind if name not in survey.probes]:
         yield Problem(
-            "Kubernetes is upgraded only when every control plane answers.", "Bring these back.", tuple(left)
+            "Kubernetes is upgraded only when every control plane answers.",
+            "Bring these hosts back.",
+            tuple(left),
         )
     has_workers = any(not survey.inventory.hosts[name].control_plane for name in survey.inventory.selected)
     if has_workers and (left := [name for name in behind if name not in survey.inventory.selected]):
         yield Problem(
-            f"Control planes go to {wanted} before any worker.", "Include these in --limit.", tuple(left)
+            f"Control planes go to {wanted} before any worker.",
+            "Include these hosts in --limit.",
+            tuple(left),
         )
     for host in survey.members if running != wanted else ():
         for found, step in host_checks.versions(host, survey.probe(host), wanted, roles):

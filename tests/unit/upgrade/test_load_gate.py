@@ -47,7 +47,7 @@ class Scene:
     def __init__(self, monkeypatch):
         self.site = built()
         self.site.set(*WORKERS, nvidia_driver_version=NEW)
-        # By host, what each run of the tools gives. The last stands for all later ones.
+        # Maps each host name to the tools' output for each run. The last output repeats in later runs.
         self.runs = {name: [all_reduce(100)] for name in WORKERS}
         self.faults_after_load = []
         self.run = MagicMock(command="upgrade", events=[], inventory=self.site.survey().inventory)

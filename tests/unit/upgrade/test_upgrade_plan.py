@@ -23,7 +23,7 @@ def built(control_planes=3):
 
 @pytest.fixture
 def site():
-    """With a new driver in the inventory."""
+    """A cluster with a new driver version in the inventory."""
     site = built()
     site.set(*WORKERS, nvidia_driver_version=NEW)
     return site
