@@ -66,12 +66,12 @@ class ReimageChange(Change):
         self._accept_hardware = options.accept_hardware
         self._gate = Gate(run, api)
         self._ceph = CephTurns(survey, api, policy.timeout)
-        # The survey, brought up to date by each join.
+        # The survey, with newer probes of the control planes and of each host that has been joined.
         self._latest = survey
         # A join ends by revoking all join tokens, so two joins must not overlap.
         self._joining = threading.Lock()
         self._reinstalls: dict[str, Reinstall] = {}
-        # By host, the cleanup to run when its reimage ends.
+        # Maps each host name to the cleanup to run when that host's reimage ends.
         self._cleanups: dict[str, contextlib.ExitStack] = {}
         self._candidates: dict[str, Candidate] = {}
         self.warnings: list[str] = []
@@ -81,7 +81,7 @@ class ReimageChange(Change):
             cleanup.close()
 
     def etcd_obstacle(self, node: RolloutNode) -> str:
-        # A host that has been reinstalled already can only add to etcd.
+        # A reinstalled host has already left etcd. Joining it again only adds a member, so no check is needed.
         if node.record.reimage.stage is Stage.JOIN:
             return ""
         if obstacle := unhealthy_etcd(
@@ -105,7 +105,7 @@ class ReimageChange(Change):
             if in_cluster and in_cluster["reporting"]:
                 return Failure("It was dead, and has come back since. Run this again to drain it.")
             if self._answers(node.host):
-                found = "It answers on SSH, but could not be looked at, so it may be at work."
+                found = "It answers on SSH, but could not be probed, so it may be running jobs."
                 return Failure(f"{found} Run this again, or switch it off so that it counts as dead.")
         elif in_cluster and not record.state.touched and (failure := self._gate.take_baseline(node)):
             return failure
@@ -113,7 +113,7 @@ class ReimageChange(Change):
         return None
 
     def runs_pods(self, node: RolloutNode) -> bool:
-        """A host that has begun to leave the cluster was drained before that."""
+        """False for a dead host, and for a host that has begun to leave the cluster, which was drained before that."""
         return not (node.record.reimage.stage or self._planned[node.name].is_dead)
 
     def before_drain(self, node: RolloutNode) -> Result:
@@ -124,7 +124,7 @@ class ReimageChange(Change):
         return bool(in_cluster and in_cluster["reporting"])
 
     def after_drain(self, node: RolloutNode) -> Result:
-        """Checks the disks and the BMC once more, and saves what is about to be lost with the Node and the disk."""
+        """Checks the local volumes and the BMC again. Saves the Node's metadata and the host's facts in the record."""
         data = node.record.reimage
         if data.stage:
             return None
@@ -132,7 +132,8 @@ class ReimageChange(Change):
             return Failure(" ".join(problem.detail for problem in problems))
         spec, seen = self._guards.specs[node.name], self._survey.probes.get(node.name)
         present = self._api.call(node_metadata.read, node.host.node_name)
-        # A node that is reinstalled a second time may not have got its labels and taints back from the first.
+        # A node that is reinstalled a second time may not have got its labels and taints back after the first time.
+        # In that case, keep the ones that were saved then.
         if not data.saved or (present["labels"] and UNVERIFIED not in present["taints"]):
             data.saved = present
         machine = seen["machine"] if seen else present
@@ -157,13 +158,14 @@ class ReimageChange(Change):
     def check(self, node: RolloutNode, step: Step) -> Result:
         result = self._gate.check(self._candidates[node.name], step)[0] or self._check_mounts(node)
         if not isinstance(result, Waiting):
-            # The old taints come back only now, since they would have kept DaemonSets away during the gate.
+            # The old taints are restored only now, because they would have kept DaemonSet pods off during the gate.
             taints = self._saved_marks(node)[0].get("add_taints", [])
             self._api.call(node_edits.edit, node.host.node_name, {"add_taints": taints})
         return result
 
     def finish(self, node: RolloutNode) -> None:
-        # The later lines are a site program's output. They may hold its secrets, so they stay out of the cluster.
+        # Store only the failure's first line in the cluster. Later lines quote the output of reimage_command, which
+        # may contain secrets.
         state = node.record.state
         node.record.state = replace(state, failure=state.failure.partition("\n")[0])
         self._ceph.end(node.name)
@@ -188,7 +190,8 @@ class ReimageChange(Change):
                 self.warnings += leave(self._run, self._survey, self._api, node.host)
                 data.stage, data.install = Stage.INSTALL, Install()
                 node.save()
-            # Leaving can take minutes. A run that was stopped meanwhile holds no lock, and must not erase the host.
+            # Leaving the cluster can take minutes. A run that was stopped meanwhile no longer holds the lock, and
+            # must not erase the host.
             self._run.check_running()
             return self._reinstall(node) if data.stage is Stage.INSTALL else None
         except Failed as error:
@@ -206,9 +209,9 @@ class ReimageChange(Change):
                 return Waiting(f"It is being reinstalled. {missing}")
         except Failed:
             reinstall.give_up()
-            self._put_away(reinstall)
+            self._eject_and_close(reinstall)
             raise
-        self._put_away(reinstall)
+        self._eject_and_close(reinstall)
         assert reinstall.found
         system, key = reinstall.found
         self._run.journal.write(name, f"its new OS has the machine id {system['machine_id']}")
@@ -221,7 +224,7 @@ class ReimageChange(Change):
         node.save()
         return None
 
-    def _put_away(self, reinstall: Reinstall) -> None:
+    def _eject_and_close(self, reinstall: Reinstall) -> None:
         try:
             reinstall.eject()
         except Failed as error:
@@ -250,16 +253,20 @@ class ReimageChange(Change):
         return results
 
     def _saved_marks(self, node: RolloutNode) -> tuple[NodeEdit, NodeMetadata]:
-        """The edit that gives the new Node the marks of the old one, and the new Node's present marks."""
+        """Returns the edit that restores the old Node's labels, annotations and taints, and the new Node's metadata."""
         saved, present = node.record.reimage.saved, self._api.call(node_metadata.read, node.host.node_name)
         return saved_marks.restoring(saved or present, present), present
 
     def _restore_labels(self, node: RolloutNode) -> None:
-        """A cordon takes the place of the joining taint, so that DaemonSets start and other pods do not."""
+        """Restores the old Node's labels and annotations, and replaces the join's taint with a cordon.
+
+        Unlike the taint, a cordon lets DaemonSet pods start, and still keeps other pods off.
+        """
         edit, present = self._saved_marks(node)
         edit |= {"add_taints": [], "unschedulable": True, "remove_taints": [UNVERIFIED]}
         self._api.call(node_edits.edit, node.host.node_name, edit)
-        # If a change of GPU sharing was pending, the join has made it, and the old number of GPUs no longer holds.
+        # The join applies any pending change of GPU sharing. That changes the number of advertised GPUs, so the gate
+        # must not expect the old number.
         saved, baseline = node.record.reimage.saved or present, node.record.baseline
         if baseline and saved["labels"].get(sharing.LABEL) != present["labels"].get(sharing.LABEL):
             baseline["advertised_gpus"] = min(1, baseline["advertised_gpus"])

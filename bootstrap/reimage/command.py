@@ -1,4 +1,4 @@
-"""`reimage`: reinstall hosts, a few at a time, and bring each back as the node that it was."""
+"""`reimage`: reinstalls hosts, a few at a time, and rejoins each with its old labels, annotations and taints."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -45,7 +45,7 @@ def reimage(
         guards.prepare(plan.nodes, max(1, options.budgets.max_unavailable.of(len(run.inventory.workers))))
         present = occupants(survey, api, [node.host for node in plan.nodes.values()])
         confirm(_shown(outcome, survey, plan, guards.specs, present, policy))
-        # Of two control planes, the one that is being reinstalled cannot be asked.
+        # With two control planes, a majority means both, and the one that is being reinstalled cannot hold the lock.
         with run.locked(survey, majority=len(survey.control_planes) > 2) as lock:
             store = ClusterStore(api)
             api.call(cluster_records.update, cluster_records.PROGRESS, plan.progress)
@@ -72,7 +72,7 @@ def _roll_out(run: Run, driver: Driver, plan: ReimagePlan, outcome: Outcome) -> 
     report_changes(outcome, rollout, {name: node.changes for name, node in plan.nodes.items()})
     report_errors(outcome, rollout, stuck_advice(REIMAGE))
     outcome.interrupted = driver.is_interrupted()
-    # A stuck host has had some of its changes, and they cannot be undone.
+    # Some of a stuck host's changes were made and cannot be undone. Report those as changes, and the rest as pending.
     for name, node in driver.nodes.items():
         host, planned = outcome.hosts[name], plan.nodes[name]
         host.pending = planned.changes_from(node.record.reimage.stage)
@@ -80,14 +80,14 @@ def _roll_out(run: Run, driver: Driver, plan: ReimagePlan, outcome: Outcome) -> 
 
 
 def _forget_finished_progress(api: ControlPlanes, store: ClusterStore) -> None:
-    """Once every host is done, the same command means a new reimage."""
+    """Deletes the stored progress once every host is done, so that the same command then starts a new reimage."""
     progress = api.call(cluster_records.load, cluster_records.PROGRESS)
     if not reimage_plan.unfinished(progress, store.load()):
         api.call(cluster_records.update, cluster_records.PROGRESS, dict.fromkeys(progress))
 
 
 def _outcome(survey: Survey, plan: ReimagePlan) -> Outcome:
-    """Before anything is done."""
+    """Returns the result as it stands before any change, with the hosts that are set aside."""
     hosts = {name: HostOutcome() for name in survey.inventory.hosts if name in survey.inventory.selected}
     for name, problem in plan.set_aside.items():
         hosts[name] = HostOutcome(error=problem.detail, set_aside=True)
@@ -98,22 +98,22 @@ def _shown(
     outcome: Outcome,
     survey: Survey,
     plan: ReimagePlan,
-    orders: Mapping[str, InstallSpec],
+    specs: Mapping[str, InstallSpec],
     present: Mapping[str, Occupants],
     policy: DrainPolicy,
 ) -> Outcome:
     hosts = dict(outcome.hosts)
     for name, node in plan.nodes.items():
         current = survey.node(node.host)
-        theirs = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
+        has_foreign_cordon = node.earlier.foreign_cordon if node.earlier else current and current["cordoned"]
         if node.stage:
             lines = [f'goes on from "{node.stage}", where an earlier run left it']
         elif node.is_dead:
             lines = ["is dead, so it is not drained"]
         else:
             lines = ["is drained", *present[name].preview(policy)]
-        lines += orders[name].erases if name in orders else []
-        if theirs:
+        lines += specs[name].erases if name in specs else []
+        if has_foreign_cordon:
             lines.append("stays cordoned afterwards, as someone else cordoned it")
         hosts[name] = HostOutcome(node.changes, disturbs=lines)
     return replace(outcome, hosts=hosts)
@@ -123,7 +123,7 @@ def _target(node: NodeReimage) -> Target:
     settings = node.host.settings
     return Target(
         node.host.name,
-        # A canary speaks only for hosts that are installed in the same way.
+        # A canary proves the reinstall only for hosts that use the same method and image.
         pool=repr((node.host.pools[:1], settings["reimage_method"], settings["reimage_image_sha256"])),
         rack=settings["rack"],
         control_plane=node.host.control_plane,

@@ -1,4 +1,4 @@
-"""Taking a drained host out of the cluster, ahead of its reinstall."""
+"""Takes a drained host out of the cluster before its reinstall."""
 
 from collections.abc import Callable
 
@@ -14,14 +14,18 @@ from bootstrap.state.survey import Survey
 
 
 def leave(run: Run, survey: Survey, api: ControlPlanes, host: Host) -> list[str]:
-    """Safe to repeat. Returns warnings: a broken OS is a reason to reinstall, so it cannot hold that up."""
+    """Removes the host's etcd member, resets its old OS and deletes its Node. Safe to repeat.
+
+    Failures on the old OS are returned as warnings. A broken OS is a reason to reinstall, so it must not block the
+    reinstall.
+    """
     warnings = []
 
     def on_old_os(function: Callable[..., None], *arguments: object) -> None:
         try:
             run.fleet.call(host, 600, function, *arguments)
         except Failed as error:
-            warnings.append(f"{host.name}: Its old OS did not leave cleanly. {error.found}")
+            warnings.append(f"{host.name}: Its old OS did not leave the cluster cleanly. {error.found}")
 
     run.progress.step(host.name, "leave the cluster")
     probe = survey.probes.get(host.name)
@@ -34,7 +38,8 @@ def leave(run: Run, survey: Survey, api: ControlPlanes, host: Host) -> list[str]
             if is_member_of(survey, host, member):
                 api.call(etcd.hand_over_leadership, member["id"])
                 api.call(etcd.remove_member, member["id"])
-    # Should the install fail, the old OS must not come back as a node. Data folders may be on kept disks, too.
+    # Reset the old OS, so that it cannot come back as a node if the install fails. The reset also clears data folders
+    # on disks that the install keeps.
     if is_node:
         on_old_os(teardown.reset, data_folders(host))
     if probe:

@@ -1,4 +1,4 @@
-"""What a reimage would erase on each host, and everything that must hold before it does."""
+"""Works out what a reimage would erase on each host, and runs the checks that must pass first."""
 
 import contextlib
 import shutil
@@ -33,16 +33,16 @@ class InstallSpec:
     # None for a host that was dead from the start.
     facts: InstallFacts | None
     erased: list[Disk]
-    # What an installer can find the disk by; empty if that is unknown.
+    # The serial, WWN or by-id name by which an installer finds the disk. Empty if unknown.
     disk_id: str
-    # For the image method.
+    # Set only for reimage_method=image.
     installation: Installation | None = None
     erased_volumes: list[LocalVolume] = field(default_factory=list)
     other_volumes: list[LocalVolume] = field(default_factory=list)
 
     @property
     def erases(self) -> list[str]:
-        """For the plan."""
+        """The lines of the plan that tell the operator what is erased and what is kept."""
         if self.installation:
             lines = [erasure.describe(self.installation.erasure)]
         else:
@@ -65,28 +65,34 @@ class Guards:
         self._media = media
         self._erase_volumes = erase_volumes
         self.specs: dict[str, InstallSpec] = {}
-        # By host, the names of the volumes that the plan showed as erased.
+        # Maps each host name to the names of the volumes that the plan showed as erased.
         self._shown: dict[str, set[str]] = {}
 
     def prepare(self, nodes: Mapping[str, NodeReimage], at_once: int) -> None:
-        """Raises Refused, with every problem of every host. Changes nothing on them."""
+        """Fills `specs`, or raises `Refused` with every problem of every host. Changes nothing on the hosts."""
         due = [node for node in nodes.values() if node.stage is not Stage.JOIN]
         self._run.phase("Checking the disks, the BMCs and the installers")
-        found = self._run.fleet.each([node.host for node in due], lambda host: self._order(nodes[host.name]))
-        problems = [problem for of_host in found for problem in of_host]
+        found = self._run.fleet.each(
+            [node.host for node in due], lambda host: self._make_spec(nodes[host.name])
+        )
+        problems = [problem for host_problems in found for problem in host_problems]
         problems += self.recheck([node for node in due if node.host.name in self.specs])
-        if images := {name: order.installation for name, order in self.specs.items() if order.installation}:
-            of_media = self._media.preflight(images, at_once)
+        if images := {name: spec.installation for name, spec in self.specs.items() if spec.installation}:
+            media_problems = self._media.preflight(images, at_once)
             alive = [
                 node.host for node in due if node.host.name in images and not (node.is_dead or node.stage)
             ]
-            problems += of_media or filter(None, self._run.fleet.each(alive, self._security_updates))
+            problems += media_problems or filter(None, self._run.fleet.each(alive, self._security_updates))
         problems += [problem for node in due if (problem := self._missing_program(node.host))]
         if problems:
             raise Refused(*grouped(problems))
 
     def recheck(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
-        """What can change while a rollout waits: volumes appear, and BMCs fail or swap addresses."""
+        """Checks the local volumes and the BMCs.
+
+        This runs again before each host is erased. While a rollout waits, volumes can appear, and BMCs can fail or
+        swap addresses.
+        """
         by_bmc = [node for node in nodes if node.host.settings["reimage_method"] != "command"]
         return self._volume_problems([node for node in nodes if not node.stage]) + check_bmcs(
             self._run,
@@ -96,9 +102,9 @@ class Guards:
             {node.host.name: node.earlier.reimage.product_uuid for node in by_bmc if node.earlier},
         )
 
-    def _order(self, node: NodeReimage) -> list[Problem]:
+    def _make_spec(self, node: NodeReimage) -> list[Problem]:
         host, facts = node.host, node.earlier.reimage.facts if node.earlier else None
-        # Once a reinstall has begun, what answers may be the installer.
+        # Once a reinstall has begun, the installer may be what answers on SSH, so use the facts in the record.
         if not node.is_dead and not node.stage:
             try:
                 with contextlib.closing(self._run.fleet.connect(host)) as session:
@@ -126,26 +132,31 @@ class Guards:
         dead = {node.host.name for node in nodes if node.is_dead}
 
         def check(host: Host) -> list[Problem]:
-            order, its = self.specs[host.name], volumes[host.name]
-            paths = [volume["path"] for volume in its if volume["path"]]
+            spec, host_volumes = self.specs[host.name], volumes[host.name]
+            paths = [volume["path"] for volume in host_volumes if volume["path"]]
             places: Mapping[str, disk_layout.Place | None] = dict.fromkeys(paths)
             try:
                 if paths and host.name not in dead:
                     places = self._run.fleet.call(host, 60, disk_layout.places, paths)
             except Failed as error:
                 return list(error.problems)
-            # A volume whose place only its driver knows may be on any disk.
-            erased = ["", *erasure.paths_erased(order.erased, places)]
-            order.erased_volumes = [volume for volume in its if volume["path"] in erased]
-            order.other_volumes = [volume for volume in its if volume["path"] not in erased]
-            return self._unagreed(host, order.erased_volumes)
+            # A volume without a path may be on any disk, because only its CSI driver knows where. It counts as
+            # erased.
+            erased = ["", *erasure.paths_erased(spec.erased, places)]
+            spec.erased_volumes = [volume for volume in host_volumes if volume["path"] in erased]
+            spec.other_volumes = [volume for volume in host_volumes if volume["path"] not in erased]
+            return self._consent_problems(host, spec.erased_volumes)
 
         return [
             problem for found in self._run.fleet.each([n.host for n in nodes], check) for problem in found
         ]
 
-    def _unagreed(self, host: Host, erased: Sequence[LocalVolume]) -> list[Problem]:
-        """--erase-local-volumes covers what the plan showed, and the monitors that Rook moves while the run lasts."""
+    def _consent_problems(self, host: Host, erased: Sequence[LocalVolume]) -> list[Problem]:
+        """Returns a problem if volumes would be erased without the operator's consent.
+
+        --erase-local-volumes covers the volumes that the plan showed. It also covers Rook's volumes, because Rook
+        moves Ceph monitors during the run.
+        """
         step = "Move their data, or pass --erase-local-volumes."
         if self._erase_volumes:
             shown = self._shown.setdefault(host.name, {volume["name"] for volume in erased})
@@ -155,7 +166,10 @@ class Guards:
         return [Problem(found, step, (host.name,))] if erased else []
 
     def _security_updates(self, host: Host) -> Problem | None:
-        """Asked on the old OS, which is on the network that the installer will use."""
+        """Checks that Debian's security mirror is reachable.
+
+        The check runs on the old OS, which is on the network that the installer will use.
+        """
         installation, medium = self.specs[host.name].installation, self._media.medium(host)
         if medium.os != "debian" or not (installation and installation.security_mirror):
             return None

@@ -1,4 +1,4 @@
-"""One host's reinstall: starting it in one of the three ways, and telling when the new OS is there."""
+"""Starts one host's reinstall by image, PXE or reimage_command, and detects when the new OS is up."""
 
 import contextlib
 import tempfile
@@ -22,7 +22,7 @@ from bootstrap.run import Run
 
 
 class Reinstall:
-    """Each step is noted in the node's record, so that another run can go on from any point."""
+    """One host's reinstall. Each step is saved in the node's record, so that another run can resume at any point."""
 
     def __init__(
         self, run: Run, node: RolloutNode, spec: InstallSpec, media: InstallMedia, is_dead: bool
@@ -31,7 +31,8 @@ class Reinstall:
         self._data, self._save = node.record.reimage, node.save
         assert self._data.install, "a host leaves the cluster before it is reinstalled"
         self._install = self._data.install
-        # A new mainboard has another UUID. Setting bmc_serial is how an operator vouches for it.
+        # A replaced mainboard has a new UUID. By setting bmc_serial for a dead host, the operator confirms the
+        # machine, so the UUID is not compared.
         self._uuid = "" if is_dead and node.host.settings["bmc_serial"] else self._data.product_uuid
         self._method = node.host.settings["reimage_method"]
         self._deadline: float | None = None
@@ -41,7 +42,10 @@ class Reinstall:
         self.found: tuple[InstalledOs, str] | None = None
 
     def awaited(self) -> str:
-        """What is still missing; empty once the new OS is ready. Raises Failed when it will not come."""
+        """Starts the install if needed, and returns what it is still waiting for, or "" once the new OS is ready.
+
+        Raises `Failed` if the install fails or times out.
+        """
         timeout = self._host.settings["reimage_timeout"]
         if self._deadline is None:
             if not self._is_under_way():
@@ -68,7 +72,7 @@ class Reinstall:
         self._cleanup.close()
 
     def eject(self) -> None:
-        """Raises Failed."""
+        """Ejects the installer image from the BMC's virtual drive. Raises `Failed` if the BMC does not do so."""
         if self._method == "image":
             with open_bmc(self._host) as bmc:
                 bmc.eject_media()
@@ -77,7 +81,7 @@ class Reinstall:
         if self._install.issued_key is None:
             return False
         self._look()
-        # An image is served by the run that made it, so its install ended with that run.
+        # An earlier run's install from an image cannot still be running, because that run was serving the image.
         return bool(self.found or (self._install.started and self._method != "image"))
 
     def _start(self) -> None:
@@ -126,7 +130,7 @@ class Reinstall:
     def _look(self) -> str:
         self.found = None
         try:
-            system, key = self._meet()
+            system, key = self._log_in()
         except Failed as error:
             if isinstance(error, Unreachable) and error.absence.kind is UnreachableReason.KEY_CHANGED:
                 return "What answers at its address lacks the host key that was issued for the new OS."
@@ -138,14 +142,14 @@ class Reinstall:
             return "Its new OS is still booting."
         return self._replace_key(key) if self._method == "image" and key == self._install.issued_key else ""
 
-    def _meet(self) -> tuple[InstalledOs, str]:
+    def _log_in(self) -> tuple[InstalledOs, str]:
         if own := self._install.own_key:
             with contextlib.suppress(Failed):
                 return host_keys.meet(self._run.fleet, self._host, own)
         return host_keys.meet(self._run.fleet, self._host, self._install.issued_key or "")
 
     def _replace_key(self, issued: str) -> str:
-        """The issued key has passed through the BMC, which may keep a copy of the image."""
+        """Replaces the host key from the image with one made on the host, because the BMC may keep the image."""
         try:
             host_keys.replace(self._run.fleet, self._host, issued, self._note_own_key)
         except Failed as error:

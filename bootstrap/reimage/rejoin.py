@@ -1,4 +1,4 @@
-"""Joining reinstalled hosts as `cluster` would, but without letting them take work."""
+"""Joins reinstalled hosts as `cluster` would, but does not let them take work yet."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from bootstrap.state.requests import probe_request
 from bootstrap.state.rollout_record import REIMAGE
 from bootstrap.state.survey import Survey
 
-# The rollout has its own count of the absent.
+# max_absent is off here, because the rollout counts the absent workers itself.
 _OPTIONS = PlanOptions(max_absent=None, for_rollout=REIMAGE, admit=False)
 
 
@@ -23,7 +23,8 @@ _OPTIONS = PlanOptions(max_absent=None, for_rollout=REIMAGE, admit=False)
 class Rejoined:
     survey: Survey
     joined: dict[str, HostPlan] = field(default_factory=dict)
-    # Nothing was done to these. A clock or a network that has just come up may still settle.
+    # Maps each host that failed the checks before the join to the reason. These hosts were not changed. They may pass
+    # later, once their clock or network has settled after the boot.
     unfit: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -32,26 +33,29 @@ class Rejoined:
 def rejoin(run: Run, earlier: Survey, hosts: Sequence[Host], accept_hardware: tuple[str, ...]) -> Rejoined:
     result = Rejoined(_look_again(run, earlier, hosts))
     names = {host.name for host in hosts}
-    while going := frozenset(names - result.unfit.keys()):
-        survey = Survey(replace(run.inventory, selected=going), result.survey.observation)
+    while joining := frozenset(names - result.unfit.keys()):
+        survey = Survey(replace(run.inventory, selected=joining), result.survey.observation)
         try:
             plan = _plan(run, survey, replace(_OPTIONS, accept_hardware=accept_hardware))
         except Refused as refusal:
-            result.unfit |= _by_host(refusal.problems, going)
+            result.unfit |= _by_host(refusal.problems, joining)
             continue
         outcome = apply_plan(run, survey, plan)
-        for name, its in plan.hosts.items():
+        for name, host_plan in plan.hosts.items():
             if error := outcome.hosts[name].error or outcome.error:
                 result.failed[name] = error
             else:
-                result.joined[name] = its
+                result.joined[name] = host_plan
         result.warnings = outcome.warnings
         break
     return result
 
 
 def _look_again(run: Run, earlier: Survey, hosts: Sequence[Host]) -> Survey:
-    """Only at these and the control planes: a look at the whole fleet for each node would grow with its square."""
+    """Returns the survey with new probes of `hosts` and the control planes.
+
+    Probing the whole fleet for each node would take time that grows with the square of the fleet's size.
+    """
     joining = {host.name for host in hosts}
     looked_at = {host.name: host for host in (*hosts, *earlier.control_planes)}
     seen = run.fleet.observe(looked_at.values(), lambda host: probe_request(host, host.name in joining))
@@ -66,17 +70,19 @@ def _look_again(run: Run, earlier: Survey, hosts: Sequence[Host]) -> Survey:
 
 def _plan(run: Run, survey: Survey, options: PlanOptions) -> Plan:
     plan = plan_for(run, survey, options)
-    if obstacles := plan.api_down or [its.set_aside for its in plan.hosts.values() if its.set_aside]:
+    if obstacles := plan.api_down or [
+        host_plan.set_aside for host_plan in plan.hosts.values() if host_plan.set_aside
+    ]:
         raise Refused(*obstacles)
     packages.require_available(run, plan)
     return plan
 
 
-def _by_host(problems: Sequence[Problem], going: frozenset[str]) -> dict[str, str]:
-    """A problem that is none of theirs holds up all."""
+def _by_host(problems: Sequence[Problem], joining: frozenset[str]) -> dict[str, str]:
+    """Maps each joining host to its problems. A problem that names none of the joining hosts blocks them all."""
     found: dict[str, list[str]] = {}
     for problem in problems:
-        own = going.intersection(problem.hosts)
-        for name in own or going:
+        own = joining.intersection(problem.hosts)
+        for name in own or joining:
             found.setdefault(name, []).append(problem.detail if own else str(problem))
     return {name: " ".join(details) for name, details in found.items()}

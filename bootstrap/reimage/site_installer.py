@@ -12,7 +12,7 @@ _LINES_QUOTED = 5
 
 
 class SiteInstaller:
-    """With no shell, and in a session of its own, so that the first Ctrl-C lets it finish."""
+    """A running reimage_command. It has no shell, and its own session, so that the first Ctrl-C lets it finish."""
 
     def __init__(self, argv: Sequence[str], values: Mapping[str, str], cwd: Path, output: Path) -> None:
         self._output = output

@@ -1,1 +1,1 @@
-"""What a reinstall erases and carries over, and the answers that tell an installer so. Pure."""
+"""Decides what a reinstall erases and keeps, and writes the installers' answer files. No I/O."""

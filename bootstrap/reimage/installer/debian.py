@@ -1,4 +1,4 @@
-"""Answers for debian-installer."""
+"""Writes the preseed file and the scripts for debian-installer."""
 
 from urllib.parse import urlsplit
 
@@ -14,8 +14,9 @@ _RECIPE = (
     "538 538 1075 free $iflabel{ gpt } $reusemethod{ } method{ efi } format{ } . "
     "4000 10000 -1 ext4 method{ format } format{ } use_filesystem{ } filesystem{ ext4 } mountpoint{ / } ."
 )
-# A command that fails only shows a dialog, and given a method partman takes a lone disk unasked.
-# So the method is set here, once the disk is known.
+# This script sets the partitioning method, and only after it has found the disk. The preseed file must not set the
+# method: if the script fails, the installer only shows a dialog, and partman would then erase a host's only disk
+# without asking.
 _BEFORE_PARTITIONING = """#!/bin/sh
 set -e
 cp -r /cdrom/bootstrap /tmp/
@@ -103,7 +104,7 @@ def _preseed(installation: Installation, codename: str) -> str:
         "netcfg/get_hostname": installation.hostname.split(".")[0],
         "partman-auto/expert_recipe": _RECIPE,
         "pkgsel/include": " ".join(wanted),
-        # With a country, the installer takes Debian's own mirror.
+        # If a country is set, the installer uses Debian's own mirror.
         "mirror/country": "US",
         "mirror/http/proxy": installation.proxy,
     }
@@ -119,11 +120,12 @@ def _preseed(installation: Installation, codename: str) -> str:
     if installation.security_mirror:
         source = f"{installation.security_mirror} {codename}-security main non-free-firmware"
         values["apt-setup/local0/repository"] = source
-    # A backslash at the end would join the next line to this one.
+    # Escape backslashes, because one at the end of a value would join the next line to it.
     lines = [
         f"d-i {name} string {value}".replace("\\", "%5C").rstrip() + "\n" for name, value in values.items()
     ]
-    # A site with its own mirror may not reach Debian's security server, so local0 takes its place.
+    # A site with its own mirror may not reach Debian's security server. So turn that server off, and use the `local0`
+    # repository from above instead.
     return "".join(
         [_FIXED, *lines, "d-i apt-setup/services-select multiselect\n" if installation.mirror else ""]
     )

@@ -1,4 +1,4 @@
-"""Which disk a reinstall erases, and what becomes of the others."""
+"""Decides which disk a reinstall erases, and what happens to the other disks."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from bootstrap.host.os.install_facts import InstallFacts
 from bootstrap.model import Host
 
 _UNSTABLE = re.compile(r"/.*|(sd|vd|xvd|hd)[a-z]{1,2}\d*|nvme\d+n\d+(p\d+)?|(md|dm-|mmcblk)\d+")
-# Old content mounted over these would hide the new OS's own.
+# System paths. An old file system mounted at one of these would hide the new OS's own files.
 _SYSTEM = re.compile(
     r"/(|home|root|opt|tmp|var|var/(lib|log|tmp|cache|lib/(apt|dpkg|bootstrap))|(boot|efi|etc|usr|snap|var/log)(/.*)?)"
 )
@@ -21,17 +21,17 @@ _NAME_ONE = "Set reimage_disk to the serial, WWN or by-id name of one disk."
 
 @dataclass(frozen=True)
 class Erasure:
-    # What the installer finds the disk by.
+    # The serial, WWN or by-id name by which the installer finds the disk.
     disk_id: str
     # None for a dead host.
     disk: Disk | None = None
     kept: tuple[Disk, ...] = ()
-    # The mounts of kept disks that the new OS gets.
+    # The file systems on kept disks that the new OS mounts again.
     carried: tuple[Mount, ...] = ()
 
 
 def folded(name: str) -> str:
-    """udev writes spaces as underscores, and tools differ in case."""
+    """Normalizes a disk id for comparison. udev writes spaces as underscores, and tools differ in case."""
     return "_".join(name.lower().split())
 
 
@@ -73,7 +73,7 @@ def _listing(disks: list[Disk]) -> str:
 
 
 def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
-    """What is wrong with reimage_disk, whoever does the installing."""
+    """Returns what is wrong with the reimage_disk setting, or None. This applies to every reimage_method."""
     named, disks = _name_in(host.settings["reimage_disk"]), facts["disks"] if facts else []
     matches = _matching(named, disks)
     names = {folded(name) for name in (named, *(name for disk in matches for name in _names(disk)))}
@@ -92,7 +92,7 @@ def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
 
 
 def choose_disk(host: Host, facts: InstallFacts | None) -> Erasure | Problem:
-    """`facts` is None for a host that does not answer."""
+    """Returns which disk to erase and which to keep, or a problem. `facts` is None for an unreachable host."""
 
     def problem(found: str, step: str = _NAME_ONE) -> Problem:
         return Problem(found, step, (host.name,))
@@ -121,12 +121,18 @@ def choose_disk(host: Host, facts: InstallFacts | None) -> Erasure | Problem:
 def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tuple[str, str]]:
     other_method = "Reinstall it with reimage_method pxe or command."
     if target["multipath"]:
-        yield f"{_label(target)} has several paths, so an installer cannot be held to it.", other_method
+        yield (
+            f"{_label(target)} has several paths, so an installer cannot identify it as one disk.",
+            other_method,
+        )
     if target["size"] < _LEAST_SIZE:
         yield f"{_label(target)} is too small for an OS.", "Set reimage_disk to one of 10 GB or more."
     for disk in kept:
         if shared := sorted(set(_paths(target)) & set(_paths(disk))):
-            found = f"{shared[0]} lies on both {_label(target)} and {_label(disk)}, and only one disk is installed."
+            found = (
+                f"{shared[0]} lies on both {_label(target)} and {_label(disk)}, "
+                "and the image method installs to only one disk."
+            )
             yield found, other_method
         if disk["holds_root"] and firmware == "bios":
             found = f"Its BIOS would go on booting the old OS from {_label(disk)}."
@@ -140,7 +146,7 @@ def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tu
 
 
 def describe(erasure: Erasure) -> str:
-    """For the plan."""
+    """Tells the operator, in the plan, which disk is erased and which disks are kept."""
     if erasure.disk is None:
         return f"Erases the disk {erasure.disk_id}. Other disks are kept, but not mounted."
     held = ", ".join(_paths(erasure.disk)) or "nothing mounted"
@@ -155,20 +161,23 @@ def describe(erasure: Erasure) -> str:
 
 
 def at_risk(host: Host, disks: list[Disk]) -> list[Disk]:
-    """A site's installer is taken to erase the disk that is named, and all that hold the root."""
+    """Returns the disks that a site's own installer is assumed to erase: reimage_disk, and every root disk."""
     named = _matching(_name_in(host.settings["reimage_disk"]), disks)
     return [disk for disk in disks if disk["holds_root"] or disk in named]
 
 
 def describe_for_site(erased: Sequence[Disk], disks: Sequence[Disk]) -> str:
-    """For the plan, where the site's own installer has the last word."""
+    """Like `describe`, for the pxe and command methods, where the site's own installer decides what is erased."""
     target = " and ".join(map(_label, erased)) or "its root disk"
     others = ", ".join(_label(disk) for disk in disks if disk not in erased) or "any other disk"
     return f"Erases {target}. The site's installer decides what becomes of {others}."
 
 
 def paths_erased(erased: Sequence[Disk], paths: Mapping[str, Place | None]) -> list[str]:
-    """Of local volumes' paths, those that go with these disks. A dead host's, whose place is None, all may."""
+    """Returns the local volume paths that are lost when these disks are erased.
+
+    A path whose place is None, as on a dead host, could be on any disk and counts as lost.
+    """
     devices = {disk["device"] for disk in erased}
 
     def is_erased(place: Place) -> bool:
@@ -178,14 +187,14 @@ def paths_erased(erased: Sequence[Disk], paths: Mapping[str, Place | None]) -> l
 
 
 def lost_mounts(before: Sequence[Disk], erased: Sequence[Disk], after: Sequence[Disk]) -> list[str]:
-    """Of the data on kept disks, what the new OS has not mounted again."""
+    """Returns the data mount points on kept disks that the new OS has not mounted again."""
     mounted = {path for disk in after for path in _paths(disk)}
     had = {path for disk in before if disk not in erased for path in _paths(disk)}
     return sorted(path for path in had - mounted if path.startswith("/") and not _SYSTEM.fullmatch(path))
 
 
 def fstab(erasure: Erasure) -> str:
-    """With nofail, so that a disk that is gone does not stop the boot."""
+    """Returns the fstab lines for the kept file systems. Each has nofail, so a missing disk does not stop the boot."""
 
     def field(text: str) -> str:
         return re.sub(r"[\s\\]", lambda char: "".join(f"\\{byte:03o}" for byte in char[0].encode()), text)
@@ -200,7 +209,7 @@ def fstab(erasure: Erasure) -> str:
 
 
 def packages(erasure: Erasure) -> list[str]:
-    """What the new OS needs to mount what is carried over."""
+    """Returns the packages that the new OS needs to mount the kept file systems."""
     layers = [layer for mount in erasure.carried for layer in (*mount["through"], mount["type"])]
     needs = {"lvm": "lvm2", "raid": "mdadm", "linear": "mdadm", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
     return sorted(

@@ -1,4 +1,7 @@
-"""A network for Debian: as files for the new OS, and as commands for the installer, which knows no bonds."""
+"""Writes a host's network for Debian: files for the new OS, and a script for the installer.
+
+The installer needs the script because it cannot set up bonds itself.
+"""
 
 from collections.abc import Iterator
 from shlex import join, quote
@@ -23,7 +26,7 @@ def _route(route: Route, link: Link) -> str:
 
 
 def _routes(link: Link) -> list[str]:
-    """A router may be reachable only by a route without one."""
+    """Returns the link's route commands. Routes without a gateway come first, as a gateway may depend on one."""
     return [_route(route, link) for route in sorted(link["routes"], key=lambda route: bool(route["via"]))]
 
 
@@ -55,14 +58,14 @@ def _stanzas(link: Link) -> Iterator[str]:
 
 
 def interfaces(network: SiteNetwork) -> str:
-    """/etc/network/interfaces. A bond brings up its own members."""
+    """Returns the text of /etc/network/interfaces. Bond members get no entry, because the bond brings them up."""
     members = {name for link in network["links"] if link["kind"] == "bond" for name in link["lower"]}
     lines = [line for link in network["links"] if link["name"] not in members for line in _stanzas(link)]
     return "\n".join(["source /etc/network/interfaces.d/*\n\nauto lo\niface lo inet loopback", *lines, ""])
 
 
 def link_files(network: SiteNetwork) -> dict[str, str]:
-    """For /etc/systemd/network, so that each NIC keeps its name."""
+    """Returns the .link files for /etc/systemd/network, which make each NIC keep its name."""
     return {
         f"10-{link['name']}.link": f"[Match]\nPermanentMACAddress={link['mac']}\n\n[Link]\nName={link['name']}\n"
         for link in network["links"]
@@ -91,7 +94,10 @@ def _create(link: Link) -> Iterator[str]:
 
 
 def installer_script(network: SiteNetwork) -> str:
-    """For BusyBox. NICs take their names in two steps, since one may have the name that another needs."""
+    """Returns a BusyBox script that sets up the network in the installer.
+
+    Each NIC gets a temporary name first, because one NIC may have the name that another needs.
+    """
     nics = list(enumerate(link for link in network["links"] if link["kind"] == "ethernet"))
     lines = ["#!/bin/sh", "set -e", _NIC_WITH_MAC]
     for n, link in nics:

@@ -1,4 +1,4 @@
-"""Everything that an installer is told about one host, or why it cannot be told."""
+"""Gathers everything that an installer needs to know about one host, or the problems that prevent an install."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -25,7 +25,7 @@ class Installation:
     network: SiteNetwork
     login: Login
     mirror: str = field(repr=False)
-    # For Debian. Empty where there is no mirror, or where the site does without security updates.
+    # Used only for Debian. Empty if the site has no mirror, or has turned security updates off.
     security_mirror: str = field(repr=False)
     proxy: str = field(repr=False)
     kernel_arguments: tuple[str, ...]
@@ -33,7 +33,7 @@ class Installation:
 
 @dataclass(frozen=True)
 class Secrets:
-    """The host key's halves in OpenSSH's formats, and the login's password as /etc/shadow holds it."""
+    """The private and public host key in OpenSSH's formats, and the login's password hash for /etc/shadow."""
 
     private_key: str = field(repr=False)
     public_key: str
@@ -42,7 +42,7 @@ class Secrets:
 
 @dataclass(frozen=True)
 class Answers:
-    # By path on the image.
+    # Maps each path on the installer image to that file's text.
     files: Mapping[str, str] = field(repr=False)
     kernel_arguments: tuple[str, ...]
 
@@ -59,7 +59,7 @@ def _security_mirror(mirror: str, stated: str) -> str:
 def plan_installation(
     host: Host, facts: InstallFacts | None, offered_keys: Collection[str] = ()
 ) -> Installation | list[Problem]:
-    """`facts` is None for a host that does not answer."""
+    """Returns the host's installation, or all of its problems. `facts` is None for an unreachable host."""
     erasure = choose_disk(host, facts)
     network = choose_network(host, facts["network"] if facts else None)
     login = choose_login(host, facts["login"] if facts else None, offered_keys)

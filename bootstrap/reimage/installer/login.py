@@ -1,4 +1,4 @@
-"""The login that a new OS gets. The run has to get in again with what it has now."""
+"""Chooses the login account for a new OS. bootstrap must be able to log in with its current credentials."""
 
 import base64
 import hashlib
@@ -14,7 +14,7 @@ _KEY = re.compile(r"(?:^|\s)(?:ssh|ecdsa|sk)-\S+\s+(AAAA(?:[A-Za-z0-9+/]{4})+(?:
 
 
 def fingerprint(line: str) -> str:
-    """As ssh-keygen prints it; empty if the line holds no public key."""
+    """Returns the key's fingerprint as ssh-keygen prints it, or "" if the line holds no public key."""
     try:
         blob = base64.b64decode(key[1]) if (key := _KEY.search(line)) else b""
     except ValueError:
@@ -23,7 +23,11 @@ def fingerprint(line: str) -> str:
 
 
 def choose_login(host: Host, running: Login | None, offered: Collection[str]) -> Login | list[Problem]:
-    """`offered` are the fingerprints of the keys that ssh would try; empty if they are unknown."""
+    """Returns the login for the new OS, or its problems.
+
+    `running` is the login on the old OS, or None for an unreachable host. `offered` has the fingerprints of the keys
+    that ssh would try, and is empty if those are unknown.
+    """
     connection = host.connection
     login = running or Login(
         user=connection.user or "",

@@ -1,4 +1,4 @@
-"""What an installer image is, by its content, and the files that make it install one host unattended."""
+"""Identifies an installer image by its content, and writes the files that make it install one host unattended."""
 
 import re
 from collections.abc import Collection
@@ -26,17 +26,21 @@ class Medium:
     os_version: str
     arch: str
     has_isolinux: bool
-    # Such as trixie.
+    # The release's code name, such as trixie.
     codename: str
 
 
 def recognise(info: str, paths: Collection[str]) -> Medium:
-    """From the text of /.disk/info and the image's files. Raises ValueError, which says what it is not."""
-    if not (said := _INFO.match(info)):
+    """Identifies an image from the text of /.disk/info and the paths of its files.
+
+    Raises ValueError for an unsupported image. The error's text continues a sentence that starts with
+    "reimage_image".
+    """
+    if not (match := _INFO.match(info)):
         raise ValueError(
             f"is no Ubuntu live server or Debian installer (it calls itself {info.strip()[:80]!r})"
         )
-    name, version, arch = filter(None, said.groups())
+    name, version, arch = filter(None, match.groups())
     if version not in OPERATING_SYSTEMS[name.lower()]:
         raise ValueError(f"installs {name} {version}, not {' or '.join(OPERATING_SYSTEMS[name.lower()])}")
     if missing := [path for path in (*_KERNELS[name.lower(), arch], _GRUB) if path not in paths]:
@@ -47,7 +51,7 @@ def recognise(info: str, paths: Collection[str]) -> Medium:
 
 
 def files_for(medium: Medium, installation: Installation, secrets: Secrets) -> dict[str, str]:
-    """By path on the image: the answers, and boot menus with one entry and no wait."""
+    """Maps each path on the image to its new text: the answer files, and boot menus that start the install at once."""
     if medium.os == "debian":
         answers = debian.answers(installation, secrets, medium.codename)
     else:

@@ -1,4 +1,4 @@
-"""A network as netplan takes it."""
+"""Writes a host's network as a netplan configuration."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def _device(link: Link) -> dict[str, Any]:
         _BOND_PARAMETERS[name]: value.split() if name == "arp_ip_target" else value
         for name, value in link["bond"].items()
     }
-    # networkd would derive another address from the new machine id.
+    # Pin the bond's MAC address. Otherwise networkd would derive a different one from the new machine id.
     return {"interfaces": list(link["lower"]), "macaddress": link["mac"], "parameters": parameters}
 
 
@@ -53,7 +53,7 @@ def netplan(network: SiteNetwork) -> dict[str, Any]:
     for link in network["links"]:
         entry = {**_device(link), "mtu": link["mtu"], "dhcp4": link["dhcp4"], "dhcp6": link["dhcp6"]}
         if link["dhcp4"]:
-            # The default identifier, too, comes from the machine id.
+            # Identify the host to DHCP by its MAC address, because the default client id changes with the machine id.
             entry["dhcp-identifier"] = "mac"
         if link["addresses"]:
             entry["addresses"] = list(link["addresses"])

@@ -1,4 +1,4 @@
-"""The network that a new OS gets: the one that the host runs, or the one in the inventory."""
+"""Chooses the network for a new OS: the one in reimage_network if that is set, or else the host's current one."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,10 @@ _DOMAIN = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
 def left_out(settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """The arguments of `install_facts.describe`: the ranges and the rails that the roles set up again."""
+    """Returns the address ranges and the RDMA ports that are not copied to the new OS.
+
+    The roles set these up again. The result is passed to `install_facts.describe`.
+    """
     ranges = [settings[name] for name in ("pod_subnet", "service_subnet", "api_vip") if settings[name]]
     rails = [
         *settings["roce_ports"][: len(settings["roce_addresses"])],
@@ -47,7 +50,7 @@ def choose_network(host: Host, running: SiteNetwork | None) -> SiteNetwork | lis
     problems = [Problem(f"{found} cannot be carried over.", step, (host.name,)) for found in _faults(running)]
     return problems or {
         **running,
-        # What is stacked on a link comes after it.
+        # A bond or a VLAN must come after the links that it is built on.
         "links": sorted(running["links"], key=lambda link: _KINDS.index(link["kind"])),
         "search": [name for name in running["search"] if _DOMAIN.fullmatch(name)],
     }
@@ -113,7 +116,7 @@ def _written_links(written: Mapping[str, Any]) -> list[Link]:
 
 
 def _from_setting(written: Mapping[str, Any]) -> SiteNetwork:
-    """Raises ValueError, whose text follows the setting's name."""
+    """Parses reimage_network. Raises ValueError, whose text continues a sentence that starts with that name."""
     links = _written_links(written)
     address, top = written.get("address") or "", links[-1]
     top["dhcp4"] = address.lower() == "dhcp"

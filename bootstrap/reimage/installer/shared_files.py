@@ -1,10 +1,14 @@
-"""What both installers are given in /bootstrap on the image. Values are in files of their own, never in scripts."""
+"""The files in /bootstrap on the image that the Debian and Ubuntu installers both use.
+
+Each host's values are in data files of their own, and never in a script.
+"""
 
 from bootstrap.host.os.install_facts import Login
 from bootstrap.reimage.installer.erasure import folded, fstab
 from bootstrap.reimage.installer.installation import Installation
 
-# The installers' own matching takes patterns, knows one kind of id, and picks the first of several.
+# The installers' own disk matching is unsafe: it accepts patterns, knows only one kind of id, and picks the first of
+# several matches.
 _FIND_DISK = r"""#!/bin/sh
 # Prints the one disk that has the id in the file `disk`. Fails if none or several have it.
 udevadm settle

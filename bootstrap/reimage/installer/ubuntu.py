@@ -1,4 +1,4 @@
-"""Answers for Ubuntu's live server installer."""
+"""Writes the autoinstall file for Ubuntu's live server installer."""
 
 from typing import Any
 
@@ -9,7 +9,8 @@ from bootstrap.reimage.installer.installation import Answers, Installation, Secr
 from bootstrap.reimage.installer.netplan import netplan
 from bootstrap.reimage.installer.shared_files import shared_files, sudo_rule
 
-# Matches no disk. subiquity reads its answers again after the early commands, which put the real one in.
+# A placeholder that matches no disk. An early command replaces it with the real disk, and subiquity then reads the
+# autoinstall file again.
 _NO_DISK = "/dev/bootstrap-disk-not-found"
 _PUT_DISK_IN = (
     "disk=$(sh /cdrom/bootstrap/find-disk) && "
@@ -32,7 +33,7 @@ def _first_boot(installation: Installation, secrets: Secrets) -> dict[str, Any]:
         "manage_etc_hosts": "localhost",
         "users": [user],
         "disable_root": login["user"] != "root",
-        # Given any key, cloud-init generates no others.
+        # If cloud-init is given any host key, it generates no others.
         "ssh_deletekeys": True,
         "ssh_keys": {"ed25519_private": secrets.private_key, "ed25519_public": secrets.public_key},
     }
@@ -41,7 +42,7 @@ def _first_boot(installation: Installation, secrets: Secrets) -> dict[str, Any]:
 def answers(installation: Installation, secrets: Secrets) -> Answers:
     apt: dict[str, Any] = {"geoip": False}
     if installation.mirror:
-        # This older form is the one that every 22.04 installer takes too.
+        # This is the older syntax for mirrors, which every 22.04 installer accepts too.
         apt |= {
             kind: [{"arches": ["default"], "uri": installation.mirror}] for kind in ("primary", "security")
         }
@@ -62,8 +63,9 @@ def answers(installation: Installation, secrets: Secrets) -> Answers:
         ],
         "shutdown": "reboot",
     }
-    # Without the `autoinstall:` key above it, which installers before 24.04 do not take in this file.
+    # The file has no top-level `autoinstall:` key, because installers before 24.04 do not accept that key here.
     files = {"/autoinstall.yaml": yaml.safe_dump(config, sort_keys=False, width=1 << 20)}
-    # The image's list of checksums no longer holds, and nobody is there to remove the medium.
+    # fsck.mode=skip: the rebuilt image no longer matches its list of checksums. noprompt: nobody is there to remove
+    # the medium.
     arguments = ("autoinstall", "fsck.mode=skip", "noprompt", "---", *installation.kernel_arguments)
     return Answers(files | shared_files(installation), arguments)

@@ -1,4 +1,7 @@
-"""A web server for BMCs. It has a file only while that is offered, and only at a URL that cannot be guessed."""
+"""A web server from which BMCs fetch installer images.
+
+An image is available only while it is offered, and only at a URL that cannot be guessed.
+"""
 
 import contextlib
 import re
@@ -27,7 +30,11 @@ _TLS_HANDSHAKE = b"\x16"
 
 
 def byte_range(header: str, size: int) -> range | None:
-    """None for the whole file, which also answers a header that is not understood. Empty if past the end."""
+    """Parses an HTTP Range header.
+
+    Returns None, meaning the whole file, if the header is missing or not understood. Returns an empty range if the
+    requested bytes are past the end of the file.
+    """
     asked = re.fullmatch(r"bytes=(\d{0,18})-(\d{0,18})", header.strip().lower(), re.ASCII)
     if not asked or not any(asked.groups()):
         return None
@@ -45,7 +52,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 600
 
     def setup(self) -> None:
-        """One port serves both schemes, since the BMCs of one run may differ and a firewall may open only one."""
+        """Serves HTTP and HTTPS on one port, because the BMCs of a run may differ and a firewall may open only one."""
         self.request.settimeout(self.timeout)
         if self.request.recv(1, socket.MSG_PEEK) == _TLS_HANDSHAKE:
             self.request = self.server.tls.wrap_socket(self.request, server_side=True)
@@ -56,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().finish()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """The URL is a secret."""
+        """Logs nothing, because the URL is a secret."""
 
     def _answer(self, status: HTTPStatus, length: int, content_range: str = "") -> None:
         self.send_response(status)
@@ -97,11 +104,11 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, port: int) -> None:
         super().__init__((address, port), _Handler)
         self.tls = throwaway_tls.server_context()
-        # By scheme and path.
+        # Maps each offered URL, as its scheme and path, to the image file.
         self.offered: dict[tuple[str, str], Path] = {}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """BMCs hang up in the middle of a file as a matter of course."""
+        """Ignores errors, because BMCs routinely disconnect in the middle of a file."""
 
 
 class ImageServer:
@@ -111,7 +118,7 @@ class ImageServer:
 
     @contextlib.contextmanager
     def offer(self, image: Path, scheme: str) -> Iterator[str]:
-        # Some BMCs insist on the suffix, and on plain characters.
+        # Some BMCs accept only a URL that ends in .iso and has no special characters.
         path = f"/{secrets.token_hex(16)}/installer.iso"
         self._offered[scheme, path] = image
         try:
@@ -143,7 +150,11 @@ def serve_here(address: str, port: int) -> Iterator[ImageServer]:
 
 @contextlib.contextmanager
 def serve_through(ssh: Ssh, host: Host, address: str, port: int) -> Iterator[ImageServer]:
-    """The image stays here. sshd forwards from its loopback alone, so a relay on the host listens for BMCs."""
+    """Serves images from this machine through `host`, over an SSH port forward.
+
+    sshd listens for forwarded connections only on its loopback address, so a relay on the host accepts the BMCs'
+    connections.
+    """
     with _running("127.0.0.1", 0) as server, connect(ssh, host) as connection:
 
         def pass_on(channel: paramiko.Channel) -> None:

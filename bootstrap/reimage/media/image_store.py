@@ -31,7 +31,7 @@ class ImageStore:
         return private_folders.private_folder(self.folder, self._prefix)
 
     def verified(self, source: str, sha256: str, base: Path) -> Path:
-        """The image as a local file. `source` is a URL, or a path that starts at `base`."""
+        """Returns the image as a local file whose checksum matches. `source` is a URL, or a path relative to `base`."""
         sha256 = sha256.lower()
         if not source.lower().startswith(("http://", "https://")):
             path = base / Path(source).expanduser()

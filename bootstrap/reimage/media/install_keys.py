@@ -16,7 +16,7 @@ from bootstrap.model import Host
 @dataclass(frozen=True)
 class HostKey:
     private: str = field(repr=False)
-    # `ssh-ed25519 AAAA...`, as known_hosts takes it.
+    # The public key in the form that known_hosts uses: `ssh-ed25519 AAAA...`.
     public: str
 
 

@@ -1,4 +1,4 @@
-"""The image method's installers: checked before any drain, then built and served for one host at a time."""
+"""Installer images for reimage_method=image: checked before any drain, then built and served for each host."""
 
 import contextlib
 import shutil
@@ -26,7 +26,7 @@ def read_facts(session: Session) -> InstallFacts:
 
 
 class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
-    """One for a run, whose threads may share it. Leaving it stops the servers."""
+    """A run's installer images and image servers. Threads may share it. Leaving the context stops the servers."""
 
     def __init__(self, inventory: Inventory, ssh: Ssh) -> None:
         self._inventory, self._ssh = inventory, ssh
@@ -40,18 +40,22 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
         self._stack.close()
 
     def installation(self, host: Host, facts: InstallFacts | None) -> Installation | list[Problem]:
-        """`facts` is None for a host that does not answer."""
+        """Returns the host's installation, or all of its problems. `facts` is None for an unreachable host."""
         return plan_installation(host, facts, offered_keys(self._ssh, host))
 
     def medium(self, host: Host) -> Medium:
-        """The OS that the host will get. Raises `Failed`."""
+        """Describes the installer image that the host will boot. Raises `Failed` if the image is unusable."""
         return self._image(host)[1]
 
     def preflight(self, installations: Mapping[str, Installation], at_once: int) -> list[Problem]:
-        """For the hosts to reinstall, by name. Fetches and verifies their images, and starts the servers."""
-        programs = ["xorriso"] + ["openssl"] * any(
-            i.login["sudo_asks_password"] for i in installations.values()
-        )
+        """Fetches and verifies the images, starts the servers, and returns every problem found.
+
+        `installations` is keyed by host name. `at_once` is the most hosts whose images need disk space at the same
+        time.
+        """
+        programs = ["xorriso"]
+        if any(installation.login["sudo_asks_password"] for installation in installations.values()):
+            programs.append("openssl")
         if missing := [program for program in programs if not shutil.which(program)]:
             return [
                 Problem(f"The image method needs {' and '.join(missing)} on this machine.", "Install it.")
@@ -66,13 +70,13 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
         for name, installation in installations.items():
             host = self._inventory.hosts[name]
             found: list[Problem] = []
-            with _noting(found):
+            with _collecting_problems(found):
                 path, medium = self._image(host)
                 sizes.append(path.stat().st_size)
                 if installation.arch not in ("", medium.arch):
                     step = f"Set reimage_image to one for {installation.arch}."
                     found.append(Problem(f"Its installer is for {medium.arch}.", step))
-            with _noting(found):
+            with _collecting_problems(found):
                 if (relay := host.settings["reimage_serve_host"]) in installations:
                     step = "Reimage it in a run of its own, with another reimage_serve_host."
                     raise Failed(
@@ -150,7 +154,7 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
 
 
 @contextlib.contextmanager
-def _noting(problems: list[Problem]) -> Iterator[None]:
+def _collecting_problems(problems: list[Problem]) -> Iterator[None]:
     try:
         yield
     except Failed as failure:

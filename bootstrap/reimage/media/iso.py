@@ -25,7 +25,7 @@ def _xorriso(image: Path, *arguments: str | Path) -> str:
 
 
 def contents(image: Path, scratch: Path) -> tuple[str, set[str]]:
-    """What /.disk/info says, and the paths of the files. Both are empty for what is no ISO."""
+    """Returns the text of /.disk/info and the paths of the image's files. Both are empty if it is not an ISO."""
     paths = {line.strip("'") for line in _xorriso(image, "-find", "/", "-type", "f").splitlines()}
     if "/.disk/info" not in paths:
         return "", paths
@@ -34,7 +34,10 @@ def contents(image: Path, scratch: Path) -> tuple[str, set[str]]:
 
 
 def rebuild(image: Path, files: Mapping[str, str], folder: Path) -> Path:
-    """A copy in `folder` with these files added or replaced, which boots in the ways that the original does."""
+    """Copies the image into `folder` with `files` added or replaced.
+
+    The copy boots in the same ways as the original.
+    """
     built = folder / "installer.iso"
     built.touch(0o600)
     additions: list[str | Path] = []

@@ -1,4 +1,4 @@
-"""Whether what answers at a reinstalled host's address is that host, with a new OS."""
+"""Decides whether the machine at a reinstalled host's address is that host, running a new OS."""
 
 from collections.abc import Collection
 
@@ -6,7 +6,7 @@ from bootstrap.host.os.installed_os import InstalledOs
 
 
 def doubt(system: InstalledOs, old_machine_ids: Collection[str], product_uuid: str) -> str:
-    """Empty if it is. So is `product_uuid` if the host's is unknown."""
+    """Returns why `system` may not be the host's new OS, or "" if it is. `product_uuid` is empty if unknown."""
     answering = system["product_uuid"].lower()
     if product_uuid and answering and answering != product_uuid.lower():
         return (

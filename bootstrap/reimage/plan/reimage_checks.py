@@ -1,4 +1,4 @@
-"""Whether the cluster can spare the hosts of a reimage, and whether each could join it again."""
+"""Checks that the cluster can spare the hosts of a reimage, and that each host could join again."""
 
 from collections.abc import Iterator, Sequence
 
@@ -48,12 +48,15 @@ def serves_api(survey: Survey, host: Host) -> bool:
 
 
 def missing_from_etcd(survey: Survey, host: Host, members: Sequence[Member]) -> list[str]:
-    """What keeps this control plane from being spared. One that never came back is no member at all."""
+    """Names the unhealthy or missing etcd members, other than this host's, that rule out reimaging this host.
+
+    A control plane that never rejoined after its own reimage has no member at all, and counts as missing.
+    """
     others = [other for other in survey.control_planes if other.name != host.name]
-    strangers = [m for m in members if not any(is_member_of(survey, h, m) for h in survey.control_planes)]
+    unlisted = [m for m in members if not any(is_member_of(survey, h, m) for h in survey.control_planes)]
     return [
         *(h.name for h in others if not any(m["healthy"] and is_member_of(survey, h, m) for m in members)),
-        *(member["name"] or member["address"] for member in strangers if not member["healthy"]),
+        *(member["name"] or member["address"] for member in unlisted if not member["healthy"]),
     ]
 
 
@@ -95,13 +98,20 @@ def _hardware_findings(
 
 
 def doubts(survey: Survey, sources: RoleCatalog, plan: ReimagePlan) -> Iterator[Problem]:
-    """The new OS may be another one, so what the old one rules out is no refusal."""
+    """Yields warnings about what may keep a host from joining again.
+
+    These do not refuse the reimage, because the new OS may differ from the old one.
+    """
     control_planes = tuple(name for name, node in plan.nodes.items() if node.host.control_plane)
     if control_planes and (paths := adoption.own_paths(survey)):
         found = (
             f"The adopted cluster's flags name {name_hosts(paths)}, which bootstrap does not put on a new OS."
         )
-        yield Problem(found, "Have your installer do that, or copy them and run this again.", control_planes)
+        yield Problem(
+            found,
+            "Have your installer add these files, or copy them there and run this again.",
+            control_planes,
+        )
     for node in plan.nodes.values():
         if not node.stage and not node.is_dead:
             findings = [*gpu.problems(survey, node.host, sources), *fabric.problems(survey, node.host)]
@@ -120,7 +130,7 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
         return
     members = survey.view["etcd"]
     endpoint = survey.api_address.rpartition(":")[0]
-    # One that is down goes first. etcd would not take it back while a second one is.
+    # A control plane that is down is reimaged first. etcd would not let it rejoin while a second member is down.
     first = next((h for h in going if survey.rollout_record(h) or not serves_api(survey, h)), going[0])
     others = missing_from_etcd(survey, first, members)
     rest = [host for host in survey.control_planes if host is not first]
@@ -136,13 +146,13 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
             step = "Run `bootstrap backup`, reinstall it, and `bootstrap restore`."
         elif others and plan.nodes[host.name].stage is not Stage.JOIN:
             found = f"etcd on {name_hosts(others)} is down, so no other control plane can be spared."
-            step = "Fix, reimage or remove that first."
+            step = "Fix, reimage or remove the failed control plane first."
         elif unsound and plan.nodes[host.name].stage is not Stage.JOIN:
             found = (
                 f"{name_hosts(unsound)} is stuck or serves no API, so no other control plane can be spared."
             )
-            step = "Fix, reimage or remove that first."
-        elif unaware := _unaware_of(survey, sources, host):
+            step = "Fix, reimage or remove the failed control plane first."
+        elif unaware := _outdated_balancers(survey, sources, host):
             found = f"keepalived on {name_hosts(unaware)} is not up to date, so it could not join again."
             step = "Run `bootstrap cluster` first."
         else:
@@ -167,7 +177,8 @@ def _unknown_hosts(survey: Survey, options: ReimageOptions) -> Iterator[Problem]
 def _unproven_keys(plan: ReimagePlan, options: ReimageOptions) -> Iterator[Problem]:
     for name, node in plan.nodes.items():
         method = node.host.settings["reimage_method"]
-        # An install that is under way was begun with the settings of its time.
+        # For an install that is under way, what counts is whether it was given a host key, even if the settings have
+        # changed since.
         install = node.earlier.reimage.install if node.earlier else None
         began_unproven = node.stage is Stage.INSTALL and install and install.issued_key == ""
         is_unproven = (
@@ -183,7 +194,7 @@ def _unproven_keys(plan: ReimagePlan, options: ReimageOptions) -> Iterator[Probl
             )
 
 
-def _unaware_of(survey: Survey, sources: RoleCatalog, host: Host) -> list[str]:
+def _outdated_balancers(survey: Survey, sources: RoleCatalog, host: Host) -> list[str]:
     unaware = planner.unaware_balancers(Plan({}, []), survey, sources) if host.settings["api_vip"] else []
     return [name for name in unaware if name != host.name]
 
@@ -192,7 +203,7 @@ def _too_many_absent(survey: Survey, plan: ReimagePlan, budgets: Budgets) -> lis
     assert survey.view
     if all(node.is_out for node in plan.nodes.values()):
         return []
-    # These are back in service before the first one that serves now is taken out.
+    # These hosts do not count as absent, because the rollout fixes them before it takes out any node in service.
     fixed = [
         name
         for name, node in plan.nodes.items()

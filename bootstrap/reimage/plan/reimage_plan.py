@@ -1,4 +1,4 @@
-"""Which hosts `reimage` erases, and where it goes on with those that an earlier run began."""
+"""Decides which hosts `reimage` erases, and at which stage it resumes the hosts that an earlier run began."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,16 +13,17 @@ from bootstrap.state.rollout_record import REIMAGE, Record, Stage
 from bootstrap.state.rollout_steps import Step
 from bootstrap.state.survey import Survey
 
-# A host's entry in the stored progress. DONE is followed by the time, in seconds since 1970.
+# The values of a host's entry in the stored progress. DONE is followed by the time, in seconds since 1970.
 DUE, DONE = "due", "done"
-# After this, a rerun may as well mean a new reimage as the end of the old one.
+# If an unfinished reimage reinstalled a host longer ago than this, a rerun could mean either "resume" or "reinstall
+# again". The command then refuses, and the operator has to choose.
 _DONE_COUNTS_FOR_DAYS = 14
 
 
 def make_reimage_plan(
     survey: Survey, sources: RoleCatalog, progress: Mapping[str, str], options: ReimageOptions
 ) -> ReimagePlan:
-    """`progress` is what an unfinished reimage has stored, by node name."""
+    """Plans the reimage, or raises `Refused`. `progress` maps node names to an unfinished reimage's entries."""
     assert survey.view
     by_node = {host.node_name: host for host in survey.inventory.hosts.values()}
     selected = [host for host in by_node.values() if host.name in survey.inventory.selected]
@@ -34,8 +35,8 @@ def make_reimage_plan(
         ],
     )
     due = unfinished(progress, records) & by_node.keys()
-    # Naming only hosts that are done, while others are not, asks for them anew.
-    goes_on = not options.again and (not due or any(host.node_name in due for host in selected))
+    # If other hosts are still due and --limit names only finished ones, the operator wants those reinstalled again.
+    resumes = not options.again and (not due or any(host.node_name in due for host in selected))
     problems = []
     for host in selected:
         record, (state, _, when) = (
@@ -45,19 +46,20 @@ def make_reimage_plan(
         if rollout_rules.is_accepted(survey, host):
             plan.forget.append(host.node_name)
             record = None
-        if record or state != DONE or not goes_on:
-            _place(plan, survey, host, _earlier(survey, host, record, options.again))
+        if record or state != DONE or not resumes:
+            _add_to_plan(plan, survey, host, _record_to_resume(survey, host, record, options.again))
         elif (days := int((survey.observation.time - int(when)) // 86400)) < _DONE_COUNTS_FOR_DAYS:
             plan.done.append(host.name)
         else:
-            found = f"A reimage that was never finished did it {days} days ago."
+            found = f"A reimage that was never finished reinstalled it {days} days ago."
             problems.append(Problem(found, "Leave it out of --limit, or pass --again.", (host.name,)))
     if plan.done:
         plan.warnings.append(
-            f"An unfinished reimage has done {name_hosts(plan.done)} already. --again reinstalls those too."
+            f"An unfinished reimage has already reinstalled {name_hosts(plan.done)}. "
+            "--again reinstalls those too."
         )
     if options.again:
-        plan.warnings.append("To go on after this run has stopped, leave --again out.")
+        plan.warnings.append("If this run stops, resume it without --again.")
     plan.warnings.extend(map(str, grouped(reimage_checks.doubts(survey, sources, plan))))
     problems += reimage_checks.problems(survey, sources, plan, options)
     if problems:
@@ -66,35 +68,43 @@ def make_reimage_plan(
 
 
 def unfinished(progress: Mapping[str, str], records: Mapping[str, Record]) -> set[str]:
-    """By node name. While there are any, the hosts that are done stay on record."""
+    """Returns the names of the nodes that a reimage has not finished.
+
+    While there are any, the stored progress keeps its entries for the finished hosts too.
+    """
     out = {name for name, record in records.items() if record.command == REIMAGE}
     return out | {name for name, state in progress.items() if state == DUE}
 
 
-def _earlier(survey: Survey, host: Host, record: Record | None, again: bool) -> Record | None:
-    """The record from which this run goes on with the host."""
+def _record_to_resume(survey: Survey, host: Host, record: Record | None, again: bool) -> Record | None:
+    """Returns the record from which this run resumes the host, or None."""
     if not record:
         return None
-    # A node that an upgrade left stuck is taken over, and stays out of service until it has passed a gate.
+    # The reimage takes over a node that an upgrade left stuck. The node stays out of service until it passes the
+    # gate.
     if record.command != REIMAGE:
         return Record(REIMAGE, record.state, record.foreign_cordon, record.baseline)
     stage, state = record.reimage.stage, record.state
-    if again or (stage in (Stage.LEAVE, Stage.INSTALL) and _may_be_at_work(survey, host)):
+    if again or (stage in (Stage.LEAVE, Stage.INSTALL) and _may_run_workloads(survey, host)):
         stage = Stage.NOT_BEGUN
-    # A stuck node normally goes last. Here that would erase one more host on each rerun, only to fail alike.
+    # A stuck node normally goes last, but a reimage resumes it first. Otherwise each rerun would erase one more host,
+    # which would probably fail in the same way.
     if again or record.is_stuck:
         state = replace(state, step=Step.CORDON, failure="")
     return replace(record, state=state, reimage=replace(record.reimage, stage=stage))
 
 
-def _may_be_at_work(survey: Survey, host: Host) -> bool:
-    """Whatever its record says: someone may have uncordoned it, or restored a backup from mid-reimage."""
+def _may_run_workloads(survey: Survey, host: Host) -> bool:
+    """Whether the host may be running workloads, whatever its record says.
+
+    Someone may have uncordoned the node, or restored a backup that was taken in the middle of the reimage.
+    """
     if probe := survey.probes.get(host.name):
         return bool(probe["membership"]["joined"] or probe["gpu_processes"])
     return bool((node := survey.node(host)) and node["reporting"])
 
 
-def _place(plan: ReimagePlan, survey: Survey, host: Host, earlier: Record | None) -> None:
+def _add_to_plan(plan: ReimagePlan, survey: Survey, host: Host, earlier: Record | None) -> None:
     node, absence = survey.node(host), survey.observation.absent.get(host.name)
     has_begun = bool(earlier and (earlier.reimage.stage or (earlier.reimage.install and not node)))
     if node and rollout_rules.is_skipped(node) and not earlier:
@@ -102,7 +112,7 @@ def _place(plan: ReimagePlan, survey: Survey, host: Host, earlier: Record | None
         return
     if not (earlier and earlier.reimage.stage is Stage.JOIN):
         plan.progress[host.node_name] = DUE
-    # Behind a changed key or a refused login there may be another machine, or work that cannot be seen.
+    # A changed host key or a refused login may mean another machine, or a host whose running jobs cannot be seen.
     if absence and not has_begun and absence.kind is not UnreachableReason.DOWN:
         plan.set_aside[host.name] = absence.problem
     elif absence and not has_begun and node and node["reporting"]:

@@ -12,22 +12,22 @@ from bootstrap.state.rollout_record import Record, Stage
 class ReimageOptions:
     budgets: Budgets = field(default_factory=Budgets)
     erase_local_volumes: bool = False
-    # Also the hosts that an unfinished reimage has reinstalled already.
+    # Also reinstall the hosts that an unfinished reimage has reinstalled already.
     again: bool = False
     # The control planes whose new host key is trusted although this run did not issue it.
     accept_host_keys: tuple[str, ...] = ()
-    # As for `cluster`.
+    # The hosts whose present GPUs, NVLinks and ports replace those that their Nodes have on record.
     accept_hardware: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class NodeReimage:
     host: Host
-    # The stored record of a rollout that it is still in.
+    # The node's record from an earlier rollout that did not finish with it.
     earlier: Record | None
-    # Neither SSH nor its kubelet answers.
+    # True if the host answers neither on SSH nor through its kubelet.
     is_dead: bool
-    # It takes no work now, so the cluster loses nothing by its going.
+    # True if the node is out of service already, so that reimaging it costs the cluster no capacity.
     is_out: bool
 
     @property
@@ -39,8 +39,9 @@ class NodeReimage:
         return self.changes_from(self.stage)
 
     def changes_from(self, stage: Stage) -> list[str]:
+        leaves = "etcd and the cluster" if self.host.control_plane else "the cluster"
         steps = {
-            Stage.LEAVE: f"take it out of {'etcd and ' * self.host.control_plane}the cluster",
+            Stage.LEAVE: f"take it out of {leaves}",
             Stage.INSTALL: f"reinstall its OS, by {self.host.settings['reimage_method']}",
             Stage.JOIN: "join it, restore its labels, taints and annotations, and gate it",
         }
@@ -51,10 +52,11 @@ class NodeReimage:
 class ReimagePlan:
     nodes: dict[str, NodeReimage] = field(default_factory=dict)
     set_aside: dict[str, Problem] = field(default_factory=dict)
-    # Those that an unfinished reimage has done.
+    # The hosts that an unfinished reimage has reinstalled already. This run skips them.
     done: list[str] = field(default_factory=list)
-    # By node name: stuck nodes that someone has since uncordoned, and records of hosts that the inventory has lost.
+    # The names of the nodes whose records are to be deleted: stuck nodes that someone has since uncordoned, and nodes
+    # that are no longer in the inventory.
     forget: list[str] = field(default_factory=list)
-    # What to store before the first drain. None removes an entry.
+    # The progress entries to store before the first drain, by node name. None removes an entry.
     progress: dict[str, str | None] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
