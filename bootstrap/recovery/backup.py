@@ -1,4 +1,4 @@
-"""`backup`: etcd and the keys, in one file. It changes no host, so it takes no lock."""
+"""`backup`: saves an etcd snapshot and the cluster's keys in one file. It changes no host, so it takes no lock."""
 
 import base64
 import contextlib
@@ -41,12 +41,14 @@ def backup(run: Run, output: Path | None, password: bytes | None, overwrite: boo
     backup_file.check_target(path, overwrite)
     run.phase("Looking at the control planes")
     survey = run.look_at_control_planes()
-    silent = [absence.problem for absence in survey.observation.absent.values()]
+    unreachable = [absence.problem for absence in survey.observation.absent.values()]
     if not survey.view:
         raise Refused(*cluster_checks.without_api(survey))
     host = next((host for host in survey.serving if host.name in run.inventory.selected), None)
     if not host:
-        raise Refused(Problem("--limit leaves no control plane whose API is ready.", "Widen it."))
+        raise Refused(
+            Problem("--limit leaves no control plane whose API is ready.", "Include one in --limit.")
+        )
     run.phase(f"Taking a snapshot of etcd on {host.name}")
     with contextlib.closing(run.fleet.connect(host)) as session:
         keys = session.call(60, backup_source.keys)
@@ -74,5 +76,5 @@ def backup(run: Run, output: Path | None, password: bytes | None, overwrite: boo
         ca=described["ca"],
         kubernetes_version=described["kubernetes_version"],
         taken=described["taken"],
-        warnings=list(map(str, silent)),
+        warnings=list(map(str, unreachable)),
     )

@@ -1,8 +1,9 @@
 """The backup file, written and read a frame at a time.
 
-One line of JSON names the format. Each frame after it is a 4-byte length and that much zlib data, sealed with
-SHA-256 or AES-256-GCM together with that line and the frame's number. The first frame is the `Backup` as JSON,
-the last is empty, and those between are the snapshot.
+The file starts with one line of JSON, the header, which names the format. Each frame after the header is a 4-byte
+length and that much sealed zlib data. The seal is a SHA-256 checksum, or AES-256-GCM encryption if there is a
+password. It also covers the header and the frame's number. The first frame is the `Backup` as JSON, the last frame is
+empty, and the frames between them are the etcd snapshot.
 """
 
 import hashlib
@@ -24,7 +25,7 @@ from bootstrap.host.kubernetes.backup_source import KEY_FILES, Backup
 from bootstrap.host.kubernetes.credentials import ENCRYPTION_FILE
 
 FORMAT = 1
-# Twice the most that etcd advises.
+# Twice the largest database size that etcd recommends.
 MOST_SNAPSHOT_BYTES = 16 << 30
 SCRYPT_COST = 1 << 17
 _KIND = "bootstrap-backup"
@@ -32,7 +33,7 @@ _MOST_FRAME_BYTES = 8 << 20
 
 
 def _derive(password: bytes, salt: bytes) -> tuple[bytes, str]:
-    """The key, and a check that tells a wrong password from a damaged frame."""
+    """Returns the encryption key, and a check value that tells a wrong password from a damaged frame."""
     derived = Scrypt(salt, 48, SCRYPT_COST, 8, 1).derive(password)
     return derived[:32], derived[32:].hex()
 
@@ -56,15 +57,17 @@ def check_target(path: Path, overwrite: bool) -> None:
     if os.path.lexists(path) and not overwrite:
         raise Refused(Problem(f"{path} exists.", "Name another file, or pass --overwrite."))
     if path.exists() and not path.is_file():
-        raise Refused(Problem(f"{path} is not a regular file.", "Name one."))
+        raise Refused(Problem(f"{path} is not a regular file.", "Name another file with -o."))
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise Refused(Problem(f"{path.parent} is no folder that you can write to.", "Name another with -o."))
+        raise Refused(
+            Problem(f"{path.parent} is not a folder that you can write to.", "Name another with -o.")
+        )
 
 
 def write(
     path: Path, backup: Backup, snapshot: Iterable[bytes], password: bytes | None, overwrite: bool = False
 ) -> None:
-    """The file appears only once all of it is on the disk and has been read back."""
+    """Writes a backup. The file appears at `path` only once all of it is on the disk and has been read back."""
     fields: dict[str, Any] = {"kind": _KIND, "format": FORMAT}
     key = None
     if password:
@@ -104,7 +107,7 @@ def open_for_reading(path: Path) -> BinaryIO:
 
 
 class BackupFile:
-    """Reads the whole file once, and raises `Refused` unless all of it is sound."""
+    """A verified backup. The constructor reads the whole file, and raises `Refused` unless all of it is intact."""
 
     def __init__(self, path: Path, file: BinaryIO, passwords: Sequence[bytes]) -> None:
         self._path = path
@@ -163,12 +166,12 @@ class BackupFile:
                 break
             yield data
         if self._file.read(1):
-            raise self._damaged("something follows its end")
+            raise self._damaged("it has extra data after its end")
 
     def _read_backup(self) -> Backup:
         try:
             backup: Backup = json.loads(next(self._frames(), b""))
-            # These names become paths on a host.
+            # Accept only the known key names, because each becomes a path on a host.
             sound = set(backup["keys"]) - {ENCRYPTION_FILE} == set(KEY_FILES)
         except (ValueError, KeyError, TypeError):
             sound = False
@@ -177,7 +180,10 @@ class BackupFile:
         return backup
 
     def _check_snapshot(self) -> tuple[str, int]:
-        """etcd ends a snapshot with the SHA-256 of the rest."""
+        """Verifies the snapshot, and returns its SHA-256 and its size.
+
+        etcd ends a snapshot with the SHA-256 of all the bytes before that checksum.
+        """
         digest, tail, size = hashlib.sha256(), b"", 0
         for chunk in self.snapshot():
             unhashed = tail + chunk

@@ -43,7 +43,9 @@ def remove(
 ) -> Outcome:
     survey = run.look_when_free(False, accept_host_keys)
     hosts = remove_plan.resolve(survey, names)
-    plan = remove_plan.make_remove_plan(survey, hosts, _beating(run, survey, hosts), policy.evict_jobs)
+    plan = remove_plan.make_remove_plan(
+        survey, hosts, _nodes_with_heartbeat(run, survey, hosts), policy.evict_jobs
+    )
     outcome = Outcome({host.name: HostOutcome() for host in (*hosts, *plan.balancers)}, list(plan.warnings))
     removed = plan.removals
     with contextlib.closing(ControlPlanes(run.fleet, plan.serving)) as api:
@@ -64,7 +66,10 @@ def remove(
 
 
 def _volumes(survey: Survey, api: ControlPlanes, plan: RemovePlan) -> dict[str, list[LocalVolume]]:
-    """By host, the data that the cluster loses with it. A local volume that nobody has claimed holds none."""
+    """Maps each host name to the local volumes that the cluster loses with that host.
+
+    An unclaimed volume holds no data, and is left out.
+    """
     found = stored_data.on_hosts(survey, api, [removal.host for removal in plan.removals if removal.changes])
     return {
         name: [volume for volume in volumes if volume["is_pinned"] and (volume["keeper"] or volume["claim"])]
@@ -82,8 +87,11 @@ def _refuse_volumes(by_host: Mapping[str, list[LocalVolume]]) -> None:
         raise Refused(*problems)
 
 
-def _beating(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
-    """A Node stays Ready for a minute after its host has died."""
+def _nodes_with_heartbeat(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
+    """Returns the nodes whose kubelets send heartbeats although no joined host answers for them.
+
+    A Node's status is not enough, because a Node stays Ready for a minute after its host has died.
+    """
     unsure = {
         host.node_name
         for host in hosts
@@ -91,7 +99,7 @@ def _beating(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
     }
     if not unsure:
         return set()
-    run.phase("Listening for the kubelets that cannot be logged in to")
+    run.phase("Checking for kubelet heartbeats from unreachable nodes")
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
         first = api.call(heartbeats.latest)
 
@@ -130,7 +138,7 @@ def _drain_and_reset(
     """Returns the removals that succeeded."""
     run.phase("Draining and removing")
     change = RemoveChange(run, survey, api, plan, policy, outcome)
-    # The operator has named every node that goes, so no budget applies.
+    # The operator has named every node to remove, so no budget applies.
     count = len(plan.removals)
     budgets = Budgets(Share(count), max_absent=None, max_failures=count)
     driver = Driver(run, change, KubernetesScheduler(run, survey, api, policy), NoStore(), budgets)

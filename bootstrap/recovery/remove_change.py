@@ -19,7 +19,7 @@ from bootstrap.state.requests import data_folders
 from bootstrap.state.rollout_record import Record
 from bootstrap.state.survey import Survey
 
-# This annotation tells the cordon of a killed `remove` from the operator's own.
+# Marks a cordon that `remove` set. After a killed run, this tells such a cordon from the operator's own.
 _OUR_CORDON = "bootstrap/cordoned-for-removal"
 
 
@@ -48,7 +48,7 @@ class RemoveChange(Change):
         self._ceph = CephTurns(survey, api, policy.timeout)
 
     def cordon_all(self) -> None:
-        """Comes before the first drain, so that no pod moves to a node that goes next.
+        """Cordons every node to be removed before the first drain, so that no pod moves to one of them.
 
         The driver never lifts a cordon that it finds in place, so a removed node stays cordoned until it is deleted.
         """

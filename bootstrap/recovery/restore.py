@@ -40,60 +40,66 @@ def restore(
     survey = run.look_when_free(True, accept_host_keys)
     plan = make_restore_plan(survey, role_sources.catalog(), file.backup, roll_back)
     confirm(_shown(survey, plan, file))
-    outcome = _untouched(survey, plan)
+    outcome = _initial_outcome(survey, plan)
     with run.locked(survey, majority=False) as lock:
-        needs = [its for its in plan.rebuilt if its.needs_packages]
-        work = [(its.host, {**its.variables, "bootstrap_package_roles": its.needs_packages}) for its in needs]
+        needs = [host_plan for host_plan in plan.rebuilt if host_plan.needs_packages]
+        work = [
+            (host_plan.host, {**host_plan.variables, "bootstrap_package_roles": host_plan.needs_packages})
+            for host_plan in needs
+        ]
         packages.require(run, "available", work)
-        _require_restorer(run, survey, plan)
+        _check_etcd_image(run, survey, plan)
         with lock.excusing([host_plan.host for host_plan in plan.rebuilt if may_reboot(host_plan)]):
             if plan.rebuilt:
                 _upload(run, plan.seed, file)
                 _clear(run, plan, file, outcome)
                 _seed(run, plan, file, outcome)
             if not outcome.hosts[plan.seed.name].error:
-                _regrow(run, survey, plan.seed, outcome)
+                _rejoin_nodes(run, survey, plan.seed, outcome)
     return outcome
 
 
-def _untouched(survey: Survey, plan: RestorePlan) -> Outcome:
+def _initial_outcome(survey: Survey, plan: RestorePlan) -> Outcome:
     hosts = {name: HostOutcome() for name in survey.inventory.hosts}
     for name, absence in survey.observation.absent.items():
-        is_ghost = survey.inventory.hosts[name].control_plane
-        error = f"{absence.problem.found} {GHOST_ADVICE}" if is_ghost else absence.problem.detail
+        is_control_plane = survey.inventory.hosts[name].control_plane
+        error = f"{absence.problem.found} {GHOST_ADVICE}" if is_control_plane else absence.problem.detail
         hosts[name] = HostOutcome(error=error, set_aside=True)
     return Outcome(hosts, list(plan.warnings))
 
 
 def _shown(survey: Survey, plan: RestorePlan, file: BackupFile) -> Outcome:
-    shown = _untouched(survey, plan)
+    shown = _initial_outcome(survey, plan)
     if not plan.rebuilt:
         shown.hosts[plan.seed.name].changes.append("finish the restore, whose data it already serves")
-    for its in plan.rebuilt:
-        host = shown.hosts[its.host.name]
-        if its.host in plan.cleared:
+    for host_plan in plan.rebuilt:
+        host = shown.hosts[host_plan.host.name]
+        if host_plan.host in plan.cleared:
             host.changes.append("stop all its pods; move its etcd data aside; erase the pods' local volumes")
-            if busy := survey.probe(its.host)["gpu_processes"]:
+            if busy := survey.probe(host_plan.host)["gpu_processes"]:
                 host.disturbs.append(f"it has GPU work, which ends if it is in a pod: {', '.join(busy[:5])}")
-        host.changes += [f"{role}: {'; '.join(reasons)}" for role, reasons in its.roles.items()]
+        host.changes += [f"{role}: {'; '.join(reasons)}" for role, reasons in host_plan.roles.items()]
         restores = f"restore etcd and the keys as of {file.backup['taken']}"
-        host.changes.append(restores if its.host == plan.seed else "join the restored cluster")
+        host.changes.append(restores if host_plan.host == plan.seed else "join the restored cluster")
     return shown
 
 
-def _require_restorer(run: Run, survey: Survey, plan: RestorePlan) -> None:
-    """Tries the etcd image on a control plane that is about to be stopped."""
+def _check_etcd_image(run: Run, survey: Survey, plan: RestorePlan) -> None:
+    """Raises `Refused` if the etcd image cannot restore a snapshot.
+
+    The image is tried on a control plane that the restore is about to stop.
+    """
     host = next(filter(survey.is_member, plan.cleared), None)
     if not host:
         return
     run.phase(f"Checking on {host.name} that the etcd image can restore a snapshot")
-    variables = next(its.variables for its in plan.rebuilt if its.host.name == host.name)
+    variables = next(host_plan.variables for host_plan in plan.rebuilt if host_plan.host.name == host.name)
     try:
         objection = run.fleet.call(
             host, membership.KUBEADM_SECONDS, etcd_image.objection, [images.configuration(variables)]
         )
     except Failed as error:
-        # Its containerd may be part of the disaster, and the restore fixes that.
+        # The host's containerd may be broken too. The restore fixes containerd, so carry on without this check.
         run.journal.write(host.name, f"the etcd image could not be tried: {error.found}")
         return
     if objection:
@@ -101,7 +107,7 @@ def _require_restorer(run: Run, survey: Survey, plan: RestorePlan) -> None:
 
 
 def _upload(run: Run, seed: Host, file: BackupFile) -> None:
-    """Before anything is stopped, since a full disk or a slow link would show here."""
+    """Sends the backup to the seed. This runs before anything is stopped, in case of a full disk or a slow link."""
     run.phase(f"Sending {file.size / 2**20:.0f} MiB to {seed.name}")
     with contextlib.closing(run.fleet.connect(seed)) as session:
         try:
@@ -119,8 +125,11 @@ def _upload(run: Run, seed: Host, file: BackupFile) -> None:
 
 
 def _clear(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> None:
-    """Any failure ends the run: the old cluster must not go on beside the new one."""
-    hosts = [its.host for its in plan.rebuilt]
+    """Stops and resets the old control planes.
+
+    Any failure ends the run, because the old cluster must not keep running beside the restored one.
+    """
+    hosts = [host_plan.host for host_plan in plan.rebuilt]
     run.fleet.each(hosts, lambda host: run.fleet.call(host, 60, restoration.begin, file.backup["id"]))
 
     def clear(host: Host) -> None:
@@ -138,20 +147,20 @@ def _clear(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> N
 
 
 def _seed(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> None:
-    """The other control planes are prepared meanwhile."""
+    """Restores etcd and the keys on the seed. The same play prepares the other control planes to join."""
     run.check_running()
     run.phase(f"Restoring etcd and the keys on {plan.seed.name}")
     work = []
-    for its in plan.rebuilt:
-        is_seed = its.host == plan.seed
+    for host_plan in plan.rebuilt:
+        is_seed = host_plan.host == plan.seed
         variables = {
-            **its.variables,
-            "bootstrap_roles": [role for role in its.roles if is_seed or not needs_cluster(role)],
-            "bootstrap_package_roles": its.installs_together,
+            **host_plan.variables,
+            "bootstrap_roles": [role for role in host_plan.roles if is_seed or not needs_cluster(role)],
+            "bootstrap_package_roles": host_plan.installs_together,
             "bootstrap_init": is_seed,
         }
         if variables["bootstrap_roles"]:
-            work.append((its.host, variables))
+            work.append((host_plan.host, variables))
     for name, effects in run.ansible.play("converge.yml", work).items():
         outcome.hosts[name].record(effects)
         run.progress.idle(name)
@@ -162,7 +171,7 @@ def _seed(run: Run, plan: RestorePlan, file: BackupFile, outcome: Outcome) -> No
         )
 
 
-def _regrow(run: Run, before: Survey, seed: Host, outcome: Outcome) -> None:
+def _rejoin_nodes(run: Run, before: Survey, seed: Host, outcome: Outcome) -> None:
     """Joins the other control planes to the seed, and waits for the workers."""
     with contextlib.closing(ControlPlanes(run.fleet, [seed], 180)) as api:
         old_beats = api.call(heartbeats.latest)
@@ -177,7 +186,7 @@ def _regrow(run: Run, before: Survey, seed: Host, outcome: Outcome) -> None:
         survey = _join(run, outcome)
         workers = [h for h in before.members if not h.control_plane and not outcome.hosts[h.name].error]
         _wait_for_workers(run, api, workers, old_beats, outcome)
-        # Those that registered anew have just been verified.
+        # Skip the workers that had to register again, because `_join` has just verified them.
         known = [h for h in workers if h.name not in survey.inventory.selected]
         _check_pods(run, api, [h for h in known if not outcome.hosts[h.name].error], outcome)
     if not any(outcome.hosts[host.name].result == "failed" for host in survey.control_planes):
@@ -189,11 +198,12 @@ def _join(run: Run, outcome: Outcome) -> Survey:
     try:
         plan = plan_for(run, survey, PlanOptions())
     except Refused as refusal:
-        # A refusal says that nothing was changed.
+        # `Refused` would tell the operator that nothing was changed, so raise `Failed` instead.
         raise Failed(*refusal.problems, "The data is restored. Fix the above, and run this again.") from None
     if plan.api_down:
         raise Failed(*plan.api_down, "The restored API did not stay up. Run this again.")
-    # An old Node is kept for its labels, unless the kubelet of a killed join may still be reporting it as Ready.
+    # Keep each control plane's old Node, for its labels. The exception is a host whose join was killed, because its
+    # kubelet may still be reporting the old Node as Ready.
     plan = plan.with_hosts(
         replace(each, stale_node=False) for each in plan.hosts.values() if not each.erases_attempt
     )
@@ -228,13 +238,13 @@ def _wait_for_workers(
         )
     for name, fault in faults.items():
         problem = Problem(
-            fault, "Read `journalctl -u kubelet` there; `bootstrap cluster` starts a stopped one."
+            fault, "Read `journalctl -u kubelet` there; `bootstrap cluster` starts a stopped kubelet."
         )
         outcome.hosts[name].error, outcome.hosts[name].set_aside = problem.detail, True
 
 
 def _check_pods(run: Run, api: ControlPlanes, workers: list[Host], outcome: Outcome) -> None:
-    """The backup may give a worker another pod range than the one that it has been using."""
+    """Checks that each worker can run a pod. The backup may give a worker a different pod CIDR than it last used."""
     if workers:
         run.phase("Checking that the workers can run pods")
     for name, fault in pod_check.check(run, api, workers, pod_check.RUNNING_NODE_SECONDS).items():

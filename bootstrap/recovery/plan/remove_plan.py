@@ -19,19 +19,19 @@ _ADDRESSES = "bootstrap_control_plane_addresses"
 
 @dataclass(frozen=True)
 class Removal:
-    # For a node that the inventory lacks, a stand-in that is never logged in to.
+    # For a node that is not in the inventory, this is a placeholder Host that bootstrap never logs in to.
     host: Host
     node: Node | None
     members: list[etcd.Member]
     has_record: bool
-    # It answers on SSH, and has some of the cluster on it.
+    # True if the host is to be reset: it answers on SSH, and holds cluster state.
     resets: bool
-    # Its pods are running, so jobs and budgets count.
+    # True if the node's pods are running, so that GPU jobs and disruption budgets can block the removal.
     running: bool
 
     @property
     def drains(self) -> bool:
-        """Pods end only if a kubelet sees to it."""
+        """Whether the node is drained. Evicted pods end only if the node's kubelet is running."""
         return self.running and self.node is not None and self.node["reporting"]
 
     @property
@@ -50,17 +50,17 @@ class Removal:
 
 @dataclass
 class RemovePlan:
-    # Those with a dead etcd member first: taking one out raises the share of healthy members.
+    # Hosts with a dead etcd member come first, because removing a dead member raises the share of healthy members.
     removals: list[Removal]
     # The control planes that stay, and whose API is ready.
     serving: list[Host]
-    # Those whose load balancer has entries to lose.
+    # The remaining control planes whose load balancer still lists a removed one.
     balancers: list[Host] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def resolve(survey: Survey, names: Sequence[str]) -> list[Host]:
-    """By inventory name or node name."""
+    """Returns the hosts that `names` refer to. Each name is an inventory name or a node name."""
     if problems := [*cluster_checks.one_cluster(survey)] or [*cluster_checks.may_act(survey)]:
         raise Refused(*problems)
     if not survey.view:
@@ -99,7 +99,8 @@ def _unlisted(survey: Survey, name: str) -> Host | None:
 def _removal(survey: Survey, host: Host, beating: Collection[str]) -> Removal:
     assert survey.view
     probe, node = survey.probes.get(host.name), survey.node(host)
-    # A host that was given a dead one's address must keep its own member.
+    # Leave out an etcd member that is named after another joined host. That host may have been given the address of
+    # the dead host, and must keep its member.
     members = [
         member
         for member in cluster_checks.etcd_members_of(survey, host, survey.view)
@@ -116,7 +117,10 @@ def _removal(survey: Survey, host: Host, beating: Collection[str]) -> Removal:
 def make_remove_plan(
     survey: Survey, hosts: Sequence[Host], beating: Collection[str], evict_jobs: bool = False
 ) -> RemovePlan:
-    """`beating` names the nodes whose kubelets run although their hosts cannot be logged in to."""
+    """Plans the removal, or raises `Refused`.
+
+    `beating` names the nodes whose kubelets still send heartbeats although bootstrap cannot log in to them.
+    """
     assert survey.view
     removals = [_removal(survey, host, beating) for host in hosts]
     removals.sort(key=lambda removal: any(member["healthy"] for member in removal.members))
@@ -155,7 +159,9 @@ def _host_problems(survey: Survey, removal: Removal, evict_jobs: bool) -> Iterat
     endpoint = survey.api_address.rpartition(":")[0]
     if endpoint in (survey.address(host), host.connection.address, host.name):
         found = f"Every node reaches the API at its address, {endpoint}, and that cannot be changed."
-        yield Problem(found, "It goes only with the cluster, by `bootstrap reset`.", (host.name,))
+        yield Problem(
+            found, "Only `bootstrap reset`, which tears down the cluster, can remove it.", (host.name,)
+        )
 
 
 def _quorum_problems(survey: Survey, plan: RemovePlan) -> Iterator[Problem]:
@@ -178,7 +184,7 @@ def quorum_problem(host: Host, members: Sequence[etcd.Member]) -> Problem:
     down = name_hosts([member["name"] or member["address"] for member in members if not member["healthy"]])
     return Problem(
         f"Without it etcd would have no quorum, since {down} is down.",
-        "Fix or remove that first.",
+        "Fix or remove the failed control plane first.",
         (host.name,),
     )
 
@@ -196,7 +202,10 @@ def _control_plane_warnings(
 
 
 def _addresses(members: Sequence[etcd.Member]) -> list[str]:
-    """Not the inventory's, which may still list a removed host, or lack one that is running."""
+    """Returns the control planes' addresses according to etcd.
+
+    The inventory is not used, because it may still list a removed host, or lack one that is running.
+    """
     return sorted(member["address"] for member in members)
 
 
@@ -221,7 +230,7 @@ def balancer_variables(
 
 
 def afterword(survey: Survey, removal: Removal) -> Iterator[str]:
-    """What is left to the operator."""
+    """Yields the warnings about what the operator still has to do after a removal."""
     host = removal.host
     if host.name in survey.inventory.hosts:
         yield f"Take {host.name} out of the inventory now, or `bootstrap cluster` will join it again."

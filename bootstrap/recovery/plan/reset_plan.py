@@ -42,7 +42,10 @@ def hosts_to_reset(survey: Survey) -> list[Host]:
 
 
 def _are_outside_etcd(survey: Survey, going: Sequence[str], staying: Sequence[str]) -> bool:
-    """Control planes that came back after they were removed, or after a restore without them."""
+    """Whether all the `going` hosts are control planes that are no longer members of the cluster's etcd.
+
+    That happens when a control plane comes back after it was removed, or after a restore without it.
+    """
     views = [view for name in staying if (view := survey.probes[name]["cluster"])]
     return bool(views) and all(
         survey.probes[name]["membership"]["control_plane"]

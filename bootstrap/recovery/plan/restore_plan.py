@@ -1,4 +1,4 @@
-"""Whether a backup may be restored onto these hosts, and how."""
+"""Decides whether a backup may be restored onto these hosts, and how."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -21,18 +21,20 @@ GHOST_ADVICE = (
     "It still holds the old etcd and may claim the virtual IP: keep it off until it has been reinstalled. "
     "If it is gone for good, take it out of the inventory, and its Node out with `bootstrap remove`."
 )
-# The image with neither etcdutl nor `etcdctl snapshot restore`, and the versions of Kubernetes that choose it.
+# This etcd image cannot restore a snapshot: it has neither etcdutl nor `etcdctl snapshot restore`. The Kubernetes
+# versions below use it by default.
 _UNFIT_ETCD_TAG = "3.6.4-0"
 _WITH_UNFIT_ETCD = ("1.34.0", "1.34.1")
 
 
 @dataclass
 class RestorePlan:
-    # The control plane that gets the backup's data. The others join it.
+    # The control plane that gets the backup's data. The other control planes then join this one.
     seed: Host
-    # Each control plane that answers, planned as if it were new. Empty once the seed serves.
+    # A plan for each reachable control plane, made as if the host were new. Empty if the seed already serves the
+    # backup's data.
     rebuilt: list[HostPlan] = field(default_factory=list)
-    # Those of them that have to be reset first.
+    # The rebuilt control planes that have to be reset first.
     cleared: list[Host] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -53,14 +55,17 @@ def make_restore_plan(survey: Survey, sources: RoleCatalog, backup: Backup, roll
     if seed:
         return RestorePlan(seed, warnings=warnings)
     hosts = [host for host in survey.answered if host.control_plane]
-    cleared = [host for host in hosts if _is_cleared(survey.probe(host), backup)]
-    plan = make_plan(_once_cleared(survey, hosts, cleared, backup), sources, PlanOptions(), {})
-    founder = next(its.host for its in plan.hosts.values() if its.enters_by == "init")
+    cleared = [host for host in hosts if _needs_reset(survey.probe(host), backup)]
+    plan = make_plan(_survey_after_reset(survey, hosts, cleared, backup), sources, PlanOptions(), {})
+    founder = next(host_plan.host for host_plan in plan.hosts.values() if host_plan.enters_by == "init")
     return RestorePlan(survey.inventory.hosts[founder.name], list(plan.hosts.values()), cleared, warnings)
 
 
 def _serving_seed(survey: Survey, backup: Backup) -> Host | None:
-    """Of an earlier run with this backup, which then only has to be finished."""
+    """Returns the control plane that an earlier run has already restored from this backup, if there is one.
+
+    Such a restore only has to be finished.
+    """
     for host in survey.serving:
         record = survey.probe(host)["membership"]["restoring"]
         if record and record["seeded"] and record["backup"] == backup["id"]:
@@ -73,13 +78,12 @@ def _host_problems(survey: Survey, backup: Backup) -> Iterator[Problem]:
         yield Problem("A restore rebuilds the whole control plane.", "Drop --limit.")
     for ca, names in survey.clusters.items():
         if ca != backup["ca"]:
-            found = (
-                f"The backup is of another cluster: its CA is {backup['ca'][:12]}, and theirs is {ca[:12]}."
-            )
+            found = f"The backup is of another cluster: its CA is {backup['ca'][:12]}, and these hosts have {ca[:12]}."
             step = "Name this cluster's backup, or erase these hosts with `bootstrap reset` first."
             yield Problem(found, step, tuple(names))
     absent = {h.name: gone for h in survey.control_planes if (gone := survey.observation.absent.get(h.name))}
-    # A host that is up may still be running the old etcd, so only a dead one can be done without.
+    # A control plane that is up but cannot be logged in to may still be running the old etcd. So the restore can skip
+    # only a control plane that is down.
     if rekeyed := tuple(name for name, gone in absent.items() if gone.kind is UnreachableReason.KEY_CHANGED):
         flags = " ".join(f"--accept-host-key {name}" for name in rekeyed)
         yield Problem("The SSH host key has changed.", f"If that is from a reinstall, pass {flags}.", rekeyed)
@@ -90,7 +94,10 @@ def _host_problems(survey: Survey, backup: Backup) -> Iterator[Problem]:
 
 
 def _image_problems(survey: Survey, backup: Backup) -> Iterator[Problem]:
-    """What is known without running the image, which a wiped host cannot do yet."""
+    """Yields a problem if the etcd image is known to be unable to restore a snapshot.
+
+    This goes by the image's tag, because a wiped host cannot run the image yet.
+    """
     patch = survey.settings["kubeadm_patches"].get("ClusterConfiguration", {})
     local = (patch.get("etcd") or {}).get("local") or {}
     usual = _UNFIT_ETCD_TAG if backup["kubernetes_version"] in _WITH_UNFIT_ETCD else ""
@@ -109,11 +116,16 @@ def _warnings(survey: Survey, backup: Backup) -> Iterator[str]:
     if newer := [
         h.name for h in survey.members if not h.control_plane and h.node_name not in backup["nodes"]
     ]:
-        yield f"The backup does not know {name_hosts(newer)}, whose kubelets are restarted to register anew."
+        yield (
+            f"The backup has no Node for {name_hosts(newer)}, whose kubelets are restarted to register anew."
+        )
 
 
-def _is_cleared(probe: Probe, backup: Backup) -> bool:
-    """What some other cluster left is not, so that preflight refuses it."""
+def _needs_reset(probe: Probe, backup: Backup) -> bool:
+    """Whether the restore resets this control plane.
+
+    A host with another cluster's leftovers is not reset, so that the preflight checks refuse the host.
+    """
     state = probe["membership"]
     if state["ca"] == backup["ca"] or state["unfinished"]:
         return True
@@ -127,8 +139,10 @@ def _cleared_probe(probe: Probe) -> Probe:
     )
     state["cni_configs"] = []
     after.update({"membership": state, "cluster": None, "gpu_processes": []})
-    after["receipts"] = {role: its for role, its in probe["receipts"].items() if role not in CLUSTER_ROLES}
-    # The ports and the virtual IP that it holds are about to be given up.
+    after["receipts"] = {
+        role: receipt for role, receipt in probe["receipts"].items() if role not in CLUSTER_ROLES
+    }
+    # The reset frees the ports and the virtual IP that the host holds now.
     fitness = probe["fitness"]
     after["fitness"] = {
         "listeners": {},
@@ -147,8 +161,11 @@ def _only(inventory: Inventory, hosts: list[Host], selected: list[Host]) -> Inve
     )
 
 
-def _once_cleared(survey: Survey, hosts: list[Host], cleared: list[Host], backup: Backup) -> Survey:
-    """The control planes as the planner would find them after their reset, so that it can refuse before."""
+def _survey_after_reset(survey: Survey, hosts: list[Host], cleared: list[Host], backup: Backup) -> Survey:
+    """Returns a survey of the control planes as they will be after their reset.
+
+    With that survey, the planner can refuse the restore before anything is reset.
+    """
     probes = {h.name: _cleared_probe(survey.probe(h)) if h in cleared else survey.probe(h) for h in hosts}
     offsets = {name: span for name, span in survey.observation.clock_offsets.items() if name in probes}
     observation = Observation(probes, {}, offsets, survey.observation.time)
@@ -158,14 +175,18 @@ def _once_cleared(survey: Survey, hosts: list[Host], cleared: list[Host], backup
 
 
 def once_seeded(survey: Survey) -> Survey:
-    """What is left for the planner: the control planes, and the workers that the backup has no Node for."""
+    """Returns the survey from which the rest of the restore is planned, once the seed serves.
+
+    It selects the reachable control planes, and the workers that have no Node in the backup.
+    """
     probes = {name: probe.copy() for name, probe in survey.probes.items()}
     for probe in probes.values():
         probe["membership"] = probe["membership"].copy()
         probe["membership"]["restoring"] = None
     answering = [host for host in survey.answered if host.control_plane]
     unknown = [host for host in survey.members if not host.control_plane and not survey.node(host)]
-    # A dead majority would be refused. It could also form a quorum of its own, so no balancer may list it.
+    # Without a reachable majority, leave the unreachable control planes out of the inventory, or the planner would
+    # refuse. They could also come back and form a quorum of their own, so no load balancer may list them.
     has_majority = len(answering) > len(survey.control_planes) // 2
     hosts = [
         h for h in survey.inventory.hosts.values() if has_majority or not h.control_plane or h in answering

@@ -5,7 +5,7 @@ from tests.unit.builders import CA, VERSION, Site
 
 
 def a_backup(**changed):
-    """Of `Site().built()`."""
+    """A backup of the cluster that `Site().built()` makes."""
     view = Site().built().view
     return {
         "id": "one",

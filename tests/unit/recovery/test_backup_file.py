@@ -12,7 +12,7 @@ from tests.unit.recovery.backups import a_backup
 BACKUP = a_backup()
 DATA = b"etcd's pages" * 100
 SNAPSHOT = DATA + hashlib.sha256(DATA).digest()
-# The checksum straddles the last two.
+# The checksum straddles the last two chunks.
 CHUNKS = [SNAPSHOT[:500], SNAPSHOT[500:-10], SNAPSHOT[-10:]]
 BOTH = pytest.mark.parametrize("password", [None, b"sesame"])
 

@@ -62,7 +62,7 @@ def test_a_dead_control_plane_leaves_the_balancers_as_cluster_would_write_them()
         given = remove_plan.balancer_variables(site.survey(), role_sources.catalog(), host, site.view["etcd"])
         site.probes[host.name]["receipts"]["api_endpoint"] |= given["bootstrap_receipts"]["api_endpoint"]
     assert busy(site.plan()) == set()
-    # Killed before the Node went.
+    # The run was killed before it deleted the Node.
     again = plan(site, "cp1")
     assert (steps(again), again.balancers) == ({"cp1": ["delete"]}, [])
 

@@ -42,13 +42,13 @@ def seeded(*lost):
 
 def test_wiped_hosts_get_the_backups_version_and_no_worker_is_touched():
     made = plan(wiped(), a_backup(kubernetes_version="1.33.4"))
-    assert [(its.host.name, its.enters_by) for its in made.rebuilt] == [
+    assert [(host_plan.host.name, host_plan.enters_by) for host_plan in made.rebuilt] == [
         ("cp1", "init"),
         ("cp2", "join"),
         ("cp3", "join"),
     ]
     assert made.cleared == []
-    assert {its.variables["kubernetes_version"] for its in made.rebuilt} == {"1.33.4"}
+    assert {host_plan.variables["kubernetes_version"] for host_plan in made.rebuilt} == {"1.33.4"}
     assert "bootstrap upgrade" in str(made.warnings)
 
 
@@ -129,7 +129,7 @@ def test_the_others_then_join_and_a_worker_newer_than_the_backup_registers():
     site = seeded()
     del site.view["nodes"]["w2"]
     rest = site.plan_from(once_seeded(site.survey())).hosts
-    assert {name: its.enters_by for name, its in rest.items()} == {
+    assert {name: host_plan.enters_by for name, host_plan in rest.items()} == {
         "cp1": "",
         "cp2": "join",
         "cp3": "join",

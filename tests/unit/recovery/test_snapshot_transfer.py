@@ -1,4 +1,4 @@
-"""The host's ends of a snapshot's way out and back."""
+"""The code on the host that sends a snapshot for a backup, and receives one for a restore."""
 
 import base64
 import errno
@@ -17,7 +17,7 @@ SNAPSHOT = DATA + hashlib.sha256(DATA).digest()
 
 
 def taken(monkeypatch, content):
-    """In chunks, from a stand-in for etcd's gateway, which sends one line of JSON for each blob."""
+    """Reads a snapshot in chunks from a mock of etcd's gateway, which sends one line of JSON for each blob."""
     blobs = [base64.b64encode(content[at : at + 1024]).decode() for at in range(0, len(content), 1024)]
     lines = [json.dumps({"result": {"blob": blob}}) for blob in blobs]
     gateway = SimpleNamespace(request=lambda *_: None, getresponse=lambda: lines)
