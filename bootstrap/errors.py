@@ -71,6 +71,10 @@ class Failed(BootstrapError):
     """The work began and could not be finished."""
 
 
+class Stopped(Failed):
+    """The work ended because the run was told to stop, and not for an error of its own."""
+
+
 class Refused(BootstrapError):
     """The command refused to go ahead, and nothing was changed."""
 

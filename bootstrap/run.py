@@ -11,7 +11,7 @@ from bootstrap.adapters import host_keys, private_folders, run_lock
 from bootstrap.adapters.ansible import Ansible
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
-from bootstrap.errors import Failed, Problem, Refused, name_hosts
+from bootstrap.errors import Failed, Problem, Refused, Stopped, name_hosts
 from bootstrap.host import probe
 from bootstrap.host.api import cluster_records
 from bootstrap.model import Host, Inventory
@@ -68,7 +68,7 @@ class Run:
     def check_running(self) -> None:
         if self.stop.is_set():
             found = "This run could not renew its lock on most control planes, so it stopped."
-            raise Failed(Problem(found, "Check that the control planes answer, and run this again."))
+            raise Stopped(Problem(found, "Check that the control planes answer, and run this again."))
 
     def wait_until(
         self,

@@ -29,7 +29,8 @@ def upgrade(
     only: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="PART", help="Roll out only driver, network, rdma, runtime, os or kubernetes. Repeatable."
+            metavar="PART",
+            help="Roll out only driver, network, rdma, runtime, os, kubernetes or charts. Repeatable.",
         ),
     ] = None,
     max_unavailable: MaxUnavailable = "1",

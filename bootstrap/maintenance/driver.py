@@ -8,7 +8,7 @@ import copy
 import time
 from collections.abc import Mapping, Sequence
 
-from bootstrap.errors import Failed
+from bootstrap.errors import Stopped
 from bootstrap.maintenance.change import Change
 from bootstrap.maintenance.core.engine import Limits, Rollout
 from bootstrap.maintenance.core.order import Target
@@ -80,8 +80,11 @@ class Driver:
             self._run.stop.set()
             self._runner.close(_CANCEL_SECONDS)
             raise
-        except Failed as error:
-            raise self._first_cause(error) from None
+        except Stopped as stopped:
+            # An error in a join or in Ansible stops the run too. That error is what the operator has to see.
+            raise next(
+                (each for each in self._runner.errors() if not isinstance(each, Stopped)), stopped
+            ) from None
         return self.rollout
 
     def _tick_to_end(self) -> None:
@@ -94,15 +97,6 @@ class Driver:
             self._runner.close(_CANCEL_SECONDS if self._run.stop.is_set() else None)
             raise
         self._runner.close(None)
-
-    def _first_cause(self, error: Failed) -> BaseException:
-        """A step that fails in a join or in Ansible sets `run.stop`, which other code reports as a lost lock."""
-        try:
-            self._run.check_running()
-        except Failed as lost_lock:
-            errors = [error, *self._runner.errors()]
-            return next((each for each in errors if str(each) != str(lost_lock)), error)
-        return error
 
     # The methods from here to `is_interrupted` are what the engine calls.
 

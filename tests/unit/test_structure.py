@@ -1,6 +1,7 @@
 """Rules of the source layout that no other test checks."""
 
 import ast
+import re
 import sys
 from pathlib import Path
 
@@ -95,7 +96,7 @@ def test_host_code_needs_only_the_standard_library():
         allowed = {"bootstrap", "ansible"} if path.stem == "ansible_module" else {"bootstrap"}
         assert imported_under("", path) - sys.stdlib_module_names <= allowed, path
         # Hosts import this code under other package names, so its own imports must be relative.
-        assert "from bootstrap" not in path.read_text(), path
+        assert not re.search(r"^\s*(from|import) bootstrap\b", path.read_text(), re.MULTILINE), path
 
 
 def test_only_the_packages_folder_knows_which_package_manager_a_host_has():
