@@ -42,9 +42,12 @@ def _end_in_milliseconds(until: str | None) -> int:
 def _labels(series: list[str]) -> dict[str, str]:
     labels: dict[str, str] = {}
     for given in series:
-        if not (pair := re.fullmatch(r"""\s*([a-zA-Z_]\w*)\s*=\s*(["']?)([^~].*?)\2\s*""", given, re.ASCII)):
+        # An empty value selects the series without the label. It needs quotes, so an unset shell variable is refused.
+        pair = re.fullmatch(r"""\s*([a-zA-Z_]\w*)\s*=\s*(?:(["'])(.*)\2|([^~"'\s].*?))\s*""", given, re.ASCII)
+        if not pair:
             raise Refused(f"--series is {given!r}; it needs a label and its value, such as cluster=prod.")
-        if labels.setdefault(pair[1], pair[3]) != pair[3]:
+        value = pair[4] or pair[3]
+        if labels.setdefault(pair[1], value) != value:
             raise Refused(f"--series gives two values for {pair[1]}, and no series has both.")
     return labels
 
