@@ -85,6 +85,7 @@ def cost(inventory: Inventory, source: Prometheus, span: Span, labels: Mapping[s
     if not ledger.accounts:
         raise _no_data(source, span, matchers)
 
+    # A node whose first sample comes late is either new, or was down at the start. Earlier samples tell which.
     late = {node for node, changes in ledger.arrivals.items() if gaps.lifetime(changes).start}
     names = cost_source.reported_nodes(source, list(selectors), start, end) if late else set()
     spellings = {name: inventory_nodes.name(name) for name in names if inventory_nodes.name(name) in late}

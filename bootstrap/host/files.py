@@ -52,7 +52,10 @@ def remove_tree(path: str | Path) -> None:
 
 
 def fingerprint(path: str | Path) -> str:
-    """Returns a string that changes with the file's content, mode or owner, or "" if the file is missing."""
+    """Returns a string that changes with the file's content, mode or owner, or "" if the file is missing.
+
+    A large file is not read. Its size and modification time stand for its content.
+    """
     file = Path(path)
     if not file.exists():
         return ""

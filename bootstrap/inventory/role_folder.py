@@ -28,6 +28,8 @@ class RoleFolder:
     words: frozenset[str]
     # The Ansible variables that the role mentions, and that bootstrap's play cannot fill in as Ansible would.
     unsupported: frozenset[str]
+    # The folders of the roles that Ansible runs before this one, directly or through another dependency.
+    dependencies: tuple[Path, ...]
 
 
 def read(folder: Path) -> RoleFolder:
@@ -40,7 +42,8 @@ def read(folder: Path) -> RoleFolder:
     if not _main_file(folder / "tasks") and not _main_file(folder / "meta"):
         raise Invalid(f"has no tasks/main.yml in {folder}. Name the folder that holds tasks/.")
     try:
-        for number, role in enumerate(_with_dependencies(folder, set())):
+        roles = list(_with_dependencies(folder, set()))
+        for number, role in enumerate(roles):
             for path in _files(role, set()):
                 relative = path.relative_to(role)
                 with path.open("rb") as file:
@@ -51,7 +54,7 @@ def read(folder: Path) -> RoleFolder:
                 unsupported.update(_NEEDS_WHOLE_INVENTORY.findall(text))
     except OSError as error:
         raise Invalid(f"has a file that cannot be read, {error.filename}: {error.strerror}.") from None
-    return RoleFolder(digest.hexdigest(), frozenset(words), frozenset(unsupported))
+    return RoleFolder(digest.hexdigest(), frozenset(words), frozenset(unsupported), tuple(roles[1:]))
 
 
 def _main_file(folder: Path) -> Path | None:

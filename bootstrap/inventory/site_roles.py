@@ -1,10 +1,12 @@
 """Gives each host the roles that `site_roles` names, with the inventory variables that those roles mention."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bootstrap.content_paths import PLAYBOOKS, ROLES
 from bootstrap.inventory import role_folder
 from bootstrap.inventory.coerce import free_form, secrets_in
 from bootstrap.inventory.findings import Invalid, Report, quote
@@ -14,8 +16,19 @@ from bootstrap.inventory.variables import Scope, Variables
 from bootstrap.model import SITE_ROLE_PREFIX, SiteRole
 
 _ROLE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-# bootstrap sets the variables with these prefixes itself.
-_RESERVED_PREFIXES = ("ansible_", "bootstrap_")
+
+
+@cache
+def _own_variables() -> frozenset[str]:
+    """The variables that bootstrap passes to its own roles and playbooks."""
+    files = [*ROLES.rglob("*.yml"), *PLAYBOOKS.rglob("*.yml")]
+    return frozenset(name for path in files for name in re.findall(r"\bbootstrap_\w+", path.read_text()))
+
+
+def _has_only_text_keys(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _has_only_text_keys(item) for key, item in value.items())
+    return not isinstance(value, list) or all(map(_has_only_text_keys, value))
 
 
 class SiteRoles:
@@ -24,23 +37,30 @@ class SiteRoles:
         self._variables, self._report = variables, report
         # Each folder is read once, however many hosts have its role.
         self._folders: dict[Path, RoleFolder | Invalid] = {}
-        self._listed: set[str] = set()
+        # The entries of site_roles_without_drain, and those of them that have matched a role.
         self._declared_safe: set[str] = set()
+        self._matched: set[str] = set()
 
     def of(self, scope: Scope, settings: Mapping[str, Any]) -> tuple[SiteRole, ...]:
-        safe = {Path(entry).name for entry in settings["site_roles_without_drain"]}
-        self._declared_safe |= safe
+        safe = settings["site_roles_without_drain"]
+        self._declared_safe.update(safe)
         roles: dict[str, SiteRole] = {}
         for entry in settings["site_roles"]:
             folder = self._inventory_folder / (entry if "/" in entry else f"roles/{entry}")
             name = Path(entry).name
-            self._listed.add(name)
+            is_safe = self._is_among(folder, safe)
             try:
                 if not _ROLE_NAME.fullmatch(name):
                     raise Invalid("needs a folder name of letters, digits and _ . - only. Rename the folder.")
                 if name in roles:
                     raise Invalid("has the same name as an earlier entry. Drop one, or rename its folder.")
                 content = self._read(folder, name)
+                unsafe = [each.name for each in content.dependencies if not self._is_among(each, safe)]
+                if is_safe and unsafe:
+                    raise Invalid(
+                        f"is in site_roles_without_drain, but it also runs its dependency {unsafe[0]}, which is not. "
+                        "List both roles there, or neither."
+                    )
             except Invalid as error:
                 self._report.blockers.add(f"In site_roles, {quote(entry)} {error}", hosts=[scope.name])
                 continue
@@ -50,7 +70,7 @@ class SiteRoles:
                 digest=content.digest,
                 words=content.words,
                 variables=self._mentioned_variables(scope, name, content),
-                needs_drain=name not in safe,
+                needs_drain=not is_safe,
             )
         return tuple(roles.values())
 
@@ -59,11 +79,22 @@ class SiteRoles:
 
         Call it after `of` for all hosts.
         """
-        for name in sorted(self._declared_safe - self._listed):
+        for name in sorted(self._declared_safe - self._matched):
             self._report.warnings.add(
                 f"site_roles_without_drain names {quote(name)}, which no host has in site_roles.",
                 "Correct the name, or add the role to site_roles.",
             )
+
+    def _is_among(self, folder: Path, entries: Sequence[str]) -> bool:
+        """A bare name matches the role of that name. A path matches only the role in that very folder."""
+        matching = [
+            entry
+            for entry in entries
+            if entry == folder.name
+            or ("/" in entry and (self._inventory_folder / entry).resolve() == folder.resolve())
+        ]
+        self._matched.update(matching)
+        return bool(matching)
 
     def _read(self, folder: Path, name: str) -> RoleFolder:
         if folder not in self._folders:
@@ -86,14 +117,20 @@ class SiteRoles:
         """Returns the host's variables that the role mentions, except bootstrap's settings, which every role gets."""
         values = {}
         for name in sorted(content.words & scope.values.keys()):
-            if name.startswith(_RESERVED_PREFIXES):
+            if name.startswith("ansible_"):
                 continue
             self._report.secrets.update(self._variables.vaulted_texts(scope, name))
             if name in catalog():
                 continue
             self._variables.referenced.add(name)
             try:
-                values[name] = free_form(self._variables.value(scope, name))
+                if name.startswith("bootstrap_") and name in _own_variables():
+                    raise Invalid("is a variable of bootstrap's own roles. Rename it.")
+                value = self._variables.value(scope, name)
+                # Variables reach the play as JSON, which would silently turn the key 1 into "1".
+                if not _has_only_text_keys(value):
+                    raise Invalid("has a key that is not text. Put the key in quotes, here and in the role.")
+                values[name] = free_form(value)
             except Invalid as error:
                 found = f"{name}, which the site role {role} mentions, {error}"
                 self._report.blockers.add(found, hosts=[scope.name])

@@ -1,6 +1,6 @@
 """Finds the local volumes that `reimage` or `remove` could lose with a node."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import name_hosts
@@ -29,3 +29,11 @@ def names(volumes: Sequence[LocalVolume]) -> str:
     return name_hosts(
         [f"{v['name']} ({', '.join(filter(None, [v['keeper'], v['path'], v['claim']]))})" for v in volumes]
     )
+
+
+def not_shown(volumes: Sequence[LocalVolume], shown: Collection[str]) -> list[LocalVolume]:
+    """Returns the volumes that --erase-local-volumes does not cover, because the plan did not show them.
+
+    The flag also covers Rook's volumes, since Rook moves its monitors to other nodes while a run lasts.
+    """
+    return [volume for volume in volumes if volume["name"] not in shown and volume["keeper"] != "Rook"]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.errors import Failed
 from bootstrap.host.api import heartbeats, kube, node_edits, node_records, rollout_records
 from bootstrap.host.api.local_volumes import LocalVolume
 from bootstrap.host.kubernetes import etcd
@@ -24,6 +24,7 @@ from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.recovery.plan import remove_plan
 from bootstrap.recovery.plan.remove_plan import Removal, RemovePlan
 from bootstrap.recovery.remove_change import NoStore, RemoveChange
+from bootstrap.recovery.remove_guards import RemoveGuards
 from bootstrap.run import Run
 from bootstrap.state.rollout_steps import Step
 from bootstrap.state.share import Share
@@ -49,13 +50,11 @@ def remove(
     outcome = Outcome({host.name: HostOutcome() for host in (*hosts, *plan.balancers)}, list(plan.warnings))
     removed = plan.removals
     with contextlib.closing(ControlPlanes(run.fleet, plan.serving)) as api:
-        volumes = _volumes(survey, api, plan)
-        if not erase_local_volumes:
-            _refuse_volumes(volumes)
+        guards = RemoveGuards(survey, api, plan, erase_local_volumes)
         if plan.balancers or any(removal.changes for removal in plan.removals):
-            confirm(_shown(survey, api, plan, policy, volumes))
+            confirm(_shown(survey, api, plan, policy, guards.volumes))
             with run.locked(survey):
-                removed = _drain_and_reset(run, survey, api, plan, policy, outcome)
+                removed = _drain_and_reset(run, survey, api, plan, guards, policy, outcome)
                 if not plan.balancers or _update_balancers(run, survey, api, outcome):
                     for removal in removed:
                         _delete_node(run, survey, api, removal, outcome.hosts[removal.host.name])
@@ -63,28 +62,6 @@ def remove(
         if not outcome.hosts[removal.host.name].error:
             outcome.warnings += remove_plan.afterword(survey, removal)
     return outcome
-
-
-def _volumes(survey: Survey, api: ControlPlanes, plan: RemovePlan) -> dict[str, list[LocalVolume]]:
-    """Maps each host name to the local volumes that the cluster loses with that host.
-
-    An unclaimed volume holds no data, and is left out.
-    """
-    found = stored_data.on_hosts(survey, api, [removal.host for removal in plan.removals if removal.changes])
-    return {
-        name: [volume for volume in volumes if volume["is_pinned"] and (volume["keeper"] or volume["claim"])]
-        for name, volumes in found.items()
-    }
-
-
-def _refuse_volumes(by_host: Mapping[str, list[LocalVolume]]) -> None:
-    step = "Move their data, or pass --erase-local-volumes."
-    if problems := [
-        Problem(f"The cluster would lose the local volumes {stored_data.names(volumes)}.", step, (name,))
-        for name, volumes in by_host.items()
-        if volumes
-    ]:
-        raise Refused(*problems)
 
 
 def _nodes_with_heartbeat(run: Run, survey: Survey, hosts: Sequence[Host]) -> set[str]:
@@ -133,17 +110,24 @@ def _shown(
 
 
 def _drain_and_reset(
-    run: Run, survey: Survey, api: ControlPlanes, plan: RemovePlan, policy: DrainPolicy, outcome: Outcome
+    run: Run,
+    survey: Survey,
+    api: ControlPlanes,
+    plan: RemovePlan,
+    guards: RemoveGuards,
+    policy: DrainPolicy,
+    outcome: Outcome,
 ) -> list[Removal]:
     """Returns the removals that succeeded."""
     run.phase("Draining and removing")
-    change = RemoveChange(run, survey, api, plan, policy, outcome)
+    change = RemoveChange(run, survey, api, plan, guards, policy, outcome)
     # The operator has named every node to remove, so no budget applies.
     count = len(plan.removals)
     budgets = Budgets(Share(count), max_absent=None, max_failures=count)
     driver = Driver(run, change, KubernetesScheduler(run, survey, api, policy), NoStore(), budgets)
     driver.add([(removal.host, _target(removal)) for removal in plan.removals])
-    change.cordon_all()
+    with run.able_to_wind_down():
+        change.cordon_all()
     rollout = driver.run_to_end()
     for name in rollout.not_reached:
         change.give_back(name)

@@ -14,6 +14,7 @@ from bootstrap.maintenance.store import RolloutNode
 from bootstrap.outcome import Outcome
 from bootstrap.recovery.plan import remove_plan
 from bootstrap.recovery.plan.remove_plan import RemovePlan
+from bootstrap.recovery.remove_guards import RemoveGuards
 from bootstrap.run import Run
 from bootstrap.state.requests import data_folders
 from bootstrap.state.rollout_record import Record
@@ -40,10 +41,11 @@ class RemoveChange(Change):
         survey: Survey,
         api: ControlPlanes,
         plan: RemovePlan,
+        guards: RemoveGuards,
         policy: DrainPolicy,
         outcome: Outcome,
     ) -> None:
-        self._run, self._api, self._outcome = run, api, outcome
+        self._run, self._api, self._guards, self._outcome = run, api, guards, outcome
         self._planned = {removal.host.name: removal for removal in plan.removals}
         self._ceph = CephTurns(survey, api, policy.timeout)
 
@@ -83,7 +85,8 @@ class RemoveChange(Change):
     def after_drain(self, node: RolloutNode) -> Result:
         if self.can_evict(node):
             self._note(node, "drain it")
-        return None
+        problem = self._guards.recheck(self._planned[node.name])
+        return Failure(problem.detail) if problem else None
 
     def apply(self, nodes: Sequence[RolloutNode]) -> Mapping[str, Result]:
         return for_each(self._run, nodes, self._take_out)

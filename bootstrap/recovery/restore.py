@@ -1,4 +1,7 @@
-"""`restore`: rebuild the control plane from a backup."""
+"""`restore`: rebuild the control plane from a backup.
+
+One control plane, the seed, gets the backup's etcd data and keys. The other control planes then join the seed.
+"""
 
 import base64
 import contextlib

@@ -1,4 +1,15 @@
-"""`reimage`: reinstalls hosts, a few at a time, and rejoins each with its old labels, annotations and taints."""
+"""`reimage`: reinstalls hosts, a few at a time, and rejoins each with its old labels, annotations and taints.
+
+This file checks and confirms the plan, and hands the hosts to the maintenance driver. For each host:
+
+1. The driver cordons and drains the node.
+2. departure.py takes the host out of etcd and the cluster.
+3. reinstall.py starts the installer and waits for the new OS.
+4. rejoin.py joins the host with the code of `cluster`.
+5. The gate checks the node, and the driver uncordons it.
+
+change.py connects steps 2 to 5, and records after each how far the host has got.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping

@@ -30,7 +30,7 @@ from bootstrap.state.survey import Survey
 class InstallSpec:
     """How one host is reinstalled."""
 
-    # None for a host that was dead from the start.
+    # None if the host is dead and no earlier run recorded its facts.
     facts: InstallFacts | None
     erased: list[Disk]
     # The serial, WWN or by-id name by which an installer finds the disk. Empty if unknown.
@@ -160,7 +160,7 @@ class Guards:
         step = "Move their data, or pass --erase-local-volumes."
         if self._erase_volumes:
             shown = self._shown.setdefault(host.name, {volume["name"] for volume in erased})
-            erased = [each for each in erased if each["name"] not in shown and each["keeper"] != "Rook"]
+            erased = stored_data.not_shown(erased, shown)
             step = "They are newer than this run's plan. Move their data, or run this again."
         found = f"The local volumes {stored_data.names(erased)} would be erased with its disk."
         return [Problem(found, step, (host.name,))] if erased else []

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bootstrap.validate.kubeconfig_reader import KubeconfigReader
 
 CLUSTER_FILE = "cluster.json"
-# This file holds the reason why there is no cluster to check.
+# This file holds the reason why the cluster checks were skipped. An API that fails goes into UNREACHABLE instead.
 NO_CLUSTER = "no-cluster.txt"
 
 

@@ -1,4 +1,9 @@
-"""`validate`: judging evidence, whether it was collected just now or read from a folder."""
+"""`validate`, in three steps.
+
+1. collect.py gathers evidence from the hosts and the cluster, or evidence_folder.py reads it from a folder.
+2. `judge`, in this file, runs the host checks, the cluster checks and the load checks on that evidence.
+3. cli/validate.py prints the report, and writes it as JSON, JUnit or HTML.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping

@@ -46,7 +46,7 @@ class HostPlan:
     # Both map a role to the reasons why it has to run. `roles` run now, and `held_back` roles wait for `upgrade`.
     roles: Mapping[str, list[str]] = field(default_factory=dict)
     held_back: Mapping[str, list[str]] = field(default_factory=dict)
-    # The held-back roles that would reboot the host.
+    # The held-back built-in roles that would reboot the host. Site roles are never listed.
     rebooting_roles: frozenset[str] = frozenset()
     # The roles that finished late, after an earlier pass of this run left the host behind. The host still has to be
     # verified.

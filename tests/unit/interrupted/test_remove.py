@@ -131,3 +131,26 @@ def test_removing_a_node_that_an_upgrade_left_stuck_deletes_its_record():
     commands.upgrade(cluster, on={"containerd": fail})
     assert "w1" in cluster.data["rollout"]
     kill_everywhere(cluster, lambda cluster: commands.remove(cluster, "w1"), removed("w1"))
+
+
+@pytest.mark.parametrize("erase", [False, True])
+def test_a_volume_that_is_bound_after_the_plan_keeps_the_node(erase):
+    cluster = MockCluster()
+    volume = {"name": "pv", "path": "/srv/pv", "claim": "a/b", "is_pinned": True, "keeper": ""}
+    outcome = commands.remove(
+        cluster, "w1", erase_local_volumes=erase, confirm=lambda shown: cluster.volumes.update(w1=[volume])
+    )
+    assert outcome.exit_code is Exit.SET_ASIDE and "/srv/pv" in errors(outcome)["w1"]
+    assert resets(cluster) == {} and cluster.takes_work("w1")
+
+
+def test_a_dead_worker_that_comes_back_after_the_plan_keeps_its_node():
+    cluster = MockCluster()
+    cluster.switch_off("w1")
+
+    def come_back(shown):
+        cluster.hosts["w1"].down_until = 0
+        cluster.settle()
+
+    outcome = commands.remove(cluster, "w1", confirm=come_back)
+    assert "has come back" in errors(outcome)["w1"] and cluster.takes_work("w1")

@@ -127,3 +127,26 @@ def test_a_charts_repository_password_is_kept_secret(site):
     site.write("group_vars/all.yml", f"site_charts: [{CHART.replace('//', '//me:hunter2@')}]")
     inventory = checked(site.cluster())
     assert not inventory.blockers and inventory.secrets == {"hunter2"}
+
+
+def test_a_role_needs_no_drain_only_if_its_dependencies_need_none(site):
+    site.write("roles/motd/meta/main.yml", "dependencies: [lustre]")
+    site.write("roles/lustre/tasks/main.yml", TASKS)
+    assert "also runs its dependency lustre" in site.blockers(
+        "site_roles=motd\nsite_roles_without_drain=motd"
+    )
+    assert not motd(site, "site_roles_without_drain=motd,lustre").needs_drain
+
+
+def test_a_path_declares_only_its_own_folder_safe(site):
+    site.write("shared/motd/tasks/main.yml", TASKS)
+    assert motd(site, "site_roles_without_drain=shared/motd").needs_drain
+    assert not motd(site, "site_roles_without_drain=./roles/motd/").needs_drain
+
+
+def test_a_variable_reaches_the_role_unchanged_or_is_refused(site):
+    site.write("roles/motd/templates/more.j2", "{{ bootstrap_servers }} {{ bootstrap_gpu }} {{ vlans }}")
+    assert motd(site, "bootstrap_servers=kafka:9092").variables == {"bootstrap_servers": "kafka:9092"}
+    assert "a variable of bootstrap's own roles" in site.blockers("site_roles=motd\nbootstrap_gpu=1")
+    site.write("group_vars/all.yml", "vlans: [{10: storage}]")
+    assert "has a key that is not text" in site.blockers("site_roles=motd")

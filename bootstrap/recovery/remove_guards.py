@@ -1,0 +1,57 @@
+"""Checks that `remove` takes no data and no running node that the operator has not seen in the plan."""
+
+from collections.abc import Sequence
+
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import Problem, Refused
+from bootstrap.host.api import heartbeats
+from bootstrap.host.api.local_volumes import LocalVolume
+from bootstrap.maintenance import stored_data
+from bootstrap.model import Host
+from bootstrap.recovery.plan.remove_plan import Removal, RemovePlan
+from bootstrap.state.survey import Survey
+
+
+class RemoveGuards:
+    def __init__(self, survey: Survey, api: ControlPlanes, plan: RemovePlan, erase_volumes: bool) -> None:
+        """Raises Refused if a host has local volumes and `erase_volumes` is not set."""
+        self._survey, self._api, self._erase_volumes = survey, api, erase_volumes
+        self._heartbeats = api.call(heartbeats.latest)
+        # Maps each host name to the local volumes that the plan shows as lost.
+        self.volumes = self._lost_volumes([removal.host for removal in plan.removals if removal.changes])
+        problems = [self._volume_problem(name, lost) for name, lost in self.volumes.items() if lost]
+        if problems and not erase_volumes:
+            raise Refused(*problems)
+
+    def recheck(self, removal: Removal) -> Problem | None:
+        """The prompt and the wait for jobs can take days, in which a volume is bound or a dead node comes back."""
+        host = removal.host
+        if removal.node and not removal.running:
+            heartbeat = self._api.call(heartbeats.latest).get(host.node_name)
+            if heartbeat != self._heartbeats.get(host.node_name):
+                return Problem("It was dead, and has come back since.", "Run this again to drain it.")
+        if not removal.changes:
+            return None
+        shown = self.volumes[host.name]
+        lost = self._lost_volumes([host])[host.name]
+        new = (
+            stored_data.not_shown(lost, {volume["name"] for volume in shown}) if self._erase_volumes else lost
+        )
+        return self._volume_problem(host.name, new) if new else None
+
+    def _lost_volumes(self, hosts: Sequence[Host]) -> dict[str, list[LocalVolume]]:
+        """An unclaimed volume holds no data, and is left out."""
+        return {
+            name: [
+                volume for volume in volumes if volume["is_pinned"] and (volume["keeper"] or volume["claim"])
+            ]
+            for name, volumes in stored_data.on_hosts(self._survey, self._api, hosts).items()
+        }
+
+    def _volume_problem(self, host: str, volumes: Sequence[LocalVolume]) -> Problem:
+        found = f"The cluster would lose the local volumes {stored_data.names(volumes)}."
+        if self._erase_volumes:
+            return Problem(
+                found, "They are newer than this run's plan. Move their data, or run this again.", (host,)
+            )
+        return Problem(found, "Move their data, or pass --erase-local-volumes.", (host,))
