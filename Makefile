@@ -86,7 +86,8 @@ test-lowest: setup
 	build/lowest/bin/pip install --quiet --constraint build/lowest/floors.txt --editable '.[lab]' \
 	  hypothesis pytest sushy-tools
 	$(WITH_TOOLS) build/lowest/bin/pytest tests/unit/adapters tests/unit/inventory tests/unit/output \
-	  tests/unit/recovery tests/tools/bmc tests/tools/installer/test_media.py tests/tools/validate/test_kubeconfig.py
+	  tests/unit/recovery tests/unit/validate/test_kubeconfig_requests.py \
+	  tests/tools/bmc tests/tools/installer/test_media.py tests/tools/validate/test_kubeconfig.py
 
 bench: setup
 	.venv/bin/python -m benchmarks $(addprefix --case ,$(CASE)) $(addprefix --runs ,$(RUNS))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bootstrap.adapters.control_planes import ControlPlanes
-from bootstrap.adapters.kube_requests import OverClient
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.health import node_health
 from bootstrap.health.checks.facts import Subject
@@ -69,7 +68,7 @@ def from_kubeconfig(
     if with_load and CLUSTER_FILE in files:
         from bootstrap.load import runner
 
-        measured = runner.measure_cluster(OverClient(reader.client), progress, overrides)
+        measured = runner.measure_cluster(reader, progress, overrides)
     files[subjects.FILE] = subjects.to_text(Subject(CLUSTER, {**subjects.defaults(), **overrides}))
     return _joined([Evidence(CLUSTER, files)], measured)
 

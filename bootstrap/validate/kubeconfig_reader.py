@@ -1,4 +1,4 @@
-"""Reading any cluster's API with a kubeconfig, whose credentials the official client handles."""
+"""Requests to any cluster's API with a kubeconfig, whose credentials the official client handles."""
 
 import json
 import ssl
@@ -8,7 +8,7 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from bootstrap.errors import Problem, Refused
+from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host.api.cluster_evidence import REQUEST_SECONDS
 from bootstrap.host.deadline import within
 from bootstrap.host.shell import HostError
@@ -30,19 +30,35 @@ class KubeconfigReader:
             raise Refused(Problem(f"{path} cannot be used. {reason}", step)) from None
         self._settings.retries = 0
         self._settings.connection_pool_maxsize = 32
-        self.client = client.ApiClient(self._settings)
+        self._client = client.ApiClient(self._settings)
         # The start and end of the API certificate's validity. Empty until a verified TLS connection has been made.
         self.certificate: list[float] = []
 
+    def request(
+        self, method: str, path: str, body: Any = None, content_type: str = "application/json"
+    ) -> tuple[int, Any]:
+        """The `KubeApi` that the load checks use."""
+        try:
+            return self._send(method, path, body, content_type)
+        except HostError as error:
+            raise Failed(f"The API at {error}") from None
+
     def get(self, path: str) -> tuple[int, Any]:
+        """For `cluster_evidence`, which also runs on hosts and so expects a `HostError`."""
+        return self._send("GET", path, None, "")
+
+    def _send(self, method: str, path: str, body: Any, content_type: str) -> tuple[int, Any]:
         server = self._settings.host.rstrip("/")
         # This may run the kubeconfig's login plugin, which may wait for a person, so it is outside the time limit.
         headers = {auth["key"]: auth["value"] for auth in self._settings.auth_settings().values()}
+        if body is not None:
+            headers["Content-Type"] = content_type
 
         def ask() -> tuple[int, Any]:
-            response = self.client.rest_client.pool_manager.request(
-                "GET",
+            response = self._client.rest_client.pool_manager.request(
+                method,
                 server + path,
+                body=None if body is None else json.dumps(body),
                 headers=headers,
                 timeout=REQUEST_SECONDS,
                 redirect=False,
@@ -54,9 +70,8 @@ class KubeconfigReader:
                 self.certificate = list(map(ssl.cert_time_to_seconds, dates))
             text = response.read().decode(errors="replace")
             response.release_conn()
-            return response.status, json.loads(text) if "json" in response.headers.get(
-                "Content-Type", ""
-            ) else text
+            is_json = "json" in response.headers.get("Content-Type", "")
+            return response.status, json.loads(text) if is_json else text
 
         try:
             return within(_WHOLE_ANSWER_SECONDS, ask)

@@ -127,6 +127,8 @@ def test_a_dripping_api_server_does_not_answer(dripping, monkeypatch, tmp_path):
     monkeypatch.setattr(kubeconfig_reader, "_WHOLE_ANSWER_SECONDS", 1)
     with pytest.raises(HostError, match="no complete answer within 1 s"):
         kubeconfig_reader.KubeconfigReader(kubeconfig_for(dripping, tmp_path)).get("/version")
+    with pytest.raises(Failed, match="no complete answer within 1 s"):
+        kubeconfig_reader.KubeconfigReader(kubeconfig_for(dripping, tmp_path)).request("POST", "/pods", {})
 
 
 def test_a_dripping_image_server_leaves_no_image(dripping, monkeypatch, tmp_path):

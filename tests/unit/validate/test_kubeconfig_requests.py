@@ -5,9 +5,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from kubernetes import config
 
-from bootstrap.adapters.kube_requests import OverClient
+from bootstrap.validate.kubeconfig_reader import KubeconfigReader
 
 
 class EchoApi(BaseHTTPRequestHandler):
@@ -32,7 +31,7 @@ class EchoApi(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def api():
+def api(tmp_path):
     with HTTPServer(("127.0.0.1", 0), EchoApi) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         kubeconfig = {
@@ -41,7 +40,8 @@ def api():
             "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
             "users": [{"name": "test", "user": {"token": "word"}}],
         }
-        yield OverClient(config.new_client_from_config_dict(kubeconfig))
+        (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+        yield KubeconfigReader(tmp_path / "kubeconfig")
         server.shutdown()
 
 
