@@ -21,9 +21,9 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test setup setup-vm check check-ansible check-python molecule journey test-tools test-full test-slow test-lowest bench collection demo lock
 MAKEFLAGS += --no-print-directory
 
+# Molecule leaves one core idle, so the checks run beside it.
 test: setup
-	$(MAKE) check
-	$(MAKE) molecule
+	$(MAKE) --jobs 2 --output-sync=line molecule check-python check-ansible
 	$(MAKE) journey
 
 setup: $(READY)

@@ -101,7 +101,7 @@ def test_validate_passes_the_fleet_and_names_a_slow_link(lab):
     lab.lab("fault", "w2", "none")
 
     failed = {(check["host"], check["check"]) for check in checks if check["status"] == "fail"}
-    assert failed == {("w2", "fabric.rate")}
+    assert failed == {("w2", "fabric.rate"), ("w2", "host.parts")}
     lab.run("validate")
 
 

@@ -26,6 +26,11 @@ def having(status, document):
     return {(c["host"], c["check"], c["part"]) for c in document["checks"] if c["status"] == status}
 
 
+def without_parts(failed):
+    """`host.parts` fails as well for any part that is gone or slower than at the node's admission."""
+    return {each for each in failed if each[1] != "host.parts"}
+
+
 def passes(host, document):
     return {check for name, check, _ in having("pass", document) if name == host}
 
@@ -103,7 +108,8 @@ def test_a_slow_link_is_named_live_and_from_collected_evidence(lab, tmp_path):
         live = lab.run("validate", expect=1)
         lab.run("collect", "-o", tmp_path / "evidence")
 
-    assert having("fail", live) == {("w2", "fabric.rate", "mlx5_0 (ib0)")}
+    assert without_parts(having("fail", live)) == {("w2", "fabric.rate", "mlx5_0 (ib0)")}
+    assert {host for host, check, _ in having("fail", live) if check == "host.parts"} == {"w2"}
     assert json.loads(lab.cli("validate", "--from", tmp_path / "evidence", "--json", expect=1).stdout) == live
     assert {"nvidia-smi.xml", "infiniband.txt", "ibstat.txt"} <= {
         p.name for p in tmp_path.glob("evidence/w1/*")
@@ -113,7 +119,7 @@ def test_a_slow_link_is_named_live_and_from_collected_evidence(lab, tmp_path):
 
 def test_a_link_that_is_down_and_a_lost_gpu_are_each_named(lab):
     with fault(lab, "w1", "link-down", "--now"), fault(lab, "w2", "gpu-missing", "--now"):
-        failed = having("fail", lab.run("validate", expect=1))
+        failed = without_parts(having("fail", lab.run("validate", expect=1)))
 
     assert {each for each in failed if each[0] != "w2"} == {("w1", "fabric.state", "mlx5_7 (ib7)")}
     assert ("w2", "gpu.count", f"GPU at {LAST_GPU}") in failed
@@ -140,7 +146,7 @@ def test_the_gate_excuses_a_check_that_failed_before_the_change(lab):
     change = ("--limit", "w3", "-e", "nvidia_driver_version=595.91.07", "-e", "roce_rate=400")
     with fault(lab, "w3", "slow-link"):
         assert results(lab.run("upgrade", "--yes", "--only", "driver", *change))["w3"] == "changed"
-        failed = having("fail", lab.run("validate", *change, expect=1))
+        failed = without_parts(having("fail", lab.run("validate", *change, expect=1)))
 
     assert {each for each in failed if each[1] != "cluster.gpus"} == {("w3", "fabric.rate", "mlx5_0 (rail0)")}
 
