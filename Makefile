@@ -23,7 +23,7 @@ MAKEFLAGS += --no-print-directory
 
 # Molecule leaves one core idle, so the checks run beside it.
 test: setup
-	$(MAKE) --jobs 2 --output-sync=line molecule check-python check-ansible
+	$(MAKE) --jobs 2 molecule check-python check-ansible
 	$(MAKE) journey
 
 setup: $(READY)
