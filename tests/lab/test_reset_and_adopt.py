@@ -24,7 +24,8 @@ def lab(shared_lab):
 
 def test_a_git_install_builds_a_cluster_with_plain_pipelining(lab, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    url = f"bootstrap[lab] @ git+{Path(__file__).parents[2].as_uri()}"
+    # Older pips refuse a URL without a host in this form of requirement.
+    url = f"bootstrap[lab] @ git+file://localhost{Path(__file__).parents[2]}"
     subprocess.run([tmp_path / "venv/bin/pip", "install", "--quiet", url], check=True)
     lab.executable = tmp_path / "venv/bin/bootstrap"
     lab.environment["BOOTSTRAP_MITOGEN"] = "0"
