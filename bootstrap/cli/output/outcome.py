@@ -1,5 +1,6 @@
 """Prints a plan or its result. Hosts with the same result and the same changes are shown together."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -46,7 +47,8 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
 def _lines(host: HostOutcome, planned: bool) -> tuple[str, ...]:
     changes = host.changes
     if not planned and len(changes) > _MOST_TASKS_LISTED:
-        roles = dict.fromkeys(change.partition(": ")[0] for change in changes if ": " in change)
+        # A role's change starts with the role's name, which is one word, and a colon.
+        roles = dict.fromkeys(found[1] for change in changes if (found := re.match(r"(\S+): ", change)))
         changes = [f"{len(changes)} changes" + (f", by {', '.join(roles)}" if roles else "")]
     return (
         *(f"+ {c}" for c in changes),

@@ -93,3 +93,10 @@ def test_progress_off_a_terminal_is_a_line_per_stage_on_stderr(capsys, monkeypat
     out, err = capsys.readouterr()
     assert not out
     assert [line.partition("]")[2].strip() for line in err.splitlines()] == ["Preparing", "w1: containerd"]
+
+
+def test_a_long_list_of_changes_is_summed_up_by_its_roles_alone():
+    changes = [*(f"containerd: task {number}" for number in range(30)), "remember its parts: 8 GPUs"]
+    console = Console(width=200, record=True, file=io.StringIO())
+    outcome.show(console, Outcome({"w1": HostOutcome(changes)}), planned=False)
+    assert "+ 31 changes, by containerd\n" in console.export_text()
