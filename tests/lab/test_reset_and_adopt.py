@@ -112,7 +112,9 @@ def build_by_hand(lab):
     cluster["controllerManager"] = {"extraArgs": [{"name": "terminated-pod-gc-threshold", "value": "77"}]}
     patches["KubeProxyConfiguration"]["metricsBindAddress"] = "0.0.0.0:10249"
     patches["KubeletConfiguration"] = {"maxPods": 55}
-    lab.sh("w1", "echo 'KUBELET_EXTRA_ARGS=\"--node-labels=own=flag\"' >/etc/default/kubelet")
+    # A lab host's kubelet does not start without the feature gate that is set in that folder.
+    flags = "--config-dir=/etc/kubernetes/kubelet.conf.d --node-labels=own=flag"
+    lab.sh("w1", f"echo 'KUBELET_EXTRA_ARGS=\"{flags}\"' >/etc/default/kubelet")
     versions = {
         "ClusterConfiguration": "kubeadm.k8s.io/v1beta4",
         "KubeletConfiguration": "kubelet.config.k8s.io/v1beta1",
