@@ -96,6 +96,11 @@ def command_line(lab, host, program):
     return lab.sh(host, f"pid=$(pidof -s {program}); xargs -0 </proc/$pid/cmdline")
 
 
+def without_etcd_data(contents):
+    """A running etcd writes all the time."""
+    return [line for line in contents.splitlines() if "/var/lib/etcd/" not in line]
+
+
 def build_by_hand(lab):
     """On the packages that are there, but with none of bootstrap's records, and a pod network of its own."""
     lab.run("reset", "--yes")
@@ -149,9 +154,9 @@ def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restar
     assert lab.contents("w1") == files
     # As with Kubespray's own etcd, whose certificates are elsewhere.
     lab.sh("cp1", "mv /etc/kubernetes/pki/etcd /etc/etcd-elsewhere")
-    before = lab.contents("cp1")
+    before = without_etcd_data(lab.contents("cp1"))
     assert "cannot be read in full" in lab.run("cluster", "--adopt", expect=2)["hosts"]["cp1"]["error"]
-    assert lab.contents("cp1") == before
+    assert without_etcd_data(lab.contents("cp1")) == before
     lab.sh("cp1", "mv /etc/etcd-elsewhere /etc/kubernetes/pki/etcd")
 
     adopted = lab.run("cluster", "--adopt")
