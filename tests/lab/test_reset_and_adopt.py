@@ -101,13 +101,24 @@ def without_etcd_data(contents):
     return [line for line in contents.splitlines() if "/var/lib/etcd/" not in line]
 
 
+def give_own_network(lab, hosts):
+    """A bridge on each host, and routes between them, since a node's test pod has to reach the cluster's DNS."""
+    addresses = [lab.sh(host, "ip -4 -br address show eth0").split()[2].partition("/")[0] for host in hosts]
+    for number, host in enumerate(hosts):
+        ipam = {"type": "host-local", "subnet": f"10.244.{number}.0/24"}
+        cni = {"cniVersion": "1.0.0", "name": "own", "type": "bridge", "isDefaultGateway": True, "ipam": ipam}
+        routes = [
+            f"ip route replace 10.244.{n}.0/24 via {each}" for n, each in enumerate(addresses) if n != number
+        ]
+        lab.sh(host, "mkdir -p /etc/cni/net.d; cat >/etc/cni/net.d/10-own.conf", stdin=json.dumps(cni))
+        lab.sh(host, "; ".join(routes))
+
+
 def build_by_hand(lab):
     """On the packages that are there, but with none of bootstrap's records, and a pod network of its own."""
     lab.run("reset", "--yes")
-    for number, host in enumerate(HOSTS):
-        ipam = {"type": "host-local", "subnet": f"10.244.{number}.0/24"}
-        cni = {"cniVersion": "1.0.0", "name": "own", "type": "bridge", "isDefaultGateway": True, "ipam": ipam}
-        lab.sh(host, "cat >/etc/cni/net.d/10-own.conf", stdin=json.dumps(cni))
+    give_own_network(lab, HOSTS)
+    for host in HOSTS:
         lab.sh(
             host,
             "rm -r /var/lib/bootstrap; echo '# by hand' | tee -a /etc/containerd/config.toml /etc/default/kubelet",
@@ -165,6 +176,7 @@ def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restar
     assert "restarts containerd" in str(adopted["hosts"]["w1"]["pending"])
     assert results(lab.run("cluster")) == dict.fromkeys(HOSTS, "pending")
     lab.lab("up", "--workers", 2)
+    give_own_network(lab, [*HOSTS, "w2"])
     assert results(lab.run("cluster"))["w2"] == "changed"
     assert len(lab.get("nodes")["items"]) == 3
 
