@@ -182,8 +182,9 @@ def test_a_cluster_built_by_hand_is_adopted_only_when_asked_and_without_a_restar
 
 
 def test_the_adopted_clusters_own_settings_survive_its_upgrade(lab):
-    assert {results(lab.run("upgrade", "--yes"))[host] for host in HOSTS} == {"changed"}
+    upgraded = results(lab.run("upgrade", "--yes"))
 
+    assert {upgraded[host] for host in HOSTS} == {"changed"}
     assert "--audit-policy-file" in command_line(lab, "cp1", "kube-apiserver")
     assert "--terminated-pod-gc-threshold=77" in command_line(lab, "cp1", "kube-controller-manager")
     assert "--v=3" in command_line(lab, "cp1", "kube-scheduler")
