@@ -79,6 +79,9 @@ class Inventory:
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     # The terms of `--limit` that match no host. Ansible only warns about such terms.
     unmatched: tuple[str, ...] = ()
+    # With offline_bundle, the download settings point at the bundle. This then maps each path in the bundle to the URL
+    # that the inventory gave for it, which may hold a login.
+    upstreams: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def folder(self) -> Path:

@@ -16,6 +16,7 @@ from bootstrap.errors import Failed, Problem
 from bootstrap.host.addons import addon_objects, addon_pods, addon_records, addon_workloads, helm
 from bootstrap.host.addons.addon_pods import Lack
 from bootstrap.host.addons.addon_records import Record
+from bootstrap.inventory import offline_settings
 from bootstrap.model import Host
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run
@@ -151,10 +152,13 @@ class Installer:
     def _deploy(self, plan: AddonPlan) -> None:
         addon, rendered = plan.addon, plan.rendered
         assert rendered
+        repository = rendered.repository
+        if self._run.inventory.settings["offline_bundle"]:
+            repository = offline_settings.chart_repository(addon.name, bool(addon.kustomization))
         release: helm.Release = {
             "name": addon.name,
             "namespace": addon.namespace,
-            "repository": rendered.repository,
+            "repository": repository,
             "chart": addon.chart,
             "crds_chart": addon.crds_chart,
             "kustomization": addon.kustomization,

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -197,6 +197,24 @@ def fault(
         _progress(
             f"If {host}'s GPU driver is loaded, this waits for its next load or boot. --now does not wait."
         )
+
+
+@app.command()
+def mirrors(
+    directory: Directory,
+    state: Annotated[
+        Literal["on", "off"], typer.Argument(metavar="on|off", help="With off, the lab is air-gapped.")
+    ],
+) -> None:
+    """Stop or resume serving packages, charts and images.
+
+    \b
+    Example: bootstrap lab mirrors --dir demo off
+    """
+    from bootstrap.lab import layout, lifecycle
+
+    with _reporting("the lab's gateway to restart") as say:
+        lifecycle.switch_mirrors(layout.Lab.at(directory), state == "on", say)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from bootstrap.cli import (
+    bundle,
     cluster,
     cost,
     inventory,
@@ -32,6 +33,7 @@ app = typer.Typer(
 for command in (
     inventory.init,
     inventory.inventory,
+    bundle.bundle,
     cluster.plan,
     cluster.cluster,
     upgrade.upgrade,

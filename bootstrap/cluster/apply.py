@@ -31,6 +31,9 @@ class ClusterApply:
         self.outcome = as_outcome(plan)
         for result in (*self.outcome.hosts.values(), *self.outcome.addons.values()):
             result.changes = []
+        # The offline bundle is delivered before the phases begin.
+        for name, result in self.outcome.hosts.items():
+            result.changes += [] if result.set_aside else plan.bundle.changes_on(name)
         # The plan's hardware warnings are replaced by fresh ones as hosts are verified.
         provisional = hardware.grouped_warnings(plan.hardware_warnings)
         self.outcome.warnings = [warning for warning in plan.warnings if warning not in provisional]

@@ -1,5 +1,6 @@
 """Checks that every host can get its packages, before any host is changed."""
 
+import contextlib
 from dataclasses import replace
 from typing import Literal
 
@@ -10,6 +11,7 @@ from bootstrap.cluster.stragglers import Stragglers
 from bootstrap.errors import Problem, Refused, grouped
 from bootstrap.host.packages.manager import FULL_DISK
 from bootstrap.observation import RoleEffect
+from bootstrap.offline import delivery
 from bootstrap.run import Run
 
 State = Literal["available", "staged"]
@@ -21,7 +23,7 @@ def require(run: Run, state: State, hosts: Work) -> None:
 
     `state` says which of the two. The packages are those of the roles in the host's variable `bootstrap_package_roles`.
     """
-    _refuse_errors(_check(run, state, hosts, run.ansible))
+    _refuse_errors(run, _check(run, state, hosts, run.ansible))
 
 
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> Plan:
@@ -30,8 +32,23 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
     There is one exception, if `stragglers` is given. Workers and joining control planes that lose their SSH connection
     or run out of disk space during the check are set aside in the returned plan, if there are at most `most_lost` of
     them.
+
+    The plan's offline bundle is delivered first, since the packages come from there. Workers on which that fails count
+    towards `most_lost` too.
     """
-    needs = [host_plan for host_plan in plan.hosts.values() if host_plan.needs_packages]
+    failed = delivery.deliver(run, plan.bundle, most_lost)
+    plan = plan.with_hosts(replace(plan.hosts[problem.hosts[0]], set_aside=problem) for problem in failed)
+    # Without `stragglers`, the caller is in the middle of a rollout, and tries again after a refusal.
+    with delivery.after_delivery(plan.bundle) if stragglers else contextlib.nullcontext():
+        return _with_available(
+            run, plan, stragglers, most_lost - len(failed), {each.hosts[0] for each in failed}
+        )
+
+
+def _with_available(
+    run: Run, plan: Plan, stragglers: Stragglers | None, most_lost: int, left_out: set[str]
+) -> Plan:
+    needs = [each for name, each in plan.hosts.items() if each.needs_packages and name not in left_out]
     work = [
         (host_plan.host, {**host_plan.variables, "bootstrap_package_roles": host_plan.needs_packages})
         for host_plan in needs
@@ -43,7 +60,7 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
         replace(plan.hosts[name], set_aside=Problem(effects.pop(name)["packages"].error, step, (name,)))
         for name, step in (lost.items() if len(lost) <= most_lost else ())
     ]
-    _refuse_errors(effects)
+    _refuse_errors(run, effects)
     return plan.with_hosts(skipped)
 
 
@@ -57,6 +74,9 @@ def _remedy_for_host(effect: RoleEffect) -> str | None:
 def _check(run: Run, state: State, hosts: Work, runner: Ansible | Stragglers) -> Effects:
     if not hosts:
         return {}
+    if run.inventory.settings["offline_bundle"]:
+        # A bundle's indexes also list the packages that the bundle lacks, so only a download proves anything.
+        state = "staged"
     run.phase(_TITLES[state])
     step = {"bootstrap_roles": ["packages"], "bootstrap_package_state": state}
     effects = runner.play(
@@ -66,12 +86,15 @@ def _check(run: Run, state: State, hosts: Work, runner: Ansible | Stragglers) ->
     return effects
 
 
-def _refuse_errors(effects: Effects) -> None:
+def _refuse_errors(run: Run, effects: Effects) -> None:
     problems = [
         Problem(effect.message or effect.error, hosts=(name,))
         for name, roles in effects.items()
         for effect in roles.values()
         if effect.error
     ]
+    if problems and run.inventory.settings["offline_bundle"]:
+        step = "If the bundle lacks a package, name it in bundle_packages, or its kernel in bundle_kernels."
+        problems.append(Problem(f"{step} Then run `bootstrap bundle` again."))
     if problems:
         raise Refused(*grouped(problems))

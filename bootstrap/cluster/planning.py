@@ -1,9 +1,13 @@
 """Runs the planner, and runs roles in check mode when the planner needs to know what they would change."""
 
+from dataclasses import replace
+
 from bootstrap.adapters import role_sources
 from bootstrap.cluster.plan.planner import make_plan
 from bootstrap.cluster.plan.types import Plan, PlanOptions
+from bootstrap.errors import name_hosts
 from bootstrap.observation import RoleEffect
+from bootstrap.offline import delivery
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey
@@ -13,14 +17,19 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
     """Returns the plan.
 
     If the planner cannot tell whether a role would disturb a node in service, this runs the role in Ansible's check
-    mode, and plans again with the result.
+    mode, and plans again with the result. With offline_bundle, this refuses a bundle that is damaged or incomplete.
     """
     rehearsals: dict[str, dict[str, RoleEffect]] = {}
+    bundle = None
     while True:
         plan = make_plan(survey, role_sources.catalog(), options, rehearsals)
+        if bundle is None:
+            bundle = delivery.plan_delivery(
+                survey, {name for name, each in plan.hosts.items() if not each.set_aside}
+            )
         unsure = [host_plan for host_plan in plan.hosts.values() if host_plan.to_rehearse]
         if not unsure:
-            return plan
+            return replace(plan, bundle=bundle)
         run.phase("Working out what the changes would disturb")
         hosts = [
             (host_plan.host, {**host_plan.variables, "bootstrap_roles": host_plan.to_rehearse})
@@ -34,7 +43,7 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
 def as_outcome(plan: Plan) -> Outcome:
     hosts = {
         name: HostOutcome(
-            host_plan.changes,
+            [*plan.bundle.changes_on(name), *host_plan.changes],
             host_plan.pending,
             host_plan.set_aside.detail if host_plan.set_aside else None,
             bool(host_plan.set_aside),
@@ -43,4 +52,7 @@ def as_outcome(plan: Plan) -> Outcome:
         for name, host_plan in plan.hosts.items()
     }
     addons = {name: HostOutcome(addon.changes, addon.pending) for name, addon in plan.addons.items()}
-    return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)], addons=addons)
+    warnings = [*plan.warnings, *map(str, plan.api_down)]
+    if others := [name for name in plan.bundle.hosts if name not in plan.hosts]:
+        warnings.append(f"{name_hosts(others)}: Control planes get the offline bundle whatever --limit says.")
+    return Outcome(hosts, warnings, addons=addons)

@@ -24,6 +24,8 @@ class Request(TypedDict):
     proxy: dict[str, str]
     # Maps each URL to check to the PEM text of its private CA, or to "" if it has none.
     urls: dict[str, str]
+    # True with offline_bundle. No URL is then contacted, since the host may not have the bundle service yet.
+    offline: bool
     api_vip: str
 
 
@@ -80,6 +82,8 @@ def _fitness(request: Request, system: machine.Machine, addresses: list[network.
     urls = {e.release_url: "" for e in site_sources[:1] if e.uri.startswith("http") and not apt_differs}
     for url, ca in request["urls"].items():
         urls[url.replace("{os}", system["os"]).replace("{arch}", system["arch"])] = ca
+    if request["offline"]:
+        urls = {}
     with ThreadPoolExecutor(len(urls) + 1) as pool:
         holder = pool.submit(lambda: request["api_vip"] and network.neighbour(request["api_vip"]))
         reasons = pool.map(lambda url: download.unreachable(url, proxy, urls[url]), urls)

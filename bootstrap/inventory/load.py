@@ -11,6 +11,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from bootstrap.errors import Problem, Refused
+from bootstrap.inventory import offline_settings
 from bootstrap.inventory.findings import Findings, Report
 from bootstrap.model import Inventory, InventoryOptions
 
@@ -26,7 +27,9 @@ def load(path: Path, options: InventoryOptions) -> Inventory:
         with warnings.catch_warnings(action="ignore"), _quiet_ansible(report.warnings):
             from bootstrap.inventory.assemble import assemble
 
-            return assemble(path, options, report)
+            inventory = assemble(path, options, report)
+            folder = offline_settings.bundle_folder(inventory)
+            return offline_settings.redirected(inventory, folder) if folder else inventory
     except AnsibleError as error:
         # Errors in the inventory become messages where they occur, so an error that gets here comes from ansible.cfg.
         cause = str(error).partition("\n")[0].rstrip(".")

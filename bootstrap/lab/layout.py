@@ -81,6 +81,11 @@ class Lab:
         (self.state / "vms").touch()
 
     @property
+    def mirrors_off(self) -> Path:
+        """This file exists while `lab mirrors off` keeps the lab from serving packages, charts and images."""
+        return self.state / "mirrors-off"
+
+    @property
     def bmc_state(self) -> Path:
         """The folder of the lab's BMCs. It exists only in a lab that was given --bmc."""
         return self.state / "bmc"

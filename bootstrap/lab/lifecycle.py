@@ -128,6 +128,22 @@ def down(lab: Lab) -> None:
         shutil.rmtree(lab.state)
 
 
+def switch_mirrors(lab: Lab, on: bool, progress: Progress) -> None:
+    _require(lab.has_vms)
+    if not lab.hosts():
+        raise Refused(Problem(f"There is no lab in {lab.directory}.", "Run `bootstrap lab up` first."))
+    artifacts = prepare(progress)
+    with locked(lab.state):
+        _require_network(lab)
+        if on:
+            lab.mirrors_off.unlink(missing_ok=True)
+        else:
+            lab.mirrors_off.touch()
+        services.stop(lab)
+        services.start(lab, artifacts)
+        services.wait(lab)
+
+
 def stop(lab: Lab, name: str, cut_power: bool) -> None:
     with _host(lab, name) as (host, machines):
         had_power = machines.has_power(host)

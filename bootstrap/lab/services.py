@@ -33,9 +33,12 @@ def start(lab: Lab, artifacts: Artifacts) -> None:
                 name: str(root) for name, root in (artifacts.repositories | artifacts.downloads).items()
             },
         }
+        if lab.mirrors_off.exists():
+            # The gateway still answers DNS queries, as a site's own resolver would.
+            config |= {"upstreams": {}, "repositories": {}}
         (lab.state / "gateway.json").write_text(json.dumps(config))
         _gateway(lab).spawn(sys.executable, "-m", "bootstrap.lab.gateway", lab.state / "gateway.json")
-    if not _registry(lab).alive():
+    if not (_registry(lab).alive() or lab.mirrors_off.exists()):
         _registry(lab).spawn(
             *("env", "-i", "PATH=/usr/bin:/bin", "nsenter", f"--net={lab.namespace}"),
             *(f"--root={artifacts.registry}", f"--wd={artifacts.registry}"),
@@ -46,7 +49,8 @@ def start(lab: Lab, artifacts: Artifacts) -> None:
 
 def wait(lab: Lab) -> None:
     _wait_for(lab, _gateway(lab), 80)
-    _wait_for(lab, _registry(lab), REGISTRY_PORT)
+    if not lab.mirrors_off.exists():
+        _wait_for(lab, _registry(lab), REGISTRY_PORT)
 
 
 def _wait_for(lab: Lab, service: Process, port: int) -> None:

@@ -21,6 +21,7 @@ from bootstrap.host.api import cluster_view, heartbeats
 from bootstrap.host.kubernetes import etcd, etcd_image, images, membership, restoration, teardown
 from bootstrap.maintenance import repair_records
 from bootstrap.model import Host
+from bootstrap.offline import delivery
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.recovery.backup_file import BackupFile
 from bootstrap.recovery.plan.restore_plan import GHOST_ADVICE, RestorePlan, make_restore_plan, once_seeded
@@ -43,6 +44,7 @@ def restore(
     run.journal.keep_secret(file.backup["keys"].values())
     survey = run.look_when_free(True, accept_host_keys)
     plan = make_restore_plan(survey, role_sources.catalog(), file.backup, roll_back)
+    bundle = delivery.plan_delivery(survey, run.inventory.selected)
     confirm(_shown(survey, plan, file))
     outcome = _initial_outcome(survey, plan)
     with run.locked(survey, majority=False) as lock:
@@ -51,8 +53,10 @@ def restore(
             (host_plan.host, {**host_plan.variables, "bootstrap_package_roles": host_plan.needs_packages})
             for host_plan in needs
         ]
-        packages.require(run, "available", work)
-        _check_etcd_image(run, survey, plan)
+        delivery.deliver(run, bundle)
+        with delivery.after_delivery(bundle):
+            packages.require(run, "available", work)
+            _check_etcd_image(run, survey, plan)
         with lock.excusing([host_plan.host for host_plan in plan.rebuilt if may_reboot(host_plan)]):
             if plan.rebuilt:
                 _upload(run, plan.seed, file)
@@ -219,6 +223,7 @@ def _join(run: Run, outcome: Outcome) -> Survey:
     plan = plan.with_hosts(
         replace(each, stale_node=False) for each in plan.hosts.values() if not each.erases_attempt
     )
+    delivery.deliver(run, plan.bundle)
     applied = apply_plan(run, survey, plan)
     for name, later in applied.hosts.items():
         later.changes[:0] = outcome.hosts[name].changes

@@ -43,5 +43,6 @@ def probe_request(host: Host, preflight: bool = False) -> Request:
             "no_proxy": ",".join(["localhost", "127.0.0.1", *settings["no_proxy"]]),
         },
         "urls": _downloads(host) if preflight else {},
+        "offline": bool(settings["offline_bundle"]),
         "api_vip": settings["api_vip"] if host.control_plane else "",
     }

@@ -14,6 +14,7 @@ from bootstrap.host.api import node_edits
 from bootstrap.host.api.cluster_view import Node
 from bootstrap.host.kubernetes import control_plane_pods
 from bootstrap.host.probe import Probe
+from bootstrap.inventory import offline_settings
 from bootstrap.maintenance import gpu_daemons
 from bootstrap.maintenance.change import Change, for_each
 from bootstrap.maintenance.core.drain import Occupants
@@ -190,6 +191,7 @@ class UpgradeChange(Change):
         variables = {**planned.plan.variables, "os_packages": {}, "os_kernel": ""}
         for role in roles:
             variables |= stamps.get(role, {}).get("values", {})
+        variables |= offline_settings.for_rollback(planned.plan.variables, variables)
         if node.host.settings["os_kernel"] and baseline:
             variables["os_kernel"] = baseline["kernel"]
         return {**variables, "bootstrap_receipts": stamps, "bootstrap_roles": roles}

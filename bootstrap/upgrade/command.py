@@ -23,6 +23,8 @@ from bootstrap.maintenance.report import roll_out
 from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore, Store
 from bootstrap.model import Host
+from bootstrap.offline import delivery
+from bootstrap.offline.plan.deliveries import BundleWork
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run, refuse_blockers
 from bootstrap.state import adoption, cluster_checks
@@ -54,27 +56,39 @@ def upgrade(
         outcome = _outcome(survey, plan)
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)
         outcome.addons = addons.left()
-        if not (plan.nodes or plan.forget or plan.lost or addons.due):
+        bundle = cluster_plan.bundle
+        if not (plan.nodes or plan.forget or plan.lost or addons.due or bundle.hosts):
             return outcome
         present = occupants(survey, api, [node.host for node in plan.nodes.values()])
         shown = upgrade_preview.shown(outcome, survey, plan, present, policy)
-        confirm(dataclasses.replace(shown, addons=addons.shown(policy)))
+        confirm(dataclasses.replace(shown, hosts=_with_bundle(shown, bundle), addons=addons.shown(policy)))
         with run.locked(survey) as lock:
             if options.gate == "load":
                 upgrade_load.require(run, survey, list(plan.nodes.values()))
-            _download_packages(run, plan)
+            delivery.deliver(run, bundle)
+            with delivery.after_delivery(bundle):
+                _download_packages(run, plan)
             _keep_adopted_settings(survey, api)
             _snapshot_etcd(run, survey, plan, outcome)
             _tidy_records(survey, plan, ClusterStore(api))
             if not addons.apply(policy, outcome):
                 for name, node in plan.nodes.items():
                     outcome.hosts[name].pending[:0] = node.changes
-                return outcome
+                return dataclasses.replace(outcome, hosts=_with_bundle(outcome, bundle))
             plan = addons.without_current_nodes(plan)
             _roll_out(run, survey, api, lock, plan, options.budgets, policy, outcome)
             if not outcome.interrupted:
                 addons.follow_kubernetes(plan, outcome)
-    return outcome
+    return dataclasses.replace(outcome, hosts=_with_bundle(outcome, bundle))
+
+
+def _with_bundle(outcome: Outcome, bundle: BundleWork) -> dict[str, HostOutcome]:
+    """Returns the hosts' results, with the delivery of the offline bundle as their first change."""
+    hosts = {name: HostOutcome() for name in bundle.hosts} | outcome.hosts
+    return {
+        name: dataclasses.replace(result, changes=[*bundle.changes_on(name), *result.changes])
+        for name, result in hosts.items()
+    }
 
 
 def _look(run: Run, options: UpgradeOptions) -> Survey:

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Iterator
 
+from bootstrap.host.bundle import bundle_service
 from bootstrap.host.os import resolver
 from bootstrap.host.os.network import POD_LINKS
 from bootstrap.host.packages import containerd_packages, manager
@@ -150,6 +151,8 @@ def _services(host: Host, fitness: Fitness, cni: str, resuming: bool) -> Iterato
         allowed = "TCP 2379, 2380, 6443, 10250, 10256" if host.control_plane else "TCP 10250, 10256"
         allowed += f", {settings['api_vip_port']}, VRRP (IP protocol 112)" if balances else ""
         allowed += _NETWORK_PORTS.get(cni, "")
+        if host.control_plane and settings["offline_bundle"]:
+            allowed += f", TCP {bundle_service.PORT}"
         yield (
             f"Its firewall ({fitness['firewall']}) is active.",
             f"Allow {allowed}, node ports 30000-32767 and all traffic from {settings['pod_subnet']}, "

@@ -9,6 +9,7 @@ from bootstrap.errors import Problem
 from bootstrap.host.api.node_edits import NodeEdit
 from bootstrap.host.kubernetes.etcd import Member
 from bootstrap.model import Host
+from bootstrap.offline.plan.deliveries import BundleWork
 from bootstrap.state.parts import Parts
 from bootstrap.state.share import DEFAULT_MAX_ABSENT, Share
 
@@ -132,11 +133,14 @@ class Plan:
     # warnings can be recomputed after the roles have changed that host.
     hardware_warnings: dict[str, list[str]] = field(default_factory=dict)
     addons: Mapping[str, AddonPlan] = field(default_factory=dict)
+    # The hosts that get the offline bundle or stop using it. That happens before any package is checked.
+    bundle: BundleWork = field(default_factory=BundleWork)
 
     @property
     def has_changes(self) -> bool:
         changes_addons = any(addon.changes for addon in self.addons.values())
-        return self.revoke_tokens or changes_addons or any(host.changes for host in self.hosts.values())
+        changes_hosts = bool(self.bundle.hosts) or any(host.changes for host in self.hosts.values())
+        return self.revoke_tokens or changes_addons or changes_hosts
 
     def with_hosts(self, changed: Iterable[HostPlan]) -> "Plan":
         """Returns a copy of the plan in which the `changed` host plans replace the earlier plans of the same hosts."""

@@ -74,6 +74,13 @@ def released_with(
     ]
 
 
+def pin_preferences(families: Sequence[Family]) -> str:
+    return "\n".join(
+        f"Package: {' '.join(family['names'])}\nPin: version {family['version']}-*\nPin-Priority: 1000\n"
+        for family in families
+    )
+
+
 def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
     """Builds a pinning package in `folder`. Without a pin, apt would take the newest release of each dependency.
 
@@ -84,13 +91,9 @@ def build_pin(pin: Pin, families: Sequence[Family], folder: Path) -> None:
         f"Package: {name}\nVersion: {OWN_PIN}\nArchitecture: all\nMaintainer: bootstrap\n"
         "Description: apt preferences, written by bootstrap for a release that has no pinning package\n"
     )
-    preferences = "\n".join(
-        f"Package: {' '.join(family['names'])}\nPin: version {family['version']}-*\nPin-Priority: 1000\n"
-        for family in families
-    )
     tree = folder / "tree"
     files.write(tree / "DEBIAN/control", control, 0o644)
-    files.write(tree / _PREFERENCES.relative_to("/") / f"{name}.pref", preferences, 0o644)
+    files.write(tree / _PREFERENCES.relative_to("/") / f"{name}.pref", pin_preferences(families), 0o644)
     # dpkg-deb refuses other modes, so the mode is set regardless of the umask.
     for directory in tree.glob("**/"):
         directory.chmod(0o755)

@@ -8,7 +8,7 @@ from .apt_families import Family
 from .apt_indexes import FULL_DISK
 from .apt_sources import Source
 from .apt_sources import entries as repositories
-from .dpkg import Package, installed, upstream
+from .dpkg import Package, installed, stanzas, upstream
 
 __all__ = [
     "FULL_DISK",
@@ -19,5 +19,6 @@ __all__ = [
     "Transaction",
     "installed",
     "repositories",
+    "stanzas",
     "upstream",
 ]

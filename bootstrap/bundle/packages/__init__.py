@@ -1,0 +1,1 @@
+"""Partial copies of apt repositories."""

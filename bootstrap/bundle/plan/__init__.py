@@ -1,0 +1,1 @@
+"""Decisions about what goes into a bundle. No I/O."""

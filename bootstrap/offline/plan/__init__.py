@@ -1,0 +1,1 @@
+"""Decisions about offline bundles. No I/O."""
