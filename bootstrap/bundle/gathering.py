@@ -90,8 +90,7 @@ def download(url: str, destination: Path) -> None:
     """Downloads the URL. Retries after a network error, HTTP 429 or HTTP 5xx."""
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            with waiting(f"the download of {without_login(url)}"):
-                _download_once(url, destination)
+            _download_once(url, destination)
             return
         except requests.RequestException as error:
             status = error.response.status_code if error.response is not None else 0

@@ -12,6 +12,7 @@ from bootstrap.offline.plan.systems import System
 from bootstrap.offline.stored_bundle import sha256_of
 from bootstrap.reimage.installer.medium import recognise
 from bootstrap.reimage.media import iso
+from bootstrap.waits import waiting
 
 
 def _copy_local(gathering: Gathering, source: Path, path: str, sha256: str) -> None:
@@ -32,7 +33,8 @@ def include(gathering: Gathering, inventory: Inventory) -> None:
         source, sha256 = gathering.upstream(path), Path(path).stem
         gathering.note("installer", without_login(source))
         if source.lower().startswith(("http://", "https://")):
-            gathering.fetch(path, sha256)
+            with waiting(f"the download of {without_login(source)}"):
+                gathering.fetch(path, sha256)
         elif not draft.has(path, sha256):
             _copy_local(gathering, inventory.folder / Path(source).expanduser(), path, sha256)
         if path not in draft.manifest["installers"]:

@@ -9,6 +9,7 @@ from bootstrap.errors import Refused
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.results import Result
 from bootstrap.maintenance.store import RolloutNode
+from bootstrap.offline.check import checked_bundle
 from bootstrap.reimage.change import ReimageChange
 from bootstrap.reimage.guards import Guards
 from bootstrap.reimage.media.install_media import InstallMedia
@@ -32,6 +33,7 @@ class Reinstall:
         planned = NodeReimage(host, node.record, is_dead=host.name not in survey.probes, is_out=True)
         if problems := list(reimage_checks.host_problems(survey, planned, options)):
             raise Refused(*problems)
+        checked_bundle(run.inventory, survey)
         with contextlib.ExitStack() as cleanup:
             media = cleanup.enter_context(InstallMedia(run.inventory, run.fleet.ssh))
             guards = Guards(run, survey, api, media, erase_volumes=False)

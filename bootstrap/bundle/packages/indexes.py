@@ -57,8 +57,8 @@ class Indexes:
                 raise Failed(str(error)) from None
             self._gathering.note("file", without_login(url))
             self._keys.add(key_path)
-        # apt takes a keyring's format from the end of its name.
-        keyring = self._link(key_path, f"{key_path}.gpg")
+        # apt takes a keyring's format from the end of its name, and finds no keyring whose path has a colon.
+        keyring = self._link(key_path, f"keys/{self._draft.manifest['files'][key_path]['sha256']}.gpg")
         path = offline_settings.path_of(source["uri"]).rstrip("/")
         return Suite(path, source["suite"], tuple(source["components"].split()), keyring)
 

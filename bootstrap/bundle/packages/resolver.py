@@ -16,6 +16,7 @@ from bootstrap.host.packages.manager import PackageSet, Source
 from bootstrap.inventory import offline_settings
 from bootstrap.offline.plan.manifest import Profile, digest
 from bootstrap.offline.plan.systems import System
+from bootstrap.waits import waiting
 
 
 def _sources_of(sets: Iterable[PackageSet]) -> list[Source]:
@@ -217,4 +218,5 @@ class Resolver:
             names = {deb.name for deb in chosen if deb.path.startswith("os/")}
             debs |= chosen | apt.without_dependencies(sorted(apt_choices.companions(names, apt.candidates)))
         by_path = {deb.path: deb.sha256 for deb in debs}
-        in_parallel(lambda path: self._gathering.include("package", path, by_path[path]), sorted(by_path))
+        with waiting(f"the download of {len(by_path)} packages"):
+            in_parallel(lambda path: self._gathering.include("package", path, by_path[path]), sorted(by_path))

@@ -18,7 +18,12 @@ def index_digests(release: str) -> tuple[dict[str, str], bool]:
     """Reads a Release file. Returns each index's SHA-256 by path, and whether the indexes can be fetched by hash."""
     fields = next((each for each in stanzas(release) if "sha256" in each), {})
     rows = (line.split() for line in fields.get("sha256", "").splitlines())
-    return {row[2]: row[0] for row in rows if len(row) == 3}, fields.get("acquire-by-hash") == "yes"
+    digests = {row[2]: row[0] for row in rows if len(row) == 3}
+    # In these two cases, each architecture's index also has the packages for all architectures, and apt reads no other.
+    is_merged = "Packages" in fields.get("no-support-for-architecture-all", "")
+    if is_merged or "all" not in fields.get("architectures", "all").split():
+        digests = {path: sha256 for path, sha256 in digests.items() if "/binary-all/" not in path}
+    return digests, fields.get("acquire-by-hash") == "yes"
 
 
 def variants(index: str, listed: Collection[str]) -> list[str]:
