@@ -185,7 +185,7 @@ def fault(
         bool, typer.Option("--now", help="Lose the GPU or link at once, not when the driver next loads.")
     ] = False,
 ) -> None:
-    """Inject a simulated hardware fault into a host, or clear its faults.
+    """Give a host a simulated hardware fault, or clear its faults.
 
     \b
     Example: bootstrap lab fault --dir demo w1 driver-fails=595.91.07

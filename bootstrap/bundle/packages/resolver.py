@@ -1,7 +1,6 @@
 """Finds and fetches the packages of each kind of host, with all that they depend on."""
 
 import contextlib
-import lzma
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -197,19 +196,22 @@ class Resolver:
             for names in (apt_choices.base_system(apt.candidates), extras):
                 for recommends in (False, True):
                     found |= _as_many_as_resolve(apt, names, recommends)
-        # Debian's network installer loads its own components from the archive.
-        names = [
-            f"{component}/debian-installer/binary-{system.arch}/Packages"
-            for component in suites[0].components
-        ]
-        for index in self._indexes.fetch(suites[0], names) if system.os == "debian" else ():
-            text = (
-                lzma.decompress(index.read_bytes()).decode() if index.suffix == ".xz" else index.read_text()
+        return found | (
+            self._installer_components(suites[0], system.arch) if system.os == "debian" else set()
+        )
+
+    def _installer_components(self, suite: Suite, arch: str) -> set[Deb]:
+        """Returns the udebs, which a Debian installer loads from the archive if its own image lacks them."""
+        names = [f"{component}/debian-installer/binary-{arch}/Packages" for component in suite.components]
+        try:
+            indexes = self._indexes.fetch(suite, names)
+        except Failed as error:
+            self._gathering.warnings.append(
+                f"The bundle lacks the installer's components, which a netinst image does not need. {error.found}"
             )
-            found |= {
-                Deb("", f"{suites[0].path}/{each['filename']}", each["sha256"]) for each in dpkg.stanzas(text)
-            }
-        return found
+            return set()
+        udebs = [each for index in indexes for each in apt_choices.entries(index.read_bytes(), index.suffix)]
+        return {Deb(each["package"], f"{suite.path}/{each['filename']}", each["sha256"]) for each in udebs}
 
     def fetch_chosen(self) -> None:
         debs: set[Deb] = set()

@@ -1,13 +1,21 @@
 """Chooses the index files of an apt repository to copy, and the packages to add to what apt has resolved."""
 
+import bz2
+import gzip
+import lzma
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from bootstrap.host.packages.manager import stanzas
 
 Stanza = Mapping[str, str]
 # In apt's order of preference.
-_COMPRESSIONS = (".xz", ".bz2", ".gz", "")
+_DECOMPRESSORS: dict[str, Callable[[bytes], bytes]] = {
+    ".xz": lzma.decompress,
+    ".bz2": bz2.decompress,
+    ".gz": gzip.decompress,
+    "": bytes,
+}
 _BASE_PRIORITIES = ("required", "important", "standard")
 _EXACT_DEPENDENCY = re.compile(r"([a-z0-9][a-z0-9+.-]+)(?::\w+)? \((?:=|<<|<=)")
 _LARGEST_COMPANION = 6 << 20
@@ -28,7 +36,12 @@ def index_digests(release: str) -> tuple[dict[str, str], bool]:
 
 def variants(index: str, listed: Collection[str]) -> list[str]:
     """Returns the compressed and plain forms of an index that the Release file lists, best first."""
-    return [index + suffix for suffix in _COMPRESSIONS if index + suffix in listed]
+    return [index + suffix for suffix in _DECOMPRESSORS if index + suffix in listed]
+
+
+def entries(content: bytes, suffix: str) -> list[dict[str, str]]:
+    """Parses a Packages index. `suffix` is the end of its file name, such as .xz."""
+    return list(stanzas(_DECOMPRESSORS[suffix](content).decode(errors="replace")))
 
 
 def package_indexes(components: Collection[str], arch: str) -> list[str]:
