@@ -32,14 +32,14 @@ from bootstrap.maintenance.gate import Candidate, Gate
 from bootstrap.maintenance.new_faults import NewFaults
 from bootstrap.maintenance.store import RolloutNode
 from bootstrap.model import Host
+from bootstrap.os_install.attempt import Attempt, Order
+from bootstrap.os_install.installer import erasure
+from bootstrap.os_install.media.install_media import InstallMedia
 from bootstrap.reimage.departure import leave
 from bootstrap.reimage.guards import Guards
-from bootstrap.reimage.installer import erasure
-from bootstrap.reimage.media.install_media import InstallMedia
 from bootstrap.reimage.plan.reimage_checks import missing_from_etcd
 from bootstrap.reimage.plan.reimage_plan import DONE
 from bootstrap.reimage.plan.reimage_types import ReimageOptions, ReimagePlan
-from bootstrap.reimage.reinstall import Reinstall
 from bootstrap.reimage.rejoin import rejoin
 from bootstrap.run import Run
 from bootstrap.state import saved_marks
@@ -74,7 +74,7 @@ class ReimageChange(Change):
         self._ceph = CephTurns(survey, api, policy.timeout)
         # The survey, with newer probes of the control planes and of each host that has been joined.
         self._latest = survey
-        self._reinstalls: dict[str, Reinstall] = {}
+        self._reinstalls: dict[str, Attempt] = {}
         # Maps each host name to the cleanup to run when that host's reimage ends.
         self._cleanups: dict[str, contextlib.ExitStack] = {}
         self._candidates: dict[str, Candidate] = {}
@@ -209,8 +209,10 @@ class ReimageChange(Change):
     def _reinstall(self, node: RolloutNode) -> Result:
         name, host, data = node.name, node.host, node.record.reimage
         if name not in self._reinstalls:
-            spec, is_dead = self._guards.specs[name], self._planned[name].is_dead
-            self._reinstalls[name] = Reinstall(self._run, node, spec, self._media, is_dead)
+            assert data.install, "a host leaves the cluster before it is reinstalled"
+            self._reinstalls[name] = Attempt(
+                self._run, self._order(node), self._media, data.install, node.save
+            )
             self._cleanups[name].callback(self._reinstalls[name].close)
         reinstall = self._reinstalls[name]
         try:
@@ -218,9 +220,9 @@ class ReimageChange(Change):
                 return Waiting(f"It is being reinstalled. {missing}")
         except Failed:
             reinstall.give_up()
-            self._eject_and_close(reinstall)
+            self.warnings += reinstall.eject_and_close()
             raise
-        self._eject_and_close(reinstall)
+        self.warnings += reinstall.eject_and_close()
         assert reinstall.found
         system, key = reinstall.found
         self._run.journal.write(name, f"its new OS has the machine id {system['machine_id']}")
@@ -236,12 +238,15 @@ class ReimageChange(Change):
         node.save()
         return None
 
-    def _eject_and_close(self, reinstall: Reinstall) -> None:
-        try:
-            reinstall.eject()
-        except Failed as error:
-            self.warnings.append(f"An installer image is deleted, but still in the virtual drive of {error}")
-        reinstall.close()
+    def _order(self, node: RolloutNode) -> Order:
+        spec, data = self._guards.specs[node.name], node.record.reimage
+        # A replaced mainboard has a new UUID. By setting bmc_serial for a dead host, the operator confirms the machine,
+        # so the new OS's system UUID is then not compared with the recorded one.
+        is_confirmed = self._planned[node.name].is_dead and node.host.settings["bmc_serial"]
+        expected_uuid = "" if is_confirmed else data.product_uuid
+        return Order(
+            node.host, spec.installation, spec.disk_id, data.product_uuid, expected_uuid, data.old_machine_ids
+        )
 
     def _join(self, nodes: Sequence[RolloutNode]) -> dict[str, Result]:
         hosts = [node.host for node in nodes]

@@ -4,7 +4,7 @@ This file checks and confirms the plan, and hands the hosts to the maintenance d
 
 1. The driver cordons and drains the node.
 2. departure.py takes the host out of etcd and the cluster.
-3. reinstall.py starts the installer and waits for the new OS.
+3. os_install/attempt.py starts the installer and waits for the new OS.
 4. rejoin.py joins the host with the code of `cluster`.
 5. The gate checks the node, and the driver uncordons it.
 
@@ -26,10 +26,10 @@ from bootstrap.maintenance.driver import Driver
 from bootstrap.maintenance.report import roll_out
 from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore
+from bootstrap.os_install.media.install_media import InstallMedia
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.reimage.change import ReimageChange
 from bootstrap.reimage.guards import Guards, InstallSpec
-from bootstrap.reimage.media.install_media import InstallMedia
 from bootstrap.reimage.plan import reimage_checks, reimage_plan
 from bootstrap.reimage.plan.reimage_types import NodeReimage, ReimageOptions, ReimagePlan
 from bootstrap.run import Run, refuse_blockers

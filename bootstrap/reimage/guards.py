@@ -1,7 +1,6 @@
 """Works out what a reimage would erase on each host, and runs the checks that must pass first."""
 
 import contextlib
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,10 +14,11 @@ from bootstrap.host.os.install_facts import InstallFacts
 from bootstrap.maintenance import stored_data
 from bootstrap.maintenance.bmc_guard import check_bmcs
 from bootstrap.model import Host
-from bootstrap.reimage.installer import erasure
-from bootstrap.reimage.installer.erasure import Erasure
-from bootstrap.reimage.installer.installation import Installation
-from bootstrap.reimage.media.install_media import InstallMedia, read_facts
+from bootstrap.os_install.installer import erasure
+from bootstrap.os_install.installer.erasure import Erasure
+from bootstrap.os_install.installer.installation import Installation
+from bootstrap.os_install.media.install_media import InstallMedia, read_facts
+from bootstrap.os_install.site_installer import missing_program
 from bootstrap.reimage.plan.reimage_types import NodeReimage
 from bootstrap.run import Run
 from bootstrap.state.requests import probe_request
@@ -83,7 +83,9 @@ class Guards:
                 node.host for node in due if node.host.name in images and not (node.is_dead or node.stage)
             ]
             problems += media_problems or filter(None, self._run.fleet.each(alive, self._security_updates))
-        problems += [problem for node in due if (problem := self._missing_program(node.host))]
+        problems += [
+            problem for node in due if (problem := missing_program(node.host, self._run.inventory.folder))
+        ]
         if problems:
             raise Refused(*grouped(problems))
 
@@ -124,8 +126,8 @@ class Guards:
         installation = self._media.installation(host, facts)
         if isinstance(installation, list):
             return installation
-        disk, disk_id = installation.erasure.disk, installation.erasure.disk_id
-        self.specs[host.name] = InstallSpec(facts, [disk] if disk else [], disk_id, installation)
+        chosen = installation.erasure
+        self.specs[host.name] = InstallSpec(facts, chosen.disks, chosen.disk_id, installation)
         return []
 
     def _volume_problems(self, nodes: Sequence[NodeReimage]) -> list[Problem]:
@@ -182,12 +184,3 @@ class Guards:
         found = f"Its new OS would get no security updates: {download.without_login(url)} gives {why}."
         step = "Set reimage_security_mirror_url to a mirror of Debian's security archive, or to none."
         return Problem(found, step, (host.name,)) if why else None
-
-    def _missing_program(self, host: Host) -> Problem | None:
-        if host.settings["reimage_method"] != "command":
-            return None
-        program = host.settings["reimage_command"][0]
-        if shutil.which(self._run.inventory.folder.absolute() / program if "/" in program else program):
-            return None
-        step = "Write a list: a program on PATH or relative to the inventory, then each argument."
-        return Problem(f"reimage_command starts with {program!r}, which cannot be run.", step, (host.name,))

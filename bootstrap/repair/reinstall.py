@@ -9,9 +9,9 @@ from bootstrap.errors import Refused
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.results import Result
 from bootstrap.maintenance.store import RolloutNode
+from bootstrap.os_install.media.install_media import InstallMedia
 from bootstrap.reimage.change import ReimageChange
 from bootstrap.reimage.guards import Guards
-from bootstrap.reimage.media.install_media import InstallMedia
 from bootstrap.reimage.plan import reimage_checks
 from bootstrap.reimage.plan.reimage_types import NodeReimage, ReimageOptions, ReimagePlan
 from bootstrap.run import Run

@@ -12,7 +12,7 @@ from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.inventory.load import load
 from bootstrap.model import Connection, InventoryOptions
 from bootstrap.observation import UnreachableReason
-from bootstrap.reimage.media.install_keys import new_host_key
+from bootstrap.os_install.media.install_keys import new_host_key
 from tests.tools import sshd
 from tests.unit.builders import make_host
 

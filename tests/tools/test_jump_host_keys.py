@@ -9,7 +9,7 @@ from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.errors import Failed
 from bootstrap.inventory.load import load
 from bootstrap.model import InventoryOptions
-from bootstrap.reimage.media.install_keys import new_host_key
+from bootstrap.os_install.media.install_keys import new_host_key
 from tests.tools import sshd
 
 CARELESS = "StrictHostKeyChecking no\nUserKnownHostsFile /dev/null"

@@ -13,7 +13,7 @@ from bootstrap.cost import prometheus
 from bootstrap.errors import Failed
 from bootstrap.host import download
 from bootstrap.host.shell import HostError
-from bootstrap.reimage.media import image_store
+from bootstrap.os_install.media import image_store
 from bootstrap.validate import kubeconfig_reader
 from tests.lab.driver import Lab
 from tests.tools.bmc.hosts import failure

@@ -18,9 +18,9 @@ LAYERS = [
     {"adapters", "inventory", "outcome", "state"},
     {"run"},
     {"addons", "health"},
-    {"load", "maintenance"},
+    {"load", "maintenance", "os_install"},
     {"cluster"},
-    {"cost", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
+    {"cost", "install", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
     {"authoring", "preview", "lab", "repair"},
     {"watch"},
     {"cli"},
@@ -33,7 +33,7 @@ PURE = [
     "*/checks/*.py",
     "maintenance/core/*.py",
     "cost/accounting/*.py",
-    "reimage/installer/*.py",
+    "os_install/installer/*.py",
     "addons/entries/*/*.py",
 ]
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from ..shell import run
 
 KEY = Path("/etc/ssh/ssh_host_ed25519_key")
+# An installer image creates this file. It exists for as long as the host uses the key that came in the image.
+FROM_IMAGE = KEY.with_name("host_key_is_from_image")
 
 
 def _draft(suffix: str = "") -> Path:
@@ -26,5 +28,11 @@ def activate() -> None:
     """Switches sshd to the new key. Open connections stay up."""
     _draft().replace(KEY)
     _draft(".pub").replace(KEY.with_suffix(".pub"))
+    FROM_IMAGE.unlink(missing_ok=True)
     run(["sync", "--file-system", str(KEY)])
     run(["systemctl", "try-reload-or-restart", "ssh.service"])
+
+
+def from_image() -> str:
+    """Returns the public host key if it is still the key that came in an installer image, or else ""."""
+    return " ".join(KEY.with_suffix(".pub").read_text().split()[:2]) if FROM_IMAGE.exists() else ""

@@ -11,6 +11,11 @@ reimage_disk:
   type: str
   description: >-
     The disk to erase, by serial, WWN or name in /dev/disk/by-id. The default is the disk of the root file system.
+reimage_raid1_disk:
+  type: str
+  description: >-
+    A second disk to erase, named in the same way. With reimage_method=image, the root file system is then mirrored on
+    reimage_disk and this disk.
 reimage_mirror_url:
   type: str
   description: The apt mirror for the installer and the new OS. By default the distribution's own.

@@ -10,6 +10,7 @@ from bootstrap.maintenance.core import rollout_rules
 from bootstrap.maintenance.core.rollout_rules import Budgets
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog
+from bootstrap.os_install.methods import issues_host_key, missing_method
 from bootstrap.reimage.plan.reimage_types import NodeReimage, ReimageOptions, ReimagePlan
 from bootstrap.state import adoption, cluster_checks, fabric, gpu, hardware
 from bootstrap.state.cluster_checks import is_member_of
@@ -70,12 +71,8 @@ def _left_out(survey: Survey) -> Iterator[Problem]:
 
 
 def host_problems(survey: Survey, node: NodeReimage, options: ReimageOptions) -> Iterator[Problem]:
-    host, method = node.host, node.host.settings["reimage_method"]
-    findings = []
-    if not method:
-        findings.append(("It has no reimage_method.", "Set it to image, pxe or command."))
-    elif method == "command" and not host.settings["reimage_command"]:
-        findings.append(("Its reimage_method is command, and reimage_command is empty.", "Name the program."))
+    host = node.host
+    findings = missing_method(host)
     if not node.stage and not node.is_dead:
         findings += [*cluster_checks.matches_node(survey, host), *_hardware_findings(survey, node, options)]
     yield from (Problem(found, step, (host.name,)) for found, step in findings)
@@ -160,13 +157,6 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
         else:
             continue
         yield Problem(found, step, (host.name,))
-
-
-def issues_host_key(host: Host) -> bool:
-    method = host.settings["reimage_method"]
-    return bool(
-        method == "image" or (method == "command" and host.settings["reimage_command_installs_host_key"])
-    )
 
 
 def _unknown_hosts(survey: Survey, options: ReimageOptions) -> Iterator[Problem]:

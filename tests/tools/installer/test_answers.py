@@ -10,9 +10,9 @@ import subprocess
 import pytest
 import yaml
 
-from bootstrap.reimage.installer.installation import Secrets
-from bootstrap.reimage.installer.medium import Medium, files_for
-from bootstrap.reimage.media.install_keys import new_host_key, password_hash
+from bootstrap.os_install.installer.installation import Secrets
+from bootstrap.os_install.installer.medium import Medium, files_for
+from bootstrap.os_install.media.install_keys import new_host_key, password_hash
 from tests.unit.reimage.servers import facts, planned
 
 UDEV = """\

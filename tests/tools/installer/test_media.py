@@ -14,11 +14,11 @@ from bootstrap.adapters.ssh import Ssh
 from bootstrap.errors import Failed
 from bootstrap.host.shell import wait_until
 from bootstrap.model import Connection, Inventory
-from bootstrap.reimage.installer.login import fingerprint
-from bootstrap.reimage.media.image_server import serve_here
-from bootstrap.reimage.media.image_store import ImageStore
-from bootstrap.reimage.media.install_keys import new_host_key, offered_keys
-from bootstrap.reimage.media.install_media import InstallMedia
+from bootstrap.os_install.installer.login import fingerprint
+from bootstrap.os_install.media.image_server import serve_here
+from bootstrap.os_install.media.image_store import ImageStore
+from bootstrap.os_install.media.install_keys import new_host_key, offered_keys
+from bootstrap.os_install.media.install_media import InstallMedia
 from tests.lab import installer as standin
 from tests.tools import sshd
 from tests.unit.builders import make_host
@@ -144,9 +144,7 @@ def test_a_download_is_verified_and_kept(tmp_path, store):
 
 
 def test_a_killed_runs_image_is_deleted_and_a_live_one_is_not(store):
-    program = (
-        "from bootstrap.reimage.media.image_store import *\nwith ImageStore().private_folder(): os._exit(9)"
-    )
+    program = "from bootstrap.os_install.media.image_store import *\nwith ImageStore().private_folder(): os._exit(9)"
     with store.private_folder() as live:
         subprocess.run([sys.executable, "-c", program], check=False)
         assert len(list(store.folder.iterdir())) == 2

@@ -11,7 +11,7 @@ import pytest
 
 from bootstrap.host.api import kube, node_watch
 from bootstrap.host.shell import HostError
-from bootstrap.reimage.media.throwaway_tls import server_context
+from bootstrap.os_install.media.throwaway_tls import server_context
 
 TYPES = ["GpuFault"]
 STAMP, EPOCH = "2027-01-15T08:00:00Z", 1_800_000_000

@@ -32,11 +32,11 @@ from bootstrap.maintenance import bmc_guard, driver, run_lease, step_runner
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.rollout_rules import Budgets
 from bootstrap.model import Inventory
+from bootstrap.os_install import attempt
 from bootstrap.recovery import backup_file
 from bootstrap.recovery import remove as remove_command
 from bootstrap.recovery import restore as restore_command
 from bootstrap.reimage import command as reimage_command
-from bootstrap.reimage import reinstall
 from bootstrap.reimage.plan.reimage_types import ReimageOptions
 from bootstrap.repair import command as repair_command
 from bootstrap.repair import reboot_command, restarts, vendor_folder
@@ -104,12 +104,12 @@ def _process(cluster, command, limit, on):
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         patch.setenv("XDG_STATE_HOME", folder)
         _mock_time(patch, clock)
-        patch.setattr(reinstall, "SiteInstaller", partial(MockSiteInstaller, cluster, hooks))
+        patch.setattr(attempt, "SiteInstaller", partial(MockSiteInstaller, cluster, hooks))
         patch.setattr(run_lease, "HedgedCalls", _PlainCalls)
         patch.setattr(run_lease, "renewing", lambda *_: contextlib.nullcontext())
         for module in (reimage_command, repair_reinstall):
             patch.setattr(module, "InstallMedia", MockInstallMedia)
-        for module in (reinstall, bmc_guard, restarts, vendor_folder):
+        for module in (attempt, bmc_guard, restarts, vendor_folder):
             patch.setattr(module, "open_bmc", partial(MockBmc, cluster, hooks))
         hosts = dict(cluster.site.hosts)
         inventory = Inventory(Path(folder, "inventory.ini"), hosts, frozenset(limit or hosts))

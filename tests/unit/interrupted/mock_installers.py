@@ -3,8 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from bootstrap.reimage.installer.installation import plan_installation
-from bootstrap.reimage.installer.medium import Medium
+from bootstrap.os_install.installer.installation import plan_installation
+from bootstrap.os_install.installer.medium import Medium
 
 # This is less than the lifetime of the lock, so the run after a kill finds the install finished.
 INSTALL_SECONDS = 15

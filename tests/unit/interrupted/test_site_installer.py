@@ -5,7 +5,7 @@ import os
 import pytest
 
 from bootstrap.errors import Failed
-from bootstrap.reimage.site_installer import SiteInstaller
+from bootstrap.os_install.site_installer import SiteInstaller
 
 
 def start(folder, script):

@@ -1,7 +1,7 @@
 """A server as lsblk and ip list it: the root on LVM, data on RAID, and a VLAN on a bond."""
 
 from bootstrap.host.os import disk_layout, site_network
-from bootstrap.reimage.installer.installation import plan_installation
+from bootstrap.os_install.installer.installation import plan_installation
 from tests.unit.builders import make_host
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI" + "A" * 43 + " it's $(reboot): #me"

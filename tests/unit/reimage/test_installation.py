@@ -4,9 +4,9 @@ import pytest
 
 from bootstrap.host.os.install_facts import asks_password
 from bootstrap.model import Connection
-from bootstrap.reimage.installer import erasure
-from bootstrap.reimage.installer.installation import plan_installation
-from bootstrap.reimage.installer.netplan import netplan
+from bootstrap.os_install.installer import erasure
+from bootstrap.os_install.installer.installation import plan_installation
+from bootstrap.os_install.installer.netplan import netplan
 from tests.unit.builders import make_host
 from tests.unit.reimage.servers import KEY, MACS, block, devices, facts, link, planned, route
 

@@ -5,7 +5,7 @@ from bootstrap.errors import Refused
 from bootstrap.maintenance.core.order import Target
 from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL
 from bootstrap.observation import UnreachableReason
-from bootstrap.reimage.plan import new_os
+from bootstrap.os_install import new_os
 from bootstrap.reimage.plan.reimage_checks import missing_from_etcd, refuse_unusable_cluster
 from bootstrap.reimage.plan.reimage_plan import make_reimage_plan
 from bootstrap.reimage.plan.reimage_types import ReimageOptions

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from shlex import quote
 
-from bootstrap.reimage.installer import debian, ubuntu
-from bootstrap.reimage.installer.installation import Installation, Secrets
+from bootstrap.os_install.installer import debian, ubuntu
+from bootstrap.os_install.installer.installation import Installation, Secrets
 from bootstrap.state.support import OPERATING_SYSTEMS
 
 _GRUB = "/boot/grub/grub.cfg"

@@ -1,8 +1,10 @@
-"""Starts one host's reinstall by image, PXE or reimage_command, and detects when the new OS is up."""
+"""Starts one host's install by image, PXE or reimage_command, and detects when the new OS is up."""
 
 import contextlib
 import tempfile
 import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from bootstrap.adapters import host_keys
@@ -10,45 +12,63 @@ from bootstrap.adapters.bmc import open_bmc
 from bootstrap.adapters.session import Unreachable
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.os.installed_os import InstalledOs
-from bootstrap.maintenance.store import RolloutNode
+from bootstrap.model import Host
 from bootstrap.observation import UnreachableReason
-from bootstrap.reimage.guards import InstallSpec
-from bootstrap.reimage.media.install_keys import HostKey, new_host_key
-from bootstrap.reimage.media.install_media import InstallMedia
-from bootstrap.reimage.plan import new_os
-from bootstrap.reimage.plan.reimage_checks import issues_host_key
-from bootstrap.reimage.site_installer import SiteInstaller
+from bootstrap.os_install import new_os
+from bootstrap.os_install.installer.installation import Installation
+from bootstrap.os_install.media.install_keys import HostKey, new_host_key
+from bootstrap.os_install.media.install_media import InstallMedia
+from bootstrap.os_install.methods import issues_host_key
+from bootstrap.os_install.site_installer import SiteInstaller
 from bootstrap.run import Run
+from bootstrap.state.rollout_record import Install
+
+# How often the BMC is asked for the power state while an installer image is at work.
+_POWER_POLL_SECONDS = 30
 
 
-class Reinstall:
-    """One host's reinstall. Each step is saved in the node's record, so that another run can resume at any point."""
+@dataclass(frozen=True)
+class Order:
+    """What to install on a host, and how to recognise the new OS."""
+
+    host: Host
+    # Set only for reimage_method=image.
+    installation: Installation | None
+    # reimage_command is told these two values. Each is empty if unknown.
+    disk_id: str
+    product_uuid: str = ""
+    # The product UUID that the new OS must report. If this is empty, any UUID is accepted.
+    expected_uuid: str = ""
+    # A host that reports one of these machine ids is not running the new OS.
+    old_machine_ids: Collection[str] = ()
+
+
+class Attempt:
+    """One host's install. `install` is updated and `save` is called at each step, so that another run can resume."""
 
     def __init__(
-        self, run: Run, node: RolloutNode, spec: InstallSpec, media: InstallMedia, is_dead: bool
+        self, run: Run, order: Order, media: InstallMedia, install: Install, save: Callable[[], None]
     ) -> None:
-        self._run, self._host, self._spec, self._media = run, node.host, spec, media
-        self._data, self._save = node.record.reimage, node.save
-        assert self._data.install, "a host leaves the cluster before it is reinstalled"
-        self._install = self._data.install
-        # A replaced mainboard has a new UUID. By setting bmc_serial for a dead host, the operator confirms the machine,
-        # so the new OS's system UUID is then not compared with the recorded one.
-        self._uuid = "" if is_dead and node.host.settings["bmc_serial"] else self._data.product_uuid
-        self._method = node.host.settings["reimage_method"]
+        self._run, self._order, self._host, self._media = run, order, order.host, media
+        self._install, self._save = install, save
+        self._method = order.host.settings["reimage_method"]
         self._deadline: float | None = None
         self._program: SiteInstaller | None = None
         self._cleanup = contextlib.ExitStack()
+        self._power_read_at = time.monotonic()
+        self._off_since: float | None = None
         # The new OS and its host key, once they have been seen.
         self.found: tuple[InstalledOs, str] | None = None
 
-    def awaited(self) -> str:
+    def awaited(self, before_start: Callable[[], None] = lambda: None) -> str:
         """Starts the install if needed, and returns what it is still waiting for, or "" once the new OS is ready.
 
-        Raises `Failed` if the install fails or times out.
+        Raises `Failed` if the install fails or times out. `before_start` can raise `Failed` to prevent a start.
         """
         timeout = self._host.settings["reimage_timeout"]
         if self._deadline is None:
             if not self._is_under_way():
+                before_start()
                 self._start()
             self._deadline = time.monotonic() + timeout
         if self._program and not self._program.has_finished():
@@ -58,6 +78,8 @@ class Reinstall:
                 self._install.started = True
                 self._save()
             missing = self._look()
+        if self._method == "image" and not self.found and self._has_switched_off():
+            raise Failed(self._stopped_installer())
         if missing and time.monotonic() > self._deadline:
             found = f"It has not come back with a new OS within {timeout} s. {missing} {self._power()}"
             raise Failed(Problem(found, "Look at its console, or raise reimage_timeout."))
@@ -71,11 +93,16 @@ class Reinstall:
     def close(self) -> None:
         self._cleanup.close()
 
-    def eject(self) -> None:
-        """With reimage_method=image, ejects the image from the BMC's virtual drive. Raises `Failed` if that fails."""
-        if self._method == "image":
-            with open_bmc(self._host) as bmc:
-                bmc.eject_media()
+    def eject_and_close(self) -> list[str]:
+        """Ejects and deletes the installer image, if there is one. Returns a warning if the BMC does not eject it."""
+        with contextlib.closing(self):
+            try:
+                if self._method == "image":
+                    with open_bmc(self._host) as bmc:
+                        bmc.eject_media()
+            except Failed as error:
+                return [f"An installer image is deleted, but still in the virtual drive of {error}"]
+        return []
 
     def _is_under_way(self) -> bool:
         if self._install.issued_key is None:
@@ -86,14 +113,14 @@ class Reinstall:
         return bool(self.found or (self._install.started and self._method != "image"))
 
     def _start(self) -> None:
-        host, installation = self._host, self._spec.installation
+        host, installation = self._host, self._order.installation
         key = new_host_key() if issues_host_key(host) else None
         if key:
             self._run.journal.keep_secret(key.private.splitlines()[1:-1])
         self._install.issued_key = key.public if key else ""
         self._install.own_key, self._install.started = "", False
         self._save()
-        self._run.journal.write(host.name, f"reinstall by {self._method}")
+        self._run.journal.write(host.name, f"install by {self._method}")
         self._run.fleet.ssh.disconnect(host)
         if self._method == "command":
             self._start_program(key)
@@ -113,8 +140,8 @@ class Reinstall:
             "BOOTSTRAP_HOST": host.name,
             "BOOTSTRAP_NODE": host.node_name,
             "BOOTSTRAP_ADDRESS": host.connection.address,
-            "BOOTSTRAP_UUID": self._data.product_uuid,
-            "BOOTSTRAP_DISK": self._spec.disk_id,
+            "BOOTSTRAP_UUID": self._order.product_uuid,
+            "BOOTSTRAP_DISK": self._order.disk_id,
         }
         if key:
             key_file = folder / "ssh_host_ed25519_key"
@@ -136,7 +163,7 @@ class Reinstall:
             if isinstance(error, Unreachable) and error.absence.kind is UnreachableReason.KEY_CHANGED:
                 return "What answers at its address lacks the host key that was issued for the new OS."
             return error.found
-        if doubt := new_os.doubt(system, self._data.old_machine_ids, self._uuid):
+        if doubt := new_os.doubt(system, self._order.old_machine_ids, self._order.expected_uuid):
             return doubt
         self.found = system, key
         if system["is_booting"]:
@@ -152,7 +179,7 @@ class Reinstall:
     def _replace_key(self, issued: str) -> str:
         """Replaces the host key that the installer image contained with a new key generated on the host.
 
-        The BMC may keep a copy of the image, and so of the first key. Returns what the reinstall still waits for, which
+        The BMC may keep a copy of the image, and so of the first key. Returns what the install still waits for, which
         is never "": the next login must confirm the new key.
         """
         try:
@@ -164,6 +191,30 @@ class Reinstall:
     def _note_own_key(self, key: str) -> None:
         self._install.own_key = key
         self._save()
+
+    def _has_switched_off(self) -> bool:
+        """Whether the power has been off for bmc_timeout seconds. An installer that stops switches the host off.
+
+        One reading is not enough, because some firmware turns the power off for a moment during a reboot.
+        """
+        now, patience = time.monotonic(), self._host.settings["bmc_timeout"]
+        if now - self._power_read_at < min(_POWER_POLL_SECONDS, patience):
+            return False
+        self._power_read_at, is_off = now, False
+        # A BMC that does not answer says nothing about the install, which goes on without the BMC's API.
+        with contextlib.suppress(Failed), open_bmc(self._host) as bmc:
+            is_off = bmc.power() == "off"
+        self._off_since = (self._off_since or now) if is_off else None
+        return self._off_since is not None and now - self._off_since >= patience
+
+    def _stopped_installer(self) -> Problem:
+        assert self._order.installation
+        disks = " or ".join(self._order.installation.erasure.disk_ids)
+        found = f"It was switched off during the install. The installer does that if it cannot find the disk {disks}"
+        if self._order.installation.erases_data:
+            return Problem(f"{found}.", "Check reimage_disk.")
+        step = "Check reimage_disk. To erase a disk that holds data, pass --erase-disks with --limit."
+        return Problem(f"{found}, or if that disk holds data.", step)
 
     def _power(self) -> str:
         if not self._host.settings["bmc_address"]:

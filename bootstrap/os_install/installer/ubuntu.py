@@ -4,10 +4,10 @@ from typing import Any
 
 import yaml
 
-from bootstrap.reimage.installer.erasure import packages
-from bootstrap.reimage.installer.installation import Answers, Installation, Secrets
-from bootstrap.reimage.installer.netplan import netplan
-from bootstrap.reimage.installer.shared_files import shared_files, sudo_rule
+from bootstrap.os_install.installer.erasure import packages
+from bootstrap.os_install.installer.installation import Answers, Installation, Secrets
+from bootstrap.os_install.installer.netplan import netplan
+from bootstrap.os_install.installer.shared_files import shared_files, sudo_rule
 
 # A placeholder that matches no disk. An early command replaces it with the real disk, and subiquity then reads the
 # autoinstall file again.

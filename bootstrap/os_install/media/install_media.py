@@ -12,13 +12,13 @@ from bootstrap.errors import Failed, Problem
 from bootstrap.host.os import install_facts
 from bootstrap.host.os.install_facts import InstallFacts
 from bootstrap.model import Host, Inventory
-from bootstrap.reimage.installer.installation import Installation, Secrets, plan_installation
-from bootstrap.reimage.installer.medium import Medium, files_for, recognise
-from bootstrap.reimage.installer.network import left_out
-from bootstrap.reimage.media import iso
-from bootstrap.reimage.media.image_server import ImageServer, serve_here, serve_through
-from bootstrap.reimage.media.image_store import ImageStore
-from bootstrap.reimage.media.install_keys import HostKey, offered_keys, password_hash
+from bootstrap.os_install.installer.installation import Installation, Secrets, plan_installation
+from bootstrap.os_install.installer.medium import Medium, files_for, recognise
+from bootstrap.os_install.installer.network import left_out
+from bootstrap.os_install.media import iso
+from bootstrap.os_install.media.image_server import ImageServer, serve_here, serve_through
+from bootstrap.os_install.media.image_store import ImageStore
+from bootstrap.os_install.media.install_keys import HostKey, offered_keys, password_hash
 
 
 def read_facts(session: Session) -> InstallFacts:

@@ -24,7 +24,7 @@ from bootstrap.adapters.tunnel import connect
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.os import relay
 from bootstrap.model import Host
-from bootstrap.reimage.media import throwaway_tls
+from bootstrap.os_install.media import throwaway_tls
 
 _TLS_HANDSHAKE = b"\x16"
 

@@ -5,8 +5,8 @@ in this module, where the shell could run them as code.
 """
 
 from bootstrap.host.os.install_facts import Login
-from bootstrap.reimage.installer.erasure import folded, fstab
-from bootstrap.reimage.installer.installation import Installation
+from bootstrap.os_install.installer.erasure import folded, fstab
+from bootstrap.os_install.installer.installation import Installation
 
 # This script finds the disk to erase. The disk matching that is built into the installers is not used, because it could
 # pick the wrong disk: it treats the id as a pattern, knows only one kind of id, and takes the first of several matches.

@@ -29,6 +29,17 @@ class Erasure:
     kept: tuple[Disk, ...] = ()
     # The file systems on kept disks that the new OS mounts again.
     carried: tuple[Mount, ...] = ()
+    # As `disk_id` and `disk`, for the second disk of a mirrored root. Empty and None if the root is on one disk.
+    raid1_id: str = ""
+    raid1_disk: Disk | None = None
+
+    @property
+    def disk_ids(self) -> list[str]:
+        return list(filter(None, [self.disk_id, self.raid1_id]))
+
+    @property
+    def disks(self) -> list[Disk]:
+        return list(filter(None, [self.disk, self.raid1_disk]))
 
 
 def folded(name: str) -> str:

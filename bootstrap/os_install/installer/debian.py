@@ -2,10 +2,10 @@
 
 from urllib.parse import urlsplit
 
-from bootstrap.reimage.installer import ifupdown
-from bootstrap.reimage.installer.erasure import packages
-from bootstrap.reimage.installer.installation import Answers, Installation, Secrets
-from bootstrap.reimage.installer.shared_files import shared_files, sudo_rule
+from bootstrap.os_install.installer import ifupdown
+from bootstrap.os_install.installer.erasure import packages
+from bootstrap.os_install.installer.installation import Answers, Installation, Secrets
+from bootstrap.os_install.installer.shared_files import shared_files, sudo_rule
 
 # The new disk layout: a partition for GRUB or for UEFI, whichever the firmware needs, and the rest for the root file
 # system. No swap.

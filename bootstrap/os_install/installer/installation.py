@@ -9,9 +9,9 @@ from bootstrap.errors import Problem
 from bootstrap.host.os.install_facts import InstallFacts, Login
 from bootstrap.host.os.site_network import SiteNetwork
 from bootstrap.model import Host
-from bootstrap.reimage.installer.erasure import Erasure, choose_disk
-from bootstrap.reimage.installer.login import choose_login
-from bootstrap.reimage.installer.network import choose_network
+from bootstrap.os_install.installer.erasure import Erasure, choose_disk
+from bootstrap.os_install.installer.login import choose_login
+from bootstrap.os_install.installer.network import choose_network
 
 _HOSTNAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9.-]{0,63}")
 
@@ -30,6 +30,8 @@ class Installation:
     security_mirror: str = field(repr=False)
     proxy: str = field(repr=False)
     kernel_arguments: tuple[str, ...]
+    # If this is false, the installer changes nothing when a disk that it would erase holds data.
+    erases_data: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,26 @@
-"""Runs the site's own program for reinstalling a host."""
+"""Runs the site's own program for installing a host's OS."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bootstrap.errors import Failed, Problem
+from bootstrap.model import Host
 
 _LINES_QUOTED = 5
+
+
+def missing_program(host: Host, inventory_folder: Path) -> Problem | None:
+    if host.settings["reimage_method"] != "command":
+        return None
+    program = host.settings["reimage_command"][0]
+    if shutil.which(inventory_folder.absolute() / program if "/" in program else program):
+        return None
+    step = "Write a list: a program on PATH or relative to the inventory, then each argument."
+    return Problem(f"reimage_command starts with {program!r}, which cannot be run.", step, (host.name,))
 
 
 class SiteInstaller:

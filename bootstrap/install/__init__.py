@@ -1,0 +1,1 @@
+"""`bootstrap install`. Start at command.py."""
