@@ -12,8 +12,8 @@ from ..shell import HostError, attempt, last_lines
 from . import driver_lock, gpu_hardware, nvidia_module, nvidia_smi
 
 KERNEL_LOG = Path("/dev/kmsg")
-# This file lists the daemons that a GPU reset has stopped and not yet started again. If that reset is killed, the next
-# one still knows what to start.
+# This file lists the daemons that a GPU reset has stopped and not yet started again, and says whether the reset has
+# unloaded nvidia_drm. If that reset is killed, the next one still knows what to start and load.
 STOPPED = Path("/run/bootstrap/stopped-for-gpu-reset.json")
 _MODESET = Path("/sys/module/nvidia_drm/parameters/modeset")
 # The PCI device ids of Ampere and later GPUs sort after this one.
@@ -32,17 +32,23 @@ def _must_reset_all(hardware: gpu_hardware.Hardware) -> bool:
 
 def _stop_daemons() -> None:
     running = [unit for unit, state in units.show(*nvidia_module.DAEMONS).items() if units.is_running(state)]
-    earlier = (files.load_record(STOPPED) or {}).get("units", [])
-    files.save_record(STOPPED, {"units": sorted({*earlier, *running})})
+    earlier = files.load_record(STOPPED) or {}
+    has_modeset = files.read(_MODESET).strip() == "Y"
+    stopped = sorted({*earlier.get("units", []), *running})
+    files.save_record(STOPPED, {"units": stopped, "drm": has_modeset or earlier.get("drm", False)})
     nvidia_module.stop(nvidia_module.DAEMONS)
     # With mode setting on, nvidia_drm keeps every GPU open even if no display is attached.
-    if files.read(_MODESET).strip() == "Y":
+    if has_modeset:
         attempt(["modprobe", "-r", "nvidia_drm"], 60)
 
 
 def _start_daemons() -> None:
     """Starts the GPU daemons that are enabled or were stopped here. bootstrap-mig.service restores the MIG layout."""
-    nvidia_module.resume(also=(files.load_record(STOPPED) or {}).get("units", []))
+    stopped = files.load_record(STOPPED) or {}
+    nvidia_module.resume(also=stopped.get("units", []))
+    # nvidia_drm is loaded last, because the MIG mode cannot change while that module keeps the GPUs open.
+    if stopped.get("drm"):
+        attempt(["modprobe", "nvidia_drm", "modeset=1"], 60)
     STOPPED.unlink(missing_ok=True)
 
 
@@ -76,7 +82,8 @@ def reset(buses: Sequence[str]) -> None:
     """Resets the GPUs at these PCI addresses, or all GPUs if there is no address or the board requires that.
 
     The caller must first stop every pod that has a GPU open, including those of DaemonSets such as the device plugin.
-    The host's own GPU daemons are stopped here, and started again afterwards.
+    The host's own GPU daemons are stopped here, and started again afterwards. If nvidia_drm has mode setting on, that
+    module is likewise unloaded and loaded again.
     """
     with driver_lock.for_change() as lock:
         try:

@@ -1,9 +1,11 @@
 """The functions that a repair calls on a host: which GPU is where, which pods use a GPU, and the reset."""
 
+import contextlib
 import json
 
 import pytest
 
+from bootstrap.host import files
 from bootstrap.host.gpu import gpu_identities, gpu_pods, gpu_reset, gpu_vitals, nvidia_module
 from bootstrap.host.os import kernel_log, processes, units
 from bootstrap.host.shell import HostError, Output
@@ -85,7 +87,13 @@ class MockSystem:
         if argv[0] == "systemctl":
             (self.running.add if argv[1] == "start" else self.running.remove)(argv[-1])
             return Output(0, "", "")
-        assert not self.running
+        if argv[:2] == ["modprobe", "-r"]:
+            gpu_reset._MODESET.unlink()
+            return Output(0, "", "")
+        if argv[0] == "modprobe":
+            gpu_reset._MODESET.write_text("Y" if "modeset=1" in argv else "N")
+            return Output(0, "", "")
+        assert not self.running and files.read(gpu_reset._MODESET) != "Y"
         self.resets.append(" ".join(argv))
         return self.answer
 
@@ -133,3 +141,17 @@ def test_the_daemons_that_a_killed_reset_stopped_are_started_even_if_the_gpu_is_
     with pytest.raises(HostError, match="No GPU is on the PCI bus at 0000:99:00"):
         gpu_reset.reset(["0000:99:00"])
     assert (system.running, system.resets) == ({PERSISTENCE, MIG}, [])
+
+
+@pytest.mark.parametrize("modeset", ["Y", "N", ""])
+@pytest.mark.parametrize("course", ["succeeds", "fails", "follows a killed reset"])
+def test_a_reset_leaves_nvidia_drm_as_it_was(system, modeset, course):
+    if modeset:
+        gpu_reset._MODESET.write_text(modeset)
+    if course == "fails":
+        system.answer = Output(255, "In use by another client", "")
+    elif course == "follows a killed reset":
+        gpu_reset._stop_daemons()
+    with pytest.raises(HostError) if course == "fails" else contextlib.nullcontext():
+        gpu_reset.reset([SECOND])
+    assert files.read(gpu_reset._MODESET) == modeset
