@@ -19,6 +19,7 @@ from bootstrap.maintenance.core import gate_rules
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.gate_rules import Policy
 from bootstrap.maintenance.core.results import Again, Failure, Result, Waiting
+from bootstrap.maintenance.etcd_guard import quorum_obstacle
 from bootstrap.maintenance.gate import Candidate, Gate
 from bootstrap.maintenance.store import RolloutNode
 from bootstrap.repair import examination, restarts
@@ -92,7 +93,7 @@ class RepairChange(Change):
         is_due = node.record.state.step is Step.DRAIN and not data.stage
         if not (is_due and data.cure in (Cure.REBOOT, Cure.POWER_CYCLE)):
             return ""
-        return restarts.quorum_obstacle(self.cases[node.name].survey, self._api, node.host)
+        return quorum_obstacle(self.cases[node.name].survey, self._api, node.host)
 
     def before_cordon(self, node: RolloutNode) -> Failure | None:
         case = self.cases[node.name]

@@ -15,7 +15,6 @@ from bootstrap.maintenance.store import ClusterStore, RolloutNode
 from bootstrap.model import Host
 from bootstrap.repair import cluster_state, examination
 from bootstrap.repair.cluster_state import Notify
-from bootstrap.repair.plan import triage
 from bootstrap.run import Run
 from bootstrap.state.rollout_record import REBOOT, REIMAGE, UPGRADE
 from bootstrap.state.rollout_steps import Step
@@ -74,7 +73,7 @@ class Guards:
     def overdue_at(self, host: Host) -> float:
         """Returns the time at which the node will have been NotReady for repair_dead_after. 0 if it is Ready."""
         node = self._api.call(node_watch.signals, []).get(host.node_name)
-        if not (node and triage.is_unready(host, node)):
+        if not node or rollout_rules.is_ready(host, node):
             return 0
         return float(node["unready_since"] + host.settings["repair_dead_after"])
 

@@ -8,6 +8,7 @@ from bootstrap.errors import Failed
 from bootstrap.host.api import cluster_records
 from bootstrap.maintenance.change import Change
 from bootstrap.maintenance.core.results import Failure, Result
+from bootstrap.maintenance.etcd_guard import quorum_obstacle
 from bootstrap.maintenance.gate import Candidate, Gate
 from bootstrap.maintenance.new_faults import NewFaults
 from bootstrap.maintenance.store import RolloutNode
@@ -27,7 +28,7 @@ class RebootChange(Change):
         self._restarts = restarts.Restarts(run, api)
 
     def etcd_obstacle(self, node: RolloutNode) -> str:
-        return restarts.quorum_obstacle(self._survey, self._api, node.host)
+        return quorum_obstacle(self._survey, self._api, node.host)
 
     def before_cordon(self, node: RolloutNode) -> Failure | None:
         if node.record.state.touched:

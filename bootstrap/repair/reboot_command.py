@@ -15,12 +15,12 @@ from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.order import Target
 from bootstrap.maintenance.core.rollout_rules import Budgets
 from bootstrap.maintenance.driver import Driver
+from bootstrap.maintenance.etcd_guard import quorum_obstacle
 from bootstrap.maintenance.report import roll_out
 from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore
 from bootstrap.model import Host
 from bootstrap.outcome import HostOutcome, Outcome
-from bootstrap.repair import restarts
 from bootstrap.repair.command import usable
 from bootstrap.repair.reboot_change import RebootChange
 from bootstrap.run import Run, refuse_blockers
@@ -89,7 +89,7 @@ def _reason_to_set_aside(survey: Survey, api: ControlPlanes, host: Host) -> str:
         return rollout_rules.unfinished(host, record).detail
     if not rollout_rules.is_up(survey, host):
         return "Its node is not Ready, so it cannot be drained. Run `bootstrap repair`."
-    return restarts.quorum_obstacle(survey, api, host) if host.control_plane else ""
+    return quorum_obstacle(survey, api, host) if host.control_plane else ""
 
 
 def _roll_out(

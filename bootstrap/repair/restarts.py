@@ -9,9 +9,8 @@ from collections.abc import Callable
 from bootstrap.adapters.bmc import open_bmc
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.session import Unreachable
-from bootstrap.errors import Failed, name_hosts
+from bootstrap.errors import Failed
 from bootstrap.host.api import node_edits, workloads
-from bootstrap.host.kubernetes import etcd
 from bootstrap.host.os import reboot
 from bootstrap.maintenance.bmc_guard import check_bmcs
 from bootstrap.maintenance.core.drain import Occupants
@@ -19,7 +18,6 @@ from bootstrap.maintenance.core.results import Failure, Result, Waiting
 from bootstrap.maintenance.store import RolloutNode
 from bootstrap.model import Host
 from bootstrap.run import Run
-from bootstrap.state.cluster_checks import is_member_of
 from bootstrap.state.repair_history import Cure
 from bootstrap.state.rollout_record import CureStage
 from bootstrap.state.survey import Survey
@@ -29,20 +27,6 @@ OUT_OF_SERVICE = "node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
 # The longest wait for a powered-off node's pods and volumes to be released. Kubernetes first has to see the node as
 # NotReady, which takes up to a minute. It then deletes such nodes' pods every 20 s.
 _RELEASE_SECONDS = 180
-
-
-def quorum_obstacle(survey: Survey, api: ControlPlanes, host: Host) -> str:
-    """Returns why etcd cannot spare this control plane, or ""."""
-    members = api.call(etcd.members)
-    if not any(member["healthy"] and is_member_of(survey, host, member) for member in members):
-        return ""
-    others = [member for member in members if not is_member_of(survey, host, member)]
-    if down := [member["name"] or member["address"] for member in others if not member["healthy"]]:
-        return f"etcd on {name_hosts(down)} is not healthy, and a restart could lose quorum. Fix that first."
-    if sum(member["voting"] for member in others) < 2:
-        found = "etcd has fewer than three members, so it would lose its quorum while this host is down."
-        return f"{found} Add control planes, or restart the host by hand."
-    return ""
 
 
 class Restarts:

@@ -19,12 +19,12 @@ from contextlib import AbstractContextManager
 from bootstrap.adapters import session
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import BootstrapError, Failed, Refused, Stopped
+from bootstrap.maintenance.core import rollout_rules
 from bootstrap.maintenance.run_lease import RunLease
 from bootstrap.model import Host, Inventory
 from bootstrap.repair import cluster_state
 from bootstrap.repair.command import usable
 from bootstrap.repair.events import Event, Kind
-from bootstrap.repair.plan import triage
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey
 from bootstrap.watch.dispatcher import Dispatcher, Knowledge
@@ -232,7 +232,7 @@ class Watcher:
                 inventory_is_valid=not self._source.error,
                 nodes=len(nodes),
                 nodes_faulty=sum(
-                    bool(node["faults"]) or triage.is_unready(host, node) for host, node in nodes
+                    bool(node["faults"]) or not rollout_rules.is_ready(host, node) for host, node in nodes
                 ),
                 repairs=dispatcher.steps if dispatcher else {},
                 given_up=sum(record.is_given_up for record in state.records.values()) if state else 0,

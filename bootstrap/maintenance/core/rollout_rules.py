@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.host.api.cluster_view import Node
+from bootstrap.host.api.node_watch import NodeSignals
 from bootstrap.model import Host, Inventory
 from bootstrap.state.rollout_record import REIMAGE, REPAIR, Record
 from bootstrap.state.share import DEFAULT_MAX_ABSENT, Share
@@ -28,7 +29,7 @@ class Budgets:
             raise Refused("--max-unavailable must be at least 1.")
 
 
-def is_skipped(node: Node) -> bool:
+def is_skipped(node: Node | NodeSignals) -> bool:
     return node["labels"].get(SKIP_LABEL, "false") != "false"
 
 
@@ -36,7 +37,9 @@ def skip_warning(host: Host) -> str:
     return f"{host.name} is left as it is, since it has the label {SKIP_LABEL}."
 
 
-def is_ready(host: Host, node: Node) -> bool:
+def is_ready(host: Host, node: Node | NodeSignals) -> bool:
+    # With cni=none, a node stays NotReady until the site installs a pod network. So such a node counts as ready while
+    # its kubelet reports.
     return node["ready" if host.settings["cni"] != "none" else "reporting"]
 
 
@@ -115,8 +118,11 @@ def keeps_from_cluster(survey: Survey, host: Host, own_command: str) -> Problem 
 
 
 def is_accepted(survey: Survey, host: Host) -> bool:
+    return is_stuck_but_serving(survey.node(host), survey.rollout_record(host))
+
+
+def is_stuck_but_serving(node: Node | NodeSignals | None, record: Record | None) -> bool:
     """Whether a node that a rollout left stuck is back in service: uncordoned by someone, and past admission."""
-    node, record = survey.node(host), survey.rollout_record(host)
     serves = node and not node["cordoned"] and UNVERIFIED not in node["taints"]
     return bool(serves and record and record.is_stuck)
 

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 
 from bootstrap.errors import name_hosts
 from bootstrap.host.api.node_watch import NodeSignals
-from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL, UNREADY_SECONDS
+from bootstrap.maintenance.core.rollout_rules import (
+    SKIP_LABEL,
+    UNREADY_SECONDS,
+    is_ready,
+    is_skipped,
+    is_stuck_but_serving,
+)
 from bootstrap.model import Host, Inventory
 from bootstrap.state.breaker import Breaker
 from bootstrap.state.repair_history import Repair
@@ -23,15 +29,9 @@ _DAY_SECONDS = 86400
 _DAILY_SHARE = 0.02
 
 
-def is_unready(host: Host, node: NodeSignals) -> bool:
-    # With cni=none, a node stays NotReady until the site installs a pod network. So such a node counts as unready only
-    # if its kubelet has stopped reporting.
-    return not node["ready" if host.settings["cni"] != "none" else "reporting"]
-
-
 def is_overdue(host: Host, node: NodeSignals, now: float) -> bool:
     """Whether the node has been NotReady for repair_dead_after, which a restart or a short outage would not explain."""
-    return is_unready(host, node) and now - node["unready_since"] >= host.settings["repair_dead_after"]
+    return not is_ready(host, node) and now - node["unready_since"] >= host.settings["repair_dead_after"]
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,9 @@ class ClusterState:
     now: float
 
     def is_accepted(self, host: Host) -> bool:
-        """Whether a person has uncordoned a node that a run left stuck."""
+        """Whether a person has uncordoned a node that a run left stuck, and no run holds the node."""
         node, record = self.nodes.get(host.node_name), self.records.get(host.node_name)
-        serves = node and not node["cordoned"] and UNVERIFIED not in node["taints"]
-        return bool(serves and record and record.is_stuck and not record.holder)
+        return bool(record and not record.holder and is_stuck_but_serving(node, record))
 
     def record(self, host: Host) -> Record | None:
         return None if self.is_accepted(host) else self.records.get(host.node_name)
@@ -57,7 +56,7 @@ class ClusterState:
     def reason_to_leave(self, host: Host, is_named: bool = False) -> str:
         """Returns why no repair may work on the host, or "". `is_named` is true if a person's --limit selects it."""
         node, record = self.nodes.get(host.node_name), self.record(host)
-        if node and node["labels"].get(SKIP_LABEL, "false") != "false":
+        if node and is_skipped(node):
             return f"It has the label {SKIP_LABEL}."
         if record and record.command != REPAIR:
             return f"`bootstrap {record.command}` has it out of service."
@@ -97,7 +96,7 @@ def _is_repair_acknowledged(host: Host, repair: Repair, state: ClusterState) -> 
     node, starts = state.nodes.get(host.node_name), []
     if node and not repair.attempts:
         starts = [fault["since"] for fault in node["faults"].values()]
-        if is_unready(host, node):
+        if not is_ready(host, node):
             starts.append(node["unready_since"])
     # A repair step clears or renews the Node's conditions, so they no longer show when the fault began. After a step,
     # or with no condition, the fault is taken to have begun a day before its repair.
@@ -129,7 +128,7 @@ def _failing(
             since[host.name] = min(fault["since"] for fault in node["faults"].values())
         elif (
             node
-            and is_unready(host, node)
+            and not is_ready(host, node)
             and not state.breaker.has_acknowledged(host.name, node["unready_since"])
         ):
             unready[host.name] = node["unready_since"]
@@ -257,7 +256,7 @@ def early_restarts(inventory: Inventory, state: ClusterState, cleared: Collectio
         host
         for host in inventory.hosts.values()
         if (node := state.nodes.get(host.node_name))
-        and is_unready(host, node)
+        and not is_ready(host, node)
         and UNREADY_SECONDS <= state.now - node["unready_since"] < host.settings["repair_dead_after"]
         and not (state.record(host) or state.reason_to_leave(host))
     ]

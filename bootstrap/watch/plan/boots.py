@@ -6,8 +6,8 @@ that was already gone at boot, and no gate has checked such a boot.
 
 from collections.abc import Iterable
 
+from bootstrap.maintenance.core import rollout_rules
 from bootstrap.model import Host
-from bootstrap.repair.plan import triage
 from bootstrap.repair.plan.triage import ClusterState
 
 
@@ -40,7 +40,7 @@ class Boots:
             self._ids[host.name] = node["boot_id"]
             if host.name in self._unexamined:
                 since = self._unexamined[host.name] or state.now
-                self._unexamined[host.name] = None if triage.is_unready(host, node) else since
+                self._unexamined[host.name] = since if rollout_rules.is_ready(host, node) else None
 
     def due(self, hosts: Iterable[Host], state: ClusterState) -> list[Host]:
         """Returns the hosts to examine after a boot. Cordoned hosts, and those that no repair may take, are left out.

@@ -210,3 +210,16 @@ def test_a_node_is_held_only_while_its_run_lives():
     fleet.repair("w0", 10)
     assert fleet.state(live_runs=["run"]).is_held(fleet.hosts["w0"])
     assert not fleet.state().is_held(fleet.hosts["w0"])
+
+
+@pytest.mark.parametrize(("holder", "is_accepted"), [("", True), ("run", False)])
+def test_an_uncordoned_stuck_node_is_accepted_only_if_no_run_holds_it(holder, is_accepted):
+    fleet = Fleet()
+    fleet.records["w0"] = Record(REPAIR, NodeState(Step.STUCK), holder=holder)
+    assert fleet.state().is_accepted(fleet.hosts["w0"]) == is_accepted
+
+
+@pytest.mark.parametrize(("cni", "is_overdue"), [("calico", True), ("none", False)])
+def test_without_a_pod_network_a_node_whose_kubelet_reports_is_not_overdue(cni, is_overdue):
+    node = Fleet().nodes["w0"] | {"ready": False, "unready_since": NOW - DAY}
+    assert triage.is_overdue(make_host("w0", cni=cni), node, NOW) == is_overdue
