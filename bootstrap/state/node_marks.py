@@ -3,13 +3,14 @@
 import json
 from collections.abc import Mapping
 
-from bootstrap.host.api.cluster_view import Node
+from bootstrap.host.api.cluster_view import MANAGED_ANNOTATION, Node
 from bootstrap.host.api.node_edits import NodeEdit
+from bootstrap.host.files import FORMAT
 from bootstrap.model import Host
 
 # This annotation lists the labels and taints that bootstrap set. When the inventory drops one of them, bootstrap
 # removes it from the Node.
-MANAGED = "bootstrap/managed"
+MANAGED = MANAGED_ANNOTATION
 CONTROL_PLANE_TAINT = "node-role.kubernetes.io/control-plane:NoSchedule"
 
 
@@ -57,7 +58,7 @@ def node_edit(labels: dict[str, str], taints: list[str], node: Node | None) -> t
         return {}, []
     edit: NodeEdit = {
         "labels": {**dict.fromkeys(drop_labels), **set_labels},
-        "annotations": {MANAGED: json.dumps({"format": 1, **now_managed})},
+        "annotations": {MANAGED: json.dumps({"format": FORMAT, **now_managed})},
         "add_taints": add_taints,
         "remove_taints": drop_taints,
     }

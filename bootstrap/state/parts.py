@@ -4,13 +4,14 @@ import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from bootstrap.host.api.cluster_view import PARTS_ANNOTATION
 from bootstrap.host.fabric.fabric_rails import LINK_LAYERS
 from bootstrap.host.fabric.rdma_sysfs import Port
 from bootstrap.host.files import FORMAT
 from bootstrap.host.gpu import gpu_hardware
 from bootstrap.host.probe import Probe
 
-ANNOTATION = "bootstrap/parts"
+ANNOTATION = PARTS_ANNOTATION
 COUNT_LABEL = "bootstrap/gpu-count"
 
 

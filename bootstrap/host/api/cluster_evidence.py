@@ -120,6 +120,7 @@ def _items(get: Get, path: str) -> list[Any]:
 
 def _node(node: dict[str, Any]) -> Node:
     summary = cluster_view.summarise(node)
+    cluster_view.refuse_newer_annotations(node["metadata"]["name"], summary["annotations"])
     return {
         "ready": summary["ready"],
         "reason": summary["reason"],

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import base64
+import json
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
+from .. import files
 from ..addons import addon_view
 from ..kubernetes import etcd, own_settings
+from ..shell import HostError
 from . import cluster_records, kube, node_records, pod_faults, rollout_records
 
 TOKEN_DESCRIPTION = "made by bootstrap for one run"
 _TOKEN_DESCRIPTION_BASE64 = base64.b64encode(TOKEN_DESCRIPTION.encode()).decode()
 NVIDIA_RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/nvidia"
 SYSTEM = "/api/v1/namespaces/kube-system"
+MANAGED_ANNOTATION = "bootstrap/managed"
+PARTS_ANNOTATION = "bootstrap/parts"
 
 
 class Node(TypedDict):
@@ -88,6 +93,22 @@ def summarise(node: dict[str, Any]) -> Node:
     }
 
 
+def refuse_newer_annotations(name: str, annotations: Mapping[str, str]) -> None:
+    """Raises HostError if the Node has an annotation in a newer format, which this code would misread or overwrite.
+
+    A damaged annotation is no error, because its readers treat it as missing.
+    """
+    for key in (MANAGED_ANNOTATION, PARTS_ANNOTATION):
+        try:
+            is_newer = json.loads(annotations[key])["format"] > files.FORMAT
+        except (KeyError, TypeError, ValueError):
+            continue
+        if is_newer:
+            raise HostError(
+                f"A newer bootstrap wrote the annotation {key} of the Node {name}. Upgrade bootstrap"
+            )
+
+
 def node(name: str) -> Node:
     return summarise(kube.expect("GET", f"/api/v1/nodes/{name}"))
 
@@ -115,6 +136,8 @@ def our_tokens() -> list[str]:
 def view() -> ClusterView:
     found = nodes()
     annotations = {name: node["annotations"] for name, node in found.items()}
+    for name in found:
+        refuse_newer_annotations(name, annotations[name])
     members, adopted = etcd.members(), cluster_records.load(cluster_records.ADOPTED)
     configuration = kube.expect("GET", f"{SYSTEM}/configmaps/kubeadm-config")["data"]["ClusterConfiguration"]
     return {
