@@ -79,8 +79,8 @@ class Addon:
     # the plugin's Helm release wait for `upgrade`, unless they are only to `harmless_values`.
     pod_network: bool = False
     advertises_gpus: bool = False
-    # Rolls back to the previous Helm revision if the add-on was ready before a Helm upgrade, and does not become ready
-    # after it. An error from Helm itself causes no rollback. Do not set it for an add-on that migrates data.
+    # Rolls back to the previous Helm revision if the add-on was ready before a Helm upgrade, and that upgrade fails or
+    # the add-on does not become ready after it. Do not set it for an add-on that migrates data.
     rolls_back: bool = False
     # Normally an add-on stays as it is once `when` turns false. If this is set, bootstrap still renders the installed
     # add-on, and cleans up the objects that it no longer renders. So removing the last team from the setting `teams`

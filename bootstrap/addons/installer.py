@@ -13,7 +13,7 @@ from bootstrap.addons.plan import addon_plan
 from bootstrap.addons.plan.addon_plan import AddonPlan
 from bootstrap.addons.render import digest
 from bootstrap.errors import Failed, Problem
-from bootstrap.host.addons import addon_objects, addon_pods, addon_records, addon_workloads, helm
+from bootstrap.host.addons import addon_objects, addon_pods, addon_records, addon_view, addon_workloads, helm
 from bootstrap.host.addons.addon_pods import Lack
 from bootstrap.host.addons.addon_records import Record
 from bootstrap.model import Host
@@ -51,6 +51,11 @@ def describe(run: Run, name: str, lack: Lack) -> str:
     return f"{lack['what']}: {lack['reason']}. {_masked(run, name, lack['detail'])}".strip()
 
 
+def _can_roll_back(plan: AddonPlan) -> bool:
+    earlier = plan.record
+    return bool(plan.addon.rolls_back and plan.chart and earlier and earlier["ready"] and earlier["revision"])
+
+
 class Installer:
     def __init__(self, run: Run, api: ControlPlanes, helm_hosts: Sequence[Host], outcome: Outcome) -> None:
         self._run = run
@@ -82,8 +87,11 @@ class Installer:
             yield
         except Failed as error:
             self._run.check_running()
-            problem = error.problems[0]
-            self._fail(name, _masked(self._run, name, str(problem)) if problem.hosts else str(problem))
+            self._fail(name, self._error_text(name, error))
+
+    def _error_text(self, name: str, error: Failed) -> str:
+        problem = error.problems[0]
+        return _masked(self._run, name, str(problem)) if problem.hosts else str(problem)
 
     def _helm(self, timeout: float, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs a Helm function on the first reachable control plane that has Helm.
@@ -135,7 +143,7 @@ class Installer:
         if plan.chart:
             if addon.operands and record["has_worked"]:
                 generations = self._api.call(addon_workloads.generations, record["scope"])
-            self._deploy(plan)
+            self._deploy_or_roll_back(plan)
             record["revision"] = self._api.call(helm.revision, addon.name, addon.namespace)
         record["digest"], record["version"] = addon_plan.chart_digest(rendered), rendered.version
         record["remember"] = addon_plan.to_remember(rendered)
@@ -147,6 +155,27 @@ class Installer:
             self._api.call(addon_pods.retry_stuck, record["scope"])
         self._record_changes(addon.name, plan.steps)
         return Started(plan, record, generations=generations)
+
+    def _deploy_or_roll_back(self, plan: AddonPlan) -> None:
+        addon = plan.addon
+        try:
+            self._deploy(plan)
+        except Failed as error:
+            self._run.check_running()
+            if not (_can_roll_back(plan) and self._is_release_broken(plan)):
+                raise
+            raise Failed(self._error_text(addon.name, error) + self._roll_back(plan)) from None
+
+    def _is_release_broken(self, plan: AddonPlan) -> bool:
+        """Whether Helm's last change of the release failed or is unfinished. Also True if the API cannot tell.
+
+        An earlier error, such as a chart that cannot be downloaded, leaves the release as it was.
+        """
+        try:
+            release = self._api.call(addon_view.releases).get(f"{plan.addon.namespace}/{plan.addon.name}")
+        except Failed:
+            return True
+        return bool(release and release["status"] != "deployed")
 
     def _deploy(self, plan: AddonPlan) -> None:
         addon, rendered = plan.addon, plan.rendered
@@ -230,17 +259,21 @@ class Installer:
         return True
 
     def give_up(self, started: Started, lack: Lack, preamble: str = "") -> None:
-        plan, addon, earlier = started.plan, started.plan.addon, started.plan.record
-        error = preamble + describe(self._run, addon.name, lack)
-        if addon.rolls_back and plan.chart and earlier and earlier["ready"] and earlier["revision"]:
-            try:
-                self._helm(addon.timeout, helm.roll_back, addon.name, addon.namespace, earlier["revision"])
-                revision = self._api.call(helm.revision, addon.name, addon.namespace)
-                self._api.call(addon_records.save, addon.name, {**earlier, "revision": revision})
-                error += "\n  It was rolled back to the previous release."
-            except Failed as failure:
-                error += f"\n  It could not be rolled back: {_masked(self._run, addon.name, str(failure))}"
-        self._fail(addon.name, error)
+        plan, name = started.plan, started.plan.addon.name
+        error = preamble + describe(self._run, name, lack)
+        self._fail(name, error + self._roll_back(plan) if _can_roll_back(plan) else error)
+
+    def _roll_back(self, plan: AddonPlan) -> str:
+        """Rolls back to the Helm revision that was last ready. Returns a line about that, for the add-on's error."""
+        addon, earlier = plan.addon, plan.record
+        assert earlier
+        try:
+            self._helm(addon.timeout, helm.roll_back, addon.name, addon.namespace, earlier["revision"])
+            revision = self._api.call(helm.revision, addon.name, addon.namespace)
+            self._api.call(addon_records.save, addon.name, {**earlier, "revision": revision})
+        except Failed as failure:
+            return f"\n  It could not be rolled back: {_masked(self._run, addon.name, str(failure))}"
+        return "\n  It was rolled back to the previous release."
 
     def converge(self, plans: Mapping[str, AddonPlan], changed_nodes: Collection[str] = ()) -> None:
         """Carries out the plans, removals first, and waits until each changed add-on is ready or has failed.
