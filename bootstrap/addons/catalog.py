@@ -5,6 +5,8 @@ A folder holds these files:
 addon.yml       the fields of `Addon`
 values.yml.j2   optional: the chart's values, which the setting `addon_values` overrides
 objects.yml.j2  optional: extra Kubernetes objects, as YAML documents, applied after the chart
+patches.yml.j2  optional: strategic merge patches for the chart's objects, as YAML documents. Take what they set from
+                `values`, because a change to this file alone does not make Helm run.
 rules.py        optional: any of these pure functions, each taking `Facts`
                   problems   yields a `Problem` for each reason to refuse; called even if the add-on is turned off
                   warnings   yields the text of each warning

@@ -189,6 +189,7 @@ class Installer:
             "kustomization": addon.kustomization,
             "version": rendered.version,
             "values": rendered.values,
+            "patches": rendered.patches,
             "update_crds": bool(plan.record and plan.record["version"] != rendered.version),
             "client_side": addon.client_side,
             "timeout": addon.timeout,

@@ -5,7 +5,7 @@ In a template, every {{ expression }} comes out as one JSON value, so text stays
 
 facts, settings  see `Facts`
 name, namespace, version
-values           only in objects.yml.j2: the result of values.yml.j2, merged with `addon_values`
+values           only in objects.yml.j2 and patches.yml.j2: the result of values.yml.j2, merged with `addon_values`
 text(FILE)       the text of a file beside the template; `data(FILE)` parses the file as YAML or JSON
 REF | image      the image or registry, rewritten to use its mirror from `addon_registries`
 VALUE | digest   16 hex digits that change when the value does
@@ -38,6 +38,7 @@ class Rendered:
     objects: list[dict[str, Any]] = field(repr=False)
     remember: Mapping[str, Any]
     restarts_in_drain: bool
+    patches: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
 
 def digest(value: Any) -> str:
@@ -155,4 +156,5 @@ def render(addon: Addon, facts: Facts) -> Rendered:
         _documents(addon, "objects.yml.j2", {**variables, "values": values}),
         addon.ask("remember", facts) or {},
         _is_true(addon.restarts_in_drain, facts),
+        _documents(addon, "patches.yml.j2", {**variables, "values": values}),
     )

@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 from .. import download, files
 from ..api import kube
 from ..shell import HostError, last_lines, scaled
-from . import addon_pods, addon_view, kustomized_chart
+from . import addon_pods, addon_view, chart_patches, kustomized_chart
 from .addon_pods import Lack
 from .addon_records import OWNER
 
@@ -41,6 +41,7 @@ class Release(TypedDict):
     kustomization: str
     version: str
     values: dict[str, Any]
+    patches: list[dict[str, Any]]
     # Whether to apply the chart's CRDs with kubectl first. Helm creates the missing CRDs of a chart's crds/ folder, but
     # never updates existing ones.
     update_crds: bool
@@ -210,6 +211,7 @@ def deploy(release: Release, proxy: download.Proxy) -> Lack | None:
                     f"--labels={OWNER}={name}",
                 ),
                 *("--values=values.json", "--reset-values", "--history-max=5"),
+                *chart_patches.helm_flags(release["patches"], WORK),
                 "--server-side=false" if release["client_side"] else "--force-conflicts",
                 f"--timeout={scaled(release['timeout']):.0f}s",
                 timeout=release["timeout"] + 60,

@@ -12,7 +12,7 @@ import pytest
 
 from bootstrap.addons.installer import Installer
 from bootstrap.errors import Failed, Problem
-from bootstrap.host.addons import addon_view, helm
+from bootstrap.host.addons import addon_records, addon_view, helm
 from bootstrap.host.api import kube
 from bootstrap.host.shell import HostError
 from bootstrap.lab.artifacts import conda
@@ -167,6 +167,21 @@ def test_a_release_is_recovered(mirror, status):
 
     assert (done.error, done.changes[-1]) == (None, f"recover its release, which was left {status}")
     assert plan(site, PLUGIN).changes == ["wait for it to be ready"]
+
+
+def test_the_plugin_is_told_to_ignore_harmless_xids_and_keeps_that_after_a_failed_upgrade(mirror):
+    site = gpu_site(addon_chart_mirror=mirror).built()
+    record = addon_records.load()[PLUGIN]
+    addon_records.save(PLUGIN, {**record, "ready": True})
+    site.set(addon_values={PLUGIN: {"updateStrategy": {"type": "unknown"}}})
+
+    assert "It was rolled back" in install(site, PLUGIN, wait=False).error
+
+    assert addon_view.releases()[f"{PLUGIN}/{PLUGIN}"]["status"] == "deployed"
+    daemon_set = kube.expect("GET", f"/apis/apps/v1/namespaces/{PLUGIN}/daemonsets/{PLUGIN}")
+    (container,) = daemon_set["spec"]["template"]["spec"]["containers"]
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    assert "69" in variables["DP_DISABLE_HEALTHCHECKS"].split(",") and "NODE_NAME" in variables
 
 
 def test_removal_takes_the_release_and_leaves_the_namespace():

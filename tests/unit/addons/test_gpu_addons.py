@@ -159,8 +159,26 @@ def test_a_mig_quota_that_would_not_hold_is_named(strategy, warns):
     assert any("quota on 1g.10gb does not hold" in warning for warning in warnings) == warns
 
 
-def test_the_operators_plugin_keeps_a_gpu_only_after_an_xid_that_is_never_serious():
+def test_both_plugins_keep_a_gpu_only_after_a_harmless_xid():
     (variable,) = rendered("gpu-operator", gpu_site(gpu_plugin="operator")).values["devicePlugin"]["env"]
     codes = set(map(int, variable["value"].split(",")))
     assert variable["name"] == "DP_DISABLE_HEALTHCHECKS"
-    assert {8, 69} <= codes and codes.isdisjoint({0, 48, 79, 94, 154})
+    assert {8, 69, 94} <= codes and codes.isdisjoint({0, 48, 79, 95, 154})
+    (patch,) = rendered("nvidia-device-plugin", gpu_site()).patches
+    assert patch["spec"]["template"]["spec"]["containers"] == [
+        {"name": "nvidia-device-plugin-ctr", "env": [variable]}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ({}, ["nvidia-device-plugin"]),
+        ({"nameOverride": "own"}, ["nvidia-device-plugin-own"]),
+        ({"fullnameOverride": "own"}, ["own"]),
+        ({"devicePlugin": {"env": []}}, []),
+    ],
+)
+def test_the_plugins_patch_follows_addon_values(values, names):
+    plugin = rendered("nvidia-device-plugin", gpu_site(addon_values={"nvidia-device-plugin": values}))
+    assert [patch["metadata"]["name"] for patch in plugin.patches] == names

@@ -1,10 +1,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from bootstrap.addons import sharing
+from bootstrap.addons import plugin_xids, sharing
 from bootstrap.addons.facts import Facts, HostFacts
 from bootstrap.errors import Problem
-from bootstrap.host.os import fault_catalog
 
 _DRIVER_SETTINGS = ("nvidia_driver_version", "nvidia_module_flavour")
 # The oldest containerd that NVIDIA's NRI plugin supports and that enables NRI by default.
@@ -12,14 +11,10 @@ _LEAST_CONTAINERD = (2, 1)
 
 
 def context(facts: Facts) -> dict[str, Any]:
-    return {"configurations": sharing.configurations(facts.mig_profiles), "harmless_xids": _harmless_xids()}
-
-
-def _harmless_xids() -> str:
-    """Lists the Xids that are never serious. The device plugin sees only an Xid's code, and not its wording."""
-    codes = {code for group in fault_catalog.HARMLESS_XIDS.values() for code in group}
-    codes -= {code for wording in fault_catalog.XID_WORDINGS if wording.serious for code in wording.codes}
-    return ",".join(map(str, sorted(codes)))
+    return {
+        "configurations": sharing.configurations(facts.mig_profiles),
+        "harmless_xids": plugin_xids.ignored(),
+    }
 
 
 def remember(facts: Facts) -> dict[str, bool]:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from bootstrap.addons import sharing
+from bootstrap.addons import plugin_xids, sharing
 from bootstrap.addons.facts import Facts
 
 # The imported `problems` checks the GPU sharing settings. It is called even when this add-on is turned off, so the
@@ -11,4 +11,7 @@ __all__ = ["context", "problems"]
 
 
 def context(facts: Facts) -> dict[str, Any]:
-    return {"configurations": sharing.configurations(facts.mig_profiles)}
+    return {
+        "configurations": sharing.configurations(facts.mig_profiles),
+        "harmless_xids": plugin_xids.ignored(),
+    }
