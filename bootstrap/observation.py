@@ -21,6 +21,8 @@ class UnreachableReason(Enum):
 class Absence:
     kind: UnreachableReason
     problem: Problem
+    # True if no SSH server showed itself. A host that hangs after the login is DOWN too, but it is not silent.
+    is_silent: bool = False
 
 
 @dataclass(frozen=True)

@@ -77,9 +77,9 @@ def trust(fleet: Fleet, host: Host, key: str) -> None:
     name, known_hosts_files = fleet.ssh.known_as(host)
     with _editing:
         fleet.ssh.forget_key(host)
-        # Write to the first known_hosts file only. If there is none, the next ssh login creates one and records the
-        # host's key, which the caller has just verified.
+        # Write to the first known_hosts file only, as ssh does.
         for path in known_hosts_files[:1]:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with path.open("a") as known_hosts:
                 known_hosts.write(f"{name} {key}\n")
     fleet.ssh.disconnect(host)

@@ -20,6 +20,8 @@ _SITE_SETTINGS = {
     *("hostname", "port", "user", "hostkeyalias", "proxyjump", "controlpath"),
     *("stricthostkeychecking", "userknownhostsfile"),
 }
+# ssh prints these errors only after an SSH server has answered.
+_SIGNS_OF_A_SERVER = ("Unable to negotiate", "Host key verification failed", "Received disconnect from")
 
 
 def _literal(text: str) -> str:
@@ -169,17 +171,24 @@ class Ssh:
         return not self.resolved(host).keys().isdisjoint({"proxycommand", "proxyjump"})
 
     def known_as(self, host: Host) -> tuple[str, list[Path]]:
-        """Returns the name under which ssh records the host's key, and the known_hosts files that exist."""
+        """Returns the name under which ssh records the host's key, and the known_hosts files, which may not exist."""
         settings = {name: values[0] for name, values in self.resolved(host).items()}
         plain = settings["hostname"] if settings["port"] == "22" else "[{hostname}]:{port}".format(**settings)
         # `ssh -G` separates the files with spaces, and a path may hold spaces too. So split only where a path starts.
         listed = settings["userknownhostsfile"].replace(" ~/", "\n~/").replace(" /", "\n/").splitlines()
         paths = [Path(path).expanduser() for path in listed]
-        return settings.get("hostkeyalias", plain), [path for path in paths if path.is_file()]
+        return settings.get("hostkeyalias", plain), paths
+
+    def knows_key(self, host: Host) -> bool:
+        name, known_hosts_files = self.known_as(host)
+        searches = (["ssh-keygen", "-F", name, "-f", str(path)] for path in known_hosts_files)
+        return any(
+            subprocess.run(argv, capture_output=True, check=False).returncode == 0 for argv in searches
+        )
 
     def forget_key(self, host: Host) -> None:
         name, known_hosts_files = self.known_as(host)
-        for path in known_hosts_files:
+        for path in filter(Path.is_file, known_hosts_files):
             subprocess.run(["ssh-keygen", "-R", name, "-f", str(path)], capture_output=True, check=False)
 
     def disconnect(self, host: Host) -> None:
@@ -230,7 +239,8 @@ def explain(host: Host, code: int | None, stderr: str) -> Absence:
         elif "kex_exchange_identification" in stderr or "by UNKNOWN port" in stderr:
             step += " If it is behind a jump host, check that plain ssh logs in to that."
             step += _jump_key_hint()
-        return absence(UnreachableReason.DOWN, found, step)
+        is_silent = code == 255 and not any(sign in stderr for sign in _SIGNS_OF_A_SERVER)
+        return Absence(UnreachableReason.DOWN, Problem(found, step, (host.name,)), is_silent)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(
         UnreachableReason.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step

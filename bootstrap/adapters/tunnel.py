@@ -42,7 +42,7 @@ class _KnownUnderAlias(paramiko.MissingHostKeyPolicy):
     def __init__(self, name: str, known_hosts_files: list[Path]) -> None:
         self._name = name
         self.keys = paramiko.HostKeys()
-        for path in known_hosts_files:
+        for path in filter(Path.is_file, known_hosts_files):
             self.keys.load(str(path))
 
     def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:

@@ -9,6 +9,7 @@ import typer
 from bootstrap.cli import (
     cluster,
     cost,
+    install,
     inventory,
     lab,
     power,
@@ -32,6 +33,7 @@ app = typer.Typer(
 for command in (
     inventory.init,
     inventory.inventory,
+    install.install,
     cluster.plan,
     cluster.cluster,
     upgrade.upgrade,

@@ -3,8 +3,8 @@ reimage_method:
   type: str
   choices: [image, pxe, command]
   description: >-
-    How `reimage` reinstalls the host: from the BMC's virtual CD (image), by network boot (pxe), or by running
-    reimage_command (command).
+    How `install` and `reimage` put an OS on the host: from the BMC's virtual CD (image), by network boot (pxe), or by
+    running reimage_command (command).
 reimage_command:
   type: list
   elements: str

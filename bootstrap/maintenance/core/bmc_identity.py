@@ -50,6 +50,11 @@ def _uuids_agree(bmc: Identity, host: Identity) -> bool | None:
     return _same_uuid(bmc_uuid, host_uuid) if bmc_uuid and host_uuid else None
 
 
+def reports_uuid(bmc: Identity, uuid: str) -> bool:
+    """Whether the BMC reports this UUID, in any byte order. A placeholder UUID never matches."""
+    return bool(_uuids_agree(bmc, {"uuid": uuid, "serials": []}))
+
+
 def _serials_agree(bmc: Identity, host: Identity) -> bool | None:
     bmc_serials, host_serials = _serials(bmc["serials"]), _serials(host["serials"])
     return bool(bmc_serials & host_serials) if bmc_serials and host_serials else None

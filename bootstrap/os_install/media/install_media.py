@@ -1,9 +1,9 @@
-"""Installer images for reimage_method=image: checked before any drain, then built and served for each host."""
+"""Installer images for reimage_method=image: checked before any change, then built and served for each host."""
 
 import contextlib
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from bootstrap.adapters.session import Session
@@ -19,6 +19,9 @@ from bootstrap.os_install.media import iso
 from bootstrap.os_install.media.image_server import ImageServer, serve_here, serve_through
 from bootstrap.os_install.media.image_store import ImageStore
 from bootstrap.os_install.media.install_keys import HostKey, offered_keys, password_hash
+
+# A host's copy of an image is a little larger than the original.
+_SPACE_MARGIN = 1.05
 
 
 def read_facts(session: Session) -> InstallFacts:
@@ -78,15 +81,20 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
                     found.append(Problem(f"Its installer is for {medium.arch}.", step))
             with _collecting_problems(found):
                 if (relay := host.settings["reimage_serve_host"]) in installations:
-                    step = "Reimage it in a run of its own, with another reimage_serve_host."
+                    step = "Install it in a run of its own, with another reimage_serve_host."
                     raise Failed(
-                        Problem(f"{relay} cannot relay images while it is reinstalled itself.", step)
+                        Problem(f"{relay} cannot relay images while its own OS is being installed.", step)
                     )
                 self._server(host)
             for problem in found:
                 hosts.setdefault(problem, []).append(name)
         problems = [Problem(p.found, p.next_step, p.hosts or tuple(names)) for p, names in hosts.items()]
         return problems + self._lack_of_space(sum(sorted(sizes, reverse=True)[:at_once]))
+
+    def room(self, hosts: Iterable[Host]) -> int:
+        """Returns how many of these hosts' images fit on this machine's disk at the same time."""
+        largest = max(self._image(host)[0].stat().st_size for host in hosts)
+        return int(shutil.disk_usage(self._store.folder).free / (largest * _SPACE_MARGIN))
 
     @contextlib.contextmanager
     def serve(self, host: Host, installation: Installation, key: HostKey) -> Iterator[str]:
@@ -103,8 +111,8 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
     def _lack_of_space(self, needed: int) -> list[Problem]:
         free = shutil.disk_usage(self._store.folder).free
         found = f"{self._store.folder} has {free >> 20} MiB free, and the images need {needed >> 20} MiB."
-        step = "Make room, set XDG_CACHE_HOME to another disk, or reimage fewer hosts at once."
-        return [Problem(found, step)] if free < needed * 1.05 else []
+        step = "Make room, set XDG_CACHE_HOME to another disk, or install fewer hosts at once."
+        return [Problem(found, step)] if free < needed * _SPACE_MARGIN else []
 
     def _image(self, host: Host) -> tuple[Path, Medium]:
         source = host.settings["reimage_image"], host.settings["reimage_image_sha256"]

@@ -8,6 +8,7 @@ HostError to make the call fail, or return the answer that the host is to give.
 """
 
 import contextlib
+import copy
 import hashlib
 import json
 import pickle
@@ -28,6 +29,10 @@ from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.cluster.planning import plan_for
 from bootstrap.host.api import cluster_records, node_records
 from bootstrap.host.shell import HostError
+from bootstrap.install import command as install_command
+from bootstrap.install import guards as install_guards
+from bootstrap.install import records as install_records
+from bootstrap.install.plan.install_plan import InstallOptions
 from bootstrap.maintenance import bmc_guard, driver, run_lease, step_runner
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.rollout_rules import Budgets
@@ -107,9 +112,9 @@ def _process(cluster, command, limit, on):
         patch.setattr(attempt, "SiteInstaller", partial(MockSiteInstaller, cluster, hooks))
         patch.setattr(run_lease, "HedgedCalls", _PlainCalls)
         patch.setattr(run_lease, "renewing", lambda *_: contextlib.nullcontext())
-        for module in (reimage_command, repair_reinstall):
+        for module in (install_command, reimage_command, repair_reinstall):
             patch.setattr(module, "InstallMedia", MockInstallMedia)
-        for module in (attempt, bmc_guard, restarts, vendor_folder):
+        for module in (attempt, bmc_guard, install_guards, restarts, vendor_folder):
             patch.setattr(module, "open_bmc", partial(MockBmc, cluster, hooks))
         hosts = dict(cluster.site.hosts)
         inventory = Inventory(Path(folder, "inventory.ini"), hosts, frozenset(limit or hosts))
@@ -141,6 +146,24 @@ def upgrade(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **option
 def reimage(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **options):
     with _process(cluster, "reimage", limit, on) as run:
         return reimage_command.reimage(run, ReimageOptions(**options), policy, confirm)
+
+
+def install(cluster, *limit, on=None, confirm=_agree, **options):
+    """The command's record files are replaced by `cluster.install_records`, which a kill point copies."""
+
+    def save(host, record):
+        with cluster.changing(f"saving the record of {host.name}"):
+            cluster.install_records[host.name] = copy.copy(record)
+
+    def forget(host):
+        with cluster.changing(f"deleting the record of {host.name}"):
+            cluster.install_records.pop(host.name, None)
+
+    with _process(cluster, "install", limit, on) as run, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(install_records, "load", lambda host: copy.copy(cluster.install_records.get(host.name)))
+        patch.setattr(install_records, "save", save)
+        patch.setattr(install_records, "forget", forget)
+        return install_command.install(run, InstallOptions(**options), confirm)
 
 
 def remove(cluster, *names, policy=_NO_FLAGS, on=None, confirm=_agree, erase_local_volumes=False):

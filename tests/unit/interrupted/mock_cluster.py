@@ -45,6 +45,7 @@ class MockHost:
         self.steps = []
         # A dead host may have power. `boots` is False if not even a power cycle brings the host back.
         self.is_off, self.boots = False, True
+        self.has_image_key, self.disk_holds_data = False, True
         self.set_os(probe)
 
     def undergo(self, step):
@@ -108,6 +109,7 @@ class MockCluster:
         self.bad_containerd = {}
         # Maps a host's name to the seconds that its reinstall takes, if that is not the usual time.
         self.install_seconds = {}
+        self.install_records = {}
         # Only `restore`, and a test that breaks hosts, may take etcd below its quorum.
         self.may_lose_quorum = False
         self.violations, self.changes = [], []
@@ -217,6 +219,15 @@ class MockCluster:
 
     def break_gpu(self, name, cure, index=1):
         self.hosts[name].gpus.fail(cure, self.now, index)
+
+    def unbox(self, *names):
+        """Makes these hosts new servers: switched off, with a blank disk, and unknown to the cluster and to SSH."""
+        self.may_lose_quorum |= any(name.startswith("cp") for name in names)
+        for name in names:
+            host = self.hosts[name]
+            host.set_os(bare_probe(host.inventory_host))
+            host.is_off, host.down_until, host.disk_holds_data = True, float("inf"), False
+            del self.nodes[name], self.known_hosts[name]
 
     def wipe(self, name):
         host = self.hosts[name]

@@ -15,8 +15,8 @@ def _through_json(value):
     return json.loads(json.dumps(value))
 
 
-def _unreachable(kind, found, name):
-    return Unreachable(Absence(kind, Problem(found, "Look at it.", (name,))))
+def _unreachable(kind, found, name, is_silent=False):
+    return Unreachable(Absence(kind, Problem(found, "Look at it.", (name,)), is_silent))
 
 
 class MockSession:
@@ -47,7 +47,9 @@ class MockSession:
 
     def _require_open(self):
         if not self.is_open:
-            raise _unreachable(UnreachableReason.DOWN, "It does not answer on SSH.", self.host.name)
+            raise _unreachable(
+                UnreachableReason.DOWN, "It does not answer on SSH.", self.host.name, is_silent=True
+            )
 
     def _dispatch(self, function, args):
         cluster, host = self._cluster, self._target
@@ -84,6 +86,9 @@ class MockSsh:
     def known_as(self, host):
         """With no file to add a key to, the next login records the key that the host shows."""
         return host.name, []
+
+    def knows_key(self, host):
+        return host.name in self._cluster.known_hosts
 
     def forget_key(self, host):
         with self._cluster.changing(f"forgetting the host key of {host.name}"):

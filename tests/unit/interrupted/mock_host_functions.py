@@ -165,7 +165,7 @@ def _prepare_key(cluster, host):
 
 
 def _activate_key(cluster, host):
-    host.key, host.next_key = host.next_key, None
+    host.key, host.next_key, host.has_image_key = host.next_key, None, False
 
 
 def _save_rollback_point(cluster, host):
@@ -224,6 +224,7 @@ READS = {
     pod_sandbox.image: lambda cluster, host: "pause",
     pod_sandbox.dns_fault: lambda cluster, host, uid: "",
     installed_os.describe: _installed_os,
+    host_key.from_image: lambda cluster, host: host.key if host.has_image_key else "",
     install_facts.describe: lambda cluster, host, *left_out: servers.facts(),
     disk_layout.describe: lambda cluster, host: servers.facts()["disks"],
     disk_layout.places: _places,

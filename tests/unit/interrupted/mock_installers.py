@@ -10,13 +10,16 @@ from bootstrap.os_install.installer.medium import Medium
 INSTALL_SECONDS = 15
 
 
-def _install(cluster, name, key):
+def _install(cluster, name, key, by_image=False):
     host = cluster.hosts[name]
     cluster.disturb(host, "erased")
-    if any(member["name"] == name for member in cluster.members):
+    if any(member["id"] == host.etcd_id for member in cluster.members) or (
+        cluster.has_quorum() and any(member["name"] == name for member in cluster.members)
+    ):
         cluster.violations.append(f"{name} was erased while it was a member of etcd")
     with cluster.changing(f"the erasure of {name}"):
         cluster.wipe(name)
+        host.is_off, host.has_image_key, host.disk_holds_data = False, by_image, True
         host.key = key or f"ssh-ed25519 os-{host.installs}-of-{name}"
         host.down_until = cluster.now + cluster.install_seconds.get(name, INSTALL_SECONDS)
 
@@ -79,7 +82,13 @@ class MockBmc(contextlib.AbstractContextManager):
         _install(self._cluster, self._host.name, "")
 
     def boot_from_image(self, url):
-        _install(self._cluster, self._host.name, url.removeprefix("image with "))
+        erases_data, _, key = url.partition(" ")
+        # The mock install is complete at once, and then boots. Until it has booted, it counts as unfinished.
+        is_unfinished = self._host.has_image_key and not self._cluster.is_up(self._host)
+        if erases_data == "True" or not self._host.disk_holds_data or is_unfinished:
+            _install(self._cluster, self._host.name, key, by_image=True)
+        else:
+            self.power_off()
 
     def eject_media(self):
         self._hooks.call("eject_media", self._host)
@@ -101,5 +110,8 @@ class MockInstallMedia(contextlib.AbstractContextManager):
     def preflight(self, installations, at_once):
         return []
 
+    def room(self, hosts):
+        return 1
+
     def serve(self, host, installation, key):
-        return contextlib.nullcontext(f"image with {key.public}")
+        return contextlib.nullcontext(f"{installation.erases_data} {key.public}")

@@ -1,0 +1,1 @@
+"""Decides which servers `install` may put an OS on. No I/O."""
