@@ -13,15 +13,15 @@ from bootstrap.errors import Stopped
 from bootstrap.maintenance.change import Change
 from bootstrap.maintenance.core.engine import Limits, Rollout
 from bootstrap.maintenance.core.order import Target
-from bootstrap.maintenance.core.results import Result
-from bootstrap.maintenance.core.rollout_rules import Budgets
+from bootstrap.maintenance.core.results import Failure, Result
+from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL, Budgets, blocked_by_stuck
 from bootstrap.maintenance.scheduler import Scheduler
 from bootstrap.maintenance.shared_budget import SharedBudget
 from bootstrap.maintenance.step_runner import StepRunner
 from bootstrap.maintenance.store import RolloutNode, Store
 from bootstrap.model import Host
 from bootstrap.run import Run
-from bootstrap.state.rollout_record import Record
+from bootstrap.state.rollout_record import REPAIR, Record
 from bootstrap.state.rollout_steps import ACTIVE, NodeState, Step
 from bootstrap.state.share import Share
 
@@ -145,6 +145,9 @@ class Driver:
     def claim(self, name: str) -> str:
         self._run.check_running()
         host, earlier = self._hosts[name], self.nodes.get(name)
+        if earlier and self._is_stuck_and_skipped(host):
+            del self.nodes[name]
+            return f"It is stuck and has the label {SKIP_LABEL}, so it is left as it is. Remove the label to retry it."
         # `foreign_cordon` is stored before this run cordons the node. Otherwise a later run would mistake this run's
         # cordon for someone else's.
         record = (
@@ -226,12 +229,40 @@ class Driver:
         record = self._store.load().get(host.node_name)
         return bool(record and record.is_stuck and self._scheduler.takes_work(host))
 
+    def _is_stuck_and_skipped(self, host: Host) -> bool:
+        """Whether the node is stuck and has the skip label now. The plan may be days older than the label."""
+        # A repair checks the label itself, before each of its steps.
+        if self._command == REPAIR or not self._scheduler.has_skip_label(host):
+            return False
+        record = self._store.load().get(host.node_name)
+        return bool(record and record.is_stuck)
+
+    def _stuck_control_plane_obstacle(self, node: RolloutNode) -> Failure | None:
+        """Returns a failure if the node is an unchanged control plane, and another control plane is stuck now.
+
+        Repairs go ahead, because they work only on nodes that are faulty already. So does `remove`, whose store holds
+        no records.
+        """
+        is_begun = node.record.state.touched or self.rollout.targets[node.name].retried
+        if not node.host.control_plane or is_begun or self._command == REPAIR:
+            return None
+        records = self._store.load()
+        stuck = {
+            host.name: record
+            for host in self._run.inventory.control_planes
+            if (record := records.get(host.node_name))
+            and record.is_stuck
+            and not self._scheduler.takes_work(host)
+        }
+        problem = blocked_by_stuck(node.host, stuck)
+        return Failure(problem.detail) if problem else None
+
     def _attempt(self, step: Step, node: RolloutNode) -> Result:
         self._run.check_running()
         change, scheduler = self._change, self._scheduler
         match step:
             case Step.CORDON:
-                if failure := change.before_cordon(node):
+                if failure := self._stuck_control_plane_obstacle(node) or change.before_cordon(node):
                     return failure
                 scheduler.set_cordon(node.host, True)
             case Step.WAIT:
@@ -239,7 +270,7 @@ class Driver:
             case Step.APPLY:
                 return change.apply([node])[node.name]
             case Step.DRAIN:
-                if failure := change.drain_obstacle(node):
+                if failure := self._stuck_control_plane_obstacle(node) or change.drain_obstacle(node):
                     return failure
                 drains = change.runs_pods(node) and change.can_evict(node)
                 return (scheduler.drain(node) if drains else None) or change.after_drain(node)

@@ -37,6 +37,8 @@ class Scheduler(Protocol):
 
     def is_cordoned(self, host: Host) -> bool: ...
 
+    def has_skip_label(self, host: Host) -> bool: ...
+
     def takes_work(self, host: Host) -> bool:
         """Whether the host has a Node that has been admitted and is not cordoned."""
 
@@ -83,6 +85,10 @@ class KubernetesScheduler:
     def is_cordoned(self, host: Host) -> bool:
         node = self._api.call(cluster_view.node_if_any, host.node_name)
         return bool(node and node["cordoned"])
+
+    def has_skip_label(self, host: Host) -> bool:
+        node = self._api.call(cluster_view.node_if_any, host.node_name)
+        return bool(node and rollout_rules.is_skipped(node))
 
     def takes_work(self, host: Host) -> bool:
         node = self._api.call(cluster_view.node_if_any, host.node_name)

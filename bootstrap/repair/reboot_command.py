@@ -67,7 +67,9 @@ def _plan(survey: Survey, api: ControlPlanes, rebooted: Mapping[str, str]) -> tu
         outcome.hosts[host.name] = HostOutcome()
         node, record = survey.node(host), survey.rollout_record(host)
         age = survey.observation.time - float(rebooted.get(host.node_name, 0))
-        if record and record.command == REBOOT and not rollout_rules.is_accepted(survey, host):
+        # The skip label does not hold back a node that a killed run left unfinished.
+        skips = node and rollout_rules.is_skipped(node) and not survey.unfinished_record(host)
+        if record and record.command == REBOOT and not skips and not rollout_rules.is_accepted(survey, host):
             hosts.append(host)
         elif age < _DONE_COUNTS_FOR_SECONDS:
             done.append(host.name)
@@ -77,6 +79,18 @@ def _plan(survey: Survey, api: ControlPlanes, rebooted: Mapping[str, str]) -> tu
             outcome.hosts[host.name] = HostOutcome(error=reason, set_aside=True)
         else:
             hosts.append(host)
+    # A stuck control plane that this run retries blocks the others only until it has passed the gate.
+    retried = {host.name for host in hosts}
+    stuck = {
+        name: record
+        for name, record in rollout_rules.stuck_control_planes(survey).items()
+        if name not in retried
+    }
+    for host in list(hosts):
+        is_begun = survey.rollout_record(host) and not rollout_rules.is_accepted(survey, host)
+        if not is_begun and (problem := rollout_rules.blocked_by_stuck(host, stuck)):
+            hosts.remove(host)
+            outcome.hosts[host.name] = HostOutcome(error=problem.detail, set_aside=True)
     if done:
         outcome.warnings.append(f"An unfinished run has already rebooted {name_hosts(done)}.")
     return outcome, hosts

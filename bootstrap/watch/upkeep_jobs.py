@@ -145,16 +145,13 @@ def _idle(run: Run, survey: Survey, hosts: Sequence[Host]) -> list[Host]:
     def is_taken(host: Host) -> bool:
         return bool(survey.rollout_record(host)) and not rollout_rules.is_accepted(survey, host)
 
-    # Whatever broke a stuck control plane would probably break the next one too.
-    has_stuck_control_plane = any(
-        is_taken(host) and not survey.unfinished_record(host) for host in survey.control_planes
-    )
+    stuck = rollout_rules.stuck_control_planes(survey)
     free = [
         host
         for host in hosts
         if rollout_rules.is_up(survey, host)
         and not is_taken(host)
-        and not (host.control_plane and has_stuck_control_plane)
+        and not rollout_rules.blocked_by_stuck(host, stuck)
     ]
     busy = _busy(run, survey, free)
     return [host for host in free if host.name not in busy]

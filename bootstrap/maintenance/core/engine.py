@@ -140,7 +140,7 @@ class Rollout:
 
     def _claim(self, nodes: Nodes, name: str) -> bool:
         # If another run has claimed the node, the node is set aside in memory only. Its stored record belongs to that
-        # other run, and must not be changed.
+        # other run, and must not be changed. The same holds for a stuck node that has been given the skip label.
         if why := nodes.claim(name):
             self.states[name] = NodeState(Step.SET_ASIDE, reason=why)
         return not why
@@ -180,7 +180,7 @@ class Rollout:
             self._waiting = order.queue(replace(t, jobs=jobs.get(t.name, t.jobs)) for t in self._waiting)
         waiting = self._waiting
         # While a control plane is stuck, no other control plane starts, except to retry a stuck one. Whatever broke the
-        # first would probably break the next one too.
+        # first would probably break the next one too. The driver checks for stuck control planes outside this rollout.
         still_stuck = self._stuck | (self._retries.keys() - self.states.keys())
         if any(self.targets[name].control_plane for name in still_stuck):
             waiting = [target for target in waiting if target.retried or not target.control_plane]

@@ -127,6 +127,35 @@ def is_stuck_but_serving(node: Node | NodeSignals | None, record: Record | None)
     return bool(serves and record and record.is_stuck)
 
 
+def stuck_control_planes(survey: Survey) -> dict[str, Record]:
+    """Maps the host name of each stuck control plane to its record, unless someone has put it back into service."""
+    return {
+        host.name: record
+        for host in survey.control_planes
+        if (record := survey.rollout_record(host)) and record.is_stuck and not is_accepted(survey, host)
+    }
+
+
+def blocked_by_stuck(host: Host, stuck: Mapping[str, Record]) -> Problem | None:
+    """Why this host must not be changed while the `stuck` control planes are stuck, or None.
+
+    Whatever broke one control plane would probably break the next one too. A stuck control plane is never blocked
+    itself, or two of them would block each other's retry for ever.
+    """
+    if not host.control_plane or not stuck or host.name in stuck:
+        return None
+    name, record = next(iter(stuck.items()))
+    step = (
+        f"Fix {name}, take the label {SKIP_LABEL} off it if it has one, and run "
+        f"`bootstrap {record.command} --limit {name}`. Or take {name} out of the cluster with `bootstrap remove`."
+    )
+    # Uncordoning does not put a half reinstalled node back into service.
+    if not record.reimage.stage:
+        step += f" Or uncordon {name} to accept it as it is."
+    found = f"The control plane {name} is stuck, so no other control plane is changed."
+    return Problem(found, step, (host.name,))
+
+
 def stuck_advice(command: str) -> str:
     if command == REPAIR:
         return "It stays cordoned. Once that is fixed, run `bootstrap repair --limit` for it."

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS, SITE_CHARTS
 from bootstrap.cluster.plan.role_work import ROLES, role_order
 from bootstrap.cluster.plan.types import CERTIFICATES, NODE_TAINTS, HostPlan, Plan
-from bootstrap.errors import Problem, Refused, name_hosts
+from bootstrap.errors import Problem, Refused, grouped, name_hosts
 from bootstrap.maintenance.core.rollout_rules import (
     SKIP_LABEL,
     Budgets,
+    blocked_by_stuck,
     is_skipped,
     is_up,
     left_by_another,
     skip_warning,
+    stuck_control_planes,
     too_many_absent,
 )
 from bootstrap.model import Host
@@ -236,7 +238,26 @@ def _can_take_load(host: Host, survey: Survey, earlier: Record | None) -> bool:
     )
 
 
-def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
+def _set_aside_blocked_control_planes(survey: Survey, plan: UpgradePlan) -> list[Problem]:
+    """Sets the other control planes aside if this run will not retry a stuck one. Returns the reason for each."""
+    retried = {name for name, node in plan.nodes.items() if node.earlier}
+    stuck = {
+        name: record
+        for name, record in stuck_control_planes(survey).items()
+        if name not in retried and survey.inventory.hosts[name].node_name not in plan.forget
+    }
+    blocked = {
+        name: problem
+        for name, node in plan.nodes.items()
+        if not node.earlier and (problem := blocked_by_stuck(node.host, stuck))
+    }
+    for name in blocked:
+        plan.left[name][:0] = plan.nodes.pop(name).changes
+    plan.set_aside.update(blocked)
+    return list(blocked.values())
+
+
+def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan, blocked: Collection[Problem]) -> None:
     if not any(
         KUBERNETES_UPGRADE in node.parts and not node.host.control_plane for node in plan.nodes.values()
     ):
@@ -248,6 +269,9 @@ def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan) -> None:
         and node["version"] != survey.running_version
         and host.name not in plan.nodes
     ]
+    if behind and blocked:
+        found = f"No worker can go to Kubernetes {survey.running_version} before these control planes."
+        raise Refused(Problem(found, hosts=tuple(behind)), *grouped(blocked))
     if behind:
         found = (
             f"No worker can go to Kubernetes {survey.running_version} before these control planes, "
@@ -305,19 +329,22 @@ def make_upgrade_plan(
         )
         is_load_gated = options.gate == "load" and _can_take_load(host, survey, earlier)
         upgrade = NodeUpgrade(host_plan, parts, earlier, lasting, options.rollback, is_load_gated)
-        if node and (earlier or (is_up(survey, host) and not is_skipped(node))):
+        # The skip label does not hold back a node that a killed run left unfinished.
+        skips = bool(node and is_skipped(node)) and host.node_name not in in_flight
+        if node and not skips and (earlier or is_up(survey, host)):
             result.nodes[name] = upgrade
             continue
         result.left[name][:0] = upgrade.changes
-        if is_up(survey, host):
+        if skips and (earlier or is_up(survey, host)):
             result.warnings.append(skip_warning(host))
         else:
             result.set_aside[name] = Problem(
                 "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
             )
     result.lost.extend(name for name in in_flight if by_node[name].name not in survey.probes)
+    blocked = [] if preview else _set_aside_blocked_control_planes(survey, result)
     if result.nodes and not preview:
-        _refuse_workers_ahead(survey, result)
+        _refuse_workers_ahead(survey, result, blocked)
         # Nodes that a killed upgrade left, and that this run finishes, do not count against --max-absent. Stuck nodes
         # do count, unless every node of this run is one that an earlier run began.
         only_retries = all(node.earlier for node in result.nodes.values())

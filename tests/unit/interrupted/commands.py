@@ -51,6 +51,7 @@ from bootstrap.state.survey import UNVERIFIED
 from bootstrap.status import command as status_command
 from bootstrap.upgrade import command as upgrade_command
 from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from bootstrap.watch import upkeep_jobs
 from tests.unit.builders import CA
 from tests.unit.interrupted.mock_clock import MockClock, MockEvent, MockThreadPool
 from tests.unit.interrupted.mock_cluster import OWN_LABEL, OWN_TAINT, MockHost
@@ -141,6 +142,12 @@ def _agree(shown):
 def upgrade(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **options):
     with _process(cluster, "upgrade", limit, on) as run:
         return upgrade_command.upgrade(run, UpgradeOptions(**options), policy, confirm)
+
+
+def upkeep(cluster, *limit):
+    """Rolls out pending changes, as `watch` does in its maintenance window."""
+    with _process(cluster, "upgrade", limit, None) as run:
+        return upkeep_jobs.roll_out(run, run.look(), (), dry_run=False)
 
 
 def reimage(cluster, *limit, policy=_NO_FLAGS, on=None, confirm=_agree, **options):
