@@ -133,7 +133,12 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
     first = next((h for h in going if survey.rollout_record(h) or not serves_api(survey, h)), going[0])
     others = missing_from_etcd(survey, first, members)
     rest = [host for host in survey.control_planes if host is not first]
-    unsound = [host.name for host in rest if host not in survey.serving or survey.rollout_record(host)]
+    unsound = [
+        host.name
+        for host in rest
+        if host not in survey.serving
+        or (survey.rollout_record(host) and not rollout_rules.is_accepted(survey, host))
+    ]
     for host in going:
         if len(members) == len(survey.control_planes) == 1:
             found = "It is the only control plane, so the cluster would be erased with it."

@@ -118,7 +118,7 @@ def may_run_workloads(survey: Survey, host: Host) -> bool:
 def _add_to_plan(plan: ReimagePlan, survey: Survey, host: Host, earlier: Record | None) -> None:
     node, absence = survey.node(host), survey.observation.absent.get(host.name)
     has_begun = bool(earlier and (earlier.reimage.stage or (earlier.reimage.install and not node)))
-    if node and rollout_rules.is_skipped(node) and not earlier:
+    if node and rollout_rules.is_skipped(node) and not survey.unfinished_record(host):
         plan.warnings.append(rollout_rules.skip_warning(host))
         return
     if not (earlier and earlier.reimage.stage is Stage.JOIN):

@@ -69,7 +69,7 @@ def test_a_stuck_node_is_left_alone_until_its_skip_label_is_removed(command, is_
     assert_in_order(cluster)
 
 
-@UPGRADE_OR_REBOOT
+@EACH_COMMAND
 def test_a_stuck_node_with_the_skip_label_is_not_in_the_plan(command):
     cluster = stuck_after(command, "w1")
     label(cluster, "w1")
@@ -108,8 +108,11 @@ def test_a_stuck_control_plane_outside_the_limit_blocks_control_planes_but_no_wo
 
 
 def test_reimage_refuses_a_control_plane_while_another_is_stuck():
+    cluster = stuck_after(commands.upgrade, "cp1")
     with pytest.raises(Refused, match="cp1 is stuck"):
-        commands.reimage(stuck_after(commands.upgrade, "cp1"), "cp2")
+        commands.reimage(cluster, "cp2")
+    cluster.nodes["cp1"]["cordoned"] = False
+    assert commands.reimage(cluster, "cp2").exit_code is Exit.DONE
 
 
 @UPGRADE_OR_REBOOT
