@@ -16,8 +16,8 @@ class ReimageOptions:
     again: bool = False
     # The control planes whose new host key is trusted although this run did not issue it.
     accept_host_keys: tuple[str, ...] = ()
-    # The hosts whose current GPUs, NVLinks and ports are accepted as correct, even if their Nodes recorded different
-    # hardware.
+    # The hosts whose current GPUs, NVLinks and ports replace those recorded on their Nodes. These hosts must still
+    # meet the inventory's settings, such as gpu_count.
     accept_hardware: tuple[str, ...] = ()
 
 
