@@ -20,8 +20,11 @@ _SITE_SETTINGS = {
     *("hostname", "port", "user", "hostkeyalias", "proxyjump", "controlpath"),
     *("stricthostkeychecking", "userknownhostsfile"),
 }
-# ssh prints these errors only after an SSH server has answered.
-_SIGNS_OF_A_SERVER = ("Unable to negotiate", "Host key verification failed", "Received disconnect from")
+# ssh prints these errors only after a server has answered. A ProxyCommand that fails is shown as UNKNOWN.
+_SIGN_OF_A_SERVER = re.compile(
+    r"Unable to negotiate|Host key verification failed|Received disconnect from|Timeout, server"
+    r"|Connection to \S+ closed by remote host|Connection (closed|reset) by (?!UNKNOWN)\S+ port"
+)
 
 
 def _literal(text: str) -> str:
@@ -179,12 +182,14 @@ class Ssh:
         paths = [Path(path).expanduser() for path in listed]
         return settings.get("hostkeyalias", plain), paths
 
-    def knows_key(self, host: Host) -> bool:
+    def known_keys(self, host: Host) -> list[str]:
+        """Returns the host's keys in known_hosts, each in the form `ssh-ed25519 AAAA...`."""
         name, known_hosts_files = self.known_as(host)
         searches = (["ssh-keygen", "-F", name, "-f", str(path)] for path in known_hosts_files)
-        return any(
-            subprocess.run(argv, capture_output=True, check=False).returncode == 0 for argv in searches
+        found = "".join(
+            subprocess.run(argv, capture_output=True, text=True, check=False).stdout for argv in searches
         )
+        return sorted(set(re.findall(r"^[^#@]\S* (\S+ \S+)", found, re.MULTILINE)))
 
     def forget_key(self, host: Host) -> None:
         name, known_hosts_files = self.known_as(host)
@@ -239,7 +244,7 @@ def explain(host: Host, code: int | None, stderr: str) -> Absence:
         elif "kex_exchange_identification" in stderr or "by UNKNOWN port" in stderr:
             step += " If it is behind a jump host, check that plain ssh logs in to that."
             step += _jump_key_hint()
-        is_silent = code == 255 and not any(sign in stderr for sign in _SIGNS_OF_A_SERVER)
+        is_silent = code == 255 and not _SIGN_OF_A_SERVER.search(stderr)
         return Absence(UnreachableReason.DOWN, Problem(found, step, (host.name,)), is_silent)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(

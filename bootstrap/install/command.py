@@ -15,9 +15,10 @@ from functools import partial
 from bootstrap.errors import Failed, Problem, name_hosts
 from bootstrap.host.os import host_key
 from bootstrap.install import records
-from bootstrap.install.guards import Guards
+from bootstrap.install.guards import Guards, LeftAlone
 from bootstrap.install.one_host import install_host
 from bootstrap.install.plan.install_plan import InstallOptions, InstallPlan, is_in_use, make_install_plan
+from bootstrap.install.records import Record
 from bootstrap.model import Host
 from bootstrap.os_install.attempt import Order
 from bootstrap.os_install.media.install_media import InstallMedia
@@ -48,18 +49,20 @@ def install(run: Run, options: InstallOptions, confirm: Callable[[Outcome], None
     return outcome
 
 
-def _unfinished_install(run: Run, survey: Survey, host: Host) -> Install | None:
+def _unfinished_install(run: Run, survey: Survey, host: Host) -> Record | None:
     """Returns how far an earlier run got with the host, or None if no install is under way."""
-    if is_in_use(survey, host):
-        return None
     recorded = records.load(host)
+    if is_in_use(survey, host):
+        if recorded:
+            records.forget(host)
+        return None
     if host.name not in survey.probes or host.settings["reimage_method"] != "image":
         return recorded
     # A host that still has the key from its image shows that by itself, also to a run that has no record.
     with contextlib.suppress(Failed):
         key = run.fleet.call(host, 60, host_key.from_image)
-        if key and not (recorded and key in (recorded.issued_key, recorded.own_key)):
-            return Install(issued_key=key, started=True)
+        if key and not (recorded and key in (recorded.install.issued_key, recorded.install.own_key)):
+            return Record(Install(issued_key=key, started=True), [])
     return recorded
 
 
@@ -83,7 +86,7 @@ def _install_all(
     run: Run,
     media: InstallMedia,
     guards: Guards,
-    unfinished: Mapping[str, Install],
+    unfinished: Mapping[str, Record],
     due: Mapping[str, HostOutcome],
     outcome: Outcome,
 ) -> None:
@@ -93,15 +96,18 @@ def _install_all(
     def work(host: Host) -> None:
         order = guards.orders.get(host.name)
         # A host without an order answers on SSH, so it must never be booted into an installer.
-        before_start = partial(guards.recheck, host) if order else partial(_refuse_restart, host)
+        before_start = partial(guards.recheck, host) if order else _refuse_restart
         try:
             with (
                 records.claimed(host),
                 _holding(run, room, host) if order and order.installation else contextlib.nullcontext(),
             ):
-                state = unfinished.get(host.name) or Install()
+                record = unfinished.get(host.name) or Record(Install(), run.fleet.ssh.known_keys(host))
+                if order and host.settings["reimage_method"] == "pxe" and host.name not in guards.switched_on:
+                    # A host that is off is not being installed, so there is nothing to wait for.
+                    record.install.started = False
                 install_host(
-                    run, order or Order(host, None, ""), media, state, before_start, outcome.warnings
+                    run, order or Order(host, None, ""), media, record, before_start, outcome.warnings
                 )
             outcome.hosts[host.name].changes = due[host.name].changes
         except Failed as error:
@@ -110,13 +116,19 @@ def _install_all(
         run.progress.idle(host.name)
 
     run.phase(f"Installing {name_hosts(list(due))}")
-    run.fleet.each([run.inventory.hosts[name] for name in due], work)
+    try:
+        run.fleet.each([run.inventory.hosts[name] for name in due], work)
+    except KeyboardInterrupt:
+        # Stop the other threads at once, so that none of them boots a host while the run tidies up.
+        run.stop.set()
+        raise
 
 
-def _refuse_restart(host: Host) -> None:
-    records.forget(host)
+def _refuse_restart() -> None:
     found = "It answers on SSH, but not as the OS that an earlier run began to install, so it is left alone."
-    raise Failed(Problem(found, "If that run's installer is what answers, switch it off and run this again."))
+    raise LeftAlone(
+        Problem(found, "If that run's installer is what answers, switch it off and run this again.")
+    )
 
 
 @contextlib.contextmanager

@@ -1,12 +1,13 @@
 """The checks that must pass before a silent server is booted into an installer. They change nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from bootstrap.adapters.bmc import open_bmc
 from bootstrap.errors import Failed, Problem, Refused, grouped
 from bootstrap.install.plan import install_plan
 from bootstrap.install.plan.install_plan import InstallOptions
+from bootstrap.install.records import Record
 from bootstrap.maintenance.bmc_guard import check_bmcs
 from bootstrap.model import Host
 from bootstrap.os_install.attempt import Order
@@ -17,11 +18,20 @@ from bootstrap.state.requests import probe_request
 from bootstrap.state.survey import Survey
 
 
+class LeftAlone(Failed):
+    """The host may be in use, so it is not booted into an installer."""
+
+
 class Guards:
     def __init__(
-        self, run: Run, survey: Survey, media: InstallMedia, options: InstallOptions, begun: Collection[str]
+        self,
+        run: Run,
+        survey: Survey,
+        media: InstallMedia,
+        options: InstallOptions,
+        begun: Mapping[str, Record],
     ) -> None:
-        """`begun` names the hosts whose install an earlier run on this machine began."""
+        """`begun` maps the name of each host whose install an earlier run began to that run's record."""
         self._run, self._survey, self._media = run, survey, media
         self._options, self._begun = options, begun
         self._in_use = install_plan.machines_in_use(survey)
@@ -43,9 +53,11 @@ class Guards:
         """Raises `Failed` if the host may no longer be installed. Hours can pass between the plan and a host's turn."""
         absence = self._run.fleet.observe([host], probe_request).absent.get(host.name)
         if not (absence and absence.is_silent):
-            raise Failed(Problem("It has begun to answer on SSH, so it is not installed.", "Run this again."))
+            raise LeftAlone(
+                Problem("It has begun to answer on SSH, so it is not installed.", "Run this again.")
+            )
         if self._needs_power_cut(host) and not self._options.cut_power:
-            raise Failed(install_plan.powered_on(host))
+            raise LeftAlone(install_plan.powered_on(host))
 
     def _check(self, host: Host) -> list[Problem]:
         if problems := list(install_plan.setting_problems(self._survey, host, self._options)):
@@ -61,8 +73,7 @@ class Guards:
         if cuts_power and not self._options.cut_power:
             problems.append(install_plan.powered_on(host))
         if cuts_power or self._options.erase_disks:
-            # The installer of an interrupted run may have answered on SSH, so its key proves nothing.
-            has_known_key = host.name not in self._begun and self._run.fleet.ssh.knows_key(host)
+            has_known_key = bool(self._run.fleet.ssh.known_keys(host))
             problems += filter(None, [install_plan.may_be_a_node(self._survey, host, has_known_key)])
         if isinstance(order, Order):
             self.orders[host.name] = order
@@ -78,10 +89,10 @@ class Guards:
         return Order(host, installation, installation.erasure.disk_id)
 
     def _needs_power_cut(self, host: Host) -> bool:
-        """Whether the host is on, and was not switched on by an earlier run. Raises `Failed` if its BMC is unfit."""
+        """Whether the host may be on, and not just in an earlier run's installer. Raises `Failed` for an unfit BMC."""
         method = host.settings["reimage_method"]
         if method == "command" and not host.settings["bmc_address"]:
-            return False
+            return not self._is_in_our_installer(host)
         methods = {} if method == "command" else {host.name: method}
         if problems := check_bmcs(self._run, self._survey, [host], methods):
             raise Failed(*problems)
@@ -91,4 +102,9 @@ class Guards:
             raise Failed(taken)
         if is_on:
             self.switched_on.add(host.name)
-        return is_on and host.name not in self._begun
+        return is_on and not self._is_in_our_installer(host)
+
+    def _is_in_our_installer(self, host: Host) -> bool:
+        """A key that known_hosts has gained since the install began shows that the host has got past its installer."""
+        record = self._begun.get(host.name)
+        return record is not None and record.old_keys == self._run.fleet.ssh.known_keys(host)

@@ -9,7 +9,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bootstrap.adapters.private_folders import state_folder
@@ -24,6 +24,13 @@ _FORMAT = 1
 _LIFETIME_SECONDS = 86400
 
 
+@dataclass
+class Record:
+    install: Install
+    # The host's keys in known_hosts when the install began. They belong to an earlier OS, if there are any.
+    old_keys: list[str]
+
+
 def _path(host: Host) -> Path:
     machine = [host.name, host.connection.address, host.settings["bmc_address"], host.settings["bmc_system"]]
     return (
@@ -31,18 +38,19 @@ def _path(host: Host) -> Path:
     )
 
 
-def load(host: Host) -> Install | None:
+def load(host: Host) -> Record | None:
     path = _path(host)
     if not path.exists():
         return None
     stored = json.loads(path.read_text())
     if stored["format"] > _FORMAT:
         raise Refused(Problem(f"A newer bootstrap wrote {path}.", "Update bootstrap.", (host.name,)))
-    return Install(**stored["install"]) if time.time() - stored["time"] < _LIFETIME_SECONDS else None
+    is_recent = time.time() - stored["time"] < _LIFETIME_SECONDS
+    return Record(Install(**stored["install"]), stored["old_keys"]) if is_recent else None
 
 
-def save(host: Host, install: Install) -> None:
-    stored = {"format": _FORMAT, "host": host.name, "time": time.time(), "install": asdict(install)}
+def save(host: Host, record: Record) -> None:
+    stored = {"format": _FORMAT, "host": host.name, "time": time.time(), **asdict(record)}
     files.write(_path(host), json.dumps(stored))
 
 

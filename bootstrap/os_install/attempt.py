@@ -27,6 +27,10 @@ from bootstrap.state.rollout_record import Install
 _POWER_POLL_SECONDS = 30
 
 
+class InstallerStopped(Failed):
+    """The host was switched off while its installer image was at work."""
+
+
 @dataclass(frozen=True)
 class Order:
     """What to install on a host, and how to recognise the new OS."""
@@ -79,7 +83,7 @@ class Attempt:
                 self._save()
             missing = self._look()
         if self._method == "image" and not self.found and self._has_switched_off():
-            raise Failed(self._stopped_installer())
+            raise InstallerStopped(self._stopped_installer())
         if missing and time.monotonic() > self._deadline:
             found = f"It has not come back with a new OS within {timeout} s. {missing} {self._power()}"
             raise Failed(Problem(found, "Look at its console, or raise reimage_timeout."))
@@ -114,6 +118,7 @@ class Attempt:
 
     def _start(self) -> None:
         host, installation = self._host, self._order.installation
+        self._run.check_running()
         key = new_host_key() if issues_host_key(host) else None
         if key:
             self._run.journal.keep_secret(key.private.splitlines()[1:-1])
@@ -127,6 +132,8 @@ class Attempt:
         elif installation and key:
             url = self._cleanup.enter_context(self._media.serve(host, installation, key))
             self._run.journal.keep_secret([url])
+            # Building the image takes a while, and the run may have been stopped meanwhile.
+            self._run.check_running()
             with open_bmc(host) as bmc:
                 bmc.boot_from_image(url)
         else:

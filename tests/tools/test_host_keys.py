@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from bootstrap.adapters import host_keys
+from bootstrap.adapters.fleet import Fleet
 from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.inventory.load import load
 from bootstrap.model import Connection, InventoryOptions
@@ -89,3 +91,18 @@ def test_a_config_that_discards_host_keys_for_one_user_is_seen_through(tmp_path,
     connection = Connection("127.0.0.1", user="ubuntu", ssh_args=("-F", str(tmp_path / "config")))
     host = dataclasses.replace(make_host("w1"), connection=connection)
     assert Ssh(tmp_path).resolved(host)["userknownhostsfile"] == [f"{tmp_path}/bootstrap/known_hosts"]
+
+
+def test_a_trusted_key_replaces_a_hashed_one_and_creates_a_missing_known_hosts(tmp_path):
+    known, (first, second) = tmp_path / "new/known", (new_host_key().public for _ in range(2))
+    arguments = ("-F", "/dev/null", f"-oUserKnownHostsFile={known}")
+    host = dataclasses.replace(make_host("cp1"), connection=Connection("127.0.0.1", 2222, ssh_args=arguments))
+    fleet = Fleet(tmp_path, 1)
+    assert fleet.ssh.known_keys(host) == []
+
+    host_keys.trust(fleet, host, first)
+    subprocess.run(["ssh-keygen", "-H", "-f", known], capture_output=True, check=True)
+    assert fleet.ssh.known_keys(host) == [first]
+
+    host_keys.trust(fleet, host, second)
+    assert fleet.ssh.known_keys(host) == [second]

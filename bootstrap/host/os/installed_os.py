@@ -1,20 +1,25 @@
-"""Reads the facts by which `reimage` tells a freshly installed OS from the old OS, and from the running installer."""
+"""Reads the facts that tell a freshly installed OS from the old OS, and from the running installer."""
 
 from __future__ import annotations
 
 import re
 import shutil
+import time
+from pathlib import Path
 from typing import TypedDict
 
 from .. import files, receipts
 from ..shell import attempt
 from . import machine
 
+_MACHINE_ID = Path("/etc/machine-id")
 _LIVE_SYSTEM = re.compile(r"\b(boot=(casper|live)|overlayroot=\S+|layerfs-path=\S+)")
 
 
 class InstalledOs(TypedDict):
     machine_id: str
+    # How long ago /etc/machine-id was written, by the host's own clock.
+    age_seconds: float
     product_uuid: str
     has_receipts: bool
     # True if the system runs from an installer's medium or from memory.
@@ -32,6 +37,7 @@ def describe() -> InstalledOs:
     starting = attempt(["systemctl", "is-system-running"]).out.strip() in ("initializing", "starting")
     return {
         "machine_id": system["machine_id"],
+        "age_seconds": time.time() - _MACHINE_ID.stat().st_mtime if _MACHINE_ID.exists() else 0,
         "product_uuid": system["product_uuid"],
         "has_receipts": bool(receipts.load()),
         "is_live": bool(_LIVE_SYSTEM.search(files.read("/proc/cmdline")))

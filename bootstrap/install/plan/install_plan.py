@@ -38,7 +38,7 @@ def make_install_plan(survey: Survey, unfinished: Collection[str]) -> InstallPla
         if name not in survey.inventory.selected or is_in_use(survey, host):
             continue
         absence = survey.observation.absent.get(name)
-        if absence and (survey.node(host) or survey.rollout_record(host)):
+        if survey.rollout_record(host) or (absence and survey.node(host)):
             found = "It is a node of the cluster, and `install` never erases a node."
             plan.set_aside[name] = Problem(found, "To reinstall it, run `bootstrap reimage`.", (name,))
         elif absence and absence.is_silent:
@@ -89,7 +89,12 @@ def taken_machine(host: Host, bmc: Identity, in_use: Mapping[str, str]) -> Probl
 
 
 def powered_on(host: Host) -> Problem:
-    found = "It is switched on. It may be running jobs that a broken network hides from bootstrap."
+    power = (
+        "It is switched on."
+        if host.settings["bmc_address"]
+        else "It has no bmc_address, so it may be switched on."
+    )
+    found = f"{power} It may be running jobs that a broken network hides from bootstrap."
     return Problem(found, "If it runs nothing, pass --cut-power.", (host.name,))
 
 

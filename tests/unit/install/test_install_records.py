@@ -10,7 +10,7 @@ from bootstrap.install import records
 from bootstrap.state.rollout_record import Install
 from tests.unit.builders import Site
 
-BEGUN = Install("ssh-ed25519 issued", "", True)
+BEGUN = records.Record(Install("ssh-ed25519 issued", "", True), ["ssh-ed25519 old"])
 
 
 @pytest.fixture
@@ -54,6 +54,10 @@ def test_two_runs_cannot_install_one_host(site):
         (255, "ssh: connect to host 192.0.2.1 port 22: Connection timed out", True),
         (255, "Unable to negotiate with 192.0.2.1 port 22: no matching host key type found.", False),
         (255, "ops@192.0.2.1: Permission denied (publickey).", False),
+        (255, "Connection closed by remote host\nConnection closed by UNKNOWN port 65535", True),
+        (255, "Connection closed by 192.0.2.1 port 22", False),
+        (255, "Connection to 192.0.2.1 closed by remote host.", False),
+        (255, "Timeout, server 192.0.2.1 not responding.", False),
         (127, "sh: 1: python3: not found", False),
         (None, "", False),
     ],

@@ -160,14 +160,16 @@ def install(cluster, *limit, on=None, confirm=_agree, **options):
 
     def save(host, record):
         with cluster.changing(f"saving the record of {host.name}"):
-            cluster.install_records[host.name] = copy.copy(record)
+            cluster.install_records[host.name] = copy.deepcopy(record)
 
     def forget(host):
         with cluster.changing(f"deleting the record of {host.name}"):
             cluster.install_records.pop(host.name, None)
 
     with _process(cluster, "install", limit, on) as run, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(install_records, "load", lambda host: copy.copy(cluster.install_records.get(host.name)))
+        patch.setattr(
+            install_records, "load", lambda host: copy.deepcopy(cluster.install_records.get(host.name))
+        )
         patch.setattr(install_records, "save", save)
         patch.setattr(install_records, "forget", forget)
         return install_command.install(run, InstallOptions(**options), confirm)

@@ -87,8 +87,8 @@ class MockSsh:
         """With no file to add a key to, the next login records the key that the host shows."""
         return host.name, []
 
-    def knows_key(self, host):
-        return host.name in self._cluster.known_hosts
+    def known_keys(self, host):
+        return list(filter(None, [self._cluster.known_hosts.get(host.name)]))
 
     def forget_key(self, host):
         with self._cluster.changing(f"forgetting the host key of {host.name}"):

@@ -81,6 +81,7 @@ def _is_api_ready(cluster, host, address=""):
 def _installed_os(cluster, host):
     return {
         "machine_id": host.probe["machine"]["machine_id"],
+        "age_seconds": 0 if host.installs else 10**7,
         "product_uuid": host.uuid,
         "has_receipts": bool(host.receipts),
         "is_live": False,

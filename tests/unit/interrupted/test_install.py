@@ -7,8 +7,9 @@ import pytest
 from bootstrap.errors import Exit, Refused
 from bootstrap.host import probe
 from tests.unit.interrupted import commands
-from tests.unit.interrupted.commands import errors, fail, kill_everywhere, only_on
+from tests.unit.interrupted.commands import errors, fail, kill_everywhere, killed_at, only_on
 from tests.unit.interrupted.mock_cluster import MockCluster
+from tests.unit.interrupted.mock_installers import MockBmc
 from tests.unit.reimage.servers import KEY
 
 ANSWERS = {
@@ -178,7 +179,7 @@ def test_a_server_that_is_switched_on_after_the_plan_is_left_alone(comes_up):
     outcome = commands.install(cluster, confirm=switch_on, erase_disks=True, cut_power=comes_up)
 
     assert ("answer on SSH" if comes_up else "--cut-power") in errors(outcome)["w1"]
-    assert cluster.changes == []
+    assert installs(cluster) == {} and not cluster.hosts["w1"].is_off
 
 
 def test_the_sites_own_installer_needs_leave_to_erase():
@@ -199,3 +200,78 @@ def test_a_server_that_never_comes_up_fails_alone_and_is_started_again_by_the_ne
     cluster.install_seconds.clear()
     assert_ready_for_cluster(cluster, commands.install(cluster))
     assert installs(cluster) == {"w1": 2, "w2": 1}
+
+
+def test_an_installer_that_found_data_does_not_lift_the_guard_of_a_cluster_that_is_off():
+    cluster = site()
+    cluster.may_lose_quorum = True
+    for name, host in cluster.hosts.items():
+        cluster.switch_off(name)
+        host.is_off = True
+
+    assert "holds data" in errors(commands.install(cluster, "cp1"))["cp1"]
+    with pytest.raises(Refused, match="cannot rule out that it is a node"):
+        commands.install(cluster, "cp1", erase_disks=True)
+    cluster.hosts["cp1"].is_off = False
+    with pytest.raises(Refused, match="It is switched on"):
+        commands.install(cluster, "cp1")
+
+    assert installs(cluster) == {}
+
+
+def test_a_killed_runs_record_does_not_cut_the_power_of_a_host_that_was_logged_in_to_since():
+    cluster = killed_at(site("w1"), commands.install, "after the erasure of w1")
+    cluster.now += 60
+    cluster.known_hosts["w1"], cluster.hosts["w1"].ssh_works = cluster.hosts["w1"].key, False
+
+    with pytest.raises(Refused, match="It is switched on"):
+        commands.install(cluster)
+
+
+def test_no_host_is_booted_after_ctrl_c():
+    cluster = site("w1", reimage_method="pxe")
+    is_confirmed = []
+
+    def interrupt(call):
+        if is_confirmed:
+            call.run.stop.set()
+
+    commands.install(cluster, erase_disks=True, confirm=is_confirmed.append, on={"bmc": interrupt})
+
+    assert is_confirmed and cluster.changes == []
+
+
+def test_a_host_that_a_killed_reimage_has_reinstalled_is_left_to_that_reimage():
+    cluster = killed_at(site(), lambda cluster: commands.reimage(cluster, "w1"), "after the erasure of w1")
+    cluster.now += 60
+    del cluster.known_hosts["w1"]
+
+    assert "bootstrap reimage" in errors(commands.install(cluster))["w1"]
+    assert commands.reimage(cluster, "w1").exit_code is Exit.DONE and installs(cluster) == {"w1": 1}
+
+
+def test_a_network_boot_that_falls_through_to_the_old_os_is_a_failure(monkeypatch):
+    cluster = site("w1", reimage_method="pxe")
+    monkeypatch.setattr(MockBmc, "boot_from_network", MockBmc.power_on)
+
+    assert "nothing was installed" in errors(commands.install(cluster, erase_disks=True))["w1"]
+
+
+def test_a_network_install_that_was_switched_off_starts_again_at_once():
+    def command(cluster):
+        return commands.install(cluster, erase_disks=True)
+
+    cluster = killed_at(site("w1", reimage_method="pxe"), command, "before forgetting the host key")
+    cluster.hosts["w1"].is_off, cluster.hosts["w1"].down_until = True, float("inf")
+
+    assert_ready_for_cluster(cluster, command(cluster))
+
+
+def test_a_server_without_a_bmc_counts_as_switched_on():
+    cluster = site("w1", reimage_method="command", reimage_command=["true"])
+    cluster.site.set("w1", bmc_address="")
+
+    with pytest.raises(Refused, match="--cut-power"):
+        commands.install(cluster, erase_disks=True)
+
+    assert_ready_for_cluster(cluster, commands.install(cluster, erase_disks=True, cut_power=True))
