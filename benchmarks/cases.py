@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.discover import discover
 from benchmarks.planning import record
 from tests.lab.driver import BOOTSTRAP, Lab, results, running_lab
 from tests.lab.watchers import MockSlack, receiving_events, watching
@@ -175,4 +176,5 @@ CASES: dict[str, Callable[[int], Iterator[Figures]]] = {
     "build": build,
     "upgrade": upgrade,
     "repair": repair,
+    "discover": discover,
 }

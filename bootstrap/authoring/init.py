@@ -12,12 +12,21 @@ from bootstrap.inventory.settings import catalog
 _VERSIONS = {"kubernetes_version": "1.36.7", "containerd_version": "2.3.7"}
 
 
-def init(directory: Path) -> Path:
-    path = directory / "inventory.ini"
+def _render(template: str, **values: object) -> str:
     templates = Environment(
         loader=PackageLoader("bootstrap.authoring"), undefined=StrictUndefined, keep_trailing_newline=True
     )
-    text = templates.get_template("inventory.ini.j2").render(path=path.name, settings=catalog(), **_VERSIONS)
+    return templates.get_template(template).render(settings=catalog(), **_VERSIONS, **values)
+
+
+def cluster_settings() -> str:
+    """Returns the lines of [all:vars] that choose the versions and the network. api_vip is commented out."""
+    return _render("cluster_settings.ini.j2", has_example_addresses=False)
+
+
+def init(directory: Path) -> Path:
+    path = directory / "inventory.ini"
+    text = _render("inventory.ini.j2", path=path.name, has_example_addresses=True)
     try:
         directory.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:

@@ -9,6 +9,7 @@ import typer
 from bootstrap.cli import (
     cluster,
     cost,
+    discover,
     install,
     inventory,
     lab,
@@ -32,6 +33,7 @@ app = typer.Typer(
 )
 for command in (
     inventory.init,
+    discover.discover,
     inventory.inventory,
     install.install,
     cluster.plan,

@@ -14,7 +14,7 @@ ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
 # From the bottom up. A package may import only those in earlier rows.
 LAYERS = [
     {"errors", "host", "content_paths", "mappings", "waits"},
-    {"model", "bmc_address", "observation"},
+    {"model", "bmc_address", "bmc_hardware", "observation"},
     {"adapters", "inventory", "outcome", "state"},
     {"run"},
     {"addons", "health"},
@@ -22,7 +22,7 @@ LAYERS = [
     {"cluster"},
     {"cost", "install", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
     {"authoring", "preview", "lab", "repair"},
-    {"watch"},
+    {"discover", "watch"},
     {"cli"},
     {"__main__", "__init__"},
 ]

@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from bootstrap.bmc_address import BmcAddress
 from bootstrap.errors import name_hosts
 from bootstrap.inventory.ssh_args import has_jump
 from bootstrap.model import Host, Inventory
@@ -95,7 +96,22 @@ def _detail(host: Host) -> dict[str, Any]:
         "user": host.connection.user,
         "jump": has_jump(host.connection.ssh_args),
         "ip": host.settings.get("ip") or None,
+        "bmc": _bmc(host) or None,
+        "rack": host.settings.get("rack") or None,
+        "gpu_count": host.settings.get("gpu_count") or None,
+        "disk": host.settings.get("reimage_disk") or None,
     }
+
+
+def _bmc(host: Host) -> str:
+    """Returns the BMC's address and system. An invalid address is not shown, since it may hold a password."""
+    if not (written := host.settings.get("bmc_address")):
+        return ""
+    try:
+        address = str(BmcAddress.parse(written)).removeprefix("https://")
+    except ValueError:
+        return "invalid"
+    return f"{address} ({system})" if (system := host.settings.get("bmc_system")) else address
 
 
 def _role(host: Host) -> str:
@@ -120,6 +136,10 @@ def _by_host(hosts: list[Host]) -> Table:
             "SSH": [_login(host) for host in hosts],
             "IP": [host.settings.get("ip", "") for host in hosts],
             "NODE NAME": ["" if host.node_name == host.name else host.node_name for host in hosts],
+            "BMC": [_bmc(host) for host in hosts],
+            "RACK": [host.settings.get("rack", "") for host in hosts],
+            "GPUS": [str(host.settings.get("gpu_count") or "") for host in hosts],
+            "OS DISK": [host.settings.get("reimage_disk", "") for host in hosts],
         }
     )
 

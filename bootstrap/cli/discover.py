@@ -1,0 +1,86 @@
+"""`bootstrap discover`."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bootstrap.cli.options import Json
+from bootstrap.errors import Exit
+from bootstrap.model import InventoryOptions
+
+
+def discover(
+    file: Annotated[Path, typer.Argument(metavar="FILE.csv", help="A spreadsheet with one BMC in each row.")],
+    directory: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write or extend inventory.ini.")
+    ],
+    extra_vars: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--extra-vars",
+            "-e",
+            metavar="VARS",
+            help="Set bmc_username, bmc_password_env, bmc_password, bmc_ca_file or bmc_timeout: k=v, JSON or @file.",
+        ),
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option("--user", "-u", metavar="USER", help="The ansible_user of a new inventory.")
+    ] = None,
+    vault_id: Annotated[
+        list[str] | None, typer.Option("--vault-id", metavar="ID", help="A vault identity.")
+    ] = None,
+    vault_password_file: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--vault-password-file",
+            "--vault-pass-file",
+            metavar="FILE",
+            help="A file with the vault password, which encrypts the BMCs' passwords.",
+        ),
+    ] = None,
+    ask_vault_pass: Annotated[
+        bool,
+        typer.Option("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password."),
+    ] = False,
+    forks: Annotated[
+        int, typer.Option("--forks", "-f", metavar="N", min=1, help="BMCs to ask at once.")
+    ] = 1000,
+    as_json: Json = False,
+) -> None:
+    """Ask the BMCs in a spreadsheet for their hardware, and write an inventory. Changes nothing on a server.
+
+    \b
+    Example: bootstrap discover bmcs.csv -o site --ask-vault-pass
+    """
+    from bootstrap.cli.interrupt import ending_promptly
+    from bootstrap.cli.output import discover as output
+    from bootstrap.cli.output.progress import LiveProgress
+    from bootstrap.discover.command import discover
+
+    options = InventoryOptions(
+        extra_vars=tuple(extra_vars or ()),
+        user=user,
+        vault_ids=tuple(vault_id or ()),
+        vault_password_files=tuple(vault_password_file or ()),
+        ask_vault_password=ask_vault_pass,
+    )
+    progress = LiveProgress()
+    try:
+        with ending_promptly(), contextlib.ExitStack() as display:
+
+            def announce(title: str) -> None:
+                # The display starts only now, since it would draw over the prompt for the vault password.
+                display.enter_context(progress.showing())
+                progress.phase(title)
+
+            result = discover(file, directory, options, forks, announce)
+    except KeyboardInterrupt:
+        progress.say("Interrupted. Nothing is lost: run the same command again.")
+        raise typer.Exit(Exit.INTERRUPTED) from None
+    if as_json:
+        print(json.dumps(output.document(result), indent=2))
+    output.show(result, to_stderr=as_json)
+    raise typer.Exit(result.outcome.exit_code)

@@ -1,0 +1,1 @@
+"""`bootstrap discover`: turns a spreadsheet of BMCs into an inventory."""

@@ -1,0 +1,1 @@
+"""The decisions of `discover`. Nothing here reads a file or reaches a BMC."""
