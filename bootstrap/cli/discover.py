@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -50,7 +51,7 @@ def discover(
     ] = 1000,
     as_json: Json = False,
 ) -> None:
-    """Ask the BMCs in a spreadsheet for their hardware, and write an inventory. Changes nothing on a server.
+    """Write an inventory from a spreadsheet of BMCs. Changes nothing on a server.
 
     \b
     Example: bootstrap discover bmcs.csv -o site --ask-vault-pass
@@ -84,3 +85,6 @@ def discover(
         print(json.dumps(output.document(result), indent=2))
     output.show(result, to_stderr=as_json)
     raise typer.Exit(result.outcome.exit_code)
+
+
+COMMANDS: tuple[Callable[..., None], ...] = (discover,)

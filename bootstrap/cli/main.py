@@ -33,7 +33,7 @@ app = typer.Typer(
 )
 for command in (
     inventory.init,
-    discover.discover,
+    *discover.COMMANDS,
     inventory.inventory,
     install.install,
     cluster.plan,

@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from bootstrap.adapters.bmc.certificate import fetch_certificate
 from bootstrap.adapters.bmc.redfish_hardware import read_servers
 from bootstrap.adapters.bmc.redfish_reader import LoginRefused, Reader
 from bootstrap.adapters.bmc.target import Target
@@ -92,17 +91,13 @@ class _Asking:
             )
         name = visit.rows[0].label
         host = Host(name, name, False, False, Connection(name), visit.settings)
-        fingerprint, is_signed = (
-            fetch_certificate(Target(host)) if visit.bmc.scheme == "https" else ("", False)
-        )
-        if problem := distrust(visit, self._certificates.recorded(visit), fingerprint, is_signed):
-            return Answer(error=problem.detail)
-        if fingerprint:
-            is_pinned = not is_signed or visit.settings["bmc_fingerprint"]
-            self._certificates.record(visit, fingerprint if is_pinned else SIGNED)
-        # The requests accept only the certificate that was just checked.
-        target = Target(replace(host, settings={**visit.settings, "bmc_fingerprint": fingerprint}))
-        with contextlib.closing(Reader(target)) as reader:
+        with contextlib.closing(Reader(Target(host))) as reader:
+            fingerprint, is_signed = reader.open()
+            if problem := distrust(visit, self._certificates.recorded(visit), fingerprint, is_signed):
+                return Answer(error=problem.detail)
+            if fingerprint:
+                is_pinned = not is_signed or visit.settings["bmc_fingerprint"]
+                self._certificates.record(visit, fingerprint if is_pinned else SIGNED)
             reader.greet()
             paths = self._log_in(visit, reader, fingerprint)
             servers = read_servers(reader, paths, {row.system.lower() for row in visit.rows})

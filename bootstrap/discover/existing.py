@@ -60,7 +60,8 @@ def read_extra(path: Path, files: Files, extra_vars: tuple[str, ...]) -> tuple[d
     scope = reader.variables.scope(_ANY_HOST)
     settings = reader.settings(scope)
     reader.refuse_problems()
-    others = [str(name) for name in scope.values if name not in {*settings, *reader.variables.referenced}]
+    expected = {*settings, *reader.variables.referenced, "inventory_file", "inventory_dir"}
+    others = [str(name) for name in scope.values if name not in expected]
     return {name: value for name, value in settings.items() if name in scope.values}, others
 
 

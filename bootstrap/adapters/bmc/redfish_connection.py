@@ -17,7 +17,6 @@ from sushy import exceptions
 from sushy.auth import SessionOrBasicAuth
 from sushy.connector import Connector
 
-from bootstrap.adapters.bmc.certificate import pinning_context
 from bootstrap.adapters.bmc.target import Busy, NoAnswer, Target
 from bootstrap.errors import Failed
 from bootstrap.host.deadline import within
@@ -55,8 +54,6 @@ class _OneHost(HTTPAdapter):
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
         if self._fingerprint:
             kwargs["assert_fingerprint"] = self._fingerprint
-            # Without a context, urllib3 would load the system's CAs for every connection, and then not use them.
-            kwargs["ssl_context"] = pinning_context()
         super().init_poolmanager(*args, **kwargs)
 
     def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
@@ -86,16 +83,16 @@ class _OneHost(HTTPAdapter):
 
 
 class _Connector(Connector):  # type: ignore[misc]
-    def __init__(self, target: Target, is_brief: bool) -> None:
+    def __init__(self, target: Target) -> None:
         is_https = target.address.scheme == "https"
         pin = target.settings["bmc_fingerprint"] if is_https else ""
         pin = re.sub("[: ]", "", pin)[-64:].lower()
         super().__init__(
             str(target.address),
             verify=_authorities(target) if is_https and not pin else False,
-            server_side_retries=1 if is_brief else _TRIES,
+            server_side_retries=_TRIES,
             server_side_retries_delay=0.5,
-            default_request_timeout=target.timeout if is_brief else min(_READ_SECONDS, target.timeout),
+            default_request_timeout=min(_READ_SECONDS, target.timeout),
             connect_timeout=_CONNECT_SECONDS,
         )
         # Stops the requests library from taking a proxy, a .netrc login or a CA bundle from the environment.
@@ -103,9 +100,6 @@ class _Connector(Connector):  # type: ignore[misc]
         for scheme in ("https://", "http://"):
             self._session.mount(scheme, _OneHost(target, pin))
         self._action_seconds = target.timeout
-        if is_brief:
-            # sushy asks for a new connection for each request, and a TLS handshake takes a BMC longer than most reads.
-            self._session.headers["Connection"] = "keep-alive"
 
     def set_http_basic_auth(self, username: str, password: str) -> None:
         # Passes UTF-8 bytes, because the requests library would encode text as Latin-1.
@@ -154,10 +148,9 @@ def _authorities(target: Target) -> str | bool:
 
 
 class Connection:
-    def __init__(self, target: Target, is_brief: bool = False) -> None:
-        """With `is_brief`, requests share one TCP connection, and an unanswered request is not sent again."""
+    def __init__(self, target: Target) -> None:
         self._target = target
-        self.http = _Connector(target, is_brief)
+        self.http = _Connector(target)
         self._auth = _Login(target.username, target.password)
 
     def log_in(self) -> Any:

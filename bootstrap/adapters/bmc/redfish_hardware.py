@@ -34,7 +34,10 @@ def read_servers(reader: Reader, paths: list[str], wanted: Collection[str]) -> l
         for name, system in systems.items()
         if len(systems) == 1 or "Bios" in system or field(system, "Actions", "#ComputerSystem.Reset")
     ]
-    hosts = [name for name in bootable if not name.startswith("HGX_")] or bootable
+    # A GPU baseboard or a DPU may have a power switch too.
+    hosts = [
+        name for name in bootable if not name.startswith("HGX_") and systems[name].get("SystemType") != "DPU"
+    ] or bootable
     if not hosts:
         raise reader.target.failure("lists no server.", "Check that the address is a server's BMC.")
     # NVIDIA's GPU baseboard is a system of its own. Its GPUs can be attributed only if the BMC has one server.
@@ -128,18 +131,17 @@ def _gpus(
     """Returns the GPUs from the first place that lists any, since a BMC may list one GPU in several places."""
     text = sections.reader.text
 
-    def labels(device: Resource) -> str:
+    def is_gpu(device: Resource) -> bool:
+        if device.get("ProcessorType") in ("CPU", "FPGA"):
+            return False
         names = ("Manufacturer", "Id", "Name", "Model", "Description")
-        return " ".join(text(device.get(name)) for name in names).replace("_", " ")
+        labels = " ".join(text(device.get(name)) for name in names).replace("_", " ")
+        return bool(device.get("ProcessorType") == "GPU" or _GPU.search(labels)) and not _NO_GPU.search(
+            labels
+        )
 
     def among(candidates: list[Resource]) -> list[Resource]:
-        return [
-            each
-            for each in candidates
-            if not _NO_GPU.search(labels(each))
-            and (each.get("ProcessorType") == "GPU" or _GPU.search(labels(each)))
-            and each.get("ProcessorType") not in ("CPU", "FPGA")
-        ]
+        return list(filter(is_gpu, candidates))
 
     found = among(processors)
     if not found:

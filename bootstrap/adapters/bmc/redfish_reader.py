@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 
 from sushy import exceptions
 
-from bootstrap.adapters.bmc.redfish_connection import Connection, Rejected
+from bootstrap.adapters.bmc.redfish_connection import Rejected
 from bootstrap.adapters.bmc.redfish_logs import Resource, link
+from bootstrap.adapters.bmc.redfish_transport import Transport
 from bootstrap.adapters.bmc.target import Busy, NoAnswer, Target
 from bootstrap.errors import Failed
 
@@ -62,26 +63,31 @@ def is_present(resource: Resource) -> bool:
 class Reader:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._connection = Connection(target, is_brief=True)
-        self._http = self._connection.http
+        self._transport = Transport(target)
         self._session = ""
         self._can_expand = False
         self._requests_left = _MOST_REQUESTS
         self._deadline = time.monotonic() + _MOST_TIMEOUTS * target.timeout
         self.root: Resource = {}
 
+    def open(self) -> tuple[str, bool]:
+        """Returns the certificate's fingerprint, or "" without TLS, and whether a CA signed it. Sends no request."""
+        return self._transport.open()
+
     def greet(self) -> None:
         """Reads the service root, which needs no login."""
-        self.root = self._connection.attempt("log in", lambda: dict(self._http.get("/redfish/v1/").json()))
+        self.root = self._transport.attempt(
+            "log in", lambda: dict(self._transport.request("GET", "/redfish/v1/").json())
+        )
         if not link(self.root.get("Systems")):
             raise self.target.failure("lists no servers over Redfish.", "Check that the address is a BMC's.")
 
     def log_in(self) -> list[str]:
         """Sends the password once, and returns the paths of the BMC's systems."""
         if sessions := link(field(self.root, "Links", "Sessions")):
-            self._connection.attempt("log in", lambda: self._open_session(sessions))
+            self._transport.attempt("log in", lambda: self._open_session(sessions))
         else:
-            self._http.set_http_basic_auth(self.target.username, self.target.password)
+            self._transport.use_password()
         paths = [link(member) for member in self._listed(link(self.root["Systems"]))]
         self._can_expand = field(self.root, "ProtocolFeaturesSupported", "ExpandQuery", "NoLinks") is True
         return list(dict.fromkeys(filter(None, paths)))
@@ -89,7 +95,7 @@ class Reader:
     def _open_session(self, sessions: str) -> None:
         login = {"UserName": self.target.username, "Password": self.target.password}
         try:
-            answer = self._http.post(sessions, data=login)
+            answer = self._transport.request("POST", sessions, login)
         except exceptions.HTTPError as error:
             # An iLO answers a wrong password with 400.
             if error.status_code in (400, 401, 403) and "SessionLimitExceeded" not in str(error.body):
@@ -98,13 +104,12 @@ class Reader:
                 raise
         else:
             if token := answer.headers.get("X-Auth-Token"):
-                self.target.keep_secret(token)
-                self._http.set_http_session_auth(token)
+                self._transport.use_token(token)
                 with contextlib.suppress(ValueError):
                     self._session = answer.headers.get("Location") or link(answer.json())
                 return
         # The BMC offers no sessions, and has not rejected the password.
-        self._http.set_http_basic_auth(self.target.username, self.target.password)
+        self._transport.use_password()
 
     def _refused(self, error: Any) -> Failed:
         user = self.target.username
@@ -119,11 +124,13 @@ class Reader:
             # A session that cannot be closed expires by itself. Only the path is used, because behind NAT the BMC's URL
             # for the session has another address.
             with contextlib.suppress(Failed):
-                self._connection.attempt(
+                self._transport.attempt(
                     "log out",
-                    lambda: self._http.delete(urlsplit(self._session).path, timeout=_LOGOUT_SECONDS),
+                    lambda: self._transport.request(
+                        "DELETE", urlsplit(self._session).path, seconds=_LOGOUT_SECONDS
+                    ),
                 )
-        self._http.close()
+        self._transport.close()
 
     def text(self, *values: Any) -> str:
         """Returns the first of the values that says something, as one short line of printable characters."""
@@ -132,7 +139,9 @@ class Reader:
                 text = str(value)
                 if len(self.target.password) >= _SHORTEST_MASKED:
                     text = text.replace(self.target.password, "********")
-                text = " ".join("".join(c if c.isprintable() else " " for c in text[:1000]).split())
+                if not text.isprintable():
+                    text = "".join(character if character.isprintable() else " " for character in text[:1000])
+                text = " ".join(text.split())
                 if text and not _NO_VALUE.fullmatch(text):
                     return text[:_LONGEST_TEXT]
         return ""
@@ -143,20 +152,13 @@ class Reader:
             found = f"was not read within {_MOST_REQUESTS} requests and {_MOST_TIMEOUTS} times bmc_timeout."
             raise self.target.failure(found, "Restart the BMC, or raise bmc_timeout.")
         try:
-            return self._connection.do("list its hardware", lambda: self._fetch(path))
+            return self._transport.do("list its hardware", lambda: self._fetch(path))
         except (Rejected, Busy) as error:
             raise Unreadable(*error.problems) from None
 
     def _fetch(self, path: str) -> Resource:
         try:
-            try:
-                answer = self._http.get(path)
-            except exceptions.ConnectionError as error:
-                # A BMC may drop a connection that was kept open. The request is then sent once more, on a new one.
-                if "Connection aborted" not in str(error):
-                    raise
-                answer = self._http.get(path)
-            return dict(answer.json())
+            return dict(self._transport.request("GET", path).json())
         except exceptions.HTTPError as error:
             if error.status_code == 401 or "PasswordChangeRequired" in str(error.body):
                 raise self._refused(error) from None
@@ -165,7 +167,7 @@ class Reader:
             kind = Missing if error.status_code == 404 else Unreadable
             found = f"answers HTTP {error.status_code} for {self.target.quote(path)}."
             step = f"Check that {self.target.username} may read it, or restart the BMC."
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError, AttributeError, RecursionError):
             kind = Unreadable
             found, step = f"gives no Redfish answer for {self.target.quote(path)}.", "Restart the BMC."
         raise self.target.failure(found, step, kind)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 
 from bootstrap.bmc_hardware import Server
 from bootstrap.maintenance.core.bmc_identity import _serials, _uuid
@@ -15,6 +16,7 @@ def folded(text: str) -> str:
     return re.sub(r"[\W_]", "", text.lower())
 
 
+@cache
 def is_usable(text: str) -> bool:
     """Whether the id is no placeholder, and has only characters that mean nothing to Ansible or a shell."""
     return bool(_PLAIN.fullmatch(text) and (_uuid(text) if _UUID.fullmatch(text) else _serials([text])))

@@ -14,7 +14,7 @@ CERTIFICATES_FILE = "bmc_certificates.txt"
 # Recorded instead of a fingerprint if a CA signed the certificate. Such a certificate may be renewed.
 SIGNED = "signed-by-a-ca"
 # Seconds to wait for one answer, unless bmc_timeout is set.
-ANSWER_SECONDS = 15
+ANSWER_SECONDS = 10
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,13 @@ def match(
         for row in visit.rows:
             try:
                 servers = list(_of_row(row, visit, answer, matches.warnings))
-            except ValueError as error:
-                skipped.append((row, str(error)))
+            except ValueError as reason:
+                skipped.append((row, str(reason)))
                 continue
             for found in servers:
-                if (first := seen.find(found.server)) is None:
+                first = seen.find(found.server)
+                # Two systems of one BMC are two servers, even if the BMC gives them the same ids.
+                if first is None or distinct[first].visit is visit:
                     seen.add(found.server, len(distinct))
                     distinct.append(found)
                 else:
@@ -127,18 +129,25 @@ def _attach_readings(distinct: list[Found], readings: Sequence[Reading]) -> set[
     for at, reading in enumerate(readings):
         index.add(reading["server"], at)
         by_place[BmcAddress.parse(reading["bmc_address"]).device, reading["server"]["system"]] = at
-    attached = {}
-    for found in distinct:
-        if (same := index.find(found.server)) is not None:
-            attached[same] = found
-    matched = set(map(id, attached.values()))
-    for found in distinct:
-        same = by_place.get((found.visit.bmc.device, found.server["system"]))
-        if same is not None and id(found) not in matched:
-            attached.setdefault(same, found)
-    for at, found in attached.items():
-        found.earlier = readings[at]
-    return set(attached)
+
+    def at_its_address(found: Found) -> int | None:
+        return by_place.get((found.visit.bmc.device, found.server["system"]))
+
+    def unmoved(found: Found) -> int | None:
+        at = at_its_address(found)
+        return at if at is not None and own_ids(readings[at]["server"]) == own_ids(found.server) else None
+
+    def moved(found: Found) -> int | None:
+        return index.find(found.server)
+
+    # The last search finds the server that this one has replaced.
+    attached = set()
+    for search in (unmoved, moved, at_its_address):
+        for found in distinct:
+            if not found.earlier and (position := search(found)) is not None and position not in attached:
+                found.earlier = readings[position]
+                attached.add(position)
+    return attached
 
 
 def _identify(found: Found, known: KnownInventory, shared: SharedIds, warnings: list[Problem]) -> str:

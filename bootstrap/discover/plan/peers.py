@@ -70,6 +70,8 @@ def pool_name(shape: Shape, model: str, taken: Collection[str]) -> str:
 
 
 def size(disk: Disk) -> str:
+    if not disk["bytes"]:
+        return "unknown size"
     gigabytes = disk["bytes"] / 10**9
     return f"{gigabytes / 1000:.2f} TB" if gigabytes >= 1000 else f"{gigabytes:.0f} GB"
 

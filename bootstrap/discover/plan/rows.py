@@ -86,7 +86,9 @@ def _plain(column: str, text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     if column == "prefix" and re.fullmatch(r"[0-9]\.?[0-9]*[eE]\+?0?[01]", text):
         text = str(float(text))
-    return re.sub(r"^([0-9]+)[.,]0+$", r"\1", text) if column in ("prefix", "rack", "serial", "system") else text
+    return (
+        re.sub(r"^([0-9]+)[.,]0+$", r"\1", text) if column in ("prefix", "rack", "serial", "system") else text
+    )
 
 
 def _bmc(text: str) -> BmcAddress:

@@ -69,8 +69,10 @@ def parse_sheet(content: bytes, file: str) -> Sheet:
     problems += [f"{file}, {clash}" for clash in _clashes(rows)]
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"{file} has {len(problems) - _MOST_PROBLEMS} more such lines."]
-    if problems or not rows:
-        raise Refused(*problems or [Problem(f"{file} lists no BMC.", "Add a row for each server.")])
+    if problems:
+        raise Refused(*problems)
+    if not rows:
+        raise Refused(Problem(f"{file} lists no BMC.", "Add a row for each server."))
     used = {position for (position,) in columns.values()}
     if unused := [repr(name) for position, name in enumerate(header) if name and position not in used]:
         warnings.append(f"{file}: these columns are not used: {', '.join(unused)}.")

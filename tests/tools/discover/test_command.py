@@ -323,3 +323,44 @@ def test_a_drive_behind_a_raid_controller_is_never_proposed(site, volume, contro
         storage["Volumes"] = machine.collect(f"{STORAGE}/Volumes", [mirror])
     assert site.discover()["hosts"]["g1"]["boot_disk"] == expected
     assert "reimage_raid1_disk" not in site.inventory.read_text()
+
+
+@pytest.mark.parametrize("moved", [ROOT, SESSIONS, SYSTEM])
+def test_a_redirect_to_another_address_is_not_followed(site, moved):
+    other = site.serve(GpuServer(2))
+
+    class Pointing(GpuServer):
+        def answer(self, method, path, *request):
+            if path == moved:
+                return 307, None, {"Location": other.address + path}
+            return super().answer(method, path, *request)
+
+    machine = site.add(Pointing(1), "g1")
+    assert "points to another address" in site.discover(code=1)["hosts"]["g1"]["error"]
+    assert (other.requests, machine.sessions) == ([], set())
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [(200, b"<html>A printer</html>"), (200, []), (404, b""), (500, []), (200, b" " * (9 << 20))],
+    ids=["html", "list", "missing", "broken", "endless"],
+)
+def test_what_is_no_bmc_gets_no_password(site, reply):
+    machine = site.add(type("Other", (GpuServer,), {"answer": lambda *_: reply})(1), "g1")
+    assert results(site.discover(code=1)) == {"g1": "set_aside"}
+    assert logins(machine) == []
+
+
+def test_a_bmc_that_drops_connections_without_notice_is_read_with_one_login(site, monkeypatch):
+    respond = redfish_standin._Handler.respond
+
+    def respond_and_drop(handler):
+        handler.protocol_version = "HTTP/1.1"
+        respond(handler)
+        handler.close_connection = True
+
+    for method in ("GET", "POST", "DELETE"):
+        monkeypatch.setattr(redfish_standin._Handler, f"do_{method}", respond_and_drop)
+    machine = site.add(GpuServer(1), "g1", self_signed(site.folder, "bmc"))
+    assert site.discover()["hosts"]["g1"]["hardware"]["unread"] == []
+    assert (machine.requests.count(("POST", SESSIONS)), machine.sessions) == (1, set())
