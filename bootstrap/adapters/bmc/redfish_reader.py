@@ -24,7 +24,7 @@ _LOGOUT_SECONDS = 3
 _LONGEST_TEXT = 120
 # A shorter password also occurs by chance in serials and models, so masking it would corrupt them.
 _SHORTEST_MASKED = 6
-_NO_SESSIONS = (404, 405, 501)
+_NOT_OFFERED = (404, 405, 501)
 _NO_VALUE = re.compile(r"n/?a|nil|null|none|unknown|not (available|specified|present)", re.IGNORECASE)
 
 
@@ -100,7 +100,7 @@ class Reader:
             # An iLO answers a wrong password with 400.
             if error.status_code in (400, 401, 403) and "SessionLimitExceeded" not in str(error.body):
                 raise self._refused(error) from None
-            if error.status_code not in _NO_SESSIONS:
+            if error.status_code not in _NOT_OFFERED:
                 raise
         else:
             if token := answer.headers.get("X-Auth-Token"):
@@ -164,7 +164,7 @@ class Reader:
                 raise self._refused(error) from None
             if error.status_code in (429, 503):
                 raise
-            kind = Missing if error.status_code == 404 else Unreadable
+            kind = Missing if error.status_code in _NOT_OFFERED else Unreadable
             found = f"answers HTTP {error.status_code} for {self.target.quote(path)}."
             step = f"Check that {self.target.username} may read it, or restart the BMC."
         except (ValueError, TypeError, AttributeError, RecursionError):

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from cryptography import x509
 from sushy import exceptions
 
 from bootstrap.adapters.bmc.redfish_connection import Connection
@@ -40,6 +41,14 @@ def _context(ca_file: str | None) -> ssl.SSLContext:
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def _is_self_signed(certificate: bytes) -> bool:
+    try:
+        parsed = x509.load_der_x509_certificate(certificate)
+        return parsed.issuer == parsed.subject
+    except (ValueError, x509.InvalidVersion):
+        return False
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,7 @@ class Transport(Connection):
     def __init__(self, target: Target) -> None:
         self._target = target
         self._socket: socket.socket | None = None
-        self._fingerprint = ""
+        self._certificate = b""
         self._headers = {
             "Host": str(target.address).partition("://")[2],
             "Accept": "application/json",
@@ -87,7 +96,18 @@ class Transport(Connection):
         """Returns the certificate's SHA-256 fingerprint, or "" without TLS, and whether a trusted CA signed it."""
         if self._target.address.scheme == "http":
             return "", False
+        try:
+            self._certificate = self._connect(_context(None))
+            is_signed = self._is_signed()
+        except OSError as error:
+            raise self._unreached(error) from None
+        return hashlib.sha256(self._certificate).hexdigest(), is_signed
+
+    def _is_signed(self) -> bool:
         ca_file = self._target.settings["bmc_ca_file"]
+        # Most BMCs sign their own certificates. Seeing that saves a second handshake, which is slow.
+        if not ca_file and _is_self_signed(self._certificate):
+            return False
         try:
             # Loading the CAs is slow. The lock stops every thread from loading them before the first has finished.
             with _loading:
@@ -96,21 +116,21 @@ class Transport(Connection):
             found = f"cannot be verified, since {ca_file} is no readable PEM file."
             raise self._target.failure(found, "Correct bmc_ca_file.") from None
         try:
-            try:
-                self._fingerprint, is_signed = self._connect(verifying), True
-            except ssl.SSLCertVerificationError:
-                self._fingerprint, is_signed = self._connect(_context(None)), False
-        except OSError as error:
-            raise self._unreached(error) from None
-        return self._fingerprint, is_signed
+            self._certificate = self._connect(verifying)
+        except ssl.SSLCertVerificationError:
+            self.close()
+            return False
+        return True
 
-    def _connect(self, context: ssl.SSLContext) -> str:
+    def _connect(self, context: ssl.SSLContext) -> bytes:
+        """Opens a new connection, and returns the BMC's certificate. That is empty without TLS."""
+        self.close()
         address = self._target.address
         self._socket = socket.create_connection((address.name, address.port), self._target.timeout)
         if address.scheme == "http":
-            return ""
+            return b""
         self._socket = context.wrap_socket(self._socket, server_hostname=address.name)
-        return hashlib.sha256(self._socket.getpeercert(binary_form=True) or b"").hexdigest()
+        return self._socket.getpeercert(binary_form=True) or b""
 
     def close(self) -> None:
         if self._socket:
@@ -168,8 +188,7 @@ class Transport(Connection):
                 return self._exchange(method, path, body, seconds)
             except (ConnectionError, ssl.SSLEOFError):
                 pass
-        self.close()
-        if self._connect(_context(None)) != self._fingerprint:
+        if self._connect(_context(None)) != self._certificate:
             self.close()
             step = "Check that no other device has its address, and run this again."
             raise self._target.failure("changed its certificate while it was being read.", step)

@@ -12,6 +12,7 @@ from tests.tools.bmc import hardware_standin, redfish_standin
 from tests.tools.bmc.hardware_standin import STORAGE, GpuServer, self_signed
 from tests.tools.bmc.hosts import free_port
 from tests.tools.bmc.redfish_standin import MANAGER, PASSWORD, ROOT, SESSIONS, SYSTEM, USER, Refusal, link
+from tests.tools.bmc.test_connection import pki  # noqa: F401
 
 
 def results(report):
@@ -159,6 +160,19 @@ def test_a_certificate_that_a_given_ca_did_not_sign_gets_no_password(site):
     machine = site.add(GpuServer(1), "g1", self_signed(site.folder, "bmc"))
     report = site.discover("-e", f"bmc_ca_file={self_signed(site.folder, 'ca')}", code=1)
     assert ("no trusted CA" in report["hosts"]["g1"]["error"], machine.requests) == (True, [])
+
+
+def test_a_certificate_that_a_ca_signed_is_not_pinned_and_must_stay_signed(site, pki):  # noqa: F811
+    machine = site.add(GpuServer(1), "g1", pki / "bmc.pem", role="cp")
+    site.discover("-e", f"bmc_ca_file={pki / 'ca.crt'}", *site.vault)
+    host = site.load().hosts["g1"]
+    assert host.settings["bmc_fingerprint"] == ""
+    with open_bmc(host) as bmc:
+        assert bmc.power() == "on"
+    site.edit("bmc_ca_file=", "#bmc_ca_file=")
+    machine.requests.clear()
+    assert "no trusted CA" in site.discover(*site.vault, code=1)["hosts"]["g1"]["error"]
+    assert machine.requests == []
 
 
 def test_a_rerun_only_adds_and_respects_renamed_regrouped_and_removed_hosts(site):
