@@ -21,7 +21,7 @@ from bootstrap.discover.plan.matching import Found, match
 from bootstrap.discover.plan.passwords import plan_passwords
 from bootstrap.errors import Problem, Refused, grouped, name_hosts
 from bootstrap.inventory.findings import Findings
-from bootstrap.inventory.load import _quiet_ansible
+from bootstrap.inventory.load import quiet_ansible
 from bootstrap.model import InventoryOptions
 from bootstrap.outcome import HostOutcome, Outcome
 
@@ -44,7 +44,7 @@ def discover(
 ) -> Result:
     listed = _read_sheet(file)
     folder, ansible_warnings = Folder(directory), Findings()
-    with folder.locked(), _quiet_ansible(ansible_warnings):
+    with folder.locked(), quiet_ansible(ansible_warnings):
         # Importing Ansible prints warnings, so it happens only now that its output is captured.
         from bootstrap.discover.existing import read_extra, read_inventory
         from bootstrap.inventory import vault

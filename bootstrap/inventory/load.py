@@ -23,7 +23,7 @@ def load(path: Path, options: InventoryOptions) -> Inventory:
     """Returns the inventory. Raises `Refused`, with every problem, if the hosts cannot be determined from it."""
     report = Report()
     try:
-        with warnings.catch_warnings(action="ignore"), _quiet_ansible(report.warnings):
+        with warnings.catch_warnings(action="ignore"), quiet_ansible(report.warnings):
             from bootstrap.inventory.assemble import assemble
 
             return assemble(path, options, report)
@@ -34,7 +34,7 @@ def load(path: Path, options: InventoryOptions) -> Inventory:
 
 
 @contextmanager
-def _quiet_ansible(findings: Findings) -> Iterator[None]:
+def quiet_ansible(findings: Findings) -> Iterator[None]:
     # Importing Ansible reads ansible.cfg, and prints warnings about that file. Capture them, to keep them off the
     # terminal; only the warning about a world-writable directory is passed on. An error in the file raises
     # AnsibleError, which `load` reports.

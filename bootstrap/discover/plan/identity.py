@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from bootstrap.bmc_hardware import Server
-from bootstrap.maintenance.core.bmc_identity import _serials, _uuid
+from bootstrap.maintenance.core.bmc_identity import usable_serials, usable_uuid
 
 _PLAIN = re.compile(r"[A-Za-z0-9][A-Za-z0-9 ._:/+-]*")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -19,7 +19,9 @@ def folded(text: str) -> str:
 @cache
 def is_usable(text: str) -> bool:
     """Whether the id is no placeholder, and has only characters that mean nothing to Ansible or a shell."""
-    return bool(_PLAIN.fullmatch(text) and (_uuid(text) if _UUID.fullmatch(text) else _serials([text])))
+    return bool(
+        _PLAIN.fullmatch(text) and (usable_uuid(text) if _UUID.fullmatch(text) else usable_serials([text]))
+    )
 
 
 def own_ids(server: Server) -> list[str]:

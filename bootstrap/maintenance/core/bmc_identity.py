@@ -30,7 +30,7 @@ def _same_uuid(one: UUID, other: UUID) -> bool:
     return one.bytes_le in (other.bytes_le, other.bytes, other.bytes[::-1])
 
 
-def _uuid(text: str) -> UUID | None:
+def usable_uuid(text: str) -> UUID | None:
     try:
         value = UUID(text.strip())
     except ValueError:
@@ -39,14 +39,14 @@ def _uuid(text: str) -> UUID | None:
     return None if is_filler else value
 
 
-def _serials(texts: list[str]) -> set[str]:
+def usable_serials(texts: list[str]) -> set[str]:
     plain = (re.sub(r"[\W_]", "", text.lower()) for text in texts)
     return {serial for serial in plain if not _NO_SERIAL.fullmatch(serial)}
 
 
 def _uuids_agree(bmc: Identity, host: Identity) -> bool | None:
     """Whether the UUIDs match. None if the BMC or the host has no usable UUID."""
-    bmc_uuid, host_uuid = _uuid(bmc["uuid"]), _uuid(host["uuid"])
+    bmc_uuid, host_uuid = usable_uuid(bmc["uuid"]), usable_uuid(host["uuid"])
     return _same_uuid(bmc_uuid, host_uuid) if bmc_uuid and host_uuid else None
 
 
@@ -56,7 +56,7 @@ def reports_uuid(bmc: Identity, uuid: str) -> bool:
 
 
 def _serials_agree(bmc: Identity, host: Identity) -> bool | None:
-    bmc_serials, host_serials = _serials(bmc["serials"]), _serials(host["serials"])
+    bmc_serials, host_serials = usable_serials(bmc["serials"]), usable_serials(host["serials"])
     return bool(bmc_serials & host_serials) if bmc_serials and host_serials else None
 
 
@@ -86,7 +86,7 @@ def disproof(host: Host, bmc: Identity, own: Identity | None, recorded_uuid: str
         return problem(f"{reports}, but {host_identity}.", correct_step)
     if stated := host.settings["bmc_serial"]:
         claim: Identity = {"uuid": stated, "serials": [stated]}
-        if not (_uuid(stated) or _serials([stated])):
+        if not (usable_uuid(stated) or usable_serials([stated])):
             return problem(
                 f"bmc_serial is {stated!r}, a placeholder that proves nothing.",
                 "Set it to the machine's UUID.",

@@ -3,11 +3,11 @@
 import socket
 
 import pytest
+from bootstrap.reimage.installer.network import choose_network
 
 from bootstrap.adapters.bmc import open_bmc
 from bootstrap.discover.folder import Folder
 from bootstrap.maintenance.core.bmc_identity import disproof
-from bootstrap.reimage.installer.network import choose_network
 from tests.tools.bmc import hardware_standin, redfish_standin
 from tests.tools.bmc.hardware_standin import STORAGE, GpuServer, self_signed
 from tests.tools.bmc.hosts import free_port
