@@ -19,6 +19,8 @@ def read_disks(sections: Sections, system: Resource) -> list[Disk]:
     for storage in sections.members("disks", system.get("Storage")):
         for path, disk in _of_storage(sections, storage):
             disks.setdefault(path or len(disks), disk)
+    if not any(disk["kind"] == "volume" for disk in disks.values()) and _has_hpe_volume(sections, system):
+        sections.unread.add("disks")
     if disks:
         return list(disks.values())
     # SimpleStorage is the older form. It gives sizes and models, but its schema has no serials.
@@ -28,6 +30,15 @@ def read_disks(sections: Sections, system: Resource) -> list[Disk]:
         for device in objects(controller.get("Devices"))
         if is_present(device) and not _is_removable(device)
     ]
+
+
+def _has_hpe_volume(sections: Sections, system: Resource) -> bool:
+    """Whether HPE's own SmartStorage tree lists a RAID volume. An iLO may omit that volume from the standard tree."""
+    return any(
+        sections.members("disks", field(controller, "Links", "LogicalDrives"))
+        for storage in sections.members("disks", [field(system, "Oem", "Hpe", "Links", "SmartStorage")])
+        for controller in sections.members("disks", field(storage, "Links", "ArrayControllers"))
+    )
 
 
 def _is_removable(drive: Resource) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 from bootstrap.adapters.bmc.redfish_disks import read_disks
 from bootstrap.adapters.bmc.redfish_logs import Resource
-from bootstrap.adapters.bmc.redfish_reader import Reader, field, number, objects
+from bootstrap.adapters.bmc.redfish_reader import Reader, Unreadable, field, number, objects
 from bootstrap.adapters.bmc.redfish_sections import Sections
-from bootstrap.bmc_hardware import Nic, Part, Server
+from bootstrap.bmc_hardware import Nic, Part, Section, Server
 
 _MOST_SYSTEMS = 128
 _MAC = re.compile(r"[0-9a-f]{12}")
@@ -27,7 +27,15 @@ def read_servers(reader: Reader, paths: list[str], wanted: Collection[str]) -> l
     if len(paths) > _MOST_SYSTEMS:
         found = f"lists {len(paths)} systems, and at most {_MOST_SYSTEMS} are read."
         raise reader.target.failure(found, "List each server's own BMC.")
-    systems = {path.rstrip("/").rpartition("/")[2]: reader.get(path) for path in paths}
+    systems = {}
+    for path in paths:
+        name = path.rstrip("/").rpartition("/")[2]
+        try:
+            systems[name] = reader.get(path)
+        except Unreadable:
+            # The GPU baseboard has a controller of its own, which the BMC may fail to reach.
+            if not name.startswith("HGX_"):
+                raise
     # The other commands pick the system that has a BIOS or a power switch, and need bmc_system if several have one.
     bootable = [
         name
@@ -42,17 +50,18 @@ def read_servers(reader: Reader, paths: list[str], wanted: Collection[str]) -> l
         raise reader.target.failure("lists no server.", "Check that the address is a server's BMC.")
     # NVIDIA's GPU baseboard is a system of its own. Its GPUs can be attributed only if the BMC has one server.
     baseboards = [system for name, system in systems.items() if name not in hosts and len(hosts) == 1]
+    unread: set[Section] = {"gpus"} if len(systems) < len(paths) else set()
     return [
-        _server(reader, name, systems[name], baseboards, needs_system=len(bootable) > 1)
+        _server(Sections(reader, unread), name, systems[name], baseboards, needs_system=len(bootable) > 1)
         for name in hosts
         if "" in wanted or name.lower() in wanted
     ]
 
 
 def _server(
-    reader: Reader, name: str, system: Resource, baseboards: list[Resource], needs_system: bool
+    sections: Sections, name: str, system: Resource, baseboards: list[Resource], needs_system: bool
 ) -> Server:
-    text, sections = reader.text, Sections(reader)
+    reader, text = sections.reader, sections.reader.text
     manufacturer = text(system.get("Manufacturer"))
     # Dell puts the service tag, which is on the server's label, in SKU. Other vendors put a model number there.
     serials = [text(system.get("SKU")) if "dell" in manufacturer.lower() else ""]

@@ -1,5 +1,6 @@
 """Reads one server's Redfish collections, and notes the sections of its hardware that could not be read."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from bootstrap.adapters.bmc.redfish_logs import Resource
@@ -8,9 +9,9 @@ from bootstrap.bmc_hardware import Section
 
 
 class Sections:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, unread: Iterable[Section]) -> None:
         self.reader = reader
-        self.unread: set[Section] = set()
+        self.unread = set(unread)
 
     def members(self, section: Section, collection: Any) -> list[Resource]:
         """Returns the readable members of a collection or list of links, without those that stand for empty slots."""

@@ -196,18 +196,14 @@ class Transport(Connection):
 
     def _exchange(self, method: str, path: str, body: object, seconds: float) -> Response:
         assert self._socket
-        content, headers = b"", self._headers
+        content, headers = None, self._headers
         if body is not None:
-            content = json.dumps(body).encode()
-            headers = headers | {"Content-Type": "application/json", "Content-Length": str(len(content))}
-        lines = [
-            f"{method} {path} HTTP/1.1",
-            *(f"{name}: {value}" for name, value in headers.items()),
-            "",
-            "",
-        ]
+            content, headers = json.dumps(body).encode(), headers | {"Content-Type": "application/json"}
         self._socket.settimeout(seconds)
-        self._socket.sendall("\r\n".join(lines).encode("latin-1") + content)
+        # The request goes over the socket whose certificate was checked. http.client opens no connection itself.
+        sender = http.client.HTTPConnection(self._target.address.name, self._target.address.port)
+        sender.sock = self._socket
+        sender.request(method, path, content, headers)
         receiver: Any = _Receiver(self._socket, seconds)
         with http.client.HTTPResponse(receiver, method=method) as answer:
             answer.begin()

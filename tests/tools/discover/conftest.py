@@ -13,7 +13,7 @@ from tests.tools.bmc.redfish_standin import PASSWORD, USER, serving
 SITE_EDITS = """
 [all:vars]
 ansible_user=admin
-reimage_authorized_keys=["ssh-ed25519 AAAA me"]
+reimage_authorized_keys=["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 me"]
 reimage_image=debian.iso
 reimage_image_sha256=abababababababababababababababababababababababababababababababab
 reimage_serve_address=127.0.0.1
