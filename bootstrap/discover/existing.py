@@ -98,7 +98,6 @@ def read_inventory(path: Path, files: Files) -> KnownInventory:
     }
     # A site-wide template may need a real host's variables. Such a setting keeps its default here.
     settings = reader.settings(site) | {"bmc_address": "", "bmc_serial": "", "bmc_system": ""}
-    settings |= {name: reader.text(site, name) for name in ("network_prefix", "network_gateway")}
     if refusals := reader.report.refusals.problems():
         raise Refused(*refusals)
     return KnownInventory(exists, hosts, frozenset(map(untagged, parsed.manager.groups)), settings, vaulted)

@@ -1,6 +1,8 @@
 """Proposes the disk and the NIC that a server's OS is installed with. A doubtful case gets no proposal."""
 
 import re
+import statistics
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from bootstrap.bmc_hardware import Disk, Nic, Server
@@ -27,9 +29,30 @@ def natural_order(text: str) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", text)]
 
 
-def boot_disk(server: Server, shared: SharedIds) -> BootDisk:
-    disks = [disk for disk in server["disks"] if disk["kind"] != "member"]
-    disks = [disk for disk in disks if not 0 < disk["bytes"] < _LEAST_BYTES]
+def _installable(server: Server) -> list[Disk]:
+    return [
+        disk for disk in server["disks"] if disk["kind"] != "member" and not 0 < disk["bytes"] < _LEAST_BYTES
+    ]
+
+
+@dataclass(frozen=True)
+class Usual:
+    """What the servers of one shape have. A server that has lost a disk or a link is recognized by it."""
+
+    # The size of the smallest disk. More than half of the servers have a disk of at most this size.
+    least_bytes: int
+    # The names of the NICs that have a link on any of the servers.
+    linked_nics: frozenset[str]
+
+
+def usual_among(servers: Collection[Server]) -> Usual:
+    sizes = [min((disk["bytes"] for disk in _installable(server)), default=0) for server in servers]
+    linked = (name for server in servers for name, nic in named_nics(server).items() if nic["has_link"])
+    return Usual(statistics.median_high(list(filter(None, sizes)) or [0]), frozenset(linked))
+
+
+def boot_disk(server: Server, shared: SharedIds, usual: Usual) -> BootDisk:
+    disks = _installable(server)
     if not disks:
         return BootDisk(doubt="the BMC lists no disk")
     on_boot_card = [disk for disk in disks if _BOOT_CARD.search(disk["controller"])]
@@ -50,8 +73,11 @@ def boot_disk(server: Server, shared: SharedIds) -> BootDisk:
         return BootDisk(doubt="the BMC's list of disks is incomplete")
     if disk["kind"] == "unconfigured":
         return BootDisk(doubt="the likely boot disk is on a RAID controller, but in no volume")
-    if least > _MOST_BYTES and len(disks) > 2 and not on_boot_card:
+    drive_count = sum(each["kind"] != "volume" for each in server["disks"])
+    if least > _MOST_BYTES and max(len(disks), drive_count) > 2 and not on_boot_card:
         return BootDisk(doubt="the BMC lists only large disks, which are likely for data")
+    if least > usual.least_bytes * 1.1 and not on_boot_card:
+        return BootDisk(doubt="most servers of this shape have a smaller disk, which this server lacks")
     if not shared.is_unique(disk["id"]):
         return BootDisk(doubt=f"the id of {_label(disk)} is a placeholder, or another disk has it too")
     twins = (
@@ -80,10 +106,14 @@ def named_nics(server: Server) -> dict[str, Nic]:
     return named
 
 
-def install_nic(server: Server, listed_mac: str) -> str:
+def install_nic(server: Server, listed_mac: str, usual: Usual) -> str:
     """Returns the name of the NIC that the spreadsheet names, or of the only NIC, or of the only NIC with a link."""
     nics = named_nics(server)
-    if listed := [name for name, nic in nics.items() if nic["mac"] == listed_mac]:
-        return listed[0]
+    if listed_mac:
+        return next((name for name, nic in nics.items() if nic["mac"] == listed_mac), "")
     candidates = [name for name, nic in nics.items() if nic["has_link"] or len(nics) == 1]
-    return candidates[0] if len(candidates) == 1 and "nics" not in server["unread"] else ""
+    # If a peer has a link on another NIC, this server's cable to the hosts' network may be the one that is missing.
+    is_certain = (
+        len(candidates) == 1 and usual.linked_nics <= {*candidates} and "nics" not in server["unread"]
+    )
+    return candidates[0] if is_certain else ""

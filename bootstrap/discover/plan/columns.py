@@ -1,9 +1,12 @@
 """Recognizes a spreadsheet's columns by their headers."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-_BMC = "(?:bmc|ipmi|i?drac|ilo|xcc|imm|cimc|irmc|i?lom|redfish|oob|outofband)+(?:mgmt|management)?"
+from bootstrap.discover.plan.identity import folded
+
+_BMC_NAME = "(?:bmc|ipmi|i?drac|ilo|xcc|imm|cimc|irmc|i?lom|redfish|oob|outofband)"
+_BMC = f"(?:{_BMC_NAME}[0-9]{{0,2}})+(?:mgmt|management|lan|network|interface)?"
 _MANAGEMENT = "(?:mgmt|mgt|management)"
 _HOST = "(?:host|os|node|server|system|machine|device|inband|primary|data|ssh|ansible)"
 _ADDRESS = "(?:ip(?:v[46])?(?:addr(?:ess(?:es)?)?|s)?|addr(?:ess(?:es)?)?)"
@@ -44,26 +47,58 @@ _HEADERS = {
     "role": (f"(?:{_HOST}|k8s|kubernetes|cluster)?roles?", "function|purpose|nodetype"),
 }
 _PATTERNS = {column: [re.compile(header) for header in headers] for column, headers in _HEADERS.items()}
+# A remark in brackets that says whose value the column holds, or for which other network it is.
+_OWNER = re.compile(
+    rf"\b(?:{_BMC_NAME}|{_HOST}|{_MANAGEMENT}|ib|ipoib|infiniband|roce|rdma|storage|pdu|switch|bios|vip|old)[0-9]*\b"
+)
 
 
 def find_columns(cells: Sequence[str]) -> dict[str, list[int]]:
     """Maps each column that the header row has to its positions. Several positions mean that it is ambiguous."""
-    # "IP (BMC)" is read whole first, and "Password (factory)" then without its remark.
-    spellings = [
-        [re.sub(r"[\W_]", "", text) for text in (cell.lower(), re.sub(r"[(\[].*", "", cell.lower()))]
-        if len(cell) < 80
-        else []
-        for cell in cells
-    ]
-    words = [next((text for text in texts if _is_header(text)), "") for texts in spellings]
+    words = [next(filter(_is_header, _spellings(cell)), "") for cell in cells]
     found: dict[str, list[int]] = {}
     for column, patterns in _PATTERNS.items():
         for pattern in patterns:
-            if positions := [n for n, word in enumerate(words) if pattern.fullmatch(word)]:
+            positions = [n for n, word in enumerate(words) if pattern.fullmatch(word)]
+            if column in ("prefix", "gateway") and pattern is patterns[-1]:
+                positions = [n for n in positions if not _follows_bmc(n, found)]
+            if positions:
                 found[column] = positions
                 words = ["" if n in positions else word for n, word in enumerate(words)]
                 break
     return found
+
+
+def rival_bmc_headers(cells: Sequence[str], columns: Mapping[str, list[int]]) -> list[str]:
+    """Returns the unused headers that may mean the BMC's address, if a general header such as "IP" was taken for it."""
+    if re.search(_BMC_NAME, folded(cells[columns["bmc"][0]])):
+        return []
+    used = {position for positions in columns.values() for position in positions}
+    names_bmc = re.compile(rf"(?<![a-z]){_BMC_NAME}", re.IGNORECASE)
+    other_fact = re.compile(r"mac|version|firmware|fw|licen[sc]e|type|vendor|vlan|port|mask|gateway")
+    return [
+        cell
+        for position, cell in enumerate(cells)
+        if position not in used and names_bmc.search(cell) and not other_fact.search(cell.lower())
+    ]
+
+
+def _spellings(cell: str) -> list[str]:
+    """Returns the ways to read a header. "Password (see label)" is a password, but "Password (OS)" is not the BMC's."""
+    if len(cell) >= 80:
+        return []
+    head, *remarks = re.split(r"[(\[]", cell.lower(), maxsplit=1)
+    remark = "".join(remarks)
+    spellings = [head + remark, remark + head]
+    if not _OWNER.search(remark) or re.match(_BMC_NAME, head):
+        spellings.append(head)
+    return list(map(folded, spellings))
+
+
+def _follows_bmc(position: int, found: Mapping[str, list[int]]) -> bool:
+    """Whether the nearest address column on the left is the BMC's. A netmask or gateway there is the BMC's too."""
+    on_left = [(n, column) for column in ("bmc", "address") for n in found.get(column, []) if n < position]
+    return bool(on_left) and max(on_left)[1] == "bmc"
 
 
 def _is_header(word: str) -> bool:

@@ -49,7 +49,15 @@ def plan_discovery(
     workers = {name: server for name, server in servers.items() if is_worker[name]}
     others = {name: server for name, server in servers.items() if not is_worker[name]}
     shapes = peers.shapes(workers) | peers.shapes(others)
-    disks = {found.name: choices.boot_disk(found.server, shared) for found in matches.found}
+    peer_groups: dict[object, dict[str, Server]] = defaultdict(dict)
+    for name, server in servers.items():
+        peer_groups[shapes[name], is_worker[name]][name] = server
+    usual: dict[str, choices.Usual] = {}
+    for group in peer_groups.values():
+        usual |= dict.fromkeys(group, choices.usual_among(group.values()))
+    disks = {
+        found.name: choices.boot_disk(found.server, shared, usual[found.name]) for found in matches.found
+    }
 
     site: dict[str, Value] = {name: value for name, value in known.site.items() if isinstance(value, str)}
     if not known.exists:
@@ -57,7 +65,7 @@ def plan_discovery(
     pools, new_pools = _pools([found for found in new if is_worker[found.name]], hosts, shapes, known)
     new_hosts = []
     for found in new:
-        values = _host_values(found, site, shared, disks[found.name], given)
+        values = _host_values(found, site, shared, disks[found.name], usual[found.name], given)
         groups = {"control_plane": ["control_plane"], "both": ["control_plane"], "other": ["unassigned"]}
         pool = [pools[shapes[found.name]]] if is_worker[found.name] else []
         values |= passwords.hosts.get(found.name, {})
@@ -65,9 +73,6 @@ def plan_discovery(
     lines = [] if known.exists else list(inventory_text.site_section(site, cluster_settings))
     lines += inventory_text.host_sections(new_hosts, new_pools, is_first=not known.exists)
 
-    peer_groups: dict[object, dict[str, Server]] = defaultdict(dict)
-    for name, server in servers.items():
-        peer_groups[shapes[name], is_worker[name]][name] = server
     warnings = [problem for group in peer_groups.values() for problem in peers.differences(group)]
     warnings += peers.without_gpus(workers)
     warnings += [Problem(text, hosts=(found.name,)) for found in matches.found for text in _remarks(found)]
@@ -121,6 +126,7 @@ def _host_values(
     site: Mapping[str, Value],
     shared: SharedIds,
     disk: choices.BootDisk,
+    usual: choices.Usual,
     given: Mapping[str, str],
 ) -> dict[str, Value]:
     row, server, answer = found.row, found.server, found.answer
@@ -130,7 +136,7 @@ def _host_values(
         "ansible_host": row.address,
         "rack": row.rack,
         "reimage_disk": disk.id,
-        "network_nics": choices.install_nic(server, row.mac),
+        "network_nics": choices.install_nic(server, row.mac, usual),
         **{name: value for name, value in own.items() if value != site.get(name)},
         "bmc_address": str(found.visit.bmc).removeprefix("https://"),
         "bmc_system": server["system"] if server["needs_system"] else "",
@@ -150,6 +156,11 @@ def _remarks(found: Found) -> Iterator[str]:
             yield f"Its BMC reports the disk {disk['id'] or disk['name']} as faulty."
     if found.earlier:
         yield from peers.changes_since(found.earlier["server"], server)
+    if not found.host and found.row.mac not in ("", *(nic["mac"] for nic in server["nics"])):
+        yield (
+            "Its BMC lists no NIC with the spreadsheet's MAC, so no NIC is proposed. "
+            "Unless that MAC is the BMC's own, check that the row has the right BMC address."
+        )
     if not found.host and found.row.role == "other":
         yield "Its role is neither control plane nor worker, so it is in [unassigned] and is never touched."
     if not found.host and found.visit.bmc.scheme == "http":

@@ -31,7 +31,8 @@ class KnownInventory:
     exists: bool
     hosts: list[KnownHost]
     groups: frozenset[str]
-    # The bmc_* settings, network_prefix and network_gateway of a host that has none of its own.
+    # The bmc_* settings of a host that has none of its own. The site's netmask and gateway are left out, so that a new
+    # host gets those of its row on its own line. Its pool may have others than the site.
     site: Mapping[str, Any] = field(repr=False)
     # Maps the name of each vault variable that holds a BMC password to the password.
     vaulted: Mapping[str, str] = field(repr=False)

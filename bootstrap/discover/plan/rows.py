@@ -11,9 +11,12 @@ from bootstrap.bmc_address import BmcAddress
 
 Role = Literal["control_plane", "worker", "both", "other"]
 
-_CONTROL_PLANE = re.compile(r"control[\W_]*plane|\b(master|controller|control|ctrl|cp)s?\b")
-_WORKER = re.compile(r"\b(worker|agent|compute|gpu|cpu|training|inference)s?\b|^(node|)$")
-_NOT_IN_CLUSTER = re.compile(r"\b(spare|slurm|storage|retired|broken|old|not?)\b")
+_CONTROL_PLANE = {"controlplane", "master", "controller", "control", "ctrl", "cp"}
+_WORKER = {"worker", "agent", "compute", "gpu", "cpu", "training", "inference"}
+# The other words that a role may have. Any further word, as in "db master", may mean a server of another system.
+_NEUTRAL = {"k8s", "kubernetes", "kube", "cluster", "node", "server", "host", "plane", "etcd", "and"}
+# What a spreadsheet program saves for a long number, or for text that it took for a formula.
+_MANGLED = re.compile(r"[0-9][.,][0-9]+E\+[0-9]{2}|#(NAME\?|VALUE!|REF!|ERROR!|N/A)")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*", re.IGNORECASE)
 _SYSTEM_URL = re.compile(r"(.*)/redfish/v1/systems/([^/]+)/?", re.IGNORECASE)
 SYSTEM_ID = re.compile(r"[\w.:-]+", re.ASCII)
@@ -46,9 +49,13 @@ def parse_row(line: int, cells: Mapping[str, str]) -> Row:
     """Raises `ValueError`, with the problem and the next step. `cells` maps each column to its text."""
     if any("\N{REPLACEMENT CHARACTER}" in text for text in cells.values()):
         raise ValueError('a cell is not UTF-8 text. Save the sheet as "CSV UTF-8".')
+    cells = {column: _plain(column, text) for column, text in cells.items()}
     if not all(text.isprintable() for text in cells.values()):
         raise ValueError("a cell holds a line break or a control character. Write each value on one line.")
-    cells = {column: _plain(column, text) for column, text in cells.items()}
+    for column in ("password", "serial"):
+        if _MANGLED.fullmatch(cells.get(column, "")):
+            step = "Format the column as text, and type the value again."
+            raise ValueError(f"the spreadsheet program took the {column} for a number or a formula. {step}")
     bmc, system = cells["bmc"], cells.get("system", "")
     if in_url := _SYSTEM_URL.fullmatch(bmc):
         bmc, system = in_url[1], system or in_url[2]
@@ -60,7 +67,7 @@ def parse_row(line: int, cells: Mapping[str, str]) -> Row:
     if re.fullmatch(r"[0-9]+(\.[0-9]+){3}(/[0-9]+)?", name):
         name, address = "", address or name
     address, _, prefix = address.partition("/")
-    return Row(
+    row = Row(
         line=line,
         bmc=_bmc(bmc),
         system=system,
@@ -77,6 +84,19 @@ def parse_row(line: int, cells: Mapping[str, str]) -> Row:
         rack=re.sub(r"[^A-Za-z0-9_.-]+", "-", cells.get("rack", ""))[:63].strip("-_."),
         role=_role(cells.get("role", "")),
     )
+    _check_subnet(row)
+    return row
+
+
+def _check_subnet(row: Row) -> None:
+    if not (row.address and row.prefix):
+        return
+    subnet = IPv4Network(f"{row.address}/{row.prefix}", strict=False)
+    if subnet.prefixlen < 31 and IPv4Address(row.address) in (subnet[0], subnet[-1]):
+        raise ValueError("the host's address is the first or last of its subnet. Correct it, or the netmask.")
+    if row.gateway and IPv4Address(row.gateway) not in subnet:
+        step = 'Correct it. If the column is for the BMCs, change its header to "BMC gateway".'
+        raise ValueError(f"the gateway is not in the host's subnet. {step}")
 
 
 def _plain(column: str, text: str) -> str:
@@ -135,9 +155,11 @@ def _fingerprint(text: str) -> str:
 
 
 def _role(text: str) -> Role:
-    words = text.lower().replace("_", " ")
-    if _NOT_IN_CLUSTER.search(words):
+    # A word with a digit is a number or a model, as in "worker 3" and "GPU (H100)".
+    plain = [word for word in re.findall(r"[^\W_]+", text.lower()) if word.isalpha()]
+    words = {word if word in _NEUTRAL else word.removesuffix("s") for word in plain}
+    if words - _CONTROL_PLANE - _WORKER - _NEUTRAL:
         return "other"
-    if _CONTROL_PLANE.search(words):
-        return "both" if re.search(r"\bworker", words) else "control_plane"
-    return "worker" if _WORKER.search(words) else "other"
+    if words & _CONTROL_PLANE:
+        return "both" if "worker" in words else "control_plane"
+    return "worker" if words & _WORKER or words == {"node"} or not text else "other"

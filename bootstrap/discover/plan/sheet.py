@@ -6,9 +6,9 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from bootstrap.discover.plan.columns import find_columns
+from bootstrap.discover.plan.columns import find_columns, rival_bmc_headers
 from bootstrap.discover.plan.rows import Row, parse_row
 from bootstrap.errors import Problem, Refused
 
@@ -20,6 +20,7 @@ _HEADER_ROWS = 30
 _MOST_PROBLEMS = 20
 _INVISIBLE = re.compile("[\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _BLANK = re.compile(r"[-\u2013\u2014?]*|#?n/a|na|tb[adc]|todo|none|null|nan|unknown|pending", re.IGNORECASE)
+_ADDRESS = re.compile(r"(\w+://)?[\w-]+(\.[\w-]+){2,}(:[0-9]+)?/?")
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -44,14 +45,23 @@ def parse_sheet(content: bytes, file: str) -> Sheet:
         if len(positions) > 1:
             names = " and ".join(repr(header[position]) for position in positions)
             raise Refused(Problem(f"{file}: the columns {names} mean the same.", "Rename or remove one."))
-    rows, warnings, problems = [], [], []
+    if rivals := rival_bmc_headers(header, columns):
+        found = f"{file}: either {header[columns['bmc'][0]]!r} or {rivals[0]!r} may hold the BMCs' addresses."
+        raise Refused(Problem(found, 'Change the right header to "BMC IP".'))
+    rows: list[Row] = []
+    warnings, problems = [], []
     for line, cells in _records(text, separator, file):
-        if line <= header_line or cells[0].startswith("#") or _repeats_header(cells, header):
+        if line <= header_line or _repeats_header(cells, header):
+            continue
+        if cells[0].startswith("#"):
+            if any(_ADDRESS.fullmatch(cell.lstrip("# ")) for cell in cells):
+                warnings.append(f"{file}, line {line}: skipped, since it starts with #.")
             continue
         values = {
             column: cells[position]
             for column, (position,) in columns.items()
-            if position < len(cells) and (column == "password" or not _BLANK.fullmatch(cells[position]))
+            if position < len(cells)
+            and (column in ("password", "role") or not _BLANK.fullmatch(cells[position]))
         }
         if _is_no_server(values, len(columns)):
             warnings.append(f"{file}, line {line}: skipped, since it has no BMC address.")
@@ -61,7 +71,16 @@ def parse_sheet(content: bytes, file: str) -> Sheet:
                 raise ValueError(
                     f"it has more cells than the header. Quote any value that holds {separator!r}."
                 )
-            rows.append(parse_row(line, values))
+            row = parse_row(line, values)
+            # A cell that is merged over several rows is saved in the first row only.
+            above = rows[-1].role if rows and "role" in columns and not values.get("role") else "worker"
+            if above == "other":
+                row = replace(row, role="other")
+            elif above != "worker":
+                warnings.append(
+                    f"{file}, line {line}: the role is empty, so the server is a worker, unlike the one above."
+                )
+            rows.append(row)
         except ValueError as error:
             problems.append(f"{file}, line {line}: {error}")
         if len(rows) > MOST_ROWS:
@@ -104,7 +123,8 @@ def _find_header(text: str, file: str) -> tuple[str, int, list[str]]:
         (len(columns), -line, separator, cells)
         for separator in _SEPARATORS
         for line, cells in itertools.islice(_records(text, separator, file, strict=False), _HEADER_ROWS)
-        if "bmc" in (columns := find_columns(cells))
+        # A row with an address is a server's, even if another cell says "iDRAC". Warnings quote the header's cells.
+        if "bmc" in (columns := find_columns(cells)) and not any(map(_ADDRESS.fullmatch, cells))
     ]
     if candidates:
         _, line, separator, cells = max(candidates, key=lambda candidate: candidate[:2])
@@ -135,12 +155,16 @@ def _is_no_server(values: dict[str, str], column_count: int) -> bool:
 def _clashes(rows: list[Row]) -> Iterator[str]:
     """Yields a problem for each name or address that the sheet gives to two servers."""
     bmcs = {row.bmc.name: row for row in rows if row.bmc.device[1] is None}
+    gateways = {row.gateway: row for row in rows if row.gateway}
     owners: dict[tuple[str, str], Row] = {}
     for row in rows:
         for what, value in (("host name", row.name.lower()), ("host address", row.address)):
             first = owners.setdefault((what, value), row)
             if value and (first.bmc.device, first.system) != (row.bmc.device, row.system):
                 yield f"lines {first.line} and {row.line}: two BMCs have the same {what}. Correct one."
+        if row.address in gateways:
+            found = f"the host's address is also the gateway on line {gateways[row.address].line}."
+            yield f"line {row.line}: {found} Give the host an address of its own."
         if row.address in bmcs:
             found = f"the host's address is also that of the BMC on line {bmcs[row.address].line}."
             yield f"line {row.line}: {found} Give the host an address of its own."

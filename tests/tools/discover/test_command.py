@@ -3,11 +3,11 @@
 import socket
 
 import pytest
-from bootstrap.reimage.installer.network import choose_network
 
 from bootstrap.adapters.bmc import open_bmc
 from bootstrap.discover.folder import Folder
 from bootstrap.maintenance.core.bmc_identity import disproof
+from bootstrap.os_install.installer.installation import plan_installation
 from tests.tools.bmc import hardware_standin, redfish_standin
 from tests.tools.bmc.hardware_standin import STORAGE, GpuServer, self_signed
 from tests.tools.bmc.hosts import free_port
@@ -45,7 +45,9 @@ def test_after_the_edits_that_it_asks_for_the_inventory_has_all_that_an_install_
     host = inventory.hosts["gpu2"]
     assert [host.settings[name] for name in ("reimage_disk", "rack", "gpu_count")] == ["S00002D3", "A-1", 8]
     assert "\n# reimage_raid1_disk=S00002D4\n" in site.inventory.read_text()
-    (port,) = (network := choose_network(host, None))["links"]
+    installation = plan_installation(host, None)
+    assert (installation.hostname, installation.erasure.disk_ids) == ("gpu2", ["S00002D3"])
+    (port,) = (network := installation.network)["links"]
     assert (port["mac"], port["addresses"]) == (machines[1].macs[0], ["192.0.2.12/24"])
     assert network["nameservers"] == ["192.0.2.2", "192.0.2.3"]
     with open_bmc(host) as bmc:
