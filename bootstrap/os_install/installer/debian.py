@@ -7,30 +7,77 @@ from bootstrap.os_install.installer.erasure import packages
 from bootstrap.os_install.installer.installation import Answers, Installation, Secrets
 from bootstrap.os_install.installer.shared_files import shared_files, sudo_rule
 
-# The new disk layout: a partition for GRUB or for UEFI, whichever the firmware needs, and the rest for the root file
-# system. No swap.
-_RECIPE = (
-    "bootstrap :: "
-    "1 1 1 free $iflabel{ gpt } $reusemethod{ } method{ biosgrub } . "
-    "538 538 1075 free $iflabel{ gpt } $reusemethod{ } method{ efi } format{ } . "
-    "4000 10000 -1 ext4 method{ format } format{ } use_filesystem{ } filesystem{ ext4 } mountpoint{ / } ."
-)
-# This script finds the disk to erase, and only then sets partman-auto/method, which starts automatic partitioning. The
+# The layout of each erased disk: a partition for GRUB under BIOS, one for UEFI, and the rest for the root file system.
+# No swap. The scripts below rely on these partitions' numbers.
+_BOOT_PARTITIONS = "1 1 1 free method{ biosgrub } . 538 538 1075 free method{ efi } format{ } ."
+_ROOT = "4000 10000 -1 ext4 method{ format } format{ } use_filesystem{ } filesystem{ ext4 } mountpoint{ / } ."
+_MIRRORED_ROOT = "4000 10000 -1 raid method{ raid } ."
+_PARTITION = 'partition() { case $1 in *[0-9]) echo "$1p$2" ;; *) echo "$1$2" ;; esac; }'
+# This script finds the disks to erase, and only then sets partman-auto/method, which starts automatic partitioning. The
 # preseed file must not set that method. If the script fails, the installer shows a dialog but can go on, and with the
 # method set it would erase a host's only disk without asking.
-_BEFORE_PARTITIONING = """#!/bin/sh
+_BEFORE_PARTITIONING = rf"""#!/bin/sh
 set -e
+{_PARTITION}
+# The installer unmounts the CD later.
 cp -r /cdrom/bootstrap /tmp/
 cd /tmp/bootstrap
-disk=$(sh ./find-disk)
-sh ./network
+sh ./disks choose > chosen
+sh ./network || sh ./disks stop "The network could not be set up. No disk was changed."
 if [ -s resolv.conf ]; then cat resolv.conf > /etc/resolv.conf; fi
-cat > disk.cfg <<END
-d-i partman-auto/disk string $disk
-d-i grub-installer/bootdev string $disk
-d-i partman-auto/method string regular
+
+# Hide the kept disks from partman, which would install GRUB into an EFI partition on any of them.
+lister=/bin/parted_devices
+[ -e $lister.all ] || mv $lister $lister.all
+cat > $lister <<END
+#!/bin/sh
+$lister.all | awk 'NR == FNR {{ chosen[\$1] = 1; next }} \$1 in chosen || \$1 ~ "^/dev/md"' /tmp/bootstrap/chosen -
 END
+# These two files keep partman from starting the RAID arrays and LVM volumes on the kept disks.
+mkdir -p /var/lib/partman
+touch /var/lib/partman/md /var/lib/partman/lvm
+printf '#!/bin/sh\nsh /tmp/bootstrap/disks mark || true\n' > /lib/partman/finish.d/01bootstrap_mark
+chmod +x $lister /lib/partman/finish.d/01bootstrap_mark
+
+sh ./disks erase || sh ./disks stop "The disk could not be erased."
+set -- $(cat chosen)
+{{
+  echo "d-i partman-auto/disk string $*"
+  echo "d-i grub-installer/bootdev string $*"
+  if [ $# = 2 ]; then
+    echo "d-i partman-auto-raid/recipe string 1 2 0 ext4 / $(partition "$1" 3)#$(partition "$2" 3) ."
+    echo "d-i partman-auto/method string raid"
+  else
+    echo "d-i partman-auto/method string regular"
+  fi
+}} > disk.cfg
 debconf-set-selections /tmp/bootstrap/disk.cfg
+"""
+# Debian installs GRUB for UEFI on only one disk. For a mirrored root, this script copies GRUB to the other disk, and
+# has apt repeat the copy after each change of packages.
+_SECOND_EFI_PARTITION = rf"""#!/bin/sh
+set -e
+{_PARTITION}
+[ -d /sys/firmware/efi ] || exit 0
+copy='if mountpoint -q /boot/efi && mountpoint -q /boot/efi2; then cp -ru /boot/efi/EFI /boot/efi2/; fi'
+for disk in $(cat chosen); do
+  efi=$(partition "$disk" 2)
+  if grep -q "^$efi /target/boot/efi " /proc/mounts; then continue; fi
+  mkdir -p /target/boot/efi2
+  mount -t vfat "$efi" /target/boot/efi2
+  cp -r /target/boot/efi/EFI /target/boot/efi2/
+  umount /target/boot/efi2
+  echo "UUID=$(blkid -p -o value -s UUID "$efi") /boot/efi2 vfat umask=0077,nofail 0 2" >> /target/etc/fstab
+  echo "DPkg::Post-Invoke {{ \"$copy || true\"; }};" > /target/etc/apt/apt.conf.d/90bootstrap-copy-efi
+  loader=$(basename /target/boot/efi/EFI/debian/shim*.efi)
+  # Debian 12's in-target does not mount the UEFI variables. Without a boot entry, most firmware still boots the disk
+  # through EFI/BOOT, so a failure is not fatal.
+  in-target sh -c '
+    variables=/sys/firmware/efi/efivars
+    mountpoint -q $variables || mount -t efivarfs efivarfs $variables
+    efibootmgr --create --disk "$1" --part 2 --label "debian (second disk)" --loader "$2"
+  ' sh "$disk" "\\EFI\\debian\\$loader" || echo "No UEFI boot entry was made for $disk." >&2
+done
 """
 _FINISH = """#!/bin/sh
 set -e
@@ -41,7 +88,10 @@ user=$(cat user)
 home=/root
 if [ "$user" != root ]; then
   home=/home/$user
-  chroot /target useradd --create-home --shell /bin/bash --uid "$(cat uid)" -- "$user"
+  # useradd fails if a group has the user's name already, as `operator` does, unless it is told to use that group.
+  group=--user-group
+  if chroot /target getent group "$user" > /dev/null; then group=--gid=$user; fi
+  chroot /target useradd --create-home --shell /bin/bash --uid "$(cat uid)" "$group" -- "$user"
   put sudoers /etc/sudoers.d/bootstrap 440
 fi
 chroot /target chpasswd --encrypted < password
@@ -52,16 +102,24 @@ chroot /target chown -R "$user:" "$home/.ssh"
 rm -f /target/etc/ssh/ssh_host_*
 put host_key /etc/ssh/ssh_host_ed25519_key 600
 put host_key.pub /etc/ssh/ssh_host_ed25519_key.pub 644
-put sshd.conf /etc/ssh/sshd_config.d/10-bootstrap.conf 644
 
-cat fstab >> /target/etc/fstab
+sh ./configure-target
+sh ./second-efi-partition
 put hostname /etc/hostname 644
 put hosts /etc/hosts 644
 put interfaces /etc/network/interfaces 644
 if [ -s resolv.conf ]; then put resolv.conf /etc/resolv.conf 644; fi
 for link in *.link; do put "$link" "/etc/systemd/network/$link" 644; done
+if grep -q ' inet dhcp$' interfaces; then
+  # Identify the host to DHCP by its MAC address. By default, both DHCP clients make up a new id on each install.
+  if [ -e /target/etc/dhcpcd.conf ]; then sed -i 's/^duid$/clientid/' /target/etc/dhcpcd.conf; fi
+  if [ -e /target/etc/dhcp/dhclient.conf ]; then
+    echo 'send dhcp-client-identifier = hardware;' >> /target/etc/dhcp/dhclient.conf
+  fi
+fi
 in-target update-initramfs -u
 """
+_PACKAGES = ("openssh-server", "python3", "sudo", "ca-certificates", "dbus")
 _FIXED = """\
 d-i debian-installer/locale string en_US.UTF-8
 d-i keyboard-configuration/xkb-keymap select us
@@ -78,9 +136,8 @@ d-i partman/early_command string sh /cdrom/bootstrap/before-partitioning
 d-i partman-partitioning/choose_label select gpt
 d-i partman-partitioning/default_label string gpt
 d-i partman-partitioning/confirm_write_new_label boolean true
-d-i partman-lvm/device_remove_lvm boolean true
-d-i partman-lvm/confirm boolean true
-d-i partman-lvm/confirm_nooverwrite boolean true
+d-i partman-md/confirm boolean true
+d-i partman-md/confirm_nooverwrite boolean true
 d-i partman-basicfilesystems/no_swap boolean false
 d-i partman-efi/non_efi_system boolean true
 d-i partman/choose_partition select finish
@@ -89,10 +146,13 @@ d-i partman/confirm_nooverwrite boolean true
 d-i apt-setup/use_mirror boolean true
 d-i apt-setup/cdrom/set-first boolean false
 d-i apt-setup/disable-cdrom-entries boolean true
-tasksel tasksel/first multiselect standard
+d-i apt-setup/enable-source-repositories boolean false
+d-i pkgsel/run_tasksel boolean false
 popularity-contest popularity-contest/participate boolean false
 d-i grub-installer/only_debian boolean true
 d-i grub-installer/with_other_os boolean true
+d-i grub-installer/enable_os_prober_otheros_yes boolean false
+d-i grub-installer/force-efi-extra-removable boolean true
 d-i preseed/late_command string sh /tmp/bootstrap/finish
 d-i finish-install/reboot_in_progress note
 """
@@ -100,10 +160,11 @@ d-i finish-install/reboot_in_progress note
 
 def _preseed(installation: Installation, codename: str) -> str:
     bonds = ["ifenslave"] if any(link["bond"] for link in installation.network["links"]) else []
-    wanted = ["openssh-server", "python3", "sudo", "ca-certificates", *bonds, *packages(installation.erasure)]
+    wanted = [*_PACKAGES, *bonds, *packages(installation.erasure)]
+    root = _MIRRORED_ROOT if installation.erasure.raid1_id else _ROOT
     values = {
         "netcfg/get_hostname": installation.hostname.split(".")[0],
-        "partman-auto/expert_recipe": _RECIPE,
+        "partman-auto/expert_recipe": f"bootstrap :: {_BOOT_PARTITIONS} {root}",
         "pkgsel/include": " ".join(wanted),
         # Any country makes the installer use Debian's own mirror. A site's mirror replaces this value below.
         "mirror/country": "US",
@@ -138,6 +199,7 @@ def answers(installation: Installation, secrets: Secrets, codename: str) -> Answ
     own = {
         "before-partitioning": _BEFORE_PARTITIONING,
         "finish": _FINISH,
+        "second-efi-partition": _SECOND_EFI_PARTITION,
         "network": ifupdown.installer_script(network),
         "interfaces": ifupdown.interfaces(network),
         "resolv.conf": ifupdown.resolv_conf(network),

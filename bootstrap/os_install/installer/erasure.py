@@ -1,4 +1,4 @@
-"""Decides which disk a reinstall erases, and what happens to the other disks."""
+"""Decides which disks a reinstall erases, and what happens to the other disks."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ _SYSTEM = re.compile(
 )
 _MOUNTABLE = ("ext2", "ext3", "ext4", "xfs", "btrfs")
 _LEAST_SIZE = 10 * 10**9
-_NAME_ONE = "Set reimage_disk to the serial, WWN or by-id name of one disk."
+_SETTINGS = ("reimage_disk", "reimage_raid1_disk")
 
 
 @dataclass(frozen=True)
@@ -84,53 +84,71 @@ def _listing(disks: list[Disk]) -> str:
     return f"Its disks: {', '.join(map(_label, disks)) or 'none'}."
 
 
-def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
-    """Returns what is wrong with the reimage_disk setting, or None. This applies to every reimage_method."""
-    named, disks = _name_in(host.settings["reimage_disk"]), facts["disks"] if facts else []
+def _name_one(setting: str) -> str:
+    return f"Set {setting} to the serial, WWN or by-id name of one disk."
+
+
+def _misnamed(host: Host, facts: InstallFacts | None, setting: str) -> Problem | None:
+    named, disks = _name_in(host.settings[setting]), facts["disks"] if facts else []
     matches = _matching(named, disks)
     names = {folded(name) for name in (named, *(name for disk in matches for name in _names(disk)))}
     uses = [
         s for s in ("local_disks", "ceph_disks") if names & {folded(_name_in(d)) for d in host.settings[s]}
     ]
     if _UNSTABLE.fullmatch(named):
-        found = f"reimage_disk is {named}, which may be another disk after the next boot."
+        found = f"{setting} is {named}, which may be another disk after the next boot."
     elif named and facts and len(matches) != 1:
-        found = f"reimage_disk is {named}, which names {len(matches)} disks. {_listing(disks)}"
+        found = f"{setting} is {named}, which names {len(matches)} disks. {_listing(disks)}"
     elif uses:
-        found = f"reimage_disk is {named}, which is a data disk in {uses[0]}."
+        found = f"{setting} is {named}, which is a data disk in {uses[0]}."
+    elif named and setting != "reimage_disk" and folded(_name_in(host.settings["reimage_disk"])) in names:
+        found = f"{setting} is {named}, which is the same disk as reimage_disk."
     else:
         return None
-    return Problem(found, _NAME_ONE, (host.name,))
+    return Problem(found, _name_one(setting), (host.name,))
+
+
+def misnamed_disk(host: Host, facts: InstallFacts | None) -> Problem | None:
+    """Returns what is wrong with reimage_disk or reimage_raid1_disk, or None. This applies to every reimage_method."""
+    return next(filter(None, (_misnamed(host, facts, setting) for setting in _SETTINGS)), None)
 
 
 def choose_disk(host: Host, facts: InstallFacts | None) -> Erasure | Problem:
-    """Returns which disk to erase and which to keep, or a problem. `facts` is None for an unreachable host."""
+    """Returns which disks to erase and which to keep, or a problem. `facts` is None for an unreachable host."""
 
-    def problem(found: str, step: str = _NAME_ONE) -> Problem:
+    def problem(found: str, step: str = _name_one("reimage_disk")) -> Problem:
         return Problem(found, step, (host.name,))
 
     if misnamed := misnamed_disk(host, facts):
         return misnamed
-    named = _name_in(host.settings["reimage_disk"])
+    named, raid1_id = (_name_in(host.settings[setting]) for setting in _SETTINGS)
     if facts is None:
-        return Erasure(named) if named else problem("It does not answer, so its root disk is unknown.")
+        if not named:
+            return problem("It does not answer, so its root disk is unknown.")
+        return Erasure(named, raid1_id=raid1_id)
     disks = facts["disks"]
     candidates = _matching(named, disks) if named else [disk for disk in disks if disk["holds_root"]]
     if not candidates:
         return problem(f"Its root file system is on no disk that it can see. {_listing(disks)}")
-    target = candidates[0]
-    kept = tuple(disk for disk in disks if disk is not target)
-    for found, step in _hazards(target, kept, facts["firmware"]):
-        return problem(found, step)
+    raid1_disk = next(iter(_matching(raid1_id, disks)), None)
+    target = next((disk for disk in candidates if disk is not raid1_disk), None)
+    if target is None:
+        return problem(f"reimage_raid1_disk is {raid1_id}, its only root disk, and a mirror needs two disks.")
+    kept = tuple(disk for disk in disks if disk is not target and disk is not raid1_disk)
+    for setting, erased in zip(_SETTINGS, (target, raid1_disk), strict=True):
+        for found, step in _hazards(erased, setting, kept, facts["firmware"]) if erased else ():
+            return problem(found, step)
     disk_id = named or next((name for name in _names(target) if len(_matching(name, disks)) == 1), "")
     if not disk_id:
         step = "Give the disk a serial, or use another reimage_method."
         return problem(f"Its root disk {_label(target)} has no serial, WWN or id of its own.", step)
     carried = {mount["path"]: mount for disk in kept for mount in disk["mounts"] if _is_carried(mount)}
-    return Erasure(disk_id, target, kept, tuple(carried[path] for path in sorted(carried)))
+    mounts = tuple(carried[path] for path in sorted(carried))
+    return Erasure(disk_id, target, kept, mounts, raid1_id, raid1_disk)
 
 
-def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tuple[str, str]]:
+def _hazards(target: Disk, setting: str, kept: tuple[Disk, ...], firmware: str) -> Iterator[tuple[str, str]]:
+    """Yields each reason not to erase `target`, with the next step. `setting` is the setting that can name `target`."""
     other_method = "Reinstall it with reimage_method pxe or command."
     if target["multipath"]:
         yield (
@@ -138,14 +156,14 @@ def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tu
             other_method,
         )
     if target["size"] < _LEAST_SIZE:
-        yield f"{_label(target)} is too small for an OS.", "Set reimage_disk to one of 10 GB or more."
+        yield f"{_label(target)} is too small for an OS.", f"Set {setting} to one of 10 GB or more."
     for disk in kept:
         if shared := sorted(set(_paths(target)) & set(_paths(disk))):
-            found = (
-                f"{shared[0]} lies on both {_label(target)} and {_label(disk)}, "
-                "and the image method installs to only one disk."
+            found = f"{shared[0]} lies on both {_label(target)}, which would be erased, and {_label(disk)}."
+            mirror = (
+                "To erase both and mirror the root on them, name them in reimage_disk and reimage_raid1_disk."
             )
-            yield found, other_method
+            yield found, f"{mirror} Or use reimage_method pxe or command." if "/" in shared else other_method
         if disk["holds_root"] and firmware == "bios":
             found = f"Its BIOS would go on booting the old OS from {_label(disk)}."
             yield found, "Leave reimage_disk out, or name that disk."
@@ -158,12 +176,16 @@ def _hazards(target: Disk, kept: tuple[Disk, ...], firmware: str) -> Iterator[tu
 
 
 def describe(erasure: Erasure) -> str:
-    """Tells the operator, in the plan, which disk is erased and which disks are kept."""
+    """Tells the operator, in the plan, which disks are erased and which are kept."""
+    sentences = [
+        f"Erases {_label(disk)}, with {', '.join(_paths(disk)) or 'nothing mounted'}."
+        for disk in erasure.disks
+    ] or [f"Erases the disk {name}." for name in erasure.disk_ids]
+    if erasure.raid1_id:
+        sentences.append("The new root is mirrored on both (RAID 1).")
     if erasure.disk is None:
-        return f"Erases the disk {erasure.disk_id}. Other disks are kept, but not mounted."
-    held = ", ".join(_paths(erasure.disk)) or "nothing mounted"
-    sentences = [f"Erases {_label(erasure.disk)}, with {held}."]
-    if any("crypt" in mount["through"] for mount in erasure.disk["mounts"]):
+        sentences.append("Other disks are kept, but not mounted.")
+    if any("crypt" in mount["through"] for disk in erasure.disks for mount in disk["mounts"]):
         sentences.append("It is encrypted now, and will not be afterwards.")
     carried = {mount["path"] for mount in erasure.carried}
     for disk in erasure.kept:
@@ -173,8 +195,8 @@ def describe(erasure: Erasure) -> str:
 
 
 def at_risk(host: Host, disks: list[Disk]) -> list[Disk]:
-    """Returns the disks that a site's own installer is assumed to erase: reimage_disk, and every root disk."""
-    named = _matching(_name_in(host.settings["reimage_disk"]), disks)
+    """Returns the disks that a site's own installer is assumed to erase: the named ones, and every root disk."""
+    named = [disk for setting in _SETTINGS for disk in _matching(_name_in(host.settings[setting]), disks)]
     return [disk for disk in disks if disk["holds_root"] or disk in named]
 
 
@@ -222,8 +244,10 @@ def fstab(erasure: Erasure) -> str:
 
 
 def packages(erasure: Erasure) -> list[str]:
-    """Returns the extra packages, such as lvm2, that the new OS needs to mount the kept file systems."""
+    """Returns the extra packages, such as lvm2, that the new OS needs for its root and the kept file systems."""
     layers = [layer for mount in erasure.carried for layer in (*mount["through"], mount["type"])]
+    if erasure.raid1_id:
+        layers.append("raid1")
     needs = {"lvm": "lvm2", "raid": "mdadm", "linear": "mdadm", "xfs": "xfsprogs", "btrfs": "btrfs-progs"}
     return sorted(
         {package for start, package in needs.items() for layer in layers if layer.startswith(start)}

@@ -93,19 +93,36 @@ def _create(link: Link) -> Iterator[str]:
             yield f"ip link set dev {member} down\necho +{member} > {options}/slaves"
 
 
+def _renamed(links: list[Link]) -> list[Link]:
+    names = {link["name"]: f"install{number}" for number, link in enumerate(links)}
+    return [
+        {
+            **link,
+            "name": names[link["name"]],
+            "lower": [names[name] for name in link["lower"]],
+            "bond": {
+                option: names.get(value, value) if option == "primary" else value
+                for option, value in link["bond"].items()
+            },
+        }
+        for link in links
+    ]
+
+
 def installer_script(network: SiteNetwork) -> str:
     """Returns a BusyBox script that sets up the network in the installer.
 
-    Each NIC gets a temporary name first and then its final one, because one NIC may have the name that another needs.
+    The links get names of their own there. The kernel refuses a name that any NIC has, even as an alternative name,
+    and the installer's udev gives each NIC all of its usual names.
     """
-    nics = list(enumerate(link for link in network["links"] if link["kind"] == "ethernet"))
+    links = _renamed(network["links"])
     lines = ["#!/bin/sh", "set -e", _NIC_WITH_MAC]
-    for n, link in nics:
-        lines += [f"now=$(nic {quote(link['mac'])})", 'ip link set dev "$now" down']
-        lines.append(f'ip link set dev "$now" name renamed{n}')
-    lines += [f"ip link set dev renamed{n} name {quote(link['name'])}" for n, link in nics]
-    for link in network["links"]:
-        name = quote(link["name"])
+    for link in links:
+        if link["kind"] == "ethernet":
+            lines += [f"now=$(nic {quote(link['mac'])})", 'ip link set dev "$now" down']
+            lines.append(f'ip link set dev "$now" name {link["name"]}')
+    for link in links:
+        name = link["name"]
         lines += [*_create(link), f"ip link set dev {name} mtu {link['mtu']}", f"ip link set dev {name} up"]
         lines += [f"ip addr add {quote(address)} dev {name}" for address in link["addresses"]]
         lines += [f"udhcpc -i {name} -n -q -t 30"] if link["dhcp4"] else []

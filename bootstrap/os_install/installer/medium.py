@@ -19,6 +19,8 @@ _KERNELS = {
 }
 _INFO = re.compile(r"(?:(Ubuntu)-Server (\d+\.\d+)|(Debian) GNU/Linux (\d+))\b.*\b(amd64|arm64)\b")
 
+_TOO_OLD = re.compile(r"Ubuntu-Server 22\.04(\.1)? ")
+
 
 @dataclass(frozen=True)
 class Medium:
@@ -43,6 +45,10 @@ def recognise(info: str, paths: Collection[str]) -> Medium:
     name, version, arch = filter(None, match.groups())
     if version not in OPERATING_SYSTEMS[name.lower()]:
         raise ValueError(f"installs {name} {version}, not {' or '.join(OPERATING_SYSTEMS[name.lower()])}")
+    if _TOO_OLD.match(info):
+        raise ValueError(
+            "is older than Ubuntu 22.04.2, so its installer does not read answers from the image"
+        )
     if missing := [path for path in (*_KERNELS[name.lower(), arch], _GRUB) if path not in paths]:
         raise ValueError(f"lacks {missing[0]}")
     if not (codename := re.search(r'"(\w+)', info)):

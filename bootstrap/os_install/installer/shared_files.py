@@ -4,35 +4,42 @@ A host's own values, such as its disk id, go in data files that the scripts read
 in this module, where the shell could run them as code.
 """
 
+from bootstrap.host.os.host_key import FROM_IMAGE
 from bootstrap.host.os.install_facts import Login
+from bootstrap.os_install.installer.disk_script import DISK_SCRIPT
 from bootstrap.os_install.installer.erasure import folded, fstab
 from bootstrap.os_install.installer.installation import Installation
 
-# This script finds the disk to erase. The disk matching that is built into the installers is not used, because it could
-# pick the wrong disk: it treats the id as a pattern, knows only one kind of id, and takes the first of several matches.
-_FIND_DISK = r"""#!/bin/sh
-# Prints the one disk that has the id in the file `disk`. Fails if none or several have it.
-udevadm settle
-udevadm info --export-db | WANTED="$(cat "$(dirname "$0")/disk")" awk '
-  function compare(id) {
-    gsub(/^ +| +$/, "", id); gsub(/ +/, "_", id)
-    if (tolower(id) "" == ENVIRON["WANTED"] "") matches = 1
-  }
-  function finish() {
-    if (whole && matches && name != "" && name !~ /^(dm-|md|sr|loop)/) { count++; found = name }
-    whole = matches = 0; name = ""
-  }
-  /^P: / { finish() }
-  /^N: / { name = $2 }
-  /^E: DEVTYPE=disk$/ { whole = 1 }
-  /^S: disk\/by-id\// { compare(substr($0, 15)) }
-  /^E: ID_(SERIAL|SERIAL_SHORT|SCSI_SERIAL|WWN|WWN_WITH_EXTENSION)=/ { compare(substr($0, index($0, "=") + 1)) }
-  END {
-    finish()
-    if (count == 1) { print "/dev/" found; exit 0 }
-    print count + 0, "disks have the id", ENVIRON["WANTED"], "so none is erased" > "/dev/stderr"
-    exit 1
-  }'
+_UNIT = "bootstrap-install.service"
+_FIRST_BOOT_FILES = "/var/lib/bootstrap-install"
+_FIRST_BOOT = f"""\
+[Unit]
+Description=Remove the mark of an unfinished install from the disks
+After=ssh.service cloud-init.service
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh {_FIRST_BOOT_FILES}/disks unmark
+ExecStart=/bin/rm -r {_FIRST_BOOT_FILES}
+ExecStart=/bin/rm /etc/systemd/system/multi-user.target.wants/{_UNIT} /etc/systemd/system/{_UNIT}
+"""
+_CONFIGURE_TARGET = rf"""#!/bin/sh
+set -e
+umask 022
+cd "$(dirname "$0")"
+units=/target/etc/systemd/system
+mkdir -p /target/etc/ssh/sshd_config.d /target{_FIRST_BOOT_FILES} $units/multi-user.target.wants
+
+cat sshd.conf > /target/etc/ssh/sshd_config.d/10-bootstrap.conf
+: > /target{FROM_IMAGE}
+
+# With a mirrored root, the OS must also boot when the disk that has /boot/efi is dead.
+sed -i -E 's|^([^# ]+ +/boot/efi +vfat +[^ ]+)|\1,nofail|' /target/etc/fstab
+cat fstab >> /target/etc/fstab
+
+cp disks disk /target{_FIRST_BOOT_FILES}/
+cat {_UNIT} > $units/{_UNIT}
+ln -sf ../{_UNIT} $units/multi-user.target.wants/{_UNIT}
 """
 
 
@@ -43,8 +50,11 @@ def sudo_rule(login: Login) -> str:
 def shared_files(installation: Installation) -> dict[str, str]:
     ports = "".join(f"Port {port}\n" for port in installation.login["ssh_ports"])
     return {
-        "/bootstrap/find-disk": _FIND_DISK,
-        "/bootstrap/disk": folded(installation.erasure.disk_id) + "\n",
+        "/bootstrap/disks": DISK_SCRIPT,
+        "/bootstrap/disk": "".join(f"{folded(name)}\n" for name in installation.erasure.disk_ids),
+        "/bootstrap/erases-data": "yes\n" if installation.erases_data else "no\n",
+        "/bootstrap/configure-target": _CONFIGURE_TARGET,
+        f"/bootstrap/{_UNIT}": _FIRST_BOOT,
         "/bootstrap/fstab": fstab(installation.erasure),
         "/bootstrap/sshd.conf": f"HostKey /etc/ssh/ssh_host_ed25519_key\nPasswordAuthentication no\n{ports}",
     }

@@ -1,10 +1,9 @@
 """Checks the installers' answer files with the distributions' own validators.
 
-Also runs the installer's search for the target disk in BusyBox, with a mock udevadm.
+test_disks.py runs the scripts that choose and erase the disks.
 """
 
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -15,12 +14,6 @@ from bootstrap.os_install.installer.medium import Medium, files_for
 from bootstrap.os_install.media.install_keys import new_host_key, password_hash
 from tests.unit.reimage.servers import facts, planned
 
-UDEV = """\
-P: /block/sda\nN: sda\nS: disk/by-id/ata-PM893_S1\nE: DEVTYPE=disk\nE: ID_SERIAL_SHORT=S1\nE: ID_SCSI_SERIAL=RAID\n
-P: /block/sda/sda1\nN: sda1\nE: DEVTYPE=partition\nE: ID_SERIAL_SHORT=S1\n
-P: /block/sdb\nN: sdb\nE: DEVTYPE=disk\nE: ID_SERIAL_SHORT=S10\nE: ID_WWN=0x52\nE: ID_SCSI_SERIAL=RAID\n
-"""
-
 
 def run(*argv, **more):
     done = subprocess.run(argv, capture_output=True, text=True, check=False, **more)
@@ -28,9 +21,9 @@ def run(*argv, **more):
     return done.stdout
 
 
-def render(folder, os_name):
+def render(folder, os_name, **settings):
     key = new_host_key()
-    settings = {"reimage_mirror_url": "http://mirror.example/os", "http_proxy": "http://proxy.example:3128"}
+    settings |= {"reimage_mirror_url": "http://mirror.example/os", "http_proxy": "http://proxy.example:3128"}
     installation = planned(facts(), reimage_kernel_arguments=["console=ttyS0,115200"], **settings)
     installation.login["sudo_asks_password"] = True
     secrets = Secrets(key.private, key.public, password_hash("it's $ecret"))
@@ -54,15 +47,16 @@ def test_ubuntus_answers_are_valid(tmp_path):
     assert "Gateway=192.0.2.1" in (units / "10-netplan-site.network").read_text()
 
 
-def test_debians_answers_are_valid(tmp_path):
-    render(tmp_path, "debian")
+@pytest.mark.parametrize("raid1_disk", ["", "S4"])
+def test_debians_answers_are_valid(tmp_path, raid1_disk):
+    render(tmp_path, "debian", reimage_raid1_disk=raid1_disk)
     checked = subprocess.run(
         ["debconf-set-selections", "--checkonly", tmp_path / "preseed.cfg"], capture_output=True
     )
     assert (checked.returncode, checked.stderr) == (0, b"")
     security = "apt-setup/local0/repository string http://mirror.example/os-security trixie-security main"
     assert security in (tmp_path / "preseed.cfg").read_text()
-    for script in ("before-partitioning", "network", "finish"):
+    for script in ("network", "finish", "second-efi-partition"):
         run("busybox", "sh", "-n", tmp_path / "bootstrap" / script)
     query = ["ifquery", "--interfaces", tmp_path / "bootstrap/interfaces", "--state-dir", tmp_path]
     assert run(*query, "--list").split()[-2:] == ["bond0", "site"]
@@ -70,32 +64,9 @@ def test_debians_answers_are_valid(tmp_path):
     assert "address: 192.0.2.11" in run(*query, "site")
 
 
-@pytest.mark.parametrize(
-    ("wanted", "disk"),
-    [
-        ("s1", "sda"),
-        ("ata-pm893_s1", "sda"),
-        ("0x52", "sdb"),
-        ("82", ""),
-        ("raid", ""),
-        ("s*", ""),
-        ("s2", ""),
-    ],
-)
-def test_the_installer_takes_the_one_named_disk_or_stops(tmp_path, wanted, disk):
-    render(tmp_path, "ubuntu")
-    (tmp_path / "bootstrap/disk").write_text(f"{wanted}\n")
-    (tmp_path / "udevadm").write_text(f"#!/bin/sh\n[ $1 = settle ] || cat <<END\n{UDEV}\nEND\n")
-    (tmp_path / "udevadm").chmod(0o755)
-    (tmp_path / "awk").symlink_to(shutil.which("busybox"))
-    answers = tmp_path / "autoinstall.yaml"
-    ((_, _, script),) = yaml.safe_load(answers.read_text())["early-commands"]
-    script = script.replace("/cdrom", str(tmp_path)).replace("/autoinstall.yaml", str(answers))
-    done = subprocess.run(
-        [shutil.which("busybox"), "sh", "-c", script], env={"PATH": f"{tmp_path}:/usr/bin:/bin"}, check=False
-    )
-    match = yaml.safe_load(answers.read_text())["storage"]["layout"]["match"]
-    assert (done.returncode == 0, match) == (
-        bool(disk),
-        {"path": f"/dev/{disk or 'bootstrap-disk-not-found'}"},
-    )
+@pytest.mark.parametrize("os_name", ["debian", "ubuntu"])
+def test_only_the_operators_kernel_arguments_are_passed_on_to_the_new_os(tmp_path, os_name):
+    render(tmp_path, os_name)
+    # Both installers copy the arguments after `---` to the new OS.
+    for menu in ("boot/grub/grub.cfg", "isolinux/isolinux.cfg"):
+        assert " --- console=ttyS0,115200\n" in (tmp_path / menu).read_text()

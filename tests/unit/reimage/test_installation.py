@@ -6,6 +6,7 @@ from bootstrap.host.os.install_facts import asks_password
 from bootstrap.model import Connection
 from bootstrap.os_install.installer import erasure
 from bootstrap.os_install.installer.installation import plan_installation
+from bootstrap.os_install.installer.medium import recognise
 from bootstrap.os_install.installer.netplan import netplan
 from tests.unit.builders import make_host
 from tests.unit.reimage.servers import KEY, MACS, block, devices, facts, link, planned, route
@@ -19,6 +20,7 @@ WRITTEN = {
 }
 MIRRORED = [block(name, "disk", block("md0", "raid1", at="/"), serial=name) for name in ("sda", "sdb")]
 ENCRYPTED = block("sde", "disk", block("vault", "crypt", at="/vault"), serial="S5")
+SMALL = block("sdf", "disk", serial="S6", size=10**9)
 MULTIPATH = [block(name, "disk", block("mpatha", "mpath", at="/"), serial="L") for name in ("sda", "sdb")]
 
 
@@ -42,6 +44,30 @@ def test_a_disk_is_named_by_any_stable_id(name):
 def test_a_serial_that_disks_share_is_not_used():
     disks = [block("sda", "disk", at="/", serial="RAID", wwn="0x61"), block("sdb", "disk", serial="RAID")]
     assert planned(facts(disks)).erasure.disk_id == "0x61"
+
+
+@pytest.mark.parametrize("firmware", ["bios", "uefi"])
+@pytest.mark.parametrize("settings", [{}, {"reimage_disk": "sb"}])
+def test_a_mirrored_root_is_reinstalled_on_both_its_disks(firmware, settings):
+    disks = [{**half, "serial": serial} for half, serial in zip(MIRRORED, ("SA", "SB"), strict=True)]
+    known = facts([*disks, block("sdc", "disk", serial="SC")], firmware=firmware)
+    chosen = planned(known, reimage_raid1_disk="SA", **settings).erasure
+    assert [disk["device"] for disk in chosen.disks] == ["/dev/sdb", "/dev/sda"]
+    assert erasure.describe(chosen) == (
+        "Erases /dev/sdb (SB, 480 GB), with /. Erases /dev/sda (SA, 480 GB), with /. "
+        "The new root is mirrored on both (RAID 1). Keeps /dev/sdc (SC, 480 GB)."
+    )
+    assert erasure.packages(chosen) == ["mdadm"]
+
+
+def test_a_blank_server_gets_a_mirrored_root_from_its_settings():
+    chosen = erasure.choose_disk(make_host("w1", reimage_disk="A", reimage_raid1_disk="B"), None)
+    assert erasure.describe(chosen) == (
+        "Erases the disk A. Erases the disk B. The new root is mirrored on both (RAID 1). "
+        "Other disks are kept, but not mounted."
+    )
+    twice = erasure.choose_disk(make_host("w1", reimage_disk="A", reimage_raid1_disk="a"), None)
+    assert "the same disk" in twice.found
 
 
 def test_volumes_on_the_erased_disk_are_found():
@@ -103,6 +129,17 @@ def test_only_the_sites_own_network_is_carried_over():
         ({}, {"reimage_disk": "nvme0n1"}, "another disk after the next boot"),
         ({}, {"reimage_disk": "S*"}, "names 0 disks"),
         ({}, {"reimage_disk": "S2"}, "/data set lies on both"),
+        ({}, {"reimage_raid1_disk": "S2"}, "/data set lies on both"),
+        ({}, {"reimage_raid1_disk": "sdd"}, "reimage_raid1_disk is sdd, which may be another disk"),
+        ({}, {"reimage_raid1_disk": "S9"}, "reimage_raid1_disk is S9, which names 0 disks"),
+        ({}, {"reimage_raid1_disk": "S1"}, "a mirror needs two disks"),
+        ({}, {"reimage_raid1_disk": "S1", "reimage_disk": "ata-S1"}, "the same disk"),
+        ({}, {"reimage_raid1_disk": "S4", "local_disks": ["S4"]}, "a data disk in local_disks"),
+        (
+            {"disks": [*devices(), SMALL]},
+            {"reimage_raid1_disk": "S6"},
+            "Set reimage_raid1_disk to one of 10 GB",
+        ),
         ({"firmware": "bios"}, {"reimage_disk": "S4"}, "booting the old OS"),
         ({"disks": []}, {}, "on no disk"),
         ({"disks": MIRRORED}, {}, "/ lies on both"),
@@ -140,6 +177,15 @@ def test_a_dead_host_is_installed_from_settings_or_told_which_to_set():
         "S1",
     )
     assert netplan(installation.network)["vlans"]["bond0.7"]["addresses"] == ["192.0.2.11/24"]
+
+
+def test_an_ubuntu_installer_that_would_not_read_the_answers_is_refused():
+    paths = ["/casper/vmlinuz", "/casper/initrd", "/boot/grub/grub.cfg"]
+    info = 'Ubuntu-Server {} LTS "Jammy Jellyfish" - Release amd64 (20230217.1)'
+    assert recognise(info.format("22.04.2"), paths).os_version == "22.04"
+    for version in ("22.04", "22.04.1"):
+        with pytest.raises(ValueError, match=r"older than Ubuntu 22\.04\.2"):
+            recognise(info.format(version), paths)
 
 
 def test_the_last_sudo_rule_counts():
