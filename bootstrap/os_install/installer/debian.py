@@ -36,8 +36,11 @@ END
 # These two files keep partman from starting the RAID arrays and LVM volumes on the kept disks.
 mkdir -p /var/lib/partman
 touch /var/lib/partman/md /var/lib/partman/lvm
-printf '#!/bin/sh\nsh /tmp/bootstrap/disks mark || true\n' > /lib/partman/finish.d/01bootstrap_mark
-chmod +x $lister /lib/partman/finish.d/01bootstrap_mark
+# The mark is written after partman has mounted the disks. Before that, a write would make udev re-read the partition
+# table, and the partitions would vanish for a moment.
+hook=/lib/partman/finish.d/21bootstrap_mark
+printf '#!/bin/sh\nsh /tmp/bootstrap/disks mark || true\n' > $hook
+chmod +x $lister $hook
 
 sh ./disks erase || sh ./disks stop "The disk could not be erased."
 set -- $(cat chosen)
