@@ -65,6 +65,12 @@ def up(
     bmc: Annotated[
         bool, typer.Option("--bmc", help="Give every host a Redfish BMC that switches its power.")
     ] = False,
+    blank: Annotated[
+        bool,
+        typer.Option(
+            "--blank", help="Leave new hosts off, with empty disks, for `install`. Needs --vm and --bmc."
+        ),
+    ] = False,
 ) -> None:
     """Start bare hosts and write their inventory. Run it again to grow or fix the lab.
 
@@ -75,11 +81,18 @@ def up(
 
     lab = layout.Lab.at(directory)
     hardware = equipment.order(gpus, gpu_model, fabric)
-    order = lifecycle.Order(control_plane, workers, hardware, system, pods=not no_pods, vms=vm, bmc=bmc)
+    order = lifecycle.Order(
+        control_plane, workers, hardware, system, pods=not no_pods, vms=vm, bmc=bmc, blank=blank
+    )
     with _reporting("the lab's images to be ready and its hosts to boot") as say:
         lifecycle.up(lab, order, say)
-    command = hints.command("plan" if no_pods else "cluster", str(directory / lab.inventory.name))
-    _progress(f"The lab is up. Next: {command}")
+    inventory = str(directory / lab.inventory.name)
+    if blank:
+        _progress(
+            f"The lab is up. Set reimage_image and its checksum, then: {hints.command('install', inventory)}"
+        )
+    else:
+        _progress(f"The lab is up. Next: {hints.command('plan' if no_pods else 'cluster', inventory)}")
 
 
 @app.command()

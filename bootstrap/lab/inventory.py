@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from itertools import takewhile
 
-from bootstrap.lab import equipment, identity, qemu
+from bootstrap.lab import equipment, identity, network, qemu, vm
 from bootstrap.lab.artifacts.containerd import Release
 from bootstrap.lab.artifacts.nvidia_packages import CUDA, TOOLKIT
 from bootstrap.lab.artifacts.versions import ETCD_TAG, KUBERNETES, NVIDIA_DRIVERS
@@ -14,6 +14,11 @@ from bootstrap.lab.bmc import service as bmc_service
 from bootstrap.lab.layout import KINDS, REGISTRY_PORT, USER, Host, Lab
 
 _ETCD_PATCH = {"ClusterConfiguration": {"etcd": {"local": {"imageTag": ETCD_TAG}}}}
+# The serial console, and the speed-ups for emulation that files/vm/etc/default/grub.d/lab.cfg explains.
+_KERNEL_ARGUMENTS = [
+    *("console=ttyS0", "mitigations=off", "init_on_alloc=0"),
+    *("randomize_kstack_offset=off", "tsc=reliable", "norandmaps"),
+]
 # Maps a comment for the inventory to the settings that the comment explains.
 Settings = dict[str, dict[str, object]]
 
@@ -159,6 +164,20 @@ def with_gpu_settings(text: str, lab: Lab, fingerprints: dict[str, str]) -> str:
     return _with_settings(text, reason, settings)
 
 
+def with_installer_settings(text: str, lab: Lab) -> str:
+    """Adds the settings for blank hosts that the inventory text lacks, at the top of [all:vars]."""
+    settings: dict[str, object] = {
+        "reimage_serve_address": bmc_service.ADDRESS,
+        "reimage_mirror_url": f"http://{lab.gateway}/debian",
+        "reimage_authorized_keys": [(lab.state / f"{lab.key.name}.pub").read_text().strip()],
+        "reimage_kernel_arguments": _KERNEL_ARGUMENTS,
+    }
+    if not qemu.has_kvm():
+        settings["reimage_timeout"] = 7200
+    reason = "For the blank hosts. Add reimage_image and reimage_image_sha256 for a Debian netinst ISO."
+    return _with_settings(text, reason, settings)
+
+
 def with_bmc_settings(text: str, lab: Lab) -> str:
     """Adds the BMC settings that the inventory text lacks: the shared ones in [all:vars], and bmc_system per host."""
     lines = text.splitlines()
@@ -195,6 +214,18 @@ def _entry(host: Host) -> str:
     if hardware.ports:
         names = ",".join(repr(port.interface) for port in hardware.ports)
         words.append(f'{hardware.fabric}_ports="[{names}]"')
+    if host.is_blank:
+        site = {
+            "macs": [network.mac_of(host)],
+            "address": f"{host.address}/{host.lab.subnet.prefixlen}",
+            "gateway": host.lab.gateway,
+            "nameservers": [host.lab.gateway],
+        }
+        words += [
+            "reimage_method=image",
+            f"reimage_disk={vm.drives(host)[0].serial}",
+            f'reimage_network="{site}"',
+        ]
     return " ".join(words)
 
 

@@ -150,6 +150,14 @@ class Host:
         (self.state / "no-pods").touch()
 
     @property
+    def is_blank(self) -> bool:
+        """Whether the host is a virtual machine that the lab made without an OS, even if it has one now."""
+        return (self.state / "blank").exists()
+
+    def leave_blank(self) -> None:
+        (self.state / "blank").touch()
+
+    @property
     def suite(self) -> str:
         """The Debian release that the host was created with. A wipe installs the same release."""
         file = self.state / "suite"

@@ -20,6 +20,7 @@ from bootstrap.lab import (
     requirements,
     services,
     steps,
+    vm,
 )
 from bootstrap.lab.artifacts import Artifacts, prepare
 from bootstrap.lab.artifacts.cache import Progress
@@ -46,6 +47,8 @@ class Order:
     pods: bool
     vms: bool
     bmc: bool = False
+    # New hosts get no OS, and stay off.
+    blank: bool = False
 
 
 def up(lab: Lab, order: Order, progress: Progress) -> None:
@@ -61,7 +64,9 @@ def up(lab: Lab, order: Order, progress: Progress) -> None:
     _refuse_mismatch(lab, order)
     _refuse_unusable(order.hardware, wanted)
     suite = _suite(order.system, wanted)
-    suites = {host.suite if host.state.exists() else suite for host in wanted}
+    suites = {host.suite for host in wanted if host.state.exists() and not host.is_blank}
+    if not order.blank and not all(host.state.exists() for host in wanted):
+        suites.add(suite)
     machines = machines_for(vms)
     with ThreadPoolExecutor() as pool:
         building = {name: pool.submit(machines.image, name, progress) for name in suites}
@@ -79,10 +84,12 @@ def up(lab: Lab, order: Order, progress: Progress) -> None:
                 host.use_suite(suite)
                 if not order.pods:
                     host.forbid_pods()
+                if order.blank:
+                    host.leave_blank()
         identity.write_login_key(lab)
         identity.write_ssh_config(lab)
         _start_network(lab, artifacts)
-        if vms:
+        if vms and not order.blank:
             speed = (
                 "KVM" if qemu.has_kvm() else "emulation, since this machine has no usable KVM: expect minutes"
             )
@@ -90,6 +97,8 @@ def up(lab: Lab, order: Order, progress: Progress) -> None:
 
         def bring_up(host: Host) -> None:
             with locked(host.state):
+                if host.is_blank:
+                    vm.create_blank_disks(host)
                 if not machines.is_installed(host):
                     machines.install(host, images[host.suite])
                 elif machines.was_switched_off(host):
@@ -146,6 +155,13 @@ def start(lab: Lab, name: str) -> None:
     machines.wait_for_ssh(host)
 
 
+def boot_image(lab: Lab, name: str, iso: Path) -> None:
+    """Boots a blank virtual machine from the ISO, once."""
+    with _host(lab, name) as (host, _):
+        _require_network(lab)
+        vm.power_on(host, iso)
+
+
 def wipe(lab: Lab, name: str, progress: Progress, host_key: Path | None) -> None:
     """Gives the host a fresh OS, with `host_key` or else a new key as its SSH host key.
 
@@ -153,6 +169,9 @@ def wipe(lab: Lab, name: str, progress: Progress, host_key: Path | None) -> None
     """
     with _host(lab, name) as (host, machines):
         _require_network(lab)
+        if host.is_blank:
+            found = "It was made with --blank, so the lab installs no OS on it."
+            raise Refused(Problem(found, "Use `bootstrap install` or `bootstrap reimage`.", (name,)))
         image = machines.image(host.suite, progress)
         machines.erase(host)
         steps.record(host, REIMAGE)
@@ -231,6 +250,13 @@ def _refuse_mismatch(lab: Lab, order: Order) -> None:
     if order.vms and lab.hosts() and not lab.has_vms:
         found = "This lab's hosts are containers, and a lab has only one kind."
         raise Refused(Problem(found, "Run `bootstrap lab down` first, or choose another --dir."))
+    if order.blank and not ((order.vms or lab.has_vms) and (order.bmc or lab.bmc_state.exists())):
+        found = (
+            "A blank host gets its OS from an installer, which only a virtual machine with a BMC can boot."
+        )
+        raise Refused(Problem(found, "Add --vm and --bmc."))
+    if order.blank and order.system:
+        raise Refused(Problem("A blank host has no OS, so --os has no effect.", "Leave --os out."))
     simulated = order.hardware != Hardware()
     if (order.vms or lab.has_vms) and (simulated or not order.pods):
         found = "--gpus, --fabric and --no-pods are for containers, and this lab has virtual machines."
@@ -310,7 +336,8 @@ def _record_new_hosts(lab: Lab, artifacts: Artifacts, adds_bmcs: bool) -> None:
     hosts = lab.hosts()
     new = [host for host in hosts if not (host.state / "announced").exists()]
     for host in new if lab.known_hosts.exists() else hosts:
-        identity.trust(host)
+        if not host.is_blank:
+            identity.trust(host)
     exists = lab.inventory.exists()
     if new or adds_bmcs or not exists:
         text = lab.inventory.read_text() if exists else inventory.without_hosts(lab, _offer(artifacts))
@@ -318,6 +345,8 @@ def _record_new_hosts(lab: Lab, artifacts: Artifacts, adds_bmcs: bool) -> None:
             text = inventory.with_host(text, host)
             if equipment.hardware(host).gpus:
                 text = inventory.with_gpu_settings(text, lab, artifacts.fingerprints)
+            if host.is_blank:
+                text = inventory.with_installer_settings(text, lab)
         has_bmcs = lab.bmc_state.exists()
         if has_bmcs:
             text = inventory.with_bmc_settings(text, lab)

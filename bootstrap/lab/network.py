@@ -151,6 +151,11 @@ def _ip(namespace: Path, *commands: str) -> None:
     run("nsenter", f"--net={namespace}", "ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 
 
+def mac_of(host: Host) -> str:
+    """Returns the MAC address of the host's interface on the lab's network."""
+    return _mac(host.address)
+
+
 def _fabric_mac(host: Host, port: int) -> str:
     return f"02:{port + 1:02x}{_mac(host.address)[5:]}"
 

@@ -29,9 +29,25 @@ def machine(cpus: int, memory_mib: int) -> list[str]:
     ]
 
 
+def _drive(file: Path, options: str) -> list[str]:
+    """Returns a -drive option. Commas in the path are escaped."""
+    return ["-drive", f"file={str(file).replace(',', ',,')},format=raw,{options}"]
+
+
 def disk(file: Path) -> list[str]:
-    """Returns QEMU's options for a disk on which the guest's fsync takes effect. Commas in the path are escaped."""
-    return ["-drive", f"file={str(file).replace(',', ',,')},format=raw,if=virtio,cache=writeback"]
+    """Returns QEMU's options for a disk on which the guest's fsync takes effect."""
+    return _drive(file, "if=virtio,cache=writeback")
+
+
+def disk_with_serial(file: Path, serial: str) -> list[str]:
+    """Like `disk`. The firmware boots the first of these disks on the command line."""
+    device = f"virtio-blk-pci,drive={serial},serial={serial}"
+    return [*_drive(file, f"if=none,id={serial},cache=writeback"), "-device", device]
+
+
+def boot_once_from_cd(iso: Path) -> list[str]:
+    """Returns QEMU's options to boot the ISO. When the guest reboots, it starts from its disk."""
+    return [*_drive(iso, "if=ide,media=cdrom,readonly=on"), "-boot", "once=d,order=c"]
 
 
 def interface(tap: str, mac: str) -> list[str]:

@@ -3,10 +3,11 @@
 import os
 import shlex
 import socket
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from bootstrap.errors import Failed, Problem
 from bootstrap.lab import identity, network, qemu
@@ -21,6 +22,13 @@ SHUTDOWN_SECONDS = 120
 SWAP_BYTES = 64 << 20
 # Each guest gets this many network interfaces besides eth0. It can use them, eth1 and eth2, for soft-RoCE.
 SPARE_INTERFACES = 2
+DATA_DISK_BYTES = 40 << 30
+
+
+class Drive(NamedTuple):
+    serial: str
+    size: int
+    file: Path
 
 
 def _emulator(host: Host) -> Process:
@@ -37,6 +45,22 @@ def _power_mark(host: Host) -> Path:
     It is QEMU's pid file, so QEMU deletes it when the guest powers off. After a crash the file is still there.
     """
     return host.state / "powered"
+
+
+def drives(host: Host) -> list[Drive]:
+    """Returns a blank host's boot disk and data disk. Other hosts' disks have no serial, and are not listed."""
+    if not host.is_blank:
+        return []
+    return [
+        Drive(f"LAB-{host.name.upper()}-BOOT", vm_disk.DISK_BYTES, _disk(host)),
+        Drive(f"LAB-{host.name.upper()}-DATA", DATA_DISK_BYTES, host.state / "data.img"),
+    ]
+
+
+def create_blank_disks(host: Host) -> None:
+    for drive in drives(host):
+        drive.file.touch()
+        os.truncate(drive.file, drive.size)
 
 
 def image(suite: str, progress: Progress) -> str:
@@ -89,19 +113,21 @@ def was_switched_off(host: Host) -> bool:
     return not is_running(host) and not _power_mark(host).exists()
 
 
-def power_on(host: Host) -> None:
+def power_on(host: Host, iso: Path | None = None) -> None:
+    """Boots the guest from its disk, or once from `iso`."""
     if is_running(host):
         return
-    cables = network.plug_in_guest(host, SPARE_INTERFACES)
+    cables = network.plug_in_guest(host, 0 if host.is_blank else SPARE_INTERFACES)
+    disks = [qemu.disk_with_serial(drive.file, drive.serial) for drive in drives(host)]
     _emulator(host).spawn(
         *("nsenter", f"--net={host.lab.namespace}"),
         # kubeadm refuses a control plane with fewer than 2 CPUs or 1700 MB.
         *qemu.machine(cpus=2, memory_mib=2560 if host.kind == CONTROL_PLANE else 1536),
-        *("-uuid", str(uuid.UUID((host.seed / "product_uuid").read_text().strip()))),
+        *("-uuid", identity.product_uuid(host)),
         *("-pidfile", _power_mark(host), "-serial", f"file:{host.state / 'console.log'}"),
         *("-monitor", f"unix:{host.state / 'monitor'},server=on,wait=off"),
-        *qemu.disk(_disk(host)),
-        *qemu.disk(host.state / "swap.img"),
+        *chain.from_iterable(disks or [qemu.disk(_disk(host)), qemu.disk(host.state / "swap.img")]),
+        *(qemu.boot_once_from_cd(iso) if iso else ()),
         *(word for tap, mac in cables.items() for word in qemu.interface(tap, mac)),
     )
 
@@ -127,6 +153,9 @@ def unplug(host: Host) -> None:
 
 
 def wait_for_ssh(host: Host) -> None:
+    if host.is_blank:
+        # The lab does not know whether the guest has an OS.
+        return
     if not network.wait_for_sshd(host, _emulator(host).alive, BOOT_SECONDS):
         logs = (host.state / "console.log", _emulator(host).log)
         console = tail("".join(log.read_text(errors="replace") for log in logs if log.exists()))
@@ -138,9 +167,11 @@ def wait_for_ssh(host: Host) -> None:
 def exec_command(host: Host, command: Sequence[str]) -> list[str]:
     """Returns an ssh command line.
 
-    It checks the host key that the lab installed, since the user's known_hosts keeps the old key after a wipe.
+    It checks the host key that the lab installed, since the user's known_hosts keeps the old key after a wipe. A
+    blank host's key is in the user's known_hosts, where `bootstrap install` put it.
     """
+    known_hosts = [] if host.is_blank else ["-o", f"UserKnownHostsFile={host.seed / 'known_hosts'}"]
     return [
-        *("ssh", "-F", str(host.lab.ssh_config), "-o", f"UserKnownHostsFile={host.seed / 'known_hosts'}"),
+        *("ssh", "-F", str(host.lab.ssh_config), *known_hosts),
         *("-o", "BatchMode=yes", host.address, shlex.join(["sudo", "--set-home", "--", *command])),
     ]

@@ -31,6 +31,14 @@ class Switches(ABC):
     def reported_uuid(self, name: str) -> str:
         return self.uuids[name]
 
+    def macs(self, name: str) -> list[str]:
+        """Returns the MAC addresses that the host's BMC lists."""
+        return []
+
+    def drives(self, name: str) -> dict[str, int]:
+        """Maps the serial of each drive that the host's BMC lists to the drive's size in bytes."""
+        return {}
+
     def is_on(self, name: str) -> bool:
         is_booting = name in self._boots and not self._boots[name].done()
         return is_booting or self.has_power(name)

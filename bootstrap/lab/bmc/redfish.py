@@ -1,5 +1,6 @@
 """sushy-emulator's own Redfish service, with a driver that powers the lab's hosts on and off."""
 
+import json
 import logging
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from bootstrap.lab.bmc.service import ADDRESS, USER
 # Maps each Redfish reset type that turns the power off to whether it cuts the power without a shutdown.
 _CUTS_POWER = {"ForceOff": True, "ForceRestart": True, "GracefulShutdown": False, "GracefulRestart": False}
 _TURNS_ON = ("On", "ForceOn", "ForceRestart", "GracefulRestart")
+_STORAGE_ID = "1"
 
 
 def _driver_for(switches: Switches) -> type:
@@ -32,6 +34,10 @@ def _driver_for(switches: Switches) -> type:
 
         def uuid(self, identity: str) -> str:
             return switches.reported_uuid(self.name(identity))
+
+        def get_nics(self, identity: str) -> list[dict[str, str]]:
+            macs = switches.macs(self.name(identity))
+            return [{"id": f"NIC{number}", "mac": mac} for number, mac in enumerate(macs, 1)]
 
         def get_power_state(self, identity: str) -> str:
             return "On" if switches.is_on(self.name(identity)) else "Off"
@@ -54,6 +60,31 @@ def _driver_for(switches: Switches) -> type:
     return LabDriver
 
 
+def _storage_config(switches: Switches) -> dict[str, Any]:
+    """Returns the emulator's settings that list each host's drives. A drive's id is its serial."""
+    storage, drives = {}, {}
+    for name, uuid in switches.uuids.items():
+        sizes = switches.drives(name)
+        storage[uuid] = [{"Id": _STORAGE_ID, "Name": "Storage", "Drives": list(sizes)}]
+        drives[uuid, _STORAGE_ID] = [
+            {"Id": serial, "Name": serial, "CapacityBytes": size, "Protocol": "SATA"}
+            for serial, size in sizes.items()
+        ]
+    return {"SUSHY_EMULATOR_STORAGE": storage, "SUSHY_EMULATOR_DRIVES": drives}
+
+
+def _render(template: str, /, **values: Any) -> str:
+    """Renders one of the emulator's replies, with corrections for a host's storage."""
+    text: str = emulator.Application.render_template(emulator.app, template, **values)
+    if template == "drive.json":
+        # The emulator gives all drives the same serial, and calls them spares.
+        return json.dumps(json.loads(text) | {"SerialNumber": values["drive"]["Id"], "HotspareType": "None"})
+    if template == "storage.json":
+        # The emulator links to a list of RAID volumes, but fails to serve an empty list.
+        return json.dumps({key: value for key, value in json.loads(text).items() if key != "Volumes"})
+    return text
+
+
 @contextmanager
 def serving(switches: Switches, state: Path, password: str, port: int = 0) -> Iterator[int]:
     """Serves one Redfish system for each host on loopback, and yields the port. Port 0 picks a free port."""
@@ -64,8 +95,9 @@ def serving(switches: Switches, state: Path, password: str, port: int = 0) -> It
         "SUSHY_EMULATOR_FAKE_DRIVER": True,
         "SUSHY_EMULATOR_STATE_DIR": str(state),
         "SUSHY_EMULATOR_FAKE_SYSTEMS": [
-            {"uuid": uuid, "name": name, "nics": []} for name, uuid in switches.uuids.items()
+            {"uuid": uuid, "name": name} for name, uuid in switches.uuids.items()
         ],
+        **_storage_config(switches),
     }
     with ExitStack() as stack:
         # The emulator is patched, because it has no setting for a custom driver. Its app is one object for the whole
@@ -73,6 +105,7 @@ def serving(switches: Switches, state: Path, password: str, port: int = 0) -> It
         stack.enter_context(mock.patch.dict(emulator.app.config, config))
         stack.enter_context(mock.patch.object(emulator.app, "_cache", {}, create=True))
         stack.enter_context(mock.patch.object(fakedriver, "FakeDriver", _driver_for(switches)))
+        stack.enter_context(mock.patch.object(emulator.app, "render_template", _render))
         server = make_server(
             ADDRESS, port, emulator.RedfishAuthMiddleware(emulator.app, str(users)), threaded=True
         )

@@ -4,6 +4,7 @@ import contextlib
 from types import SimpleNamespace
 
 import pytest
+import requests
 
 from bootstrap.adapters.bmc import open_bmc
 from bootstrap.errors import Failed
@@ -14,6 +15,8 @@ from bootstrap.lab.bmc import redfish, server, service
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Lab
 from bootstrap.lab.processes import Process
 from bootstrap.model import InventoryOptions
+from bootstrap.os_install.installer.installation import plan_installation
+from bootstrap.os_install.media.image_server import serve_here
 
 ARTIFACTS = SimpleNamespace(
     fingerprints={"kubernetes": "1" * 40},
@@ -111,3 +114,40 @@ def test_bmc_settings_are_added_around_edits(lab):
     assert f"w1 a=b bmc_system={identity.product_uuid(lab.host('w1'))} # Mine\n" in text
     assert "cp1 bmc_system=own\n" in text and text.count("bmc_username") == 1
     assert inventory.with_bmc_settings(text, lab) == text
+
+
+def test_a_blank_host_is_ready_for_install_and_boots_its_virtual_cd_once(lab, monkeypatch, tmp_path):
+    host, boots = lab.host("w1"), []
+    host.leave_blank()
+    lab.use_vms()
+    identity.write_login_key(lab)
+    monkeypatch.setattr(lifecycle, "boot_image", lambda _, name, iso: boots.append(iso.read_text()))
+    monkeypatch.setattr(lifecycle, "start", lambda _, name: boots.append("disk"))
+    (tmp_path / "installer.iso").write_text("installer")
+    lab.bmc_state.mkdir()
+    (lab.bmc_state / "password").write_text("lab-s3cret")
+    with (
+        contextlib.closing(server.LabSwitches(lab)) as switches,
+        redfish.serving(switches, lab.bmc_state, "lab-s3cret") as port,
+        serve_here("127.0.0.1", 0) as images,
+        images.offer(tmp_path / "installer.iso", "https") as url,
+    ):
+        service.announce(lab, port, list(switches.uuids))
+        lifecycle._record_new_hosts(lab, ARTIFACTS, adds_bmcs=True)
+        system = f"http://127.0.0.1:{port}/redfish/v1/Systems/{identity.product_uuid(host)}"
+        nic, drive = (
+            requests.get(f"{system}/{path}", auth=(service.USER, "lab-s3cret"), timeout=30).json()
+            for path in ("EthernetInterfaces/NIC1", "Storage/1/Drives/LAB-W1-BOOT")
+        )
+        with bmc_of(lab, "w1") as bmc:
+            bmc.insert_media(url)
+            bmc.set_next_boot("cd")
+            for _ in range(2):
+                bmc._switch("on")
+                switches.settle()
+            bmc.eject_media()
+
+    assert boots == ["installer", "disk"]
+    installation = plan_installation(load(lab.inventory, InventoryOptions()).hosts["w1"], None)
+    assert installation.erasure.disk_id == drive["SerialNumber"]
+    assert installation.network["links"][0]["mac"] == nic["MACAddress"]
