@@ -12,12 +12,13 @@ BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 @contextmanager
-def vm_lab(folder, workers):
+def vm_lab(folder, workers, *options):
     """Yields a lab of virtual machines, with one control plane and `workers` workers.
 
-    Each machine has swap, and the extra interfaces eth1 and eth2 on a second bridge.
+    `options` are passed to `lab up`. Without --blank, each machine has swap, and the extra interfaces eth1 and eth2 on
+    a second bridge.
     """
-    with running_lab(folder, "--vm", "--control-plane", 1, "--workers", workers) as lab:
+    with running_lab(folder, "--vm", "--control-plane", 1, "--workers", workers, *options) as lab:
         lab.command_seconds = COMMAND_SECONDS
         # Lengthen the tests' request timeouts: an emulated API server takes over 20 s to build the OpenAPI document
         # that kubectl asks for.
