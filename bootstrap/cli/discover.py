@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bootstrap.cli.options import Json
+from bootstrap.cli.options import AskVaultPass, Json, VaultId, VaultPasswordFile
 from bootstrap.errors import Exit
 from bootstrap.model import InventoryOptions
 
@@ -30,28 +30,17 @@ def discover(
     user: Annotated[
         str | None, typer.Option("--user", "-u", metavar="USER", help="The ansible_user of a new inventory.")
     ] = None,
-    vault_id: Annotated[
-        list[str] | None, typer.Option("--vault-id", metavar="ID", help="A vault identity.")
-    ] = None,
-    vault_password_file: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--vault-password-file",
-            "--vault-pass-file",
-            metavar="FILE",
-            help="A file with the vault password, which encrypts the BMCs' passwords.",
-        ),
-    ] = None,
-    ask_vault_pass: Annotated[
-        bool,
-        typer.Option("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password."),
-    ] = False,
+    vault_id: VaultId = None,
+    vault_password_file: VaultPasswordFile = None,
+    ask_vault_pass: AskVaultPass = False,
     forks: Annotated[
         int, typer.Option("--forks", "-f", metavar="N", min=1, help="BMCs to ask at once.")
     ] = 1000,
     as_json: Json = False,
 ) -> None:
     """Write an inventory from a spreadsheet of BMCs. Changes nothing on a server.
+
+    With a vault password, the BMCs' passwords are stored encrypted. Without one, they are not stored.
 
     \b
     Example: bootstrap discover bmcs.csv -o site --ask-vault-pass

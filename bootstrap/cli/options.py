@@ -26,6 +26,16 @@ AcceptHardware = Annotated[
 AcceptHostKey = Annotated[
     list[str] | None, typer.Option(metavar="HOST", help="Trust this host's changed SSH key. Repeatable.")
 ]
+VaultId = Annotated[list[str] | None, typer.Option("--vault-id", metavar="ID", help="A vault identity.")]
+VaultPasswordFile = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--vault-password-file", "--vault-pass-file", metavar="FILE", help="A file with the vault password."
+    ),
+]
+AskVaultPass = Annotated[
+    bool, typer.Option("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password.")
+]
 
 
 @dataclass(frozen=True)
@@ -53,22 +63,9 @@ def _collect(
     ask_become_pass: Annotated[
         bool, typer.Option("--ask-become-pass", "-K", help="Ask for the sudo password.")
     ] = False,
-    vault_id: Annotated[
-        list[str] | None, typer.Option("--vault-id", metavar="ID", help="A vault identity.")
-    ] = None,
-    vault_password_file: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--vault-password-file",
-            "--vault-pass-file",
-            metavar="FILE",
-            help="A file with the vault password.",
-        ),
-    ] = None,
-    ask_vault_pass: Annotated[
-        bool,
-        typer.Option("--ask-vault-pass", "--ask-vault-password", "-J", help="Ask for the vault password."),
-    ] = False,
+    vault_id: VaultId = None,
+    vault_password_file: VaultPasswordFile = None,
+    ask_vault_pass: AskVaultPass = False,
     forks: Annotated[
         int, typer.Option("--forks", "-f", metavar="N", min=1, help="Hosts to work on at once.")
     ] = 50,

@@ -217,11 +217,17 @@ class Attempt:
     def _stopped_installer(self) -> Problem:
         assert self._order.installation
         disks = " or ".join(self._order.installation.erasure.disk_ids)
-        found = f"It was switched off during the install. The installer does that if it cannot find the disk {disks}"
-        if self._order.installation.erases_data:
-            return Problem(f"{found}.", "Check reimage_disk.")
-        step = "Check reimage_disk. To erase a disk that holds data, pass --erase-disks with --limit."
-        return Problem(f"{found}, or if that disk holds data.", step)
+        causes = [
+            f"it cannot find the disk {disks}",
+            "that disk shares a RAID array or volume group with a kept disk",
+        ]
+        causes.append("it cannot set up the network")
+        step = "Check reimage_disk and reimage_network. The installer prints the cause on the console before it stops."
+        if not self._order.installation.erases_data:
+            causes.insert(1, "that disk holds data")
+            step += " To erase a disk that holds data, pass --erase-disks with --limit."
+        found = f"It was switched off during the install. The installer does that if {', or '.join(causes)}."
+        return Problem(found, step)
 
     def _power(self) -> str:
         if not self._host.settings["bmc_address"]:
