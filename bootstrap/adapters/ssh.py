@@ -20,6 +20,11 @@ _SITE_SETTINGS = {
     *("hostname", "port", "user", "hostkeyalias", "proxyjump", "controlpath"),
     *("stricthostkeychecking", "userknownhostsfile"),
 }
+# ssh prints these errors only after a server has answered. A ProxyCommand that fails is shown as UNKNOWN.
+_SIGN_OF_A_SERVER = re.compile(
+    r"Unable to negotiate|Host key verification failed|Received disconnect from|Timeout, server"
+    r"|Connection to \S+ closed by remote host|Connection (closed|reset) by (?!UNKNOWN)\S+ port"
+)
 
 
 def _literal(text: str) -> str:
@@ -169,17 +174,26 @@ class Ssh:
         return not self.resolved(host).keys().isdisjoint({"proxycommand", "proxyjump"})
 
     def known_as(self, host: Host) -> tuple[str, list[Path]]:
-        """Returns the name under which ssh records the host's key, and the known_hosts files that exist."""
+        """Returns the name under which ssh records the host's key, and the known_hosts files, which may not exist."""
         settings = {name: values[0] for name, values in self.resolved(host).items()}
         plain = settings["hostname"] if settings["port"] == "22" else "[{hostname}]:{port}".format(**settings)
         # `ssh -G` separates the files with spaces, and a path may hold spaces too. So split only where a path starts.
         listed = settings["userknownhostsfile"].replace(" ~/", "\n~/").replace(" /", "\n/").splitlines()
         paths = [Path(path).expanduser() for path in listed]
-        return settings.get("hostkeyalias", plain), [path for path in paths if path.is_file()]
+        return settings.get("hostkeyalias", plain), paths
+
+    def known_keys(self, host: Host) -> list[str]:
+        """Returns the host's keys in known_hosts, each in the form `ssh-ed25519 AAAA...`."""
+        name, known_hosts_files = self.known_as(host)
+        searches = (["ssh-keygen", "-F", name, "-f", str(path)] for path in known_hosts_files)
+        found = "".join(
+            subprocess.run(argv, capture_output=True, text=True, check=False).stdout for argv in searches
+        )
+        return sorted(set(re.findall(r"^[^#@]\S* (\S+ \S+)", found, re.MULTILINE)))
 
     def forget_key(self, host: Host) -> None:
         name, known_hosts_files = self.known_as(host)
-        for path in known_hosts_files:
+        for path in filter(Path.is_file, known_hosts_files):
             subprocess.run(["ssh-keygen", "-R", name, "-f", str(path)], capture_output=True, check=False)
 
     def disconnect(self, host: Host) -> None:
@@ -230,7 +244,8 @@ def explain(host: Host, code: int | None, stderr: str) -> Absence:
         elif "kex_exchange_identification" in stderr or "by UNKNOWN port" in stderr:
             step += " If it is behind a jump host, check that plain ssh logs in to that."
             step += _jump_key_hint()
-        return absence(UnreachableReason.DOWN, found, step)
+        is_silent = code == 255 and not _SIGN_OF_A_SERVER.search(stderr)
+        return Absence(UnreachableReason.DOWN, Problem(found, step, (host.name,)), is_silent)
     step = "The login needs sudo rights and Python 3.9 or later."
     return absence(
         UnreachableReason.UNUSABLE, f"Cannot run {host.connection.python} as root: {said.rstrip('.')}.", step

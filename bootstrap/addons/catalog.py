@@ -5,6 +5,8 @@ A folder holds these files:
 addon.yml       the fields of `Addon`
 values.yml.j2   optional: the chart's values, which the setting `addon_values` overrides
 objects.yml.j2  optional: extra Kubernetes objects, as YAML documents, applied after the chart
+patches.yml.j2  optional: strategic merge patches for the chart's objects, as YAML documents. Take what they set from
+                `values`, because a change to this file alone does not make Helm run.
 rules.py        optional: any of these pure functions, each taking `Facts`
                   problems   yields a `Problem` for each reason to refuse; called even if the add-on is turned off
                   warnings   yields the text of each warning
@@ -79,8 +81,8 @@ class Addon:
     # the plugin's Helm release wait for `upgrade`, unless they are only to `harmless_values`.
     pod_network: bool = False
     advertises_gpus: bool = False
-    # Rolls back to the previous Helm revision if the add-on was ready before a Helm upgrade, and does not become ready
-    # after it. An error from Helm itself causes no rollback. Do not set it for an add-on that migrates data.
+    # Rolls back to the previous Helm revision if the add-on was ready before a Helm upgrade, and that upgrade fails or
+    # the add-on does not become ready after it. Do not set it for an add-on that migrates data.
     rolls_back: bool = False
     # Normally an add-on stays as it is once `when` turns false. If this is set, bootstrap still renders the installed
     # add-on, and cleans up the objects that it no longer renders. So removing the last team from the setting `teams`

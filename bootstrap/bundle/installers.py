@@ -10,8 +10,8 @@ from bootstrap.model import Inventory
 from bootstrap.offline.inventory_needs import installer_of
 from bootstrap.offline.plan.systems import System
 from bootstrap.offline.stored_bundle import sha256_of
-from bootstrap.reimage.installer.medium import recognise
-from bootstrap.reimage.media import iso
+from bootstrap.os_install.installer.medium import recognise
+from bootstrap.os_install.media import iso
 from bootstrap.waits import waiting
 
 

@@ -10,6 +10,8 @@ from bootstrap.cli import (
     bundle,
     cluster,
     cost,
+    discover,
+    install,
     inventory,
     lab,
     power,
@@ -32,8 +34,10 @@ app = typer.Typer(
 )
 for command in (
     inventory.init,
+    *discover.COMMANDS,
     inventory.inventory,
     bundle.bundle,
+    install.install,
     cluster.plan,
     cluster.cluster,
     upgrade.upgrade,

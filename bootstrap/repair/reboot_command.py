@@ -15,12 +15,12 @@ from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.order import Target
 from bootstrap.maintenance.core.rollout_rules import Budgets
 from bootstrap.maintenance.driver import Driver
+from bootstrap.maintenance.etcd_guard import quorum_obstacle
 from bootstrap.maintenance.report import roll_out
 from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore
 from bootstrap.model import Host
 from bootstrap.outcome import HostOutcome, Outcome
-from bootstrap.repair import restarts
 from bootstrap.repair.command import usable
 from bootstrap.repair.reboot_change import RebootChange
 from bootstrap.run import Run, refuse_blockers
@@ -67,7 +67,9 @@ def _plan(survey: Survey, api: ControlPlanes, rebooted: Mapping[str, str]) -> tu
         outcome.hosts[host.name] = HostOutcome()
         node, record = survey.node(host), survey.rollout_record(host)
         age = survey.observation.time - float(rebooted.get(host.node_name, 0))
-        if record and record.command == REBOOT and not rollout_rules.is_accepted(survey, host):
+        # The skip label does not hold back a node that a killed run left unfinished.
+        skips = node and rollout_rules.is_skipped(node) and not survey.unfinished_record(host)
+        if record and record.command == REBOOT and not skips and not rollout_rules.is_accepted(survey, host):
             hosts.append(host)
         elif age < _DONE_COUNTS_FOR_SECONDS:
             done.append(host.name)
@@ -77,6 +79,18 @@ def _plan(survey: Survey, api: ControlPlanes, rebooted: Mapping[str, str]) -> tu
             outcome.hosts[host.name] = HostOutcome(error=reason, set_aside=True)
         else:
             hosts.append(host)
+    # A stuck control plane that this run retries blocks the others only until it has passed the gate.
+    retried = {host.name for host in hosts}
+    stuck = {
+        name: record
+        for name, record in rollout_rules.stuck_control_planes(survey).items()
+        if name not in retried
+    }
+    for host in list(hosts):
+        is_begun = survey.rollout_record(host) and not rollout_rules.is_accepted(survey, host)
+        if not is_begun and (problem := rollout_rules.blocked_by_stuck(host, stuck)):
+            hosts.remove(host)
+            outcome.hosts[host.name] = HostOutcome(error=problem.detail, set_aside=True)
     if done:
         outcome.warnings.append(f"An unfinished run has already rebooted {name_hosts(done)}.")
     return outcome, hosts
@@ -89,7 +103,7 @@ def _reason_to_set_aside(survey: Survey, api: ControlPlanes, host: Host) -> str:
         return rollout_rules.unfinished(host, record).detail
     if not rollout_rules.is_up(survey, host):
         return "Its node is not Ready, so it cannot be drained. Run `bootstrap repair`."
-    return restarts.quorum_obstacle(survey, api, host) if host.control_plane else ""
+    return quorum_obstacle(survey, api, host) if host.control_plane else ""
 
 
 def _roll_out(

@@ -14,15 +14,16 @@ ROLES = sorted(path.parents[1] for path in ROOT.glob("roles/*/meta/main.yml"))
 # From the bottom up. A package may import only those in earlier rows.
 LAYERS = [
     {"errors", "host", "content_paths", "mappings", "waits"},
-    {"model", "bmc_address", "observation"},
+    {"model", "bmc_address", "bmc_hardware", "observation"},
     {"adapters", "inventory", "outcome", "state"},
     {"run"},
     {"addons", "health"},
-    {"load", "maintenance", "offline"},
+    {"offline"},
+    {"load", "maintenance", "os_install"},
     {"cluster"},
-    {"cost", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
+    {"cost", "install", "kubeconfig", "power", "recovery", "reimage", "status", "upgrade", "validate"},
     {"authoring", "bundle", "preview", "lab", "repair"},
-    {"watch"},
+    {"discover", "watch"},
     {"cli"},
     {"__main__", "__init__"},
 ]
@@ -33,7 +34,7 @@ PURE = [
     "*/checks/*.py",
     "maintenance/core/*.py",
     "cost/accounting/*.py",
-    "reimage/installer/*.py",
+    "os_install/installer/*.py",
     "addons/entries/*/*.py",
 ]
 

@@ -10,6 +10,7 @@ from bootstrap.maintenance.core import rollout_rules
 from bootstrap.maintenance.core.rollout_rules import Budgets
 from bootstrap.model import Host
 from bootstrap.observation import RoleCatalog
+from bootstrap.os_install.methods import issues_host_key, missing_method
 from bootstrap.reimage.plan.reimage_types import NodeReimage, ReimageOptions, ReimagePlan
 from bootstrap.state import adoption, cluster_checks, fabric, gpu, hardware
 from bootstrap.state.cluster_checks import is_member_of
@@ -70,12 +71,8 @@ def _left_out(survey: Survey) -> Iterator[Problem]:
 
 
 def host_problems(survey: Survey, node: NodeReimage, options: ReimageOptions) -> Iterator[Problem]:
-    host, method = node.host, node.host.settings["reimage_method"]
-    findings = []
-    if not method:
-        findings.append(("It has no reimage_method.", "Set it to image, pxe or command."))
-    elif method == "command" and not host.settings["reimage_command"]:
-        findings.append(("Its reimage_method is command, and reimage_command is empty.", "Name the program."))
+    host = node.host
+    findings = missing_method(host)
     if not node.stage and not node.is_dead:
         findings += [*cluster_checks.matches_node(survey, host), *_hardware_findings(survey, node, options)]
     yield from (Problem(found, step, (host.name,)) for found, step in findings)
@@ -136,7 +133,12 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
     first = next((h for h in going if survey.rollout_record(h) or not serves_api(survey, h)), going[0])
     others = missing_from_etcd(survey, first, members)
     rest = [host for host in survey.control_planes if host is not first]
-    unsound = [host.name for host in rest if host not in survey.serving or survey.rollout_record(host)]
+    unsound = [
+        host.name
+        for host in rest
+        if host not in survey.serving
+        or (survey.rollout_record(host) and not rollout_rules.is_accepted(survey, host))
+    ]
     for host in going:
         if len(members) == len(survey.control_planes) == 1:
             found = "It is the only control plane, so the cluster would be erased with it."
@@ -160,13 +162,6 @@ def _control_plane_problems(survey: Survey, sources: RoleCatalog, plan: ReimageP
         else:
             continue
         yield Problem(found, step, (host.name,))
-
-
-def issues_host_key(host: Host) -> bool:
-    method = host.settings["reimage_method"]
-    return bool(
-        method == "image" or (method == "command" and host.settings["reimage_command_installs_host_key"])
-    )
 
 
 def _unknown_hosts(survey: Survey, options: ReimageOptions) -> Iterator[Problem]:

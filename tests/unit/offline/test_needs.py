@@ -16,6 +16,7 @@ from bootstrap.offline import role_downloads
 from bootstrap.offline.inventory_needs import LOAD_IMAGES, needs_of
 from bootstrap.offline.plan import image_names, manifest, needs
 from bootstrap.offline.plan.systems import System
+from bootstrap.os_install.installer import debian
 from bootstrap.state import support
 from tests.unit.builders import Site
 
@@ -133,6 +134,10 @@ def test_each_supported_system_gets_both_kinds_of_driver_and_the_current_kernels
     }
     assert sets["the current kernel"] == [{"packages": {System.named(f"{name}-{arch}").current_headers: ""}}]
     assert "unknown" not in str(sets)
+
+
+def test_the_packages_that_debians_answer_file_asks_for_are_listed():
+    assert set(debian._PACKAGES) <= set(System.named("debian13-amd64").installer_packages)
 
 
 def test_hosts_that_differ_in_other_settings_are_evaluated_once():
