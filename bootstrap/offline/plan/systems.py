@@ -27,7 +27,7 @@ _FOR_EVERY_INSTALLER = """
 """
 _FOR_INSTALLER = {
     "debian": """
-        busybox discover eject ifenslave installation-report laptop-detect linux-image-{arch} popularity-contest
+        busybox dbus discover eject ifenslave installation-report laptop-detect linux-image-{arch} popularity-contest
         task-english task-ssh-server tasksel vlan
     """,
     "ubuntu": """
