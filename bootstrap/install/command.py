@@ -20,6 +20,7 @@ from bootstrap.install.one_host import install_host
 from bootstrap.install.plan.install_plan import InstallOptions, InstallPlan, is_in_use, make_install_plan
 from bootstrap.install.records import Record
 from bootstrap.model import Host
+from bootstrap.offline.check import checked_bundle
 from bootstrap.os_install.attempt import Order
 from bootstrap.os_install.media.install_media import InstallMedia
 from bootstrap.outcome import HostOutcome, Outcome
@@ -37,7 +38,7 @@ def install(run: Run, options: InstallOptions, confirm: Callable[[Outcome], None
     earlier = run.fleet.each(selected, partial(_unfinished_install, run, survey))
     unfinished = {host.name: found for host, found in zip(selected, earlier, strict=True) if found}
     plan = make_install_plan(survey, unfinished)
-    with InstallMedia(run.inventory, run.fleet.ssh) as media:
+    with InstallMedia(run.inventory, run.fleet.ssh, checked_bundle(run.inventory, survey)) as media:
         guards = Guards(run, survey, media, options, unfinished)
         guards.prepare(plan.blank)
         outcome = Outcome({host.name: HostOutcome() for host in selected})

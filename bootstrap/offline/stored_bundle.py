@@ -52,6 +52,11 @@ class StoredBundle:
     def locate_digest(self, sha256: str) -> Path:
         return self.locate(self._paths_by_digest[sha256])
 
+    @cached_property
+    def os_archives(self) -> dict[str, Path]:
+        """Maps the path of each file in the distributions' own apt repositories to the local file."""
+        return {path: self.locate(path) for path in self.manifest["files"] if path.startswith("os/")}
+
     def _fault(self, path: str, expected: File) -> str:
         file = self.locate(path)
         try:

@@ -26,6 +26,7 @@ from bootstrap.maintenance.driver import Driver
 from bootstrap.maintenance.report import roll_out
 from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore
+from bootstrap.offline.check import checked_bundle
 from bootstrap.os_install.media.install_media import InstallMedia
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.reimage.change import ReimageChange
@@ -45,7 +46,7 @@ def reimage(
     reimage_checks.refuse_unusable_cluster(survey)
     with (
         contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api,
-        InstallMedia(run.inventory, run.fleet.ssh) as media,
+        InstallMedia(run.inventory, run.fleet.ssh, checked_bundle(run.inventory, survey)) as media,
     ):
         progress = api.call(cluster_records.load, cluster_records.PROGRESS)
         plan = reimage_plan.make_reimage_plan(survey, role_sources.catalog(), progress, options)

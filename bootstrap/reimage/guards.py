@@ -176,6 +176,8 @@ class Guards:
         installation, medium = self.specs[host.name].installation, self._media.medium(host)
         if medium.os != "debian" or not (installation and installation.security_mirror):
             return None
+        if host.settings["offline_bundle"]:
+            return None
         url = f"{installation.security_mirror}/dists/{medium.codename}-security/InRelease"
         try:
             why = self._run.fleet.call(host, 60, download.unreachable, url, probe_request(host)["proxy"])

@@ -33,9 +33,9 @@ class Reinstall:
         planned = NodeReimage(host, node.record, is_dead=host.name not in survey.probes, is_out=True)
         if problems := list(reimage_checks.host_problems(survey, planned, options)):
             raise Refused(*problems)
-        checked_bundle(run.inventory, survey)
+        bundle = checked_bundle(run.inventory, survey)
         with contextlib.ExitStack() as cleanup:
-            media = cleanup.enter_context(InstallMedia(run.inventory, run.fleet.ssh))
+            media = cleanup.enter_context(InstallMedia(run.inventory, run.fleet.ssh, bundle))
             guards = Guards(run, survey, api, media, erase_volumes=False)
             guards.prepare({host.name: planned}, 1)
             # ReimageChange needs a RunLock, but a repair holds only a Lease. So it gets a lock that covers no hosts.

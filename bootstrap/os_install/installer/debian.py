@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from bootstrap.os_install.installer import ifupdown
 from bootstrap.os_install.installer.erasure import packages
 from bootstrap.os_install.installer.installation import Answers, Installation, Secrets
-from bootstrap.os_install.installer.shared_files import shared_files, sudo_rule
+from bootstrap.os_install.installer.shared_files import INSTALL_APT_OPTIONS, shared_files, sudo_rule
 
 # The layout of each erased disk: a partition for GRUB under BIOS, one for UEFI, and the rest for the root file system.
 # No swap. The scripts below rely on these partitions' numbers.
@@ -41,6 +41,13 @@ touch /var/lib/partman/md /var/lib/partman/lvm
 hook=/lib/partman/finish.d/21bootstrap_mark
 printf '#!/bin/sh\nsh /tmp/bootstrap/disks mark || true\n' > $hook
 chmod +x $lister $hook
+if [ -s lasting-mirrors ]; then
+  # The mirror is an offline bundle, whose signed indexes may be past their Valid-Until date.
+  hook=/usr/lib/post-base-installer.d/01bootstrap_apt
+  mkdir -p "$(dirname $hook)"
+  printf '#!/bin/sh\necho "Acquire::Check-Valid-Until false;" > {INSTALL_APT_OPTIONS}\n' > $hook
+  chmod +x $hook
+fi
 
 sh ./disks erase || sh ./disks stop "The disk could not be erased."
 set -- $(cat chosen)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from bootstrap.errors import Problem
 from bootstrap.host.os.install_facts import InstallFacts, Login
 from bootstrap.host.os.site_network import SiteNetwork
 from bootstrap.model import Host
+from bootstrap.offline.plan.systems import UPSTREAMS, System
 from bootstrap.os_install.installer.erasure import Erasure, choose_disk
 from bootstrap.os_install.installer.login import choose_login
 from bootstrap.os_install.installer.network import choose_network
@@ -32,6 +33,8 @@ class Installation:
     kernel_arguments: tuple[str, ...]
     # If this is false, the installer changes nothing when a disk that it would erase holds data.
     erases_data: bool = True
+    # Maps each mirror that exists only during the install to the mirror that the new OS gets in its place.
+    lasting_mirrors: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -88,3 +91,20 @@ def plan_installation(
         proxy=host.settings["https_proxy" if mirror.startswith("https:") else "http_proxy"],
         kernel_arguments=tuple(host.settings["reimage_kernel_arguments"]),
     )
+
+
+def from_bundle(installation: Installation, system: System, base_url: str) -> Installation:
+    """Returns the installation with its mirrors pointed at a copy of the offline bundle under `base_url`.
+
+    The new OS gets the usual mirrors. `cluster` replaces those with the bundle's, and puts them back if offline_bundle
+    is removed.
+    """
+    mirror, security = f"{base_url}/{system.archive_path}", f"{base_url}/{system.security_archive_path}"
+    lasting = {
+        security: installation.security_mirror or UPSTREAMS[system.security_archive_path],
+        mirror: installation.mirror or UPSTREAMS[system.archive_path],
+    }
+    if installation.mirror and not installation.security_mirror:
+        # The operator has set reimage_security_mirror_url to none.
+        security = ""
+    return replace(installation, mirror=mirror, security_mirror=security, proxy="", lasting_mirrors=lasting)

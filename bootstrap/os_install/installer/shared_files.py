@@ -10,6 +10,7 @@ from bootstrap.os_install.installer.disk_script import DISK_SCRIPT
 from bootstrap.os_install.installer.erasure import folded, fstab
 from bootstrap.os_install.installer.installation import Installation
 
+INSTALL_APT_OPTIONS = "/target/etc/apt/apt.conf.d/90bootstrap-install"
 _UNIT = "bootstrap-install.service"
 _FIRST_BOOT_FILES = "/var/lib/bootstrap-install"
 _FIRST_BOOT = f"""\
@@ -37,6 +38,16 @@ cat sshd.conf > /target/etc/ssh/sshd_config.d/10-bootstrap.conf
 sed -i -E 's|^([^# ]+ +/boot/efi +vfat +[^ ]+)|\1,nofail|' /target/etc/fstab
 cat fstab >> /target/etc/fstab
 
+# Replace the mirrors that exist only during the install.
+for sources in /target/etc/apt/sources.list /target/etc/apt/sources.list.d/*; do
+  [ -s lasting-mirrors ] && [ -f "$sources" ] || continue
+  awk 'NR == FNR {{ lasting[$1] = $2; next }}
+    {{ for (n = 1; n <= NF; n++) {{ url = $n; sub("/+$", "", url); if (url in lasting) $n = lasting[url] }}; print }}
+  ' lasting-mirrors "$sources" > sources
+  cat sources > "$sources"
+done
+rm -f {INSTALL_APT_OPTIONS}
+
 cp disks disk /target{_FIRST_BOOT_FILES}/
 cat {_UNIT} > $units/{_UNIT}
 ln -sf ../{_UNIT} $units/multi-user.target.wants/{_UNIT}
@@ -55,6 +66,9 @@ def shared_files(installation: Installation) -> dict[str, str]:
         "/bootstrap/erases-data": "yes\n" if installation.erases_data else "no\n",
         "/bootstrap/configure-target": _CONFIGURE_TARGET,
         f"/bootstrap/{_UNIT}": _FIRST_BOOT,
+        "/bootstrap/lasting-mirrors": "".join(
+            f"{old} {new}\n" for old, new in installation.lasting_mirrors.items()
+        ),
         "/bootstrap/fstab": fstab(installation.erasure),
         "/bootstrap/sshd.conf": f"HostKey /etc/ssh/ssh_host_ed25519_key\nPasswordAuthentication no\n{ports}",
     }

@@ -1,20 +1,23 @@
 """A web server from which BMCs fetch installer images.
 
-An image is available only while it is offered, and only at a URL that cannot be guessed.
+An image is available only while it is offered, and only at a URL that cannot be guessed. With offline_bundle, the
+server is also the installers' apt mirror.
 """
 
 import contextlib
+import posixpath
 import re
 import secrets
 import socket
 import socketserver
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import paramiko
 
@@ -81,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         scheme = "https" if isinstance(self.request, ssl.SSLSocket) else "http"
-        if not (path := self.server.offered.get((scheme, self.path))):
+        if not (path := self.server.offered.get((scheme, posixpath.normpath(unquote(self.path))))):
             self._answer(HTTPStatus.NOT_FOUND, 0)
             return
         size = path.stat().st_size
@@ -108,7 +111,7 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, address: str, port: int) -> None:
         super().__init__((address, port), _Handler)
         self.tls = throwaway_tls.server_context()
-        # Maps each offered URL, as its scheme and path, to the image file.
+        # Maps each offered URL, as its scheme and path, to the file.
         self.offered: dict[tuple[str, str], Path] = {}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -119,6 +122,11 @@ class ImageServer:
     def __init__(self, server: _Server, address: str, port: int) -> None:
         self._offered = server.offered
         self._origin = f"{address}:{port}"
+
+    def publish(self, files: Mapping[str, Path]) -> str:
+        """Serves public files over HTTP until the server stops. `files` is keyed by the path below the returned URL."""
+        self._offered.update({("http", f"/{path}"): file for path, file in files.items()})
+        return f"http://{self._origin}"
 
     @contextlib.contextmanager
     def offer(self, image: Path, scheme: str) -> Iterator[str]:

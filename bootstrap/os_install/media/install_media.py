@@ -12,7 +12,9 @@ from bootstrap.errors import Failed, Problem
 from bootstrap.host.os import install_facts
 from bootstrap.host.os.install_facts import InstallFacts
 from bootstrap.model import Host, Inventory
-from bootstrap.os_install.installer.installation import Installation, Secrets, plan_installation
+from bootstrap.offline.plan.systems import System
+from bootstrap.offline.stored_bundle import StoredBundle
+from bootstrap.os_install.installer.installation import Installation, Secrets, from_bundle, plan_installation
 from bootstrap.os_install.installer.medium import Medium, files_for, recognise
 from bootstrap.os_install.installer.network import left_out
 from bootstrap.os_install.media import iso
@@ -31,8 +33,8 @@ def read_facts(session: Session) -> InstallFacts:
 class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
     """A run's installer images and image servers. Threads may share it. Leaving the context stops the servers."""
 
-    def __init__(self, inventory: Inventory, ssh: Ssh) -> None:
-        self._inventory, self._ssh = inventory, ssh
+    def __init__(self, inventory: Inventory, ssh: Ssh, bundle: StoredBundle | None = None) -> None:
+        self._inventory, self._ssh, self._bundle = inventory, ssh, bundle
         self._store = ImageStore()
         self._images: dict[tuple[str, str], tuple[Path, Medium] | Failed] = {}
         self._servers: dict[tuple[str, str], ImageServer] = {}
@@ -100,6 +102,11 @@ class InstallMedia(contextlib.AbstractContextManager["InstallMedia"]):
     def serve(self, host: Host, installation: Installation, key: HostKey) -> Iterator[str]:
         """Builds an installer image for this host alone, and yields its URL. The image is deleted after the block."""
         source, medium = self._image(host)
+        if self._bundle:
+            system = System(medium.os, medium.os_version, medium.arch)
+            installation = from_bundle(
+                installation, system, self._server(host).publish(self._bundle.os_archives)
+            )
         password = host.connection.sudo_password if installation.login["sudo_asks_password"] else None
         secrets = Secrets(key.private, key.public, password_hash(password) if password else "*")
         with self._store.private_folder() as folder:

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -11,6 +12,7 @@ import zipfile
 import pytest
 import requests
 
+from bootstrap.adapters.ssh import Ssh
 from bootstrap.bundle import wheels
 from bootstrap.bundle.draft import Draft
 from bootstrap.bundle.packages import private_apt
@@ -19,10 +21,12 @@ from bootstrap.host.kubernetes import registries
 from bootstrap.host.shell import wait_until
 from bootstrap.lab.artifacts import conda, containerd, helm
 from bootstrap.offline.check import checked_bundle
-from bootstrap.offline.installer_mirror import serving_os_archives
-from tests.lab.installer import build_standin_debian
+from bootstrap.os_install.media.install_keys import new_host_key
+from bootstrap.os_install.media.install_media import InstallMedia
+from tests.lab.installer import build_standin_debian, read_files
 from tests.tools.bundle.hosts import DEBIAN, HostApt, worker_service
 from tests.tools.bundle.upstreams import PASSWORD, PATH_TOKEN
+from tests.unit.reimage.servers import facts, planned
 
 OLD, NEW = "580.178.04", "595.91.07"
 TOOL = "images.test/team/tool:1"
@@ -329,11 +333,19 @@ def test_an_installer_image_gives_the_os_and_its_mirror_serves_only_os_archives(
 
     site.gather(**installer, bundle_os=[])
 
-    inventory = site.inventory(**installer, bundle_os=[])
+    serving = {"reimage_serve_address": "127.0.0.1", "reimage_serve_http": True}
+    inventory = site.inventory(**installer, **serving, bundle_os=[])
     stored = checked_bundle(inventory)
     with open(inventory.settings["reimage_image"], "rb") as copy:  # noqa: PTH123
         assert copy.read() == (site.folder / "netinst.iso").read_bytes()
-    with serving_os_archives(stored, "127.0.0.1") as url:
+    with (
+        InstallMedia(inventory, Ssh(site.folder), stored) as media,
+        media.serve(inventory.control_planes[0], planned(facts()), new_host_key()) as image_url,
+    ):
+        (site.folder / "own.iso").write_bytes(requests.get(image_url).content)
+        preseed = read_files(site.folder / "own.iso")["/preseed.cfg"]
+        url = "http://" + re.search(r"mirror/http/hostname string (.*)", preseed)[1]
+        assert f"{url}/{DEBIAN.security_archive_path} trixie-security" in preseed
         assert len(HostApt(site, url).download("base-files", "sudo", "linux-image-amd64")) == 3
         assert requests.get(f"{url}/{DEBIAN.security_archive_path}/dists/trixie-security/InRelease").ok
         assert requests.get(f"{url}/charts/index.yaml").status_code == 404

@@ -9,8 +9,10 @@ import subprocess
 import pytest
 import yaml
 
-from bootstrap.os_install.installer.installation import Secrets
+from bootstrap.offline.plan.systems import UPSTREAMS, System
+from bootstrap.os_install.installer.installation import Secrets, from_bundle
 from bootstrap.os_install.installer.medium import Medium, files_for
+from bootstrap.os_install.installer.shared_files import shared_files
 from bootstrap.os_install.media.install_keys import new_host_key, password_hash
 from tests.unit.reimage.servers import facts, planned
 
@@ -70,3 +72,26 @@ def test_only_the_operators_kernel_arguments_are_passed_on_to_the_new_os(tmp_pat
     # Both installers copy the arguments after `---` to the new OS.
     for menu in ("boot/grub/grub.cfg", "isolinux/isolinux.cfg"):
         assert " --- console=ttyS0,115200\n" in (tmp_path / menu).read_text()
+
+
+def test_an_os_that_was_installed_from_a_bundle_gets_the_usual_mirrors(tmp_path):
+    bundle = "http://192.0.2.9:8080"
+    installation = from_bundle(planned(facts()), System("debian", "13", "amd64"), bundle)
+    sources = tmp_path / "target/etc/apt/sources.list"
+    files = {
+        **shared_files(installation),
+        "/target/etc/fstab": "",
+        "/target/etc/apt/sources.list": (
+            f"deb {bundle}/os/debian/ trixie main\ndeb {bundle}/os/debian-security trixie-security main\n"
+        ),
+    }
+    for path, text in files.items():
+        (tmp_path / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path[1:]).write_text(text.replace("/target", f"{tmp_path}/target"))
+
+    run("busybox", "sh", tmp_path / "bootstrap/configure-target")
+
+    assert sources.read_text().splitlines() == [
+        f"deb {UPSTREAMS['os/debian']} trixie main",
+        f"deb {UPSTREAMS['os/debian-security']} trixie-security main",
+    ]

@@ -26,7 +26,7 @@ SECTORS = 65536
 # The start and size of each partition, in sectors.
 LAYOUT = [(2048, 2048), (4096, 8192), (12288, 49152)]
 # Both Debian 12's and Debian 13's installers have these BusyBox applets. The scripts can run no others here.
-APPLETS = "awk basename cat chmod cp dd dirname ln mkdir mv readlink sed sh sha256sum touch tr wc"
+APPLETS = "awk basename cat chmod cp dd dirname ln mkdir mv readlink rm sed sh sha256sum touch tr wc"
 MOCKS = {
     "udevadm": """case $2 in
       --export-db) cat ROOT/udev/* ;;

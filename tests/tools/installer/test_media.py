@@ -85,7 +85,7 @@ def test_an_image_keeps_its_boot_records_and_is_gone_afterwards(tmp_path, store,
         ({"reimage_image": ""}, "Set reimage_image"),
         ({"reimage_serve_address": ""}, "Set reimage_serve_address"),
         ({"reimage_serve_address": "192.0.2.99"}, "Cannot listen"),
-        ({"reimage_serve_host": "w1"}, "reinstalled itself"),
+        ({"reimage_serve_host": "w1"}, "its own OS is being installed"),
         ({"reimage_serve_host": "w9"}, "no host of the cluster"),
         ({"build": lambda path: standin.build_standin_ubuntu(path, "Fedora")}, "is no Ubuntu"),
         (

@@ -95,7 +95,7 @@ class MockBmc(contextlib.AbstractContextManager):
 
 
 class MockInstallMedia(contextlib.AbstractContextManager):
-    def __init__(self, inventory, ssh):
+    def __init__(self, inventory, ssh, bundle):
         pass
 
     def __exit__(self, *_):
