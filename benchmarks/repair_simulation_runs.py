@@ -17,6 +17,7 @@ from benchmarks.repair_simulation_world import (
     World,
     copy_of,
 )
+from bootstrap.maintenance import etcd_guard
 from bootstrap.maintenance.core.engine import Limits, Rollout
 from bootstrap.maintenance.core.order import Target
 from bootstrap.maintenance.core.results import Again, Failure, Result, Waiting
@@ -24,7 +25,6 @@ from bootstrap.maintenance.shared_budget import SharedBudget
 from bootstrap.maintenance.store import RolloutNode
 from bootstrap.model import Host
 from bootstrap.observation import Observation
-from bootstrap.repair import restarts
 from bootstrap.repair.guards import SETTLE_SECONDS
 from bootstrap.repair.plan import ladder, triage
 from bootstrap.repair.plan.diagnosis import of_dead_node
@@ -120,7 +120,7 @@ class _Run:
 
     def etcd_obstacle(self, name: str) -> str:
         survey = Survey(self.world.inventory, Observation({}))
-        reason = restarts.quorum_obstacle(survey, self.world, self.nodes[name].host)
+        reason = etcd_guard.quorum_obstacle(survey, self.world, self.nodes[name].host)
         self.world.counts["restarts refused for etcd"] += bool(reason)
         return reason
 
