@@ -8,7 +8,7 @@ from bootstrap.adapters.ansible import Ansible, Work
 from bootstrap.adapters.ansible_events import Effects
 from bootstrap.cluster.plan.types import Plan
 from bootstrap.cluster.stragglers import Stragglers
-from bootstrap.errors import Problem, Refused, grouped
+from bootstrap.errors import Failed, Problem, Refused, grouped
 from bootstrap.host.packages.manager import FULL_DISK
 from bootstrap.observation import RoleEffect
 from bootstrap.offline import delivery
@@ -36,9 +36,16 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
     The plan's offline bundle is delivered first, since the packages come from there. Workers on which that fails count
     towards `most_lost` too.
     """
-    failed = delivery.deliver(run, plan.bundle, most_lost)
+    # Without `stragglers`, the caller is in the middle of a rollout, and tries again after a refusal. A failure would
+    # end the rollout for every node.
+    try:
+        failed = delivery.deliver(run, plan.bundle, most_lost)
+    except Failed as error:
+        if stragglers:
+            raise
+        run.check_running()
+        raise Refused(*error.problems) from None
     plan = plan.with_hosts(replace(plan.hosts[problem.hosts[0]], set_aside=problem) for problem in failed)
-    # Without `stragglers`, the caller is in the middle of a rollout, and tries again after a refusal.
     with delivery.after_delivery(plan.bundle) if stragglers else contextlib.nullcontext():
         return _with_available(
             run, plan, stragglers, most_lost - len(failed), {each.hosts[0] for each in failed}

@@ -13,6 +13,10 @@ from tests.lab.workloads import advertised_gpus, assert_serves_on
 LAB_OPTIONS = ("--control-plane", 3, "--workers", 1, "--gpus", 8)
 OLD, NEW = "580.178.04", "595.91.07"
 SOURCES = "cat /etc/apt/sources.list"
+# The scheduler's kubeconfig names the API server on its own host, and not the cluster's shared address.
+OWN_API_IS_READY = (
+    "kubectl --kubeconfig /etc/kubernetes/scheduler.conf --request-timeout=3s get --raw /readyz"
+)
 
 
 def gather(lab):
@@ -101,6 +105,8 @@ def test_reimaged_hosts_rejoin_and_a_pod_gets_its_image_from_the_reimaged_contro
 
 
 def test_without_the_setting_the_hosts_use_their_own_sources_again(lab):
+    # cp2 has just been started. Its Node may still say Ready from before the stop, so its own API server is asked.
+    eventually(lambda: lab.sh("cp2", OWN_API_IS_READY), timeout=180)
     eventually(lambda: len(lab.ready_nodes()) == 4, timeout=180)
     lab.lab("mirrors", "on")
     lab.set(offline_bundle=None)

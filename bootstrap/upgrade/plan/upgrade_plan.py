@@ -7,6 +7,7 @@ from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_
 from bootstrap.cluster.plan.role_work import ROLES, role_order
 from bootstrap.cluster.plan.types import CERTIFICATES, NODE_TAINTS, HostPlan, Plan
 from bootstrap.errors import Problem, Refused, grouped, name_hosts
+from bootstrap.host.bundle.bundle_setup import RECEIPT as BUNDLE_RECEIPT
 from bootstrap.maintenance.core.rollout_rules import (
     SKIP_LABEL,
     Budgets,
@@ -280,6 +281,29 @@ def _refuse_workers_ahead(survey: Survey, plan: UpgradePlan, blocked: Collection
         raise Refused(Problem(found, f"Fix them, or remove the label {SKIP_LABEL}.", tuple(behind)))
 
 
+def _refuse_hosts_without_bundle(survey: Survey, plan: Plan) -> None:
+    """Refuses a Kubernetes upgrade while a node's containerd does not pull from the offline bundle yet.
+
+    kubeadm runs before the containerd role in a drain. It also replaces kube-proxy on nodes that are in service.
+    """
+
+    def lacks_bundle(host: Host) -> bool:
+        receipts, host_plan = survey.probe(host)["receipts"], plan.hosts.get(host.name)
+        if BUNDLE_RECEIPT not in receipts or "containerd" not in receipts:
+            return True
+        if not host_plan or host_plan.set_aside:
+            return False
+        wanted = host_plan.variables["bootstrap_receipts"]["containerd"]["inputs"]
+        return bool(receipts["containerd"]["inputs"].get("registry_mirrors") != wanted["registry_mirrors"])
+
+    if names := tuple(host.name for host in survey.answered if survey.is_member(host) and lacks_bundle(host)):
+        found = (
+            "Its containerd is not set up for the offline bundle, which has the images of the new Kubernetes."
+        )
+        step = "Run `bootstrap cluster` first. If containerd stays pending, run `bootstrap upgrade --only runtime`."
+        raise Refused(Problem(found, step, names))
+
+
 def make_upgrade_plan(
     survey: Survey, plan: Plan, options: UpgradeOptions, preview: bool = False
 ) -> UpgradePlan:
@@ -341,6 +365,9 @@ def make_upgrade_plan(
             result.set_aside[name] = Problem(
                 "Its node is not Ready, so it cannot be drained.", "Run `bootstrap cluster` first.", (name,)
             )
+    # A run that was killed must still be able to finish its nodes.
+    if survey.settings["offline_bundle"] and result.upgrades_kubernetes and not (preview or in_flight):
+        _refuse_hosts_without_bundle(survey, plan)
     result.lost.extend(name for name in in_flight if by_node[name].name not in survey.probes)
     blocked = [] if preview else _set_aside_blocked_control_planes(survey, result)
     if result.nodes and not preview:

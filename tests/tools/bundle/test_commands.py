@@ -90,6 +90,9 @@ def test_a_control_plane_without_room_is_refused_before_any_host_is_changed(run,
 def test_a_worker_that_is_lost_meanwhile_is_set_aside_within_the_limit(run):
     run.fleet.broken.add("w1")
     with pytest.raises(Failed, match="w1: It is down"):
+        packages.require_available(run, plan(run), Mock())
+    # A reimage passes no stragglers, and tries the host again after a refusal.
+    with pytest.raises(Refused, match="w1: It is down"):
         packages.require_available(run, plan(run))
 
     assert packages.require_available(run, plan(run), most_lost=1).hosts["w1"].set_aside

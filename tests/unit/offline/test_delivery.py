@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import requests
 
+from bootstrap.errors import Refused
 from bootstrap.host.bundle import bundle_copy, bundle_service
 from bootstrap.host.bundle.bundle_service import LOCAL_URL
 from bootstrap.host.packages import apt_sources, offline_sources
@@ -16,6 +17,8 @@ from bootstrap.host.shell import HostError
 from bootstrap.inventory import offline_settings
 from bootstrap.offline.plan import deliveries
 from bootstrap.offline.plan.systems import System
+from bootstrap.state.survey import Survey
+from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
 from tests.unit.builders import Site
 
 SMALL, LARGE = b"a chart", bytes(range(256)) * 10_000
@@ -73,6 +76,24 @@ def test_without_the_setting_the_control_planes_keep_the_bundle_until_no_other_h
     assert leaving(["cp1", "w1"]) == {"w1"}
     assert leaving() == set(site.hosts)
     assert not deliveries.without_bundle(Site().built().survey(), site.hosts)
+
+
+def test_kubernetes_is_upgraded_only_once_every_containerd_pulls_from_the_bundle():
+    def upgrade(site):
+        survey = site.survey()
+        ahead = Survey(survey.inventory, survey.observation, "1.34.3")
+        return make_upgrade_plan(ahead, site.plan_from(ahead, for_rollout="upgrade"), UpgradeOptions())
+
+    offline = {"offline_bundle": "/bundle", "registry_mirrors": [{"registry": "_default", "url": LOCAL_URL}]}
+    online, ready = (Site(kubernetes_version="1.33.4", **settings).built() for settings in ({}, offline))
+    for site in (online, ready):
+        site.set(kubernetes_version="1.34.3", **offline)
+        for probe in site.probes.values():
+            probe["receipts"]["offline_bundle"] = {"digest": "", "inputs": {}, "drift": [], "stopped": []}
+
+    with pytest.raises(Refused, match="not set up for the offline bundle"):
+        upgrade(online)
+    assert upgrade(ready).upgrades_kubernetes
 
 
 def test_a_rollback_keeps_the_urls_that_work_now():
