@@ -4,8 +4,8 @@ from bootstrap.host.api.node_edits import NodeEdit
 from bootstrap.host.api.node_metadata import NodeMetadata
 from bootstrap.state import node_marks, parts
 
-# These annotations are not copied. The kubelet, kubeadm, the pod network and bootstrap set them again, and the old
-# values would be wrong.
+# These annotations are not copied from a deleted Node to its replacement. The kubelet, kubeadm, the pod network and
+# bootstrap set them again, and the old values would be wrong.
 _OLD_OS_ANNOTATIONS = (
     "alpha.kubernetes.io/provided-node-ip",
     "csi.volume.kubernetes.io/",

@@ -182,7 +182,10 @@ class Apt:
 
     @contextlib.contextmanager
     def _new_pins(self) -> Iterator[tuple[Path, list[str]]]:
-        """Yields a temporary folder, and the paths in that folder of the pinning packages to be installed."""
+        """Yields a temporary folder, and the paths in that folder of the pinning packages to be installed.
+
+        A pinning package holds apt preferences that select one release of the driver.
+        """
         names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
             staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
