@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from bootstrap.health.checks.facts import Facts
 from bootstrap.health.checks.findings import CannotRun, Findings, count, fail, passed, skip, verdicts, warn
-from bootstrap.health.checks.verdict import CLUSTER, Verdict
+from bootstrap.health.checks.verdict import CLUSTER, Status, Verdict
 from bootstrap.host.api.cluster_evidence import ClusterFacts
 from bootstrap.validate.checks.nodes import Nodes, require
 
@@ -102,8 +102,10 @@ def judge(cluster: ClusterFacts, hosts: Sequence[Facts], settings: Mapping[str, 
         dates = _served_certificate(cluster, settings["validate_certificate_days"])
         found += verdicts(CLUSTER, "cluster.certificates", dates)
     if "nodes" in cluster["errors"]:
-        reason = skip(f"The nodes could not be read: {cluster['errors']['nodes']}")
-        return [*found, *verdicts(CLUSTER, "cluster.node", [reason])]
+        # This is an error and not a skip, because the run would otherwise pass whatever state the nodes are in.
+        reason = f"The nodes could not be read: {cluster['errors']['nodes']}"
+        step = "No node was checked. Fix that, and run this again. The credentials must be allowed to list nodes."
+        return [*found, Verdict(CLUSTER, "cluster.node", Status.ERROR, reason, next_step=step)]
     nodes, by_name = Nodes(cluster), {facts.name: facts for facts in hosts}
     described = {facts.name: facts.subject.node_name for facts in hosts if facts.subject.node_name}
     for host, name in (described or {name: name for name in cluster["nodes"]}).items():

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from bootstrap.errors import Exit
 from bootstrap.health.checks.verdict import CLUSTER
 from bootstrap.host.api import cluster_evidence
 from bootstrap.validate.evidence_folder import Evidence
@@ -59,7 +60,6 @@ def test_a_flaw_is_named_with_and_without_the_hosts_evidence(damage, expected):
 @pytest.mark.parametrize(
     ("hidden", "check"),
     [
-        ("/nodes", "cluster.node"),
         ("/pods?", "cluster.dns"),
         (":9400", "cluster.dcgm_exporter"),
         (":9090", "cluster.prometheus"),
@@ -70,6 +70,24 @@ def test_what_may_not_be_read_is_skipped_with_the_reason(hidden, check):
     api.refusals[hidden] = 403
     assert flaws(seen(api)) == []
     assert (verdict(check, seen(api)).status, "403" in verdict(check, seen(api)).found) == ("skip", True)
+
+
+@pytest.mark.parametrize("hidden", ["/events", "/pods"])
+def test_nodes_are_judged_without_permission_to_list_events_or_pods(hidden):
+    api = StandinApi()
+    api.add_node("w2", ready=False)
+    api.refusals[hidden] = 403
+    assert flaws(seen(api)) == ["fail w2 cluster.node node"]
+
+
+@pytest.mark.parametrize("status", [403, 429, 500])
+def test_a_cluster_whose_nodes_cannot_be_read_does_not_pass(status):
+    api = StandinApi()
+    api.add_node("w2", ready=False)
+    api.refusals["/nodes"] = status
+    found = verdict("cluster.node", seen(api))
+    assert (found.status, str(status) in found.found) == ("error", True)
+    assert report(seen(api)).exit_code == report(*fleet(3, ports=0), seen(api)).exit_code == Exit.SET_ASIDE
 
 
 def test_monitoring_that_is_not_installed_is_skipped():
