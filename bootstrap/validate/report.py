@@ -1,5 +1,6 @@
 """Runs the host checks, the cluster checks and the load checks on the evidence, and returns the report."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from bootstrap.host.api.cluster_evidence import ClusterFacts
 from bootstrap.load import checks
 from bootstrap.load.checks import record
 from bootstrap.validate import subjects
-from bootstrap.validate.checks import cluster
+from bootstrap.validate.checks import cluster, nodes
 from bootstrap.validate.collect import CLUSTER_FILE, NO_CLUSTER
 from bootstrap.validate.evidence_folder import Evidence
 
@@ -95,6 +96,23 @@ def _cluster_verdicts(evidence: Evidence, hosts: list[Facts], settings: Mapping[
     return [*verdicts(CLUSTER, quick.EVIDENCE, damage), *found, *unjudged]
 
 
+def _peers_by_labels(names: list[str], of_cluster: Evidence | None) -> dict[str, list[str]]:
+    """Maps each of the hosts to those whose Nodes have the same pool and GPU model, including the host itself.
+
+    Hosts without a Node in the cluster's evidence are peers of each other.
+    """
+    kinds = {}
+    if names and of_cluster and CLUSTER_FILE in of_cluster.files:
+        # `_cluster_checks` reports a damaged file.
+        with contextlib.suppress(ValueError):
+            facts = records.parse(of_cluster.files[CLUSTER_FILE], ClusterFacts)
+            kinds = {name: nodes.pool_and_model(node) for name, node in facts["nodes"].items()}
+    groups: dict[tuple[str, str] | None, list[str]] = {}
+    for name in names:
+        groups.setdefault(kinds.get(name), []).append(name)
+    return {name: group for group in groups.values() for name in group}
+
+
 def _fail_if_nothing_ran(found: list[Verdict], needs_load: bool) -> list[Verdict]:
     """Returns a failure if no check could run, or if load checks were needed and none ran.
 
@@ -134,13 +152,13 @@ def judge(evidence: Iterable[Evidence], overrides: Mapping[str, Any], needs_load
         found += [*quick.judge(facts, groups[facts.name]), *cluster.control_plane(facts)]
     if of_cluster:
         found += _cluster_verdicts(of_cluster, hosts, settings[CLUSTER])
-    # Hosts whose only evidence is load tool output are compared with each other.
-    rest = [name for name in measured if name not in groups]
+    # With --kubeconfig alone, a host's only evidence is load tool output, which does not name the host's pool.
+    load_only = _peers_by_labels([name for name in measured if name not in groups], of_cluster)
     usual = settings.get(CLUSTER) or {**subjects.defaults(), **overrides}
     loaded, measurements = checks.judge(
         measured,
         {name: settings.get(name, usual) for name in measured},
-        {name: groups[name].names if name in groups else rest for name in measured},
+        {name: groups[name].names if name in groups else load_only[name] for name in measured},
     )
     # Drop the "nothing could be judged" error for hosts on which a load check was judged.
     was_measured = {each.host for each in loaded if each.status is not Status.SKIP}

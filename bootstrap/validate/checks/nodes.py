@@ -27,9 +27,14 @@ def _first(node: Node, labels: Sequence[str]) -> str:
     return next((node["labels"][name] for name in labels if name in node["labels"]), "")
 
 
+def pool_and_model(node: Node) -> tuple[str, str]:
+    """Returns the node's pool and GPU model, as its labels give them. Either is "" if no label does."""
+    return _first(node, _POOL_LABELS), _first(node, _MODEL_LABELS)
+
+
 def _kind(node: Node) -> tuple[str, ...]:
     sharing = (node["labels"].get(name, "") for name in _SHARING_LABELS)
-    return _first(node, _POOL_LABELS), _first(node, _MODEL_LABELS), *sharing
+    return *pool_and_model(node), *sharing
 
 
 def _is_labelled(node: Node) -> bool:
