@@ -25,7 +25,8 @@
         {{ 'workers' in group_names and (local_disks | default([]) is truthy or ceph_disks | default([]) is truthy) }}
       containerd: true
       kubernetes_packages: true
-      rdma: "{{ infiniband_ports is defined or roce_ports is defined }}"
+      rdma: >-
+        {{ infiniband_ports is defined or roce_ports is defined or (bootstrap_gpu and pcie_acs_off | default(false) | bool) }}
       infiniband: "{{ infiniband_ports is defined }}"
       roce: "{{ roce_ports is defined }}"
       nvidia_driver: "{{ bootstrap_gpu }}"

@@ -25,21 +25,43 @@ def _fabrics(host: Host, probe: Probe) -> list[str]:
     return [fabric for fabric in has if has[fabric]]
 
 
+def is_only_for_acs(host: Host, probe: Probe) -> bool:
+    """Whether the host has no fabric, and gets the rdma role only because that role applies `pcie_acs_off`.
+
+    ACS also slows the traffic between the GPUs of one host.
+    """
+    # A host that once had a fabric keeps its RDMA settings, even if its adapters drop off the PCI bus.
+    if _fabrics(host, probe) or any(role in probe["receipts"] for role in LINK_LAYERS):
+        return False
+    has_gpus = bool(probe["gpu"]) and not host.settings["gpus_ignored"]
+    return "rdma" in probe["receipts"] or (has_gpus and host.settings["pcie_acs_off"])
+
+
 def applies(role: str, survey: Survey, host: Host) -> bool:
     probe = survey.probe(host)
+    if role == "rdma" and is_only_for_acs(host, probe):
+        return True
     fabrics = _fabrics(host, probe)
     # A role that has run before still applies, so that it can undo settings that were removed from the inventory.
     return role in probe["receipts"] or (bool(fabrics) if role == "rdma" else role in fabrics)
 
 
 def variables(survey: Survey, host: Host) -> dict[str, Any]:
+    if is_only_for_acs(host, survey.probe(host)):
+        # With these values the role installs no RDMA driver, whatever the inventory sets for hosts with a fabric.
+        return {"bootstrap_rdma_kernel": "", "rdma_driver": "preinstalled", "gpudirect": "auto"}
     builds_modules = host.settings["rdma_driver"] == "doca"
     return {"bootstrap_rdma_kernel": survey.probe(host)["machine"]["kernel"] if builds_modules else ""}
 
 
 def problems(survey: Survey, host: Host) -> list[tuple[str, str]]:
     """Returns the host's RDMA preflight problems, each as what was found and the next step."""
-    found = list(fabric_checks.driver(survey, host)) if applies("rdma", survey, host) else []
+    probe = survey.probe(host)
+    found: list[tuple[str, str]] = []
+    if applies("rdma", survey, host):
+        if not is_only_for_acs(host, probe):
+            found += fabric_checks.driver(survey, host)
+        found += fabric_checks.acs(host, probe)
     for role in LINK_LAYERS:
         found += fabric_checks.rails(role, survey, host)
     return found

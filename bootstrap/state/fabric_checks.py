@@ -48,13 +48,16 @@ def driver(survey: Survey, host: Host) -> Iterator[Finding]:
         )
     if settings["gpudirect"] == "peermem" and wanted != "doca" and not has_ofed:
         yield "gpudirect=peermem needs OFED, which it lacks.", "Set rdma_driver=doca, or gpudirect=dmabuf."
-    if settings["pcie_acs_off"] and probe["gpu"] and probe["gpu"]["hardware"]["secure_boot"]:
+    if settings["gpudirect"] == "dmabuf" and (lack := dmabuf_lack(host, probe)):
+        yield f"gpudirect=dmabuf cannot work: {lack}.", "Set gpudirect=peermem with rdma_driver=doca."
+
+
+def acs(host: Host, probe: Probe) -> Iterator[Finding]:
+    if host.settings["pcie_acs_off"] and probe["gpu"] and probe["gpu"]["hardware"]["secure_boot"]:
         yield (
             "Secure Boot keeps the OS from changing PCIe ACS.",
             "Turn ACS off in the firmware, and drop pcie_acs_off.",
         )
-    if settings["gpudirect"] == "dmabuf" and (lack := dmabuf_lack(host, probe)):
-        yield f"gpudirect=dmabuf cannot work: {lack}.", "Set gpudirect=peermem with rdma_driver=doca."
 
 
 def _doca(survey: Survey, host: Host) -> Iterator[Finding]:

@@ -97,6 +97,7 @@ _ONE_TRANSACTION = {"host_prepare", "containerd", "kubernetes_packages", "api_en
 _NOT_FOR_ROLES = ("addon_", "site_charts", "site_roles")
 _REFRESH = "refresh its receipt"
 _IN_PLACE = "record what is already in place"
+_ONLY_ACS = "turn PCIe ACS off, load the kernel's RDMA modules, and lift the limit on locked memory"
 # A site's own roles run just before this role, so after the hardware roles and before the join.
 _AFTER_SITE_ROLES = "api_endpoint"
 # The name of the receipt input that holds the digest of a site role's files. The space keeps the name from clashing
@@ -187,6 +188,8 @@ def changed_inputs(receipt: CheckedReceipt, wanted: Mapping[str, Any]) -> list[s
 
 
 def _first_run_summary(role: str, host: Host, variables: Mapping[str, Any], survey: Survey) -> str:
+    if role == "rdma" and fabric.is_only_for_acs(host, survey.probe(host)):
+        return _ONLY_ACS
     has_joined = role in ("control_plane", "node_join") and survey.is_member(host)
     return _IN_PLACE if has_joined else summary(role, variables)
 

@@ -59,7 +59,8 @@ def acs(facts: Facts, peers: Peers) -> Findings:
         _require_peer_traffic(facts)
     found = f"ACS sends peer traffic through the processor on {name_hosts(bridges, 3)}"
     if bridges and facts.settings["pcie_acs_off"]:
-        yield fail("PCI bridges", found, "ACS off, as pcie_acs_off says", "Run `bootstrap cluster`.")
+        step = "Run `bootstrap cluster`, or `bootstrap upgrade` if the node is in service."
+        yield fail("PCI bridges", found, "ACS off, as pcie_acs_off says", step)
     elif bridges:
         yield warn("PCI bridges", found, "ACS off", "On bare metal, set pcie_acs_off=true.")
     yield passed("no bridge redirects peer traffic")

@@ -165,3 +165,45 @@ def test_doca_is_refused_where_secure_boot_would_reject_it():
     site, _ = worker("InfiniBand", rdma_driver="doca", doca_version="3.2.3")
     site.probes["w1"]["gpu"] = state(board(secure_boot=True))
     assert "Secure Boot is on" in problems(site)
+
+
+def gpu_worker_without_fabric(**settings):
+    site = Site(workers=1, nvidia_driver_version="580.178.04", **settings)
+    site.probes["w1"]["gpu"] = state(board(), "580.178.04")
+    return site
+
+
+@pytest.mark.parametrize("for_other_hosts", [{}, {"rdma_driver": "doca", "gpudirect": "peermem"}])
+def test_acs_is_turned_off_on_a_gpu_host_without_a_fabric_and_no_rdma_driver_is_installed(for_other_hosts):
+    hosts = gpu_worker_without_fabric(pcie_acs_off=True, **for_other_hosts).plan().hosts
+    assert "turn PCIe ACS off" in hosts["w1"].roles["rdma"][0]
+    names = ("pcie_acs_off", "rdma_driver", "gpudirect", "bootstrap_rdma_kernel")
+    assert [hosts["w1"].variables[name] for name in names] == [True, "preinstalled", "auto", ""]
+    assert "rdma" not in hosts["cp1"].roles
+
+
+@pytest.mark.parametrize("settings", [{}, {"pcie_acs_off": True, "gpus_ignored": True}])
+def test_acs_stays_on_by_default_and_where_gpus_are_ignored(settings):
+    assert roles(gpu_worker_without_fabric(**settings)) == []
+
+
+def test_secure_boot_refuses_turning_acs_off_without_a_fabric_too():
+    site = gpu_worker_without_fabric(pcie_acs_off=True)
+    site.probes["w1"]["gpu"]["hardware"]["secure_boot"] = True
+    assert problems(site) == "Secure Boot keeps the OS from changing PCIe ACS."
+
+
+def test_turning_acs_back_on_installs_no_rdma_driver():
+    site = gpu_worker_without_fabric(pcie_acs_off=True).built()
+    site.set(pcie_acs_off=False)
+    host_plan = site.plan().hosts["w1"]
+    assert (host_plan.to_rehearse, host_plan.variables["rdma_driver"]) == (["rdma"], "preinstalled")
+
+
+def test_a_host_that_loses_its_adapters_keeps_its_rdma_driver():
+    site = gpu_worker_without_fabric(pcie_acs_off=True)
+    rdma = fit(site, "w1", "InfiniBand")
+    site.built()
+    rdma.update(adapters=[], ports=[])
+    host_plan = site.plan().hosts["w1"]
+    assert (host_plan.to_rehearse, host_plan.variables["rdma_driver"]) == ([], "inbox")

@@ -37,6 +37,15 @@ def test_every_role_has_a_condition():
         ({"ceph_disks": ["/dev/disk/by-id/a"]}, {"storage_disks"}),
         ({"local_disks": ["/dev/disk/by-id/a"], "group_names": ["control_plane"]}, set()),
         ({"roce_ports": ["mlx5_0"]}, {"rdma", "roce", "node_health"}),
+        ({"pcie_acs_off": True}, set()),
+        (
+            {"bootstrap_gpu": True, "pcie_acs_off": "false"},
+            {"nvidia_driver", "nvidia_toolkit", "node_health"},
+        ),
+        (
+            {"bootstrap_gpu": True, "pcie_acs_off": True},
+            {"rdma", "nvidia_driver", "nvidia_toolkit", "node_health"},
+        ),
         ({"bootstrap_gpu": True}, {"nvidia_driver", "nvidia_toolkit", "node_health"}),
         (
             {"bootstrap_gpu": True, "nvidia_dcgm_version": "4.4.2"},
