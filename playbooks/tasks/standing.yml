@@ -1,4 +1,21 @@
 ---
+- name: Refuse the settings that only the bootstrap command applies
+  ansible.builtin.assert:
+    that: item.condition
+    fail_msg: "{{ item.message }}"
+    quiet: true
+  loop:
+    - condition: "{{ site_roles | default([]) is falsy }}"
+      message: >-
+        This playbook cannot run site_roles. Run `bootstrap cluster` instead, or unset site_roles and run those roles
+        in your own play.
+    - condition: "{{ offline_bundle | default('') is falsy }}"
+      message: >-
+        This playbook cannot use offline_bundle. Run `bootstrap cluster` instead, or unset offline_bundle and point the
+        repository settings at your mirrors.
+  loop_control:
+    label: "{{ item.message }}"
+
 - name: Find where the host stands
   node_standing:
     node: "{{ _node }}"
