@@ -1,7 +1,7 @@
 """Checks that protect the cluster itself. Those of quorum and cluster identity also cover hosts outside `--limit`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from bootstrap.errors import Problem, name_hosts
 from bootstrap.host.api.cluster_view import ClusterView
@@ -19,22 +19,73 @@ def one_cluster(survey: Survey) -> Iterator[Problem]:
         groups = "; ".join(
             f"{name_hosts(hosts)} to the one with CA {ca[:12]}" for ca, hosts in survey.clusters.items()
         )
-        fewest = min(survey.clusters.values(), key=len)
-        step = "Take these hosts out of the inventory, or erase them with `bootstrap reset` and --limit."
-        yield Problem(f"The hosts belong to different clusters: {groups}.", step, tuple(fewest))
-    elif apart := _with_another_etcd(survey):
-        rest = [host.name for host in survey.serving if host.name not in apart]
-        found = f"They serve another etcd than {name_hosts(rest)}: one side is from before a restore."
-        yield Problem(found, "Erase that side at once, with `bootstrap reset` and --limit.", apart)
+        found = f"The hosts belong to different clusters: {groups}."
+        step = "out of the inventory, or erase them with `bootstrap reset` and --limit."
+        if strays := _stray_workers(survey):
+            yield Problem(found, f"Take these hosts {step}", strays)
+        else:
+            yield Problem(found, f"Decide which cluster to keep. Take the other hosts {step}")
+    elif len(sides := _etcd_sides(survey)) > 1:
+        yield _split_by_restore(survey, sides)
 
 
-def _with_another_etcd(survey: Survey) -> tuple[str, ...]:
-    ids = {
-        host.name: {member["id"] for member in view["etcd"]}
-        for host in survey.serving
-        if (view := survey.probe(host)["cluster"])
-    }
-    return tuple(name for name in ids if ids[name].isdisjoint(ids[survey.serving[0].name]))
+def _stray_workers(survey: Survey) -> tuple[str, ...]:
+    """Returns the hosts outside the control planes' cluster. Empty unless exactly one cluster has control planes."""
+    without_control_plane = [
+        names
+        for names in survey.clusters.values()
+        if not any(survey.probes[name]["membership"]["control_plane"] for name in names)
+    ]
+    if len(without_control_plane) != len(survey.clusters) - 1:
+        return ()
+    return tuple(name for names in without_control_plane for name in names)
+
+
+class _Side(NamedTuple):
+    """The control planes that serve the API from one etcd cluster, and that cluster's members."""
+
+    hosts: list[Host]
+    members: list[Member]
+
+
+def _etcd_sides(survey: Survey) -> list[_Side]:
+    sides: list[_Side] = []
+    for host in survey.serving:
+        view = survey.probe(host)["cluster"]
+        assert view
+        ids = {member["id"] for member in view["etcd"]}
+        if side := next((each for each in sides if any(m["id"] in ids for m in each.members)), None):
+            side.hosts.append(host)
+        else:
+            sides.append(_Side([host], view["etcd"]))
+    return sides
+
+
+def _split_by_restore(survey: Survey, sides: list[_Side]) -> Problem:
+    """Names the control planes that missed a restore, or names every side if the restored one cannot be told.
+
+    An old etcd still lists a control plane that has since been restored. The restored etcd lists only the hosts that
+    have joined it. After a restore onto new hosts, neither etcd lists a host of the other.
+    """
+
+    def lists_host_of(side: _Side, other: _Side) -> bool:
+        return any(is_member_of(survey, host, member) for host in other.hosts for member in side.members)
+
+    def names(side: _Side) -> str:
+        return name_hosts([host.name for host in side.hosts])
+
+    for restored in sides:
+        others = [side for side in sides if side is not restored]
+        if all(lists_host_of(side, restored) and not lists_host_of(restored, side) for side in others):
+            old = tuple(host.name for side in others for host in side.hosts)
+            found = f"They serve another etcd than {names(restored)}, because they missed a restore."
+            return Problem(found, f"Erase them at once, with `bootstrap reset --limit {','.join(old)}`.", old)
+    return Problem(
+        f"These groups of control planes each serve a different etcd: {'; '.join(map(names, sides))}. "
+        "One group was restored without the others, and bootstrap cannot tell which.",
+        "Find out which group has the data that you want to keep. "
+        "Then erase the other control planes with `bootstrap reset` and --limit.",
+    )
 
 
 def is_member_of(survey: Survey, host: Host, member: Member) -> bool:
@@ -172,8 +223,8 @@ def matches_configuration(
 
 def _has_left_etcd(survey: Survey, host: Host) -> bool:
     # A missing etcd member is not reported in two cases. If a rollout is working on the host, it may have removed the
-    # member on purpose. If the host serves the API from a different etcd, `one_cluster` reports that.
-    if not survey.view or survey.rollout_record(host) or host in survey.serving:
+    # member on purpose. If there are several clusters, `one_cluster` reports that, and the view may be the wrong one's.
+    if not survey.view or survey.rollout_record(host) or host in survey.serving or any(one_cluster(survey)):
         return False
     return not etcd_members_of(survey, host, survey.view)
 
@@ -201,7 +252,8 @@ def matches_node(survey: Survey, host: Host) -> Iterator[tuple[str, str]]:
     elif host.control_plane and _has_left_etcd(survey, host):
         yield (
             "Its etcd is no member of the cluster's: it was removed, or missed a restore.",
-            f"Erase it with `bootstrap reset --limit {host.name}`; it can then join again.",
+            f"Check that the API on {survey.serving[0].name} has the data that you want to keep. "
+            f"Then erase {host.name} with `bootstrap reset --limit {host.name}`, so that it can join again.",
         )
     if state["node_name"] and state["node_name"] != host.node_name:
         yield (

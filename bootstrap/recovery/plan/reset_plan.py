@@ -33,7 +33,9 @@ def hosts_to_reset(survey: Survey) -> list[Host]:
             step = (
                 "`bootstrap remove` takes hosts out of a live cluster. To tear all of it down, drop --limit."
             )
-            problems.append(Problem(found, step, going))
+            # If a restore has split the cluster, dropping --limit would erase the restored data too.
+            split = list(cluster_checks.one_cluster(survey)) if len(survey.clusters) == 1 else []
+            problems += split or [Problem(found, step, going)]
     if not any(host.name in survey.probes for host in survey.inventory.hosts.values()):
         problems += [absence.problem for absence in absent.values()]
     if problems:

@@ -8,6 +8,7 @@ from bootstrap.host.kubernetes.restoration import revision_bump
 from bootstrap.observation import UnreachableReason
 from bootstrap.recovery.plan.reset_plan import hosts_to_reset
 from bootstrap.recovery.plan.restore_plan import make_restore_plan, once_seeded
+from bootstrap.state import cluster_checks
 from tests.unit.builders import VIP, Site
 from tests.unit.recovery.backups import a_backup
 
@@ -153,12 +154,37 @@ def test_a_control_plane_that_comes_back_with_its_old_etcd_is_named_and_can_be_r
         hosts_to_reset(site.survey(["cp2"]))
 
 
-def test_an_old_majority_that_serves_beside_the_restored_cluster_is_named_and_can_be_reset():
+def restored_onto(name):
+    """`name` serves the restored etcd alone, and the other two control planes serve the old one."""
     site = Site().built()
-    restored = site.probes["cp1"]["cluster"] = copy.deepcopy(site.view)
-    restored["etcd"] = [{**restored["etcd"][0], "id": "999"}]
-    assert "cp2, cp3: They serve another etcd than cp1" in site.refusal()
-    assert names(hosts_to_reset(site.survey(["cp2", "cp3"]))) == ["cp2", "cp3"]
+    restored = site.probes[name]["cluster"] = copy.deepcopy(site.view)
+    restored["etcd"] = [{**member, "id": "999"} for member in restored["etcd"] if member["name"] == name]
+    return site
+
+
+@pytest.mark.parametrize("restored", CONTROL_PLANES)
+def test_an_old_majority_that_serves_beside_the_restored_cluster_is_named_and_can_be_reset(restored):
+    site, old = restored_onto(restored), [name for name in CONTROL_PLANES if name != restored]
+    assert f"{', '.join(old)}: They serve another etcd than {restored}" in site.refusal()
+    assert f"reset --limit {','.join(old)}`" in site.refusal()
+    assert names(hosts_to_reset(site.survey(old))) == old
+    with pytest.raises(Refused, match=f"reset --limit {','.join(old)}`"):
+        hosts_to_reset(site.survey([restored]))
+
+
+def test_neither_side_is_picked_after_a_restore_onto_a_host_that_the_old_etcd_never_had():
+    site = restored_onto("cp3")
+    site.view["etcd"].pop()
+    (problem,) = cluster_checks.one_cluster(site.survey())
+    assert not problem.hosts and "cp1, cp2; cp3" in problem.found and "cp" not in problem.next_step
+    assert names(hosts_to_reset(site.survey(["cp1", "cp2"]))) == ["cp1", "cp2"]
+
+
+def test_the_smaller_of_two_clusters_with_control_planes_is_not_picked():
+    site = Site().built()
+    site.probes["cp3"]["membership"]["ca"] = "b" * 64
+    (problem,) = cluster_checks.one_cluster(site.survey())
+    assert not problem.hosts and "cp1, cp2" in problem.found and "cp3" in problem.found
 
 
 def test_every_restore_starts_above_what_clients_saw_after_the_one_before():
