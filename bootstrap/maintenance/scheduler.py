@@ -130,6 +130,11 @@ class KubernetesScheduler:
         # A job may have started since the wait for jobs, because a cordon does not stop a pod that sets nodeName.
         if blocker := present.job_blocker(self._policy):
             result: Result = Failure(blocker)
+        elif new_jobs := [pod for pod in newcomers if pod in present.jobs]:
+            result = Failure(
+                f"It is busy with GPU pods {pod_names(new_jobs)}, which started in spite of the cordon. "
+                "Stop whatever creates those pods, and run this again."
+            )
         else:
             result = self._evict(node, present.without(newcomers))
         if not isinstance(result, Waiting):

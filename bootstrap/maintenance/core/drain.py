@@ -51,9 +51,9 @@ class Occupants:
     def newcomers(self, first_seen: Collection[str]) -> list[Pod]:
         """Returns the pods that started in spite of the cordon, after the drain began.
 
-        `first_seen` has the UIDs of the pods that were there when the drain began. The drain leaves the new pods, since
-        evicting one would only make its controller start another. A pod is recognised as new by its UID and not by its
-        owner, because each pod of a CronJob has a different Job.
+        `first_seen` has the UIDs of the pods that were there when the drain began. The drain does not evict the new
+        pods, since evicting one would only make its controller start another. A new GPU job fails the drain. A pod is
+        recognised as new by its UID and not by its owner, because each pod of a CronJob has a different Job.
         """
         return [pod for pod in self.evicted if pod["passes_cordon"] and pod["uid"] not in first_seen]
 
@@ -62,6 +62,14 @@ class Occupants:
         rest.evicted = [pod for pod in self.evicted if pod not in pods]
         rest.jobs = [pod for pod in self.jobs if pod not in pods]
         return rest
+
+    @property
+    def _returning_jobs(self) -> list[Pod]:
+        """The GPU jobs that a controller could recreate on the cordoned node.
+
+        These are never evicted. A Job delays its next pod, so the pod could start after the drain, during the change.
+        """
+        return [pod for pod in self.jobs if pod["passes_cordon"] and pod["owner"] and not pod["terminating"]]
 
     @property
     def busy_with(self) -> str:
@@ -79,6 +87,12 @@ class Occupants:
             return (
                 f"It is busy with {self.busy_with}. "
                 "Processes outside Kubernetes are never killed: end them, and run this again."
+            )
+        if self._returning_jobs:
+            return (
+                f"It is busy with {self.busy_with}. {pod_names(self._returning_jobs)} could be recreated on this "
+                "node after an eviction, through nodeName or a toleration of the cordon. "
+                "Suspend or delete the workload, or pass --wait-for-jobs DURATION."
             )
         if self.jobs and not policy.evict_jobs:
             return f"It is busy with {self.busy_with}. Pass --wait-for-jobs DURATION or --evict-jobs."
@@ -133,9 +147,10 @@ class Occupants:
         )
         waits = policy.wait_for_jobs and self.busy_with
         blocker = self.lasting_blocker(policy) or ("" if waits else self.job_blocker(policy))
+        evicts_jobs = self.jobs and policy.evict_jobs and not self._returning_jobs
         lines = [
             f"waits up to {policy.wait_for_jobs:.0f} s for {self.busy_with}" if waits else "",
-            f"evicts GPU jobs {pod_names(self.jobs)}" if self.jobs and policy.evict_jobs else "",
+            f"evicts GPU jobs {pod_names(self.jobs)}" if evicts_jobs else "",
             f"evicts {pod_names(others)}" if others else "",
             f"would be set aside: {blocker}" if blocker else "",
             f"must wait for the disruption budget {', '.join(exhausted_budgets)}"

@@ -7,7 +7,7 @@ import pytest
 
 from bootstrap.host.api import workloads
 from bootstrap.host.api.workloads import summarise
-from bootstrap.maintenance.core.drain import DrainPolicy
+from bootstrap.maintenance.core.drain import DrainPolicy, Occupants
 from bootstrap.maintenance.core.results import Failure, Waiting
 from bootstrap.maintenance.scheduler import KubernetesScheduler
 from bootstrap.maintenance.store import RolloutNode
@@ -19,13 +19,13 @@ NAMES_ITS_NODE = {"managedFields": [{"fieldsV1": {"f:spec": {"f:nodeName": {}}}}
 
 
 class Node:
-    def __init__(self, spec, metadata=None, kind="ReplicaSet"):
+    def __init__(self, spec, metadata=None, kind="ReplicaSet", evict_jobs=False):
         self._spec, self._metadata, self._kind = spec, metadata or {}, kind
         self._numbers = itertools.count()
         self.pod, self.evicted, self.log = self.new_pod(), [], []
         run = SimpleNamespace(journal=SimpleNamespace(write=lambda _, line: self.log.append(line)))
         self._scheduler = KubernetesScheduler(
-            run, Site().survey(), SimpleNamespace(call=self._call), DrainPolicy()
+            run, Site().survey(), SimpleNamespace(call=self._call), DrainPolicy(evict_jobs=evict_jobs)
         )
 
     def new_pod(self):
@@ -72,12 +72,35 @@ def test_another_newcomer_is_evicted_too(toleration):
     assert node.evicted == ["p0", "p1"]
 
 
-def test_a_gpu_job_that_passes_the_cordon_keeps_the_node():
-    node = Node(TOLERATES_ALL)
+@pytest.mark.parametrize("evict_jobs", [False, True])
+@pytest.mark.parametrize("owner", ["Job/train", ""])
+def test_a_gpu_job_that_starts_during_the_drain_keeps_the_node(evict_jobs, owner):
+    node = Node(TOLERATES_ALL, evict_jobs=evict_jobs)
     node.drain()
-    node.pod["gpus"] = 8
+    node.pod.update(gpus=8, owner=owner)
 
     assert isinstance(node.drain(), Failure)
+    assert node.evicted == ["p0"]
+
+
+@pytest.mark.parametrize(("spec", "metadata"), [(TOLERATES_ALL, None), ({}, NAMES_ITS_NODE)])
+def test_a_gpu_job_that_could_be_recreated_on_the_node_is_not_evicted(spec, metadata):
+    node = Node(spec, metadata, "Job", evict_jobs=True)
+    node.pod["gpus"] = 8
+
+    result = node.drain()
+
+    assert isinstance(result, Failure) and "ns/p0" in result.reason
+    assert node.evicted == []
+    (shown,) = Occupants([node.pod], []).preview(DrainPolicy(evict_jobs=True))
+    assert shown == f"would be set aside: {result.reason}"
+
+
+def test_a_gpu_job_that_names_its_node_and_has_no_controller_is_evicted():
+    node = Node({}, NAMES_ITS_NODE, evict_jobs=True)
+    node.pod.update(gpus=8, owner="")
+
+    assert isinstance(node.drain(), Waiting)
     assert node.evicted == ["p0"]
 
 
