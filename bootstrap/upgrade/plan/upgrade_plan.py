@@ -229,6 +229,10 @@ def _irreversible_changes(host: Host, survey: Survey, parts: Collection[str]) ->
         found.append("the add-on's earlier pod")
     if CERTIFICATES in parts:
         found.append("the renewed certificates")
+    if GPU_SHARING in parts:
+        found.append("the earlier GPU sharing")
+    if parts and set(parts).isdisjoint(role_order(host)):
+        found.append("anything in this drain, which runs no role; if the node fails, it stays cordoned")
     return found
 
 

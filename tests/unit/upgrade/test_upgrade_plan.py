@@ -7,6 +7,7 @@ from bootstrap.state.share import Share
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.plan import version_skew
 from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from tests.unit.addons.sites import gpu_site, installed
 from tests.unit.builders import RESTARTS, VERSION, Site
 from tests.unit.gpu.hardware import board, state
 
@@ -67,6 +68,30 @@ def test_a_driver_change_takes_the_gpu_nodes_and_can_be_undone(site):
     assert node.roles[:2] == ["nvidia_driver", "nvidia_fabric_manager"]
     assert f"{OLD} to {NEW}" in node.changes[0]
     assert (node.is_reversible, node.lasting, plan.needs_snapshot) == (True, [], False)
+
+
+def test_the_plan_says_that_taints_alone_have_no_rollback():
+    site = built()
+    site.set("w1", node_taints=["gpu=yes:NoExecute"])
+    node = upgrade_plan(site).nodes["w1"]
+    assert list(node.parts) == ["node_taints"] and not node.is_reversible
+    assert "stays cordoned" in node.lasting[0]
+
+
+def test_taints_beside_a_driver_change_are_rolled_back_with_it(site):
+    site.set("w1", node_taints=["gpu=yes:NoExecute"])
+    node = upgrade_plan(site).nodes["w1"]
+    assert "node_taints" in node.parts and (node.is_reversible, node.lasting) == (True, [])
+
+
+@pytest.mark.parametrize("with_a_role", [False, True])
+def test_the_plan_says_that_gpu_sharing_is_not_rolled_back(with_a_role):
+    site = installed(gpu_site())
+    site.set("w1", gpu_time_slices=4, **({"kubelet_config": {"maxPods": 77}} if with_a_role else {}))
+    site.probes["w1"]["gpu_pods"] = ["notebook"]
+    node = upgrade_plan(site).nodes["w1"]
+    assert "the earlier GPU sharing" in node.lasting
+    assert node.is_reversible == with_a_role == ("stays cordoned" not in str(node.lasting))
 
 
 def test_only_leaves_the_rest_pending(site):
