@@ -63,7 +63,12 @@ def restore(
                 _clear(run, plan, file, outcome)
                 _seed(run, plan, file, outcome)
             if not outcome.hosts[plan.seed.name].error:
-                _rejoin_nodes(run, survey, plan.seed, outcome)
+                try:
+                    _rejoin_nodes(run, survey, plan.seed, outcome)
+                except Refused as refusal:
+                    # `Refused` would tell the operator that nothing was changed, so raise `Failed` instead.
+                    step = "The data is restored. Fix the above, and run this again."
+                    raise Failed(*refusal.problems, step) from None
     return outcome
 
 
@@ -211,11 +216,7 @@ def _rejoin_nodes(run: Run, before: Survey, seed: Host, outcome: Outcome) -> Non
 
 def _join(run: Run, outcome: Outcome) -> Survey:
     survey = once_seeded(run.look(preflight=True))
-    try:
-        plan = plan_for(run, survey, PlanOptions())
-    except Refused as refusal:
-        # `Refused` would tell the operator that nothing was changed, so raise `Failed` instead.
-        raise Failed(*refusal.problems, "The data is restored. Fix the above, and run this again.") from None
+    plan = plan_for(run, survey, PlanOptions())
     if plan.api_down:
         raise Failed(*plan.api_down, "The restored API did not stay up. Run this again.")
     # Keep each control plane's old Node, for its labels, although a join normally deletes it. The exception is a host

@@ -8,7 +8,7 @@ from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.addons.installer import Installer
 from bootstrap.addons.plan import addon_nodes, addon_plan
 from bootstrap.cluster.plan.types import Plan
-from bootstrap.errors import Problem, Refused
+from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host.addons import addon_records, addon_view
 from bootstrap.host.api import cluster_view, workloads
 from bootstrap.maintenance.core.drain import DrainPolicy, Occupants
@@ -110,16 +110,27 @@ class AddonUpgrade:
         )
         self._refuse_jobs(restart)
 
+    def wait_for_jobs(self, policy: DrainPolicy) -> None:
+        """If a change restarts pods without a drain, waits for GPU jobs as --wait-for-jobs allows.
+
+        Raises `RestartRefused` if any still run.
+        """
+        for restart in self._restarts_without_drain():
+            if self._jobs(restart.hosts):
+                self._wait_for_jobs(restart, policy.wait_for_jobs)
+
     def apply(self, policy: DrainPolicy, outcome: Outcome) -> bool:
         """Applies the add-on changes in `due`, before any node is drained. Returns False if one of them failed.
 
-        If a change restarts pods without a drain, this first waits for GPU jobs as --wait-for-jobs allows, and raises
-        `RestartRefused` if any still run.
+        This first repeats `wait_for_jobs`, for the jobs that have started since the caller's own wait.
         """
         if not self.due:
             return True
-        for restart in self._restarts_without_drain():
-            self._wait_for_jobs(restart, policy.wait_for_jobs)
+        try:
+            self.wait_for_jobs(policy)
+        except RestartRefused as refusal:
+            # A refusal says that nothing was changed, but the run may have written records and an etcd snapshot.
+            raise Failed(*refusal.problems, "No add-on was changed, and no node was drained.") from None
         self._run.phase(f"Changing {', '.join(self.due)}")
         outcome.addons |= {name: HostOutcome() for name in self.due}
         Installer(self._run, self._api, self._helm_hosts, outcome).converge(self.due)

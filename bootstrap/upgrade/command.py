@@ -68,6 +68,7 @@ def upgrade(
             delivery.deliver(run, bundle)
             with delivery.after_delivery(bundle):
                 _download_packages(run, plan)
+                addons.wait_for_jobs(policy)
             _keep_adopted_settings(survey, api)
             _snapshot_etcd(run, survey, plan, outcome)
             _tidy_records(survey, plan, ClusterStore(api))
