@@ -111,6 +111,7 @@ def _begin(action: str, node: Mapping[str, str], control_plane: bool, config_dig
             f"Another cluster left {', '.join(leftovers)}. Reset this host if that may be erased."
         )
     record = {"action": action, "node": node, "control_plane": control_plane, "config": config_digest}
+    membership.remember_adoption()
     membership.begin(record)
 
 

@@ -23,6 +23,9 @@ UNFINISHED = files.STATE / "unfinished.json"
 # when the attempt ended.
 GAVE_UP = files.STATE / "gave-up"
 MEMBER = files.STATE / "member.json"
+# This empty file shows that another installer first joined this host, after a restore or a new join has replaced the
+# MEMBER record that said so. A reset deletes the file.
+WAS_ADOPTED = files.STATE / "was-adopted"
 # This file marks a restore in progress. It exists on each control plane from the start of the restore until that host
 # joins again. On the one host that receives the backup's data, the file stays until the whole restore ends.
 RESTORING = files.STATE / "restoring.json"
@@ -182,3 +185,15 @@ def read(node: Mapping[str, str]) -> Membership:
 def adopt(node: Mapping[str, str], control_plane: bool) -> None:
     UNFINISHED.unlink(missing_ok=True)
     files.save_record(MEMBER, {"action": "adopt", "node": node, "control_plane": control_plane, "config": ""})
+
+
+def was_adopted() -> bool:
+    """Whether another installer joined this host, and bootstrap has not reset it since. A restore is no reset."""
+    member = files.load_record(MEMBER)
+    return WAS_ADOPTED.exists() or (member["action"] == "adopt" if member else is_joined())
+
+
+def remember_adoption() -> None:
+    """Keeps the result of `was_adopted`. Call this before the MEMBER record is deleted or replaced."""
+    if was_adopted():
+        files.write(WAS_ADOPTED, "")

@@ -31,16 +31,13 @@ class ControlPlane(TypedDict):
     generated: dict[str, str]
 
 
-def _is_adopted(untouched: bool) -> bool:
-    """Whether this node was joined to its cluster by something other than bootstrap.
+def _runs_adopted_configuration() -> bool:
+    """Whether another installer joined this node, and the control_plane role has not reconfigured it since.
 
-    It makes no difference whether bootstrap has taken the node over since. If `untouched` is set, the result is also
-    False once the control_plane role has reconfigured the node.
+    It makes no difference whether bootstrap has taken the node over.
     """
     member = files.load_record(membership.MEMBER) or {"action": "adopt", "config": ""}
-    return bool(
-        membership.is_joined() and member["action"] == "adopt" and not (untouched and member["config"])
-    )
+    return bool(membership.is_joined() and member["action"] == "adopt" and not member["config"])
 
 
 def kubelet_flags() -> str:
@@ -51,7 +48,7 @@ def kubelet_flags() -> str:
     values = re.findall(
         r"^\s*KUBELET_EXTRA_ARGS=(.*)", files.read(_KUBELET_ENVIRONMENT).replace("\\\n", " "), re.M
     )
-    if not values or not _is_adopted(untouched=False):
+    if not values or not membership.was_adopted():
         return ""
     try:
         flags = " ".join(shlex.split(values[-1]))
@@ -86,7 +83,7 @@ def control_plane(configuration: str) -> ControlPlane | None:
 
     Returns None if bootstrap built this control plane or has reconfigured it.
     """
-    if not _is_adopted(untouched=True):
+    if not _runs_adopted_configuration():
         return None
     places = {
         "KubeletConfiguration": ("kubelet-config", "kubelet"),

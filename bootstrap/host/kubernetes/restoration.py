@@ -61,6 +61,7 @@ def clear(node: Mapping[str, str]) -> str:
 
     Returns that folder, or "" if there was no data to keep.
     """
+    membership.remember_adoption()
     node = teardown.as_joined(node)
     data = Path(node["etcd_data_dir"], "member")
     marker = membership.unfinished() or {}

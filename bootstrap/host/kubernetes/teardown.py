@@ -144,6 +144,7 @@ def forget_restore() -> None:
 
 def reset(node: Mapping[str, str]) -> None:
     forget_restore()
+    membership.WAS_ADOPTED.unlink(missing_ok=True)
     health_install.remove()
     leave_cluster(node)
 
