@@ -19,7 +19,7 @@ from .addon_records import OWNER, Placed, key
 
 # Objects of these kinds are not deleted when their add-on is removed, because deleting them would also delete data or
 # objects that users created.
-_KEPT_KINDS = ("Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition")
+KEPT_KINDS = ("Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition")
 KEEP = "bootstrap/keep"
 # If an update is refused because it changes an immutable field, an object of these kinds is deleted and created again.
 # Such objects hold no data, so nothing is lost.
@@ -105,7 +105,7 @@ def apply(name: str, manifests: Sequence[tuple[dict[str, Any], str, bool]]) -> d
     for manifest, digest, is_ours in manifests:
         kind, metadata = manifest["kind"], manifest["metadata"]
         path, fields = _apply_object(name, manifest, is_ours, served, deadline)
-        kept = kind in _KEPT_KINDS or KEEP in metadata.get("annotations", {})
+        kept = kind in KEPT_KINDS or KEEP in metadata.get("annotations", {})
         placed[key(kind, metadata)] = {"path": path, "digest": digest, "fields": fields, "kept": kept}
     return placed
 

@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 from .. import download, files
 from ..api import kube
 from ..shell import HostError, last_lines, scaled
-from . import addon_pods, addon_view, chart_patches, kustomized_chart
+from . import addon_pods, addon_view, chart_patches, kustomized_chart, release_data
 from .addon_pods import Lack
 from .addon_records import OWNER
 
@@ -28,6 +28,7 @@ from .addon_records import OWNER
 PROGRAM = Path("/usr/local/lib/bootstrap/helm")
 
 WORK = Path("/run/bootstrap/helm")
+_PATH = "/usr/local/bin:/usr/bin:/bin"
 _PULL_SECONDS = 120
 _SERVER_SIDE = ("apply", "--server-side", "--force-conflicts", "--field-manager=bootstrap", "--filename")
 
@@ -67,7 +68,7 @@ class _Helm:
         """
         out, err = WORK / "out", WORK / "err"
         # With HOME set to the work folder, Helm reads none of root's repositories or plugins.
-        home = {"HOME": str(WORK), "KUBECONFIG": str(kube.ADMIN_CONF), "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        home = {"HOME": str(WORK), "KUBECONFIG": str(kube.ADMIN_CONF), "PATH": _PATH}
         with out.open("w") as to_out, err.open("w") as to_err:
             process = subprocess.Popen(
                 argv,
@@ -157,6 +158,10 @@ def _release(name: str, namespace: str) -> addon_view.Release | None:
     return found
 
 
+def _secret_path(name: str, namespace: str, number: int) -> str:
+    return f"/api/v1/namespaces/{namespace}/secrets/sh.helm.release.v1.{name}.v{number}"
+
+
 def _recover(helm: _Helm, name: str, namespace: str) -> None:
     """Cleans up after an interrupted Helm run, so that the release can be changed again.
 
@@ -164,8 +169,9 @@ def _recover(helm: _Helm, name: str, namespace: str) -> None:
     release. Deleting that revision's Secret unblocks Helm. An interrupted uninstall is finished.
     """
     while (found := _release(name, namespace)) and found["status"].startswith("pending-"):
-        kube.delete(f"/api/v1/namespaces/{namespace}/secrets/sh.helm.release.v1.{name}.v{found['revision']}")
+        kube.delete(_secret_path(name, namespace, found["revision"]))
     if found and found["status"] == "uninstalling":
+        release_data.protect(_secret_path(name, namespace, found["revision"]), namespace, WORK, helm.run)
         helm("uninstall", name, f"--namespace={namespace}", "--no-hooks")
 
 
@@ -232,8 +238,10 @@ def roll_back(name: str, namespace: str, to_revision: int) -> None:
 
 
 def uninstall(name: str, namespace: str, timeout: int) -> None:
+    """Uninstalls the Helm release. Its volumes, CRDs and namespaces stay."""
     with _locked_helm() as helm:
-        if _release(name, namespace):
+        if found := _release(name, namespace):
+            release_data.protect(_secret_path(name, namespace, found["revision"]), namespace, WORK, helm.run)
             helm(
                 "uninstall",
                 name,

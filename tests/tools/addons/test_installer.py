@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import http.server
 import json
+import subprocess
 import threading
 from types import SimpleNamespace
 
@@ -26,6 +27,45 @@ PLUGIN = "nvidia-device-plugin"
 PASSWORD = "p%40ss-of-the-mirror"
 CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 MERGE = "application/merge-patch+json"
+# The template of a chart that asks Helm to keep nothing. Charts write objects in block style, as JSON and in Lists.
+SHOP = """\
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: data
+  annotations: {note: "\\U0001F4BE"}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "NAME-jobs"}}
+---
+# This document is empty.
+---
+apiVersion: v1
+kind: List
+items:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {text: "kind: PersistentVolumeClaim"}}
+  - apiVersion: v1
+    kind: PersistentVolume
+    metadata: {name: NAME}
+    spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /srv/shop}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: "CustomResourceDefinition"
+metadata: {name: orders.NAME.example.test}
+spec:
+  group: NAME.example.test
+  scope: Namespaced
+  names: {plural: orders, kind: Order}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: db}
+spec:
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete}
+  selector: {matchLabels: {app: db}}
+  template: {metadata: {labels: {app: db}}, spec: {containers: [{name: db, image: db}]}}
+"""
 
 
 class Repository(http.server.SimpleHTTPRequestHandler):
@@ -45,10 +85,11 @@ def mirror(tmp_path_factory):
     handler = functools.partial(Repository, directory=charts(print))
     with (
         pytest.MonkeyPatch.context() as patch,
-        api_server(folder, patch),
+        api_server(folder, patch) as programs,
         http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server,
     ):
         patch.setattr(helm, "PROGRAM", conda.helm(print))
+        patch.setattr(helm, "_PATH", f"{programs}:{helm._PATH}")
         patch.setattr(helm, "WORK", folder / "helm")
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://me:{PASSWORD}@127.0.0.1:{server.server_port}"
@@ -192,3 +233,66 @@ def test_removal_takes_the_release_and_leaves_the_namespace():
     view = addon_view.view()
     assert (view["releases"], view["other_daemon_sets"]) == ({}, {})
     assert kube.expect("GET", f"/api/v1/namespaces/{PLUGIN}")["status"]["phase"] == "Active"
+
+
+@pytest.fixture
+def shop(request, tmp_path):
+    """Installs the chart SHOP as a site chart, in a namespace of its own. Yields the site and the chart's name."""
+    name = f"shop-{request.node.callspec.id}"
+    (tmp_path / "shop/templates").mkdir(parents=True)
+    (tmp_path / "shop/Chart.yaml").write_text("{apiVersion: v2, name: shop, version: 1.0.0}")
+    (tmp_path / "shop/templates/all.yaml").write_text(SHOP.replace("NAME", name))
+    for command in ("package shop", "repo index ."):
+        subprocess.run([helm.PROGRAM, *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    handler = functools.partial(Repository, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        repository = f"http://me:{PASSWORD}@127.0.0.1:{server.server_port}"
+        entry = {"name": name, "namespace": name, "chart": "shop", "version": "1.0.0", "timeout": 20}
+        site = Site(site_charts=[{**entry, "repository": repository}]).built()
+        assert install(site, name, wait=False).error is None
+        yield site, name
+        server.shutdown()
+
+
+@pytest.mark.parametrize("removal", ["whole", "interrupted"])
+def test_removal_leaves_the_volumes_crds_and_namespaces_of_a_chart(shop, removal):
+    site, name = shop
+    space, stateful_set = f"/api/v1/namespaces/{name}", f"/apis/apps/v1/namespaces/{name}/statefulsets/db"
+    # No controller runs here, so the test creates the claim that the StatefulSet's controller would create.
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db"}
+    owner["uid"] = kube.expect("GET", stateful_set)["metadata"]["uid"]
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claim = {"metadata": {"name": "data-db-0", "ownerReferences": [owner]}, "spec": spec}
+    kube.expect("POST", f"{space}/persistentvolumeclaims", claim)
+    paths = [
+        f"{space}/persistentvolumeclaims/data",
+        f"{space}/persistentvolumeclaims/data-db-0",
+        f"/api/v1/persistentvolumes/{name}",
+        f"/api/v1/namespaces/{name}-jobs",
+        f"/apis/apiextensions.k8s.io/v1/customresourcedefinitions/orders.{name}.example.test",
+    ]
+    uids = [kube.expect("GET", path)["metadata"]["uid"] for path in paths]
+
+    def assert_data_stays():
+        found = [kube.expect("GET", path)["metadata"] for path in paths]
+        assert [each["uid"] for each in found] == uids
+        # The garbage collector deletes an object whose owner is gone.
+        assert [each["name"] for each in found if {"deletionTimestamp", "ownerReferences"} & set(each)] == []
+
+    if removal == "whole":
+        entries = site.survey().settings["site_charts"]
+        site.set(site_charts=[])
+        error = install(site, name, remove_addons=(name,)).error
+        assert_data_stays()
+        assert error is None and f"{name}/{name}" not in addon_view.releases()
+        assert not kube.find(stateful_set) and not kube.find(f"{space}/configmaps/settings")
+        site.set(site_charts=entries)
+    else:
+        secret = f"{space}/secrets/sh.helm.release.v1.{name}.v1"
+        kube.expect("PATCH", secret, {"metadata": {"labels": {"status": "uninstalling"}}}, MERGE)
+
+    error = install(site, name, wait=False).error
+
+    assert_data_stays()
+    assert error is None and kube.find(stateful_set)
