@@ -1,5 +1,6 @@
 """Decides when `watch` renews certificates and rolls out pending changes, and runs one such job at a time."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date
 
-from bootstrap.errors import BootstrapError, LockedOut, Problem, Refused
+from bootstrap.adapters.control_planes import ControlPlanes
+from bootstrap.errors import BootstrapError, Failed, LockedOut, Problem, Refused
 from bootstrap.inventory import window
 from bootstrap.model import Inventory
 from bootstrap.repair.events import Event, Kind
@@ -16,6 +18,7 @@ from bootstrap.state.rollout_record import UPGRADE
 from bootstrap.state.survey import Survey
 from bootstrap.watch import upkeep_jobs
 from bootstrap.watch.upkeep_jobs import JobResult
+from bootstrap.watch.window_record import WindowRecord
 
 CERTIFICATE_CHECK_SECONDS = 6 * 3600
 # The pause between two rollouts in a maintenance window. A certificate job that was refused or cut short is repeated
@@ -49,11 +52,7 @@ class Upkeep:
         self._thread: threading.Thread | None = None
         self._run: Run | None = None
         self._must_wind_down = self._must_stop = False
-        # The date on which the latest rollout's maintenance window opened. Until the next window, a failure
-        # (`_has_failed`) stops further rollouts, and the hosts in `_set_aside` are skipped.
-        self._window_opened: date | None = None
-        self._has_failed = False
-        self._set_aside: set[str] = set()
+        self._window = WindowRecord(date.min)
 
     @property
     def is_busy(self) -> bool:
@@ -73,9 +72,11 @@ class Upkeep:
         elif time.monotonic() >= self._certificates.due_at:
             self._start(self._certificates, inventory, may_act)
         elif may_act and opened:
-            if opened != self._window_opened:
-                self._window_opened, self._has_failed, self._set_aside = opened, False, set()
-            if not self._has_failed and time.monotonic() >= self._rollout.due_at:
+            if opened != self._window.opened:
+                self._window = WindowRecord(opened)
+            # After a failure, the job is started only to store a failure that could not be stored earlier.
+            has_work = not self._window.has_failed or (self._window.is_unsaved and not self._dry_run)
+            if has_work and time.monotonic() >= self._rollout.due_at:
                 self._start(self._rollout, inventory, may_act)
 
     def wind_down(self) -> None:
@@ -129,8 +130,7 @@ class Upkeep:
         is_checked = task is self._certificates and not result.is_cut_short
         task.due_at = time.monotonic() + (CERTIFICATE_CHECK_SECONDS if is_checked else PAUSE_SECONDS)
         if task is self._rollout:
-            self._has_failed = result.has_failed
-            self._set_aside |= result.set_aside
+            self._window.note(result)
         self._report(task, result)
 
     def _run_job(self, task: _Task, inventory: Inventory) -> JobResult:
@@ -142,14 +142,36 @@ class Upkeep:
                 survey = self._note_expiry(run.look_at_control_planes())
                 result = upkeep_jobs.renew_certificates(run, survey, self._dry_run)
             else:
-                # Only a probe of every node shows the GPU processes that Kubernetes does not know of.
-                result = upkeep_jobs.roll_out(run, run.look(), self._set_aside, self._dry_run)
+                result = self._roll_out(run)
             if not self._dry_run and any(host.name in result.changes for host in inventory.control_planes):
                 self._note_expiry(run.look_at_control_planes())
             scrub = run.journal.scrub
             result.problems = [Problem(scrub(each.detail), hosts=each.hosts) for each in result.problems]
             result.changes = {name: list(map(scrub, made)) for name, made in result.changes.items()}
             return result
+
+    def _roll_out(self, run: Run) -> JobResult:
+        """Runs the scheduled upgrade, unless any watcher has seen one fail in this window. Stores any failure."""
+        # Only a probe of every node shows the GPU processes that Kubernetes does not know of.
+        survey = run.look()
+        upkeep_jobs.require_api(survey)
+        with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+            self._window.load(api)
+            try:
+                if self._window.has_failed:
+                    return JobResult(is_cut_short=True)
+                result = upkeep_jobs.roll_out(run, survey, self._window.set_aside, self._dry_run)
+                self._window.note(result)
+                return result
+            except Exception as error:
+                self._window.note(JobResult(has_failed=not isinstance(error, Refused)))
+                raise
+            finally:
+                # A forced stop is not stored as a failure, because the next leader must finish the drained nodes.
+                if not (self._dry_run or self._must_stop):
+                    # If the API is down, the job's result must still be reported. A later job saves the record.
+                    with contextlib.suppress(Failed):
+                        self._window.save(api)
 
     def _note_expiry(self, survey: Survey) -> Survey:
         expiries = upkeep_jobs.certificate_expiries(survey).values()

@@ -85,7 +85,7 @@ def renew_certificates(run: Run, survey: Survey, dry_run: bool) -> JobResult:
     ]
     if not due and not begun:
         return JobResult()
-    _require_api(survey)
+    require_api(survey)
     chosen = [*begun, *_idle(run, survey, due)]
     result = _upgrade(run, survey, chosen, _Options(only=(CERTIFICATES,)), dry_run)
     handled = {*result.changes, *(name for problem in result.problems for name in problem.hosts)}
@@ -101,7 +101,7 @@ def roll_out(run: Run, survey: Survey, skipped: Collection[str], dry_run: bool) 
 
     An add-on change that would restart pods on any other node stays pending, and is reported as a problem.
     """
-    _require_api(survey)
+    require_api(survey)
     candidates = [
         host
         for host in run.inventory.hosts.values()
@@ -125,7 +125,7 @@ def roll_out(run: Run, survey: Survey, skipped: Collection[str], dry_run: bool) 
             return result
 
 
-def _require_api(survey: Survey) -> None:
+def require_api(survey: Survey) -> None:
     if not survey.view:
         raise Refused(*cluster_checks.without_api(survey))
 

@@ -21,6 +21,8 @@ ADOPTED = "bootstrap-adopted"
 BREAKER = "bootstrap-breaker"
 # Maps each node that an unfinished `reboot` has rebooted to the time of that reboot.
 REBOOTED = "bootstrap-reboot"
+# The latest maintenance window in which an upgrade by `watch` failed or set hosts aside.
+WINDOW = "bootstrap-maintenance-window"
 _FORMAT = "bootstrap/format"
 
 

@@ -6,8 +6,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from bootstrap.errors import Refused
+from bootstrap.errors import Failed, Refused
 from bootstrap.host import lock, probe
+from bootstrap.host.api import cluster_records
 from bootstrap.host.kubernetes import control_plane_pods
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.model import Inventory
@@ -183,6 +184,85 @@ def test_after_a_rollback_nothing_is_tried_until_the_next_window(lead):
     cluster.bad_containerd.clear()
     leader.work(DAY)
     assert upgraded(cluster) == {"w1", "w2"}
+
+
+def test_after_a_rollback_another_watcher_waits_for_the_next_window_too(lead):
+    cluster = pending()
+    cluster.bad_containerd["w1"] = [NEW]
+    lead(cluster).work()
+    cluster.bad_containerd.clear()
+    cluster.changes.clear()
+    successor = lead(cluster).work(HOUR)
+    assert cluster.changes == [] and successor.events == []
+    successor.work(DAY)
+    assert upgraded(cluster) == {"w1", "w2"}
+
+
+def test_a_watcher_that_leads_again_learns_of_a_rollback_under_the_other_leader(lead):
+    cluster = pending()
+    cluster.site.set("w1", "w2", containerd_version=OLD)
+    first = lead(cluster).work()
+    cluster.site.set("w1", "w2", containerd_version=NEW)
+    cluster.bad_containerd["w1"] = [NEW]
+    lead(cluster).work()
+    cluster.changes.clear()
+    first.work(HOUR)
+    assert cluster.changes == []
+
+
+def test_another_watcher_skips_a_node_that_could_not_be_drained_in_this_window(lead):
+    cluster = pending()
+    cluster.pods_on("w1").append(pod("bare", owner=""))
+    lead(cluster).work()
+    cluster.changes.clear()
+    successor = lead(cluster).work(HOUR)
+    assert cluster.changes == [] and successor.work(DAY) and cluster.changes
+
+
+@pytest.mark.parametrize("error", [Failed("It broke."), KeyError("a bug")])
+def test_an_error_that_ends_the_upgrade_stops_another_watcher_too(lead, monkeypatch, error):
+    cluster = pending()
+    with monkeypatch.context() as patch:
+        patch.setattr(upkeep_jobs, "upgrade", Mock(side_effect=error))
+        lead(cluster).work()
+    lead(cluster).work(HOUR)
+    assert upgraded(cluster) == set()
+
+
+def test_a_forced_stop_does_not_keep_the_next_watcher_from_finishing(lead):
+    cluster = pending()
+    leader = lead(cluster)
+
+    def stop(call):
+        if cluster.nodes[call.host.name]["cordoned"]:
+            leader.upkeep.stop_now()
+
+    leader.hooks["containerd"] = stop
+    leader.work()
+    assert cluster.nodes["w1"]["cordoned"]
+    lead(cluster).work(60)
+    assert upgraded(cluster) == {"w1", "w2"}
+    commands.assert_in_order(cluster)
+
+
+def test_a_failure_that_could_not_be_stored_is_stored_later(lead):
+    cluster = pending()
+    cluster.bad_containerd["w1"] = [NEW]
+    leader = lead(cluster)
+    leader.hooks[cluster_records.update] = commands.fail
+    assert leader.work().told() == [(Kind.PROBLEM, "w1")]
+    del leader.hooks[cluster_records.update]
+    cluster.bad_containerd.clear()
+    leader.work(upkeep.PAUSE_SECONDS)
+    lead(cluster).work()
+    assert upgraded(cluster) == set()
+
+
+def test_nothing_is_upgraded_if_the_stored_failures_cannot_be_read(lead):
+    cluster = pending()
+    leader = lead(cluster)
+    leader.hooks[cluster_records.load] = commands.fail
+    assert leader.work().told() == [(Kind.PROBLEM, "")] and cluster.changes == []
 
 
 def test_a_stuck_node_is_not_retried(lead):
