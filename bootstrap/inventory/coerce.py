@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from bootstrap.inventory.findings import Invalid, quote
@@ -165,15 +165,36 @@ def _label(value: Any) -> str:
     return "" if value is None else text(value)
 
 
-def _literal(written: str) -> Any:
-    """Parses the text as JSON or as a Python literal. Returns None if it is neither."""
+class _KeepSpellings(ast.NodeTransformer):
+    """Applies `keep_spelling` to each number among the values of a Python literal's lists and mappings."""
+
+    def __init__(self, written: str) -> None:
+        # A node's columns count bytes.
+        self._lines = written.encode().splitlines()
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Dict):
+            node.values = [cast(ast.expr, self.visit(value)) for value in node.values]
+        elif isinstance(node, ast.Expression | ast.List | ast.Tuple):
+            self.generic_visit(node)
+        elif isinstance(node, ast.Constant | ast.UnaryOp):
+            number = ast.literal_eval(node)
+            if type(number) in (int, float):
+                digits = self._lines[node.lineno - 1][node.col_offset : node.end_col_offset].decode()
+                return ast.Constant(keep_spelling(digits, number))
+        return node
+
+
+def literal(written: str) -> Any:
+    """Parses the text as JSON or as a Python literal, and keeps each number's spelling. None if it is neither."""
     try:
         return json.loads(written, parse_float=lambda digits: keep_spelling(digits, float(digits)))
     except (ValueError, RecursionError):
         pass
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(written)
+            tree = _KeepSpellings(written).visit(ast.parse(written, mode="eval"))
+            return ast.literal_eval(tree)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return None
 
@@ -181,8 +202,8 @@ def _literal(written: str) -> Any:
 def _as_list(value: Any, elements: str | None) -> list[Any]:
     if isinstance(value, str) and not isinstance(value, Numeral):
         written = value.strip()
-        if written.startswith(("[", "{")) and (literal := _literal(written)) is not None:
-            value = literal
+        if written.startswith(("[", "{")) and (parsed := literal(written)) is not None:
+            value = parsed
         elif elements == "dict" and written:
             raise Invalid("must be a list of mappings. Write it as JSON, or as YAML in group_vars.")
         else:
@@ -197,7 +218,7 @@ def _as_dict(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, str):
         written = value.strip()
         if written.startswith("{"):
-            value = _literal(written)
+            value = literal(written)
         else:
             pairs = [part.partition("=") for part in written.split(",") if part.strip()]
             if all(equals for _, equals, _ in pairs):

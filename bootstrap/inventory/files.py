@@ -16,7 +16,7 @@ from ansible.template import trust_as_template
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import limits
-from bootstrap.inventory.coerce import keep_spelling
+from bootstrap.inventory.coerce import Numeral, keep_spelling
 from bootstrap.model import InventoryOptions
 
 VAULT_ADVICE = "Give its password with --ask-vault-pass, --vault-password-file or --vault-id."
@@ -68,7 +68,7 @@ class Files(DataLoader):  # type: ignore[misc]
             limits.check_yaml(text)
             if _is_json(text):
                 loaded = self.load(trust_as_template(text), file_name=str(Path(source).absolute()))
-                return _with_spellings(loaded, json.loads(text, parse_float=_numeral))
+                return with_spellings(loaded, json.loads(text, parse_float=_numeral))
             return yaml.load(trust_as_template(text), Loader=_YamlLoader)
         except limits.OverLimit as error:
             raise Refused(Problem(f"{source}: {error}.", "Simplify it.")) from None
@@ -137,17 +137,17 @@ def _numeral(digits: str) -> Any:
     return keep_spelling(digits, float(digits))
 
 
-def _with_spellings(loaded: Any, spelt: Any) -> Any:
-    """Returns `loaded` with each float replaced by the matching numeral from `spelt`.
+def with_spellings(loaded: Any, spelt: Any) -> Any:
+    """Returns `loaded` with each number replaced by the matching `Numeral`, if `spelt` has one.
 
-    Both come from the same JSON. Only Ansible's parser (`loaded`) understands vaulted values, and only the second parse
+    Both come from the same text. Only Ansible's parser (`loaded`) understands vaulted values, and only the second parse
     (`spelt`) keeps the digits of a number such as 1.30.
     """
     if isinstance(loaded, dict):
-        return {key: _with_spellings(item, spelt.get(key, item)) for key, item in loaded.items()}
+        return {key: with_spellings(item, spelt.get(key, item)) for key, item in loaded.items()}
     if isinstance(loaded, list):
-        return [_with_spellings(*pair) for pair in zip(loaded, spelt, strict=True)]
-    return spelt if isinstance(loaded, float) else loaded
+        return [with_spellings(*pair) for pair in zip(loaded, spelt, strict=True)]
+    return spelt if isinstance(spelt, Numeral) else loaded
 
 
 def _is_json(text: str) -> bool:

@@ -17,8 +17,8 @@ from ansible.template import trust_as_template
 
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import limits
-from bootstrap.inventory.coerce import keep_spelling, untagged
-from bootstrap.inventory.files import Files
+from bootstrap.inventory.coerce import keep_spelling, literal, untagged
+from bootstrap.inventory.files import Files, with_spellings
 
 _EXPORT = "Save its hosts as a YAML inventory: see Inventory in the manual."
 _TOO_DEEP = f"groups are nested more than {limits.MAX_GROUP_NESTING} deep"
@@ -160,6 +160,8 @@ class _Ini(_Bounded, AnsibleIni):  # type: ignore[misc]
             return keep_spelling(v.partition("#")[0].strip(), value)
         if isinstance(value, list) and v[0].isdigit():
             return v.partition("#")[0].strip()
+        if isinstance(value, dict | list) and (spelt := literal(v.strip())):
+            return with_spellings(value, spelt)
         return value
 
     def _parse_variable_definition(self, line: str) -> Any:

@@ -1,6 +1,7 @@
 """Mistakes that Ansible accepts silently, and reads differently from what the inventory's author meant."""
 
 import json
+import shlex
 
 import pytest
 
@@ -122,6 +123,26 @@ def test_versions_keep_their_digits_in_free_form_values(site, opening):
 
 def test_a_number_that_may_be_a_version_is_refused(site):
     assert "Quote it" in str(with_yaml(site, "addon_values: {calico: {channel: 1.30}}").blockers)
+
+
+@pytest.mark.parametrize("quote", ['"', "'"], ids=["json", "python"])
+def test_versions_keep_their_digits_in_an_ini_files_lists_and_mappings(site, quote):
+    def everywhere(name, value):
+        line = f"{name}={value}".replace('"', quote)
+        return (
+            site.cluster(line),
+            site.cluster(hosts=f"[masters]\ncp1 {shlex.quote(line)}\n"),
+            site.cluster(extra_vars=(json.dumps(dict([line.split("=")])),)),
+        )
+
+    values = '{"calico": {"é": "{{ 1 + 1 }}", "tag": 1.30, "name": [2.10], "ratio": -0.50, "replicas": 2}}'
+    for inventory in everywhere("addon_values", values)[:2]:
+        expected = {"é": 2, "tag": "1.30", "name": ["2.10"], "ratio": -0.5, "replicas": 2}
+        assert inventory.settings["addon_values"]["calico"] == expected
+    for inventory in everywhere("os_packages", '{"foo": 2.10}'):
+        assert inventory.settings["os_packages"] == {"foo": "2.10"}
+    for inventory in everywhere("addon_values", '{"calico": {"channel": 1.30}}'):
+        assert "Quote it" in str(inventory.blockers)
 
 
 def test_prices_are_not_read_as_octal_or_in_base_60(site):
