@@ -146,6 +146,7 @@ class Resolver:
 
         `is_current` is False for a profile of an earlier run. Such a profile is resolved again, because the new indexes
         may lead to newer dependencies. For a current profile, a role with no available package set raises `Failed`.
+        For an earlier profile, each role that is left out gets a warning.
         """
         system = System.named(profile["system"])
         by_owner = {
@@ -156,6 +157,9 @@ class Resolver:
                 for each in _sources_of(sets)
             )
         }
+        if not is_current:
+            for owner in (each for each in profile["sets"] if each not in by_owner):
+                self._warn_of_loss(owner, system, "The inventory no longer has their repository's URL.")
         all_sets = [each for sets in by_owner.values() for each in sets]
         preferences, built_on_host = self._pin(system, all_sets)
         with_all_sources = self._host_apt(system, all_sets, preferences)
@@ -177,13 +181,24 @@ class Resolver:
                 if is_current:
                     raise Failed(f"The packages of {owner} are not available for {system}. {failures[0]}")
                 del by_owner[owner]
+                self._warn_of_loss(owner, system, failures[0])
             elif is_current:
                 start = f"The bundle has no packages of {owner} for some hardware or kernels on {system}."
                 self._gathering.warnings += [f"{start} {failure}" for failure in failures]
+            else:
+                # A failure that the current inventory shares has been reported already.
+                reported = "\n".join(self._gathering.warnings)
+                for failure in (each for each in failures if each not in reported):
+                    self._warn_of_loss(f"{owner} for some hardware or kernels", system, failure)
         chosen |= self._driver_release(system, all_sets)
         if profile["installer"]:
             chosen |= self._installer_packages(system)
         return {**profile, "sets": by_owner}
+
+    def _warn_of_loss(self, owner: str, system: System, reason: str) -> None:
+        self._gathering.warnings.append(
+            f"The bundle no longer covers an earlier inventory. It lacks the packages of {owner} on {system}. {reason}"
+        )
 
     def _installer_packages(self, system: System) -> set[Deb]:
         suites, found = self._os_suites(system), set[Deb]()

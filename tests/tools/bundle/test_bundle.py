@@ -24,6 +24,7 @@ from bootstrap.offline.check import checked_bundle
 from bootstrap.os_install.media.install_keys import new_host_key
 from bootstrap.os_install.media.install_media import InstallMedia
 from tests.lab.installer import build_standin_debian, read_files
+from tests.tools.bundle import upstreams as mock_upstreams
 from tests.tools.bundle.hosts import DEBIAN, HostApt, worker_service
 from tests.tools.bundle.upstreams import PASSWORD, PATH_TOKEN
 from tests.unit.reimage.servers import facts, planned
@@ -122,6 +123,34 @@ def test_a_second_run_fetches_only_what_is_new_and_still_covers_the_first_invent
                 "nvidia-driver-cuda", "nvidia-kernel-open-dkms", "nvidia-fabricmanager", "nvlsm"
             )
             assert {f"libcuda1_{version}-1_amd64.deb", "libibumad3_2.0_amd64.deb"} <= found
+
+
+def test_a_run_warns_when_an_earlier_inventorys_package_has_left_the_index(site, debian_changes, monkeypatch):
+    site.gather(bundle_packages="never-needed")
+    assert not [warning for warning in site.gather().warnings if "earlier inventory" in warning]
+    monkeypatch.setattr(
+        mock_upstreams, "_PLAIN_PACKAGES", mock_upstreams._PLAIN_PACKAGES.replace("never-needed", "")
+    )
+    debian_changes("3.0")
+
+    (warning,) = [warning for warning in site.gather().warnings if "earlier inventory" in warning]
+
+    assert re.search(r"no longer covers .* bundle_packages .* never-needed", warning, re.DOTALL)
+    with pytest.raises(Refused, match="lacks the packages of bundle_packages"):
+        checked_bundle(site.inventory(bundle_packages="never-needed"))
+
+
+def test_a_run_warns_when_an_earlier_inventorys_repository_has_moved(site):
+    (site.upstreams.root / "moved").symlink_to("nvidia")
+
+    warnings = site.gather(
+        nvidia_toolkit_repository=f"{site.upstreams.url}/moved/libnvidia-container"
+    ).warnings
+
+    (warning,) = [warning for warning in warnings if "earlier inventory" in warning]
+    assert re.search(r"no longer covers .* nvidia_toolkit .* URL", warning)
+    with pytest.raises(Refused, match="lacks the packages of nvidia_toolkit"):
+        checked_bundle(site.inventory())
 
 
 def test_a_run_that_ends_early_leaves_a_valid_bundle(site, debian_changes, monkeypatch):
