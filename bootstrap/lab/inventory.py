@@ -222,6 +222,7 @@ def _entry(host: Host) -> str:
             "nameservers": [host.lab.gateway],
         }
         words += [
+            f"bmc_serial={identity.product_uuid(host)}",
             "reimage_method=image",
             f"reimage_disk={vm.drives(host)[0].serial}",
             f'reimage_network="{site}"',

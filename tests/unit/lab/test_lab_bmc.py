@@ -14,6 +14,7 @@ from bootstrap.lab.artifacts.containerd import Release
 from bootstrap.lab.bmc import redfish, server, service
 from bootstrap.lab.layout import CONTROL_PLANE, WORKERS, Host, Lab
 from bootstrap.lab.processes import Process
+from bootstrap.maintenance.core.bmc_identity import disproof
 from bootstrap.model import InventoryOptions
 from bootstrap.os_install.installer.installation import plan_installation
 from bootstrap.os_install.media.image_server import serve_here
@@ -140,6 +141,7 @@ def test_a_blank_host_is_ready_for_install_and_boots_its_virtual_cd_once(lab, mo
             for path in ("EthernetInterfaces/NIC1", "Storage/1/Drives/LAB-W1-BOOT")
         )
         with bmc_of(lab, "w1") as bmc:
+            assert not disproof(load(lab.inventory, InventoryOptions()).hosts["w1"], bmc.identity(), None)
             bmc.insert_media(url)
             bmc.set_next_boot("cd")
             for _ in range(2):
