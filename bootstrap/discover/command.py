@@ -18,7 +18,6 @@ from bootstrap.discover.plan.edits import needed_edits
 from bootstrap.discover.plan.known import KnownInventory
 from bootstrap.discover.plan.logins import plan_visits
 from bootstrap.discover.plan.matching import Found, match
-from bootstrap.discover.plan.passwords import plan_passwords
 from bootstrap.errors import Problem, Refused, grouped, name_hosts
 from bootstrap.inventory.findings import Findings
 from bootstrap.inventory.load import quiet_ansible
@@ -66,13 +65,14 @@ def discover(
 
         announce(f"Asking {len(visits)} BMCs" if len(visits) > 1 else "Asking the BMC")
         matches = match(bmcs.ask_all(visits, Certificates(directory), forks), repeats, known, readings)
-        passwords = plan_passwords(matches.found, known, bool(vault_passwords), os.environ)
-        discovery = plan_discovery(matches, known, passwords, given, cluster_settings())
+        discovery = plan_discovery(
+            matches, known, bool(vault_passwords), os.environ, given, cluster_settings()
+        )
 
         # The inventory is written after all that it refers to. New servers are marked as listed only after that, or a
         # killed run would make them look as if the person had removed them.
-        if passwords.to_encrypt:
-            folder.add_vault_file(_encrypted(passwords.to_encrypt, vault_passwords[0]))
+        if to_encrypt := discovery.passwords.to_encrypt:
+            folder.add_vault_file(_encrypted(to_encrypt, vault_passwords[0]))
         if discovery.text:
             folder.save_readings(readings_after(matches, are_listed=False))
             folder.add_to_inventory(discovery.text)

@@ -100,4 +100,12 @@ def read_inventory(path: Path, files: Files) -> KnownInventory:
     settings = reader.settings(site) | {"bmc_address": "", "bmc_serial": "", "bmc_system": ""}
     if refusals := reader.report.refusals.problems():
         raise Refused(*refusals)
-    return KnownInventory(exists, hosts, frozenset(map(untagged, parsed.manager.groups)), settings, vaulted)
+    group_names = frozenset(map(untagged, parsed.manager.groups))
+    overrides = {}
+    for group in group_names:
+        parsed.manager.add_host(member := f"{_ANY_HOST} in {group}", group)
+        values = reader.variables.scope(member).values
+        overrides[group] = frozenset(
+            name for name in settings if values.get(name) is not site.values.get(name)
+        )
+    return KnownInventory(exists, hosts, group_names, settings, vaulted, overrides)

@@ -12,7 +12,7 @@ from bootstrap.discover.plan.ini import Value
 from bootstrap.discover.plan.inventory_text import NewHost
 from bootstrap.discover.plan.known import KnownHost, KnownInventory, Reading
 from bootstrap.discover.plan.matching import Found, Matches
-from bootstrap.discover.plan.passwords import Passwords
+from bootstrap.discover.plan.passwords import Passwords, plan_passwords
 from bootstrap.errors import Problem
 
 
@@ -24,12 +24,14 @@ class Discovery:
     # Maps the name of each server that answered to its proposed boot disk.
     disks: dict[str, choices.BootDisk]
     warnings: list[Problem]
+    passwords: Passwords
 
 
 def plan_discovery(
     matches: Matches,
     known: KnownInventory,
-    passwords: Passwords,
+    has_vault: bool,
+    environment: Mapping[str, str],
     given: Mapping[str, str],
     cluster_settings: str,
 ) -> Discovery:
@@ -59,24 +61,36 @@ def plan_discovery(
         found.name: choices.boot_disk(found.server, shared, usual[found.name]) for found in matches.found
     }
 
+    pools, new_pools = _pools([found for found in new if is_worker[found.name]], hosts, shapes, known)
+    by_role = {"control_plane": ["control_plane"], "both": ["control_plane"], "other": ["unassigned"]}
+    groups: dict[str, list[str]] = {}
+    overrides: dict[str, set[str]] = {}
+    for found in new:
+        pool = [pools[shapes[found.name]]] if is_worker[found.name] else []
+        groups[found.name] = by_role.get(found.row.role, []) + pool
+        # A new pool has no BMC settings of its own, and becomes a child of the group `workers`.
+        parents = ("workers" if group in new_pools else group for group in groups[found.name])
+        overrides[found.name] = {name for group in parents for name in known.group_overrides.get(group, ())}
+    passwords = plan_passwords(matches.found, known, overrides, has_vault, environment)
+
     site: dict[str, Value] = {name: value for name, value in known.site.items() if isinstance(value, str)}
     if not known.exists:
         site = {**given, **_common_values(new), **passwords.site}
-    pools, new_pools = _pools([found for found in new if is_worker[found.name]], hosts, shapes, known)
     new_hosts = []
     for found in new:
         values = _host_values(found, site, shared, disks[found.name], usual[found.name], given)
-        groups = {"control_plane": ["control_plane"], "both": ["control_plane"], "other": ["unassigned"]}
-        pool = [pools[shapes[found.name]]] if is_worker[found.name] else []
+        # The host's own line must keep the user and the CA that worked, if its groups would give it others.
+        for name in sorted(overrides[found.name] & {"bmc_username", "bmc_ca_file"}):
+            values.setdefault(name, found.visit.settings[name])
         values |= passwords.hosts.get(found.name, {})
-        new_hosts.append(NewHost(found, values, disks[found.name], groups.get(found.row.role, []) + pool))
+        new_hosts.append(NewHost(found, values, disks[found.name], groups[found.name]))
     lines = [] if known.exists else list(inventory_text.site_section(site, cluster_settings))
     lines += inventory_text.host_sections(new_hosts, new_pools, is_first=not known.exists)
 
     warnings = [problem for group in peer_groups.values() for problem in peers.differences(group)]
     warnings += peers.without_gpus(workers)
     warnings += [Problem(text, hosts=(found.name,)) for found in matches.found for text in _remarks(found)]
-    return Discovery(new_hosts, "\n".join(lines) + "\n" if new_hosts else "", disks, warnings)
+    return Discovery(new_hosts, "\n".join(lines) + "\n" if new_hosts else "", disks, warnings, passwords)
 
 
 def _own_values(found: Found) -> dict[str, str]:

@@ -36,6 +36,8 @@ class KnownInventory:
     site: Mapping[str, Any] = field(repr=False)
     # Maps the name of each vault variable that holds a BMC password to the password.
     vaulted: Mapping[str, str] = field(repr=False)
+    # Maps each group to the bmc_* settings that its hosts get from it or from a parent group, instead of from the site.
+    group_overrides: Mapping[str, frozenset[str]]
 
     def sharing(self, bmc: BmcAddress) -> list[KnownHost]:
         return self._by_device.get(bmc.device, [])

@@ -17,15 +17,20 @@ VAULT_PREFIX = "vault_bmc_password_"
 @dataclass
 class Passwords:
     site: dict[str, Value] = field(default_factory=dict)
-    # Maps each new host that does not use the site's password to its own settings.
+    # Maps each new host that does not inherit the site's password to its own settings.
     hosts: dict[str, dict[str, Value]] = field(default_factory=dict)
     # Maps the name of each new vault variable to its password.
     to_encrypt: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def plan_passwords(
-    servers: Sequence[Found], known: KnownInventory, has_vault: bool, environment: Mapping[str, str]
+    servers: Sequence[Found],
+    known: KnownInventory,
+    overrides: Mapping[str, set[str]],
+    has_vault: bool,
+    environment: Mapping[str, str],
 ) -> Passwords:
+    """`overrides` maps each new host to the settings that it would get from its groups instead of from the site."""
     plan = Passwords()
     new = [found for found in servers if not found.host]
     vault_names = {password: name for name, password in known.vaulted.items()}
@@ -60,10 +65,16 @@ def plan_passwords(
         users = (each for each in servers if each.host and each.host.settings["bmc_password_env"] == variable)
         site_password = next(map(password, users), "")
     for found in new:
-        if password(found) != site_password:
+        has_site_password, from_groups = password(found) == site_password, overrides[found.name]
+        if has_site_password and from_groups.isdisjoint(("bmc_password", "bmc_password_env")):
+            continue
+        own: dict[str, Value]
+        if has_site_password and not known.site["bmc_password"]:
+            own = {"bmc_password_env": known.site["bmc_password_env"]}
+        else:
             own = refer_to(found, "BMC_PASSWORD_" + re.sub(r"\W", "_", found.name.upper()))
-            if known.site["bmc_password"] or "bmc_password" in plan.site:
-                # The site's bmc_password would win over the host's bmc_password_env.
-                own.setdefault("bmc_password", "")
-            plan.hosts[found.name] = own
+        if known.site["bmc_password"] or "bmc_password" in plan.site or "bmc_password" in from_groups:
+            # An inherited bmc_password would win over the host's bmc_password_env.
+            own.setdefault("bmc_password", "")
+        plan.hosts[found.name] = own
     return plan

@@ -1,8 +1,13 @@
 """The cases in which the obvious disk, NIC or network would be the wrong one."""
 
+import os
+
+import pytest
+
+from bootstrap.discover.plan.logins import password_of
 from tests.tools.bmc.hardware_standin import STORAGE, GpuServer
 from tests.tools.bmc.recorded import Recorded, read_tree
-from tests.tools.bmc.redfish_standin import ROOT, SYSTEM, link
+from tests.tools.bmc.redfish_standin import PASSWORD, ROOT, SYSTEM, USER, link
 
 
 def test_a_server_that_has_lost_its_boot_disks_gets_no_data_disk_proposed(site):
@@ -55,6 +60,30 @@ def test_a_later_host_keeps_its_rows_netmask_in_a_pool_that_has_another(site):
     site.add(GpuServer(2), "g2", netmask="24")
     site.discover(*site.vault)
     assert site.load().hosts["g2"].settings["reimage_network"]["address"] == "192.0.2.12/24"
+
+
+@pytest.mark.parametrize("has_vault", [True, False])
+@pytest.mark.parametrize("password", ["bmc_password=other", "bmc_password_env=OTHER"])
+@pytest.mark.parametrize("group", ["pool", "workers", "control_plane"])
+def test_a_later_host_keeps_its_rows_login_in_a_group_that_has_another(
+    site, monkeypatch, group, password, has_vault
+):
+    monkeypatch.setenv("BMC_PASSWORD", PASSWORD)
+    flags = site.vault if has_vault else ()
+    site.add(GpuServer(1), "g1", role="master, worker")
+    site.discover(*flags)
+    site.fill_in()
+    header = "" if group == "pool" else f"[{group}:vars]\n"
+    site.edit("\ngpu_count=8", f"\ngpu_count=8\n{header}bmc_username=other\n{password}")
+    site.add(GpuServer(2), "g2")
+    del site.rows[0]
+
+    site.discover(*flags)
+
+    settings = site.load().hosts["g2"].settings
+    assert (settings["bmc_username"], password_of(settings, os.environ)) == (USER, PASSWORD)
+    (line,) = [line for line in site.inventory.read_text().splitlines() if line.startswith("g2 ")]
+    assert ("bmc_username" in line) == ("bmc_password" in line) == (group != "control_plane")
 
 
 def test_a_server_is_read_although_its_gpu_baseboard_does_not_answer(site):
