@@ -70,6 +70,7 @@ def _lacking(run: Run, host: Host, index: Index) -> dict[str, int]:
 def _copy(run: Run, host: Host, bundle: StoredBundle, sizes: Mapping[str, int]) -> None:
     total_mb = max(1, sum(sizes.values()) >> 20)
     with contextlib.closing(run.fleet.connect(host)) as session:
+        session.call(60, bundle_setup.begin_copy)
         for number, batch in enumerate(batches(bundle, sizes)):
             run.check_running()
             if number % 256 == 0:

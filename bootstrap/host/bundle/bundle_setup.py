@@ -57,6 +57,12 @@ def _answers() -> bool:
     return not download.unreachable(f"{bundle_service.LOCAL_URL}/v2/", {})
 
 
+def begin_copy() -> None:
+    """Leaves an unfinished receipt if there is none, so that a run without offline_bundle removes a partial copy."""
+    if RECEIPT not in receipts.load():
+        _leave_receipt("", [])
+
+
 def switch_on(setup: Setup, index: bundle_service.Index, stamp: str) -> None:
     """Starts the bundle service with this index, points apt at the service, and leaves a receipt with `stamp`."""
     index_file = bundle_service.FOLDER / "index.json"

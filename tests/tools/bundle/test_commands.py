@@ -11,8 +11,10 @@ from bootstrap.cluster import packages
 from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.cluster.planning import as_outcome, plan_for
 from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.host import receipts
 from bootstrap.host.bundle import bundle_copy, bundle_service, bundle_setup
 from bootstrap.observation import Observation, RoleEffect
+from bootstrap.offline.plan import deliveries
 from bootstrap.state.survey import Survey
 from tests.unit.builders import bare_probe
 
@@ -41,6 +43,7 @@ class MockFleet:
 @pytest.fixture
 def run(site, monkeypatch):
     monkeypatch.setattr(bundle_service, "FOLDER", site.folder / "copy")
+    monkeypatch.setattr(receipts, "FOLDER", site.folder / "receipts")
     inventory = site.inventory()
     hosts = {
         name: replace(host, connection=replace(host.connection, address=f"192.0.2.{number}"))
@@ -85,6 +88,16 @@ def test_a_control_plane_without_room_is_refused_before_any_host_is_changed(run,
 
     assert not run.fleet.switched
     assert not bundle_service.FOLDER.exists()
+
+
+def test_the_copy_of_a_killed_run_is_removed_once_the_setting_is_gone(run, monkeypatch):
+    monkeypatch.setattr(bundle_copy, "receive", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        packages.require_available(run, plan(run))
+
+    run.probes["cp1"]["receipts"] = receipts.load()
+    leaving = deliveries.without_bundle(Survey(run.inventory, Observation(run.probes)), run.probes)
+    assert [each.host.name for each in leaving] == ["cp1"]
 
 
 def test_a_worker_that_is_lost_meanwhile_is_set_aside_within_the_limit(run):
