@@ -96,8 +96,8 @@ def sample_intervals(
     counts = " or ".join(f"count_over_time({each}[{_WINDOW}ms])" for each in series.selectors(*matchers))
     per_gpu = f"max by (UUID) ({counts})"
     for until in range(end, start, -max(_WINDOW, (end - start) // _WINDOWS)):
-        # Measure the GPU with the most samples and the three with the fewest. One would not be enough, because a GPU
-        # may have few samples because it failed, and not because it is scraped rarely.
+        # Measure the scrape interval of the GPU with the most samples, and of the three with the fewest. Three are
+        # taken, since a GPU may have few samples because it failed, and not because it is scraped rarely.
         if extremes := source.query(f"bottomk(3, {per_gpu}) or topk(1, {per_gpu})", until):
             intervals += series.gpu_intervals(raw([e["metric"]["UUID"] for e in extremes], _WINDOW, until))
     return series.Intervals(min(intervals), max(intervals))

@@ -232,5 +232,5 @@ class Dispatcher:
 
 
 def _open_repairs(state: ClusterState) -> set[tuple[str, bool]]:
-    """Returns a value that changes whenever a repair begins or ends, and so adds to a node's history."""
+    """Returns a value that changes when a node's repair begins, ends or gets stuck. Each adds to its history."""
     return {(name, record.is_stuck) for name, record in state.records.items() if record.repair.current}

@@ -1,4 +1,4 @@
-"""Mocks of nvidia-ctk and nvidia-container-runtime. Devices are plain files, given as bind mounts."""
+"""Mocks of nvidia-ctk and nvidia-container-runtime. Devices are plain files, bind-mounted into containers."""
 
 import json
 import os

@@ -65,3 +65,20 @@ def test_a_new_host_gets_the_roles_that_its_settings_ask_for(variables, expected
     }
 
     assert chosen == ALWAYS | expected
+
+
+@pytest.mark.parametrize(
+    ("variables", "gets_driver"),
+    [
+        ({}, True),
+        ({"gpus_ignored": "false"}, True),
+        ({"gpus_ignored": True}, False),
+        ({"gpu_operator_drivers": "true"}, False),
+    ],
+)
+def test_a_host_whose_gpus_are_left_to_others_gets_no_driver(variables, gets_driver):
+    tasks = yaml.safe_load((PLAYBOOKS / "tasks/standing.yml").read_text())
+    facts = next(task["ansible.builtin.set_fact"] for task in tasks if "bootstrap_gpu" in str(task))
+    host = {"bootstrap_standing": {"has_gpus": True}, "nvidia_driver_version": "580.178.04", **variables}
+
+    assert Templar(DataLoader(), host).template(trust_as_template(facts["bootstrap_gpu"])) is gets_driver
