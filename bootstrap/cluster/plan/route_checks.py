@@ -1,12 +1,13 @@
 """Preflight checks for host routes that overlap the pod or Service address range."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from bootstrap.cluster.plan.host_checks import Finding
 from bootstrap.model import Host
-from bootstrap.state.survey import Survey
+from bootstrap.state.survey import Survey, once_per_survey
 
 # Routes wider than a /8, such as a VPN's 0.0.0.0/1, act as default routes. They do not count as overlaps.
 _WIDEST_PREFIX = 8
@@ -23,11 +24,23 @@ class _Overlap(NamedTuple):
     is_private_block: bool
 
 
+@once_per_survey
+def _host_addresses(survey: Survey) -> set[str]:
+    return set(map(survey.address, survey.inventory.hosts.values()))
+
+
+def _is_of_own_pod_network(survey: Survey, path: str) -> bool:
+    """Whether the route leads through a host of the cluster, as those of a pod network that the site set up may."""
+    return survey.cni == "none" and not _host_addresses(survey).isdisjoint(re.findall(r"\bvia (\S+)", path))
+
+
 def _overlaps(survey: Survey, host: Host) -> Iterator[_Overlap]:
     for route in survey.probe(host)["network"]["routes"]:
         destination = ipaddress.IPv4Network(route["destination"], strict=False)
         for name in ("pod_subnet", "service_subnet"):
             subnet = ipaddress.IPv4Network(host.settings[name])
+            if name == "pod_subnet" and _is_of_own_pod_network(survey, route["path"]):
+                continue
             if destination.prefixlen >= _WIDEST_PREFIX and destination.overlaps(subnet):
                 found = f"{name} {subnet} overlaps its route to {destination} ({route['path']})."
                 yield _Overlap(

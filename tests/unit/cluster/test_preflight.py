@@ -152,6 +152,17 @@ def test_a_members_overlapping_route_is_at_most_a_warning(cni, warned):
     assert [warning.partition(":")[0] for warning in site.plan().warnings] == warned
 
 
+def test_a_host_joins_with_the_routes_of_the_sites_own_pod_network():
+    site = Site(cni="none").built()
+    site.add("w3")
+    to_pods = {"destination": "10.244.0.0/24", "path": f"via {site.hosts['cp1'].connection.address} dev eth0"}
+    site.probes["w3"]["network"]["routes"] = [to_pods]
+    assert site.plan().hosts["w3"].enters_by == "join"
+
+    route(site, "w3", "10.244.0.0/24")
+    assert site.refusal().startswith("w3: pod_subnet 10.244.0.0/16 overlaps its route")
+
+
 def test_a_worker_needs_less_than_a_control_plane():
     site = Site()
     site.probes["w1"]["machine"].update(cpus=1, memory_mb=1200)
