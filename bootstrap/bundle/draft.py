@@ -131,4 +131,4 @@ def open_draft(folder: Path) -> Iterator[Draft]:
         try:
             yield Draft(folder)
         finally:
-            shutil.rmtree(folder / _SCRATCH, ignore_errors=True)
+            shutil.rmtree(folder / _SCRATCH)

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from bootstrap.bundle.gathering import Gathering
-from bootstrap.errors import Failed, Problem, Refused
+from bootstrap.errors import Problem, Refused
 from bootstrap.host.download import without_login
 from bootstrap.model import Inventory
 from bootstrap.offline.inventory_needs import installer_of
@@ -12,6 +12,7 @@ from bootstrap.offline.plan.systems import System
 from bootstrap.offline.stored_bundle import sha256_of
 from bootstrap.os_install.installer.medium import recognise
 from bootstrap.os_install.media import iso
+from bootstrap.os_install.media.image_store import require_checksum
 from bootstrap.waits import waiting
 
 
@@ -20,9 +21,7 @@ def _copy_local(gathering: Gathering, source: Path, path: str, sha256: str) -> N
         raise Refused(Problem(f"{source} is no file that can be read.", "Correct reimage_image."))
     with gathering.draft.temporary_folder() as folder:
         shutil.copyfile(source, folder / "image")
-        if (found := sha256_of(folder / "image")) != sha256:
-            step = "Check reimage_image and reimage_image_sha256 against the distribution's SHA256SUMS."
-            raise Failed(Problem(f"{source} has the SHA-256 {found}, not {sha256}.", step))
+        require_checksum(str(source), sha256_of(folder / "image"), sha256)
         gathering.draft.add(path, folder / "image")
 
 

@@ -11,15 +11,11 @@ from bootstrap.adapters import private_folders
 from bootstrap.errors import Failed, Problem
 from bootstrap.host.deadline import within
 from bootstrap.host.download import without_login
+from bootstrap.offline.stored_bundle import sha256_of
 from bootstrap.waits import waiting
 
 _DOWNLOAD_SECONDS = 4 * 3600
 _LARGEST = 16 << 30
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class ImageStore:
@@ -40,17 +36,17 @@ class ImageStore:
             path = base / Path(source).expanduser()
             if not path.is_file() or not os.access(path, os.R_OK):
                 raise Failed(Problem(f"{path} is no file that can be read.", "Correct reimage_image."))
-            _compare(str(path), _sha256(path), sha256)
+            require_checksum(str(path), sha256_of(path), sha256)
             return path.resolve()
         cached = self.folder / f"{sha256}.iso"
-        if not cached.is_file() or _sha256(cached) != sha256:
+        if not cached.is_file() or sha256_of(cached) != sha256:
             with self.private_folder() as folder:
-                _compare(without_login(source), _download(source, folder / "download"), sha256)
+                require_checksum(without_login(source), _download(source, folder / "download"), sha256)
                 (folder / "download").replace(cached)
         return cached
 
 
-def _compare(source: str, found: str, wanted: str) -> None:
+def require_checksum(source: str, found: str, wanted: str) -> None:
     if found != wanted:
         step = "Check reimage_image and reimage_image_sha256 against the distribution's SHA256SUMS."
         raise Failed(Problem(f"{source} has the SHA-256 {found}, not {wanted}.", step))
