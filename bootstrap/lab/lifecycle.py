@@ -60,6 +60,8 @@ def up(lab: Lab, order: Order, progress: Progress) -> None:
         raise Refused(reason)
     lab.refuse_unquotable_directory()
     wanted = _wanted(lab, CONTROL_PLANE, order.control_plane) + _wanted(lab, WORKERS, order.workers)
+    if not vms and (reason := requirements.missing_room(len(wanted))):
+        raise Refused(reason)
     _refuse_to_overwrite(lab)
     _refuse_mismatch(lab, order)
     _refuse_unusable(order.hardware, wanted)

@@ -19,6 +19,9 @@ VM_PROGRAMS = (qemu.PROGRAM, "mke2fs", "debugfs")
 SECCOMP_PROFILE = Path("/usr/share/containers/seccomp.json")
 TUN = Path("/dev/net/tun")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+INOTIFY_LIMIT = Path("/proc/sys/fs/inotify/max_user_instances")
+# A container host's systemd and services take this many inotify instances as it boots. A kubelet takes more.
+_INOTIFY_PER_HOST = 6
 
 
 def missing_package(name: str) -> str | None:
@@ -44,6 +47,17 @@ def missing(vms: bool = False) -> str | None:
     if os.geteuid() != 0:
         return "The lab needs root to create its network and its hosts: run it with sudo."
     return None if vms else _missing_for_containers()
+
+
+def missing_room(containers: int) -> str | None:
+    """Returns one line that says why this many container hosts cannot all boot, or None."""
+    needed, limit = containers * _INOTIFY_PER_HOST, int(INOTIFY_LIMIT.read_text())
+    if limit >= needed:
+        return None
+    return (
+        f"{containers} container hosts need {needed} inotify instances, and this machine allows {limit}: "
+        f"run `sysctl fs.inotify.max_user_instances={max(1024, 2 * needed)}`."
+    )
 
 
 def _missing_for_containers() -> str | None:

@@ -14,6 +14,8 @@ GPUS = equipment.order(8, None, None)
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "STATE", tmp_path / "state")
     monkeypatch.setattr(requirements, "missing", lambda vms: None)
+    monkeypatch.setattr(requirements, "INOTIFY_LIMIT", tmp_path / "max_user_instances")
+    requirements.INOTIFY_LIMIT.write_text("128\n")
     monkeypatch.setattr(lifecycle.os, "umask", lambda mask: 0)
     return Lab(tmp_path / "lab")
 
@@ -36,6 +38,12 @@ def assert_refused(lab, saying, hardware=None, system=None, pods=True, vms=False
 )
 def test_an_impossible_new_lab(lab, order, saying):
     assert_refused(lab, saying, **order)
+
+
+def test_more_hosts_than_the_workstation_has_inotify_instances_for(lab):
+    requirements.INOTIFY_LIMIT.write_text("29\n")
+
+    assert_refused(lab, "5 container hosts need 30 inotify instances.*max_user_instances=1024")
 
 
 def test_an_option_that_the_existing_hosts_contradict(lab):
