@@ -36,10 +36,16 @@ def edited_taints(present: Sequence[dict[str, str]], change: NodeEdit) -> list[d
 
 
 def edit(name: str, change: NodeEdit) -> None:
+    if not _edit_if_present(name, change):
+        raise HostError(f"Cannot update node {name}: the cluster has no such Node.")
+
+
+def _edit_if_present(name: str, change: NodeEdit) -> bool:
     path = f"/api/v1/nodes/{name}"
     answer: Any = None
     for _ in range(20):
-        node = kube.expect("GET", path)
+        if not (node := kube.find(path)):
+            return False
         # resourceVersion makes the patch fail if the Node, and so perhaps its taints, changed since it was read.
         metadata = {
             "resourceVersion": node["metadata"]["resourceVersion"],
@@ -51,8 +57,8 @@ def edit(name: str, change: NodeEdit) -> None:
             spec["unschedulable"] = change["unschedulable"]
         patch = {"metadata": metadata, "spec": spec}
         status, answer = kube.request("PATCH", path, patch, "application/merge-patch+json")
-        if status == 200:
-            return
+        if status in (200, 404):
+            return status == 200
         if status != 409:
             break
     raise HostError(f"Cannot update node {name}: {kube.reason(answer)}")
@@ -61,8 +67,7 @@ def edit(name: str, change: NodeEdit) -> None:
 def edit_each(names: Sequence[str], change: NodeEdit) -> None:
     """Makes the same change to several Nodes, and skips those that no longer exist."""
     for name in names:
-        if kube.find(f"/api/v1/nodes/{name}"):
-            edit(name, change)
+        _edit_if_present(name, change)
 
 
 def set_cordon(name: str, cordoned: bool) -> None:

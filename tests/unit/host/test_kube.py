@@ -33,6 +33,22 @@ def test_a_missing_object_is_no_error(answer):
         delete("w1")
 
 
+def test_a_node_that_is_deleted_during_an_edit_does_not_stop_the_edits_of_the_others(monkeypatch):
+    asked = []
+
+    def request(method, path, *_):
+        name = path.rpartition("/")[2]
+        asked.append(f"{method} {name}")
+        is_gone = name == "w1" or (name, method) == ("w2", "PATCH")
+        return (404, {}) if is_gone else (200, {"metadata": {"resourceVersion": "1"}, "spec": {}})
+
+    monkeypatch.setattr(kube, "request", request)
+    node_edits.edit_each(["w1", "w2", "w3"], {"unschedulable": True})
+    assert asked == ["GET w1", "GET w2", "PATCH w2", "GET w3", "PATCH w3"]
+    with pytest.raises(HostError, match="w2: the cluster has no such Node"):
+        node_edits.edit("w2", {"unschedulable": True})
+
+
 def test_an_object_that_is_there_is_read(answer):
     answer(200, {"metadata": {"labels": {"a": "b"}}, "spec": {}, "status": {}, "data": {"w1": "due"}})
     assert cluster_view.node_if_any("w1")["labels"] == node_metadata.read("w1")["labels"] == {"a": "b"}
