@@ -12,7 +12,7 @@
     containerd_release_version.stdout | regex_findall(' v?([0-9]+[.][0-9]+[.][0-9]+)')
     | first | default('') != _containerd_version
   block:
-    # In check mode this task reports the change, because the two tasks that install the release are skipped.
+    # In check mode this task reports the change, because the tasks that install the release are skipped.
     - name: Download containerd's release
       archive_download:
         url: "{{ _containerd_archive_url }}"
@@ -23,9 +23,16 @@
       register: containerd_download
       changed_when: ansible_check_mode
 
+    # `unarchive` reads an archive three times, and would decompress it each time.
+    - name: Decompress the archive
+      ansible.builtin.command:
+        argv: [gzip, --decompress, --force, --, "{{ _containerd_scratch_dir }}/{{ _containerd_archive }}"]
+      changed_when: false
+      when: not ansible_check_mode
+
     - name: Extract the archive into a scratch folder
       ansible.builtin.unarchive:
-        src: "{{ _containerd_scratch_dir }}/{{ _containerd_archive }}"
+        src: "{{ _containerd_scratch_dir }}/{{ _containerd_archive | splitext | first }}"
         dest: "{{ _containerd_scratch_dir }}"
         remote_src: true
         extra_opts: [--no-same-owner]
