@@ -9,6 +9,7 @@ from .system import Failure, options, unknown
 
 NOT_FOUND, IN_USE, NO_ROOM = 6, 19, 23
 MEDIA_PROFILE = 20
+LISTINGS = (["-lgi"], ["--list-gpu-instances"])
 
 
 class Profile(NamedTuple):
@@ -52,7 +53,11 @@ def command(words: list[str], model: Model, gpus: dict[int, Gpu]) -> None:
     given, flags = options(words, spellings)
     enabled = {index: gpu for index, gpu in gpus.items() if gpu["mig"]}
     if not enabled:
-        raise Failure("No MIG-enabled devices found.", NOT_FOUND)
+        message = "No MIG-enabled devices found."
+        if flags not in LISTINGS:
+            raise Failure(message, NOT_FOUND)
+        print(message)
+        return
     table = profiles(model)
     chosen = [
         (index, gpu, instance)
@@ -66,7 +71,7 @@ def command(words: list[str], model: Model, gpus: dict[int, Gpu]) -> None:
                 instance = _create(index, gpu, wanted, table)
                 if flags:
                     _create_compute(index, gpu, instance, table)
-    elif flags in (["-lgi"], ["--list-gpu-instances"]):
+    elif flags in LISTINGS:
         _list(chosen, table)
     elif flags in (["-cci"], ["--create-compute-instance"]):
         for each in chosen:

@@ -10,9 +10,10 @@ NONE = "[N/A]"
 CUDA = {570: "12.8", 580: "13.0", 595: "13.2", 620: "13.5"}
 FIRST_BRANCH_WITH_KMD = 610
 # The last driver branch known to put a label before the fabric values in --query-gpu, as in "state  Completed". Branch
-# 590 prints no label, and the project has no real output from 575 or 580 to check.
+# 590 prints no label. Neither does 580 on a GPU without a fabric; its output on a GPU with one has not been seen.
 LAST_BRANCH_WITH_LABELS = 570
 JOB_MIB = 1024
+IDLE_BIT, POWER_CAP_BIT = 0x1, 0x4
 ALIASES = {
     "gpu_name": "name",
     "gpu_serial": "serial",
@@ -24,7 +25,6 @@ ALIASES = {
 }
 UNITS = {"memory.": "MiB", "used_gpu_memory": "MiB", "utilization.": "%", "power.": "W", "clocks.": "MHz"}
 SLOWDOWNS = (
-    "sw_power_cap",
     "hw_slowdown",
     "hw_thermal_slowdown",
     "hw_power_brake_slowdown",
@@ -77,9 +77,11 @@ def fields(hardware: Hardware, index: int, gpu: Gpu, count: int, jobs: int) -> d
         "vbios_version": "96.00.A5.00.01",
         "gpu_recovery_action": "None",
         "pstate": "P0",
-        "clocks_event_reasons.active": f"{int(not jobs):#018x}",
+        "clocks_event_reasons.active": f"{POWER_CAP_BIT if jobs else IDLE_BIT:#018x}",
         "clocks_event_reasons.gpu_idle": "Not Active" if jobs else "Active",
         **{f"clocks_event_reasons.{reason}": "Not Active" for reason in SLOWDOWNS},
+        # A healthy GPU under full load runs at its power cap.
+        "clocks_event_reasons.sw_power_cap": "Active" if jobs else "Not Active",
         "memory.total": model.memory_mib,
         "memory.reserved": 479,
         "memory.used": jobs * JOB_MIB,
@@ -119,7 +121,8 @@ def _fabric(hardware: Hardware) -> dict[str, str]:
     Only those GPUs register with Fabric Manager.
     """
     if not hardware.has_nvswitch or hardware.model.architecture == "Ampere":
-        values = NONE, NONE, NONE
+        # A real H100 without a fabric prints these without the brackets that other empty fields have.
+        values = "N/A", "N/A", "N/A"
     elif driver.fabric_manager_runs():
         values = "Completed", "Success", "Healthy" if hardware.model.architecture == "Blackwell" else "N/A"
     else:
@@ -195,7 +198,7 @@ def _tree(hardware: Hardware, gpu: Gpu, values: dict[str, object], pids: list[in
         "performance_state": of("pstate"),
         "clocks_event_reasons": {
             f"clocks_event_reason_{reason}": of(f"clocks_event_reasons.{reason}")
-            for reason in ("gpu_idle", *SLOWDOWNS)
+            for reason in ("gpu_idle", "sw_power_cap", *SLOWDOWNS)
         },
         "fb_memory_usage": {kind: of(f"memory.{kind}") for kind in ("total", "reserved", "used", "free")},
         "compute_mode": of("compute_mode"),

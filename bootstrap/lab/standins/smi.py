@@ -16,7 +16,7 @@ VALUED = {
     "--format": "format",
 }
 SWITCH = {"0": False, "DISABLED": False, "1": True, "ENABLED": True}
-LISTINGS = ("-lgi", "--list-gpu-instances")
+GPU_LISTS = (["-L"], ["--list-gpus"])
 RESETS = (["-r"], ["--gpu-reset"])
 
 
@@ -35,25 +35,28 @@ def _answer(words: list[str]) -> None:
     if rest == ["--version"]:
         _version()
         return
-    changes_mig = "mig" in given or (rest[:1] == ["mig"] and not set(LISTINGS) & set(rest))
+    changes_mig = "mig" in given or (rest[:1] == ["mig"] and not any([word] in mig.LISTINGS for word in rest))
     if changes_mig or "persistence" in given or rest in RESETS:
         _change(hardware, given, rest)
         return
+    if rest in GPU_LISTS and "id" in given:
+        raise Failure(
+            "ERROR: Option -i is not valid for this command. Please run 'nvidia-smi -h' for help.\n", 2
+        )
     gpus = _select(every, given.get("id"))
     _require_answer(gpus)
     if rest[:1] == ["mig"]:
         mig.command(rest[1:], hardware.model, gpus)
     elif not rest and ("gpus" in given or "apps" in given):
         _query(hardware, gpus, len(every), given)
-    elif rest in (["-L"], ["--list-gpus"]):
+    elif rest in GPU_LISTS:
         _list(hardware, gpus)
     elif sorted(rest) in (["-q", "-x"], ["--query", "--xml-format"]):
         print(readings.xml(hardware, gpus, len(every)))
     elif rest in (["nvlink", "-s"], ["nvlink", "--status"]):
-        for index, gpu in gpus.items():
-            print(_title(hardware, index, gpu))
-            for link in range(hardware.model.nvlinks):
-                print(f"\t Link {link}: {hardware.model.link_speed} GB/s")
+        _links(hardware, gpus)
+    elif rest in (["topo", "-m"], ["topo", "--matrix"]):
+        _topology(hardware, gpus)
     elif not rest:
         print(f"NVIDIA-SMI {driver.loaded_version()}, the lab's stand-in. These GPUs are simulated.")
         _list(hardware, gpus)
@@ -111,8 +114,30 @@ def _list(hardware: Hardware, gpus: dict[int, Gpu]) -> None:
             print(f"  MIG {name:<11} Device {number:2}: (UUID: {each['uuid']})")
 
 
+def _links(hardware: Hardware, gpus: dict[int, Gpu]) -> None:
+    # The real nvidia-smi prints nothing for a GPU without NVLinks, not even the GPU's name.
+    if not hardware.model.nvlinks:
+        return
+    for index, gpu in gpus.items():
+        print(_title(hardware, index, gpu))
+        for link in range(hardware.model.nvlinks):
+            print(f"\t Link {link}: {hardware.model.link_speed} GB/s")
+
+
+def _topology(hardware: Hardware, gpus: dict[int, Gpu]) -> None:
+    """Prints the paths between the GPUs. The real matrix also has the RDMA adapters, and a legend after it."""
+    path = f"NV{hardware.model.nvlinks}" if hardware.model.nvlinks else "SYS"
+    columns = [*(f"GPU{index}" for index in gpus), "CPU Affinity", "NUMA Affinity", "GPU NUMA ID"]
+    # The real header is underlined even when the output is no terminal.
+    print("\t\x1b[4m" + "\t".join(columns) + "\x1b[0m")
+    for index in gpus:
+        paths = (" X " if other == index else path for other in gpus)
+        print(f"GPU{index}", *paths, f"0-{(os.cpu_count() or 1) - 1}", 0, "", "N/A", sep="\t")
+
+
 def _query(hardware: Hardware, gpus: dict[int, Gpu], count: int, given: dict[str, str]) -> None:
     style = given.get("format", "").split(",")
+    # Driver 580 also answers without --format, but its help calls the option mandatory, so no caller may omit it.
     if "csv" not in style:
         raise Failure("\"--format=\" switch is missing. Please run 'nvidia-smi -h' for help.", 2)
     jobs = clients.jobs()

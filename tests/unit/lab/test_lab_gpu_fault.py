@@ -67,7 +67,7 @@ def test_a_fault_stays_until_its_own_step(server, host, cure):
     plant(host, f"gpu-fault={cure}")
     for step in CURES[:-1]:
         assert xids(server) == [(119 if cure == "reset" else 79, "0000:33:00")]
-        assert (server.smi("-L")[0], server.smi(f"-L -i {FIRST}")[0]) == (15, 0)
+        assert (server.smi("-L")[0], server.smi(f"-q -x -i {FIRST}")[0]) == (15, 0)
         assert pci.device(LAST).exists()
         assert list(device_plugin.devices({})["nvidia.com/gpu"].values()) == ["Healthy", "Unhealthy"]
         if step == "reset":

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from bootstrap.health.checks import link_readings
 from bootstrap.lab.standins import driver, kmod, pci, readings
 from bootstrap.lab.standins.hardware import fitted
 
@@ -69,6 +70,37 @@ def test_570_labels_the_fabric_in_csv_alone(server, monkeypatch):
     assert ElementTree.fromstring(server.smi("-q -x")[1]).findtext("gpu/fabric/state") == "Completed"
 
 
+def test_a_gpu_without_a_fabric_has_no_brackets_in_the_fabric_fields(server):
+    query = "--query-gpu=fabric.state,fabric.status,retired_pages.pending --format=csv,noheader"
+    assert server.boot(1).install().load().smi(query) == (0, "N/A, N/A, [N/A]\n")
+
+
+def test_a_gpu_without_nvlinks_is_not_listed(server):
+    assert server.boot(2, "l4").install().load().smi("nvlink -s") == (0, "")
+
+
+def test_a_busy_gpu_runs_at_its_power_cap(server):
+    reasons = ",".join(f"clocks_event_reasons.{name}" for name in ("active", "sw_power_cap", "hw_slowdown"))
+    query = f"--query-gpu={reasons} --format=csv,noheader"
+    assert server.boot(1).install().load().smi(query)[1] == "0x0000000000000001, Not Active, Not Active\n"
+    server.hold(42, "nvidia0")
+    assert server.smi(query)[1] == "0x0000000000000004, Active, Not Active\n"
+    xml = ElementTree.fromstring(server.smi("-q -x")[1])
+    assert xml.findtext("gpu/clocks_event_reasons/clocks_event_reason_sw_power_cap") == "Active"
+
+
+def test_the_topology_of_one_gpu_follows_the_recording(server, recording):
+    recorded = section(recording("nvidia-smi-h100-590.txt"), "topo -m")[:2]
+    simulated = server.boot(1).install().load().smi("topo -m")[1].splitlines()
+    assert list(map(shape, simulated)) == list(map(shape, recorded))
+
+
+def test_the_topology_lists_every_gpu_and_no_adapter(server):
+    said = server.boot(8).install().load().smi("topo -m")[1]
+    assert link_readings.topology(said) == {index: {} for index in range(8)}
+    assert said.count("NV18") == 8 * 7
+
+
 def test_620_names_its_version_differently(server):
     said = server.boot(1).install("620.70.06").load().smi("--version")[1]
     assert "DRIVER version      : Deprecated" in said
@@ -78,9 +110,11 @@ def test_620_names_its_version_differently(server):
 def test_it_fails_with_the_real_exit_codes(server):
     assert server.boot(2).install().smi("-L")[0] == 9
     assert server.load().smi("--query-gpu=kmd_version --format=csv")[0] == 2
-    assert server.smi("-L -i 5")[0] == 6
+    assert server.smi("-q -x -i 5")[0] == 6
+    assert server.smi("-L -i 0")[0] == 2
+    assert server.smi("mig -lgi") == (0, "No MIG-enabled devices found.\n")
     shutil.rmtree(pci.device(fitted().gpu_addresses[1]))
-    assert (server.smi("-L")[0], server.smi("-L -i 0")[0]) == (15, 0)
+    assert (server.smi("-L")[0], server.smi("-q -x -i 0")[0]) == (15, 0)
     assert server.install("595.91.07").smi("-L")[0] == 18
 
 
