@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed
@@ -49,6 +50,12 @@ class Candidate:
         return self.node.record.baseline
 
 
+class _Findings(NamedTuple):
+    faults: list[str]
+    # Whether the only fault is that the kubelet does not advertise all the GPUs yet.
+    awaits_only_gpus: bool = False
+
+
 class Gate:
     def __init__(self, run: Run, api: ControlPlanes) -> None:
         self._run = run
@@ -87,26 +94,38 @@ class Gate:
         # Once the host has passed its own checks, later calls ask only the Kubernetes API, until the API shows no fault
         # for the node either. Then the host is checked again.
         probe = self._healthy.get((host.name, step))
-        faults = self._cluster_faults(candidate, probe) if probe else []
+        found = self._ask_cluster(candidate, probe) if probe else _Findings([])
         time_limit = max(timeout, _CLUSTER_SECONDS * host.timeout_factor)
-        if not faults:
+        if not found.faults:
             probe, faults = self.check_host(candidate)
             if probe and not faults:
                 self._healthy[host.name, step] = probe
-                faults = self._cluster_faults(candidate, probe)
+                found = self._ask_cluster(candidate, probe)
             else:
+                found = _Findings(faults)
                 self._healthy.pop((host.name, step), None)
                 # The GPU Operator builds its driver in a pod after every boot, so a host that uses it gets as long for
                 # its own checks as for the cluster's. Other hosts get upgrade_gate_timeout.
                 time_limit = time_limit if host.settings["gpu_operator_drivers"] else timeout
-        if faults:
-            is_final = waited > time_limit or (
-                probe and gate_rules.is_beyond_waiting(probe, candidate.policy)
-            )
-            return (Failure if is_final else Waiting)(" ".join(faults)), None
-        if fault := pod_check.drained_node_fault(self._run, self._api, host) or self._site_objection(host):
-            return Failure(fault), None
-        return None, probe
+        is_final = waited > time_limit or bool(
+            probe and gate_rules.is_beyond_waiting(probe, candidate.policy)
+        )
+        result = self._conclude(candidate.node, found, is_final)
+        return result, None if result else probe
+
+    def _conclude(self, node: RolloutNode, found: _Findings, is_final: bool) -> Result:
+        had_passed, node.passed_pod_check = node.passed_pod_check, False
+        reason = " ".join(found.faults)
+        if found.faults and (is_final or not found.awaits_only_gpus):
+            return (Failure if is_final else Waiting)(reason)
+        # The kubelet reports its GPUs only every 10 s. The test pod needs no GPU, so it runs during that wait.
+        if not had_passed and (fault := pod_check.drained_node_fault(self._run, self._api, node.host)):
+            return Failure(fault)
+        if found.faults:
+            node.passed_pod_check = True
+            return Waiting(reason)
+        objection = self._site_objection(node.host)
+        return Failure(objection) if objection else None
 
     def check_host(self, candidate: Candidate) -> tuple[Probe | None, list[str]]:
         """Probes the host once and returns its faults, without asking the cluster."""
@@ -141,7 +160,7 @@ class Gate:
             objection = error.detail
         return self._run.journal.scrub(objection or "")
 
-    def _cluster_faults(self, candidate: Candidate, probe: Probe) -> list[str]:
+    def _ask_cluster(self, candidate: Candidate, probe: Probe) -> _Findings:
         host, released = candidate.node.host, candidate.node.record.released
         node = self._api.call(cluster_view.node, host.node_name)
         faults = [
@@ -160,4 +179,5 @@ class Gate:
             pods = self._api.call(workloads.pods, [host.node_name])[host.node_name]
             back = {pod["job"] for pod in pods if pod["ready"] and not pod["terminating"]}
             faults += [f"The pod of {owner} is not ready again." for owner in released if owner not in back]
-        return [fault for fault in faults if fault]
+        found = [fault for fault in faults if fault]
+        return _Findings(found, found == list(gate_rules.advertising_faults(candidate.before, probe, node)))

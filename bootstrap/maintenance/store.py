@@ -58,6 +58,8 @@ class RolloutNode:
     record: Record
     _store: Store
     _since: dict[str, float] = field(default_factory=dict)
+    # Whether a test pod has passed during the gate that the node is in now.
+    passed_pod_check: bool = False
 
     @property
     def name(self) -> str:
@@ -71,5 +73,6 @@ class RolloutNode:
         return time.monotonic() - self._since.setdefault(what, time.monotonic())
 
     def forget_waits(self) -> None:
-        """Makes every `waited` count from zero again."""
+        """Makes every `waited` count from zero again, and the gate start again."""
         self._since.clear()
+        self.passed_pod_check = False

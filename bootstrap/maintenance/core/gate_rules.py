@@ -129,6 +129,11 @@ def node_faults(before: Baseline, probe: Probe, node: Node, version: str) -> Ite
         yield f"Its kubelet reports {node['version']}, not {version}."
     if node["boot_id"] != probe["machine"]["boot_id"]:
         yield "Its kubelet has not reported since the reboot."
+    yield from advertising_faults(before, probe, node)
+
+
+def advertising_faults(before: Baseline, probe: Probe, node: Node) -> Iterator[str]:
+    """Yields those of `node_faults` that are about the GPUs which the kubelet advertises."""
     if passthrough.is_active(probe):
         return
     had, has, layout = before["advertised_gpus"], _advertised(node), _mig_devices(probe)

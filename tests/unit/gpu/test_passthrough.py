@@ -236,7 +236,7 @@ def gate_faults_after_upgrade(site, offered_before, offered_after):
 
     api[gpu_resources.passed_through] = offered_after
     after = {**probe, "gpu": state(board()), "passthrough": vfio_state(is_active=True)}
-    return " ".join(gate._cluster_faults(Candidate(node, "", []), after))
+    return " ".join(gate._ask_cluster(Candidate(node, "", []), after).faults)
 
 
 def test_the_gate_waits_for_kubevirt_once_the_add_on_permits_the_gpus():
