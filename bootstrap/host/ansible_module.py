@@ -107,6 +107,7 @@ if TYPE_CHECKING:
     )
     from ansible.module_utils.bootstrap_host.packages import (  # noqa: F401
         apt,
+        apt_commands,
         apt_families,
         apt_indexes,
         apt_keys,

@@ -14,16 +14,14 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypedDict
-from urllib.parse import unquote
 
 from .. import download, files
 from ..os import kernel_boot, module_cache
 from ..shell import HostError, attempt, last_lines, run
 from . import apt_families, apt_indexes, apt_sources, dpkg, module_prebuild
+from .apt_commands import ARCHIVES, HOUR, AptCommands, causes
 from .apt_sources import Source
 
-_HOUR = 3600
-_ARCHIVES = "/var/cache/apt/archives"
 _STAGED = Path("/var/cache/bootstrap/staged.json")
 
 
@@ -59,7 +57,9 @@ class Apt:
         self.proxy = proxy
         self.lock_timeout = lock_timeout
         self.present = dpkg.installed()
-        self.options = ["-o", "Acquire::Retries=3", "-o", f"DPkg::Lock::Timeout={lock_timeout}"]
+        # The packages of one driver (a family) must change version together, even those on hold. So holds are ignored
+        # if there is a family, and `_simulate` checks that no unrelated package is removed, or changed while held.
+        self._apt = AptCommands(proxy, lock_timeout, ignores_holds=bool(self.families))
 
     @property
     def missing(self) -> dict[str, str]:
@@ -135,20 +135,11 @@ class Apt:
             if set(old.values()) - {apt_families.OWN_PIN}:
                 purpose = ", which a rollback would need. Add a source that has it, or pass --no-rollback"
                 fetched = [f"{n}={version}" for n, version in old.items() if version != apt_families.OWN_PIN]
-                self._download(fetched, _ARCHIVES, purpose)
+                self._apt.download(fetched, ARCHIVES, purpose)
             files.save_record(_STAGED, {"new": self.missing, "old": old})
             if build_for:
                 new = dict(re.findall(r"^Inst (\S+) (?:\[\S+\] )?\((\S+)", simulation, re.MULTILINE))
-                module_prebuild.build_ahead(new, lambda: self._downloaded(new), build_for, keep_old)
-
-    def _downloaded(self, versions: dict[str, str]) -> list[Path]:
-        """Returns the packages' files. apt leaves the files of a repository on this host where they are."""
-        command = ["apt-get", "download", "--print-uris", *self.options]
-        listed = run(["env", "--chdir", "/", *command, *(f"{n}={v}" for n, v in versions.items())], 300)
-        return [
-            Path(unquote(uri.removeprefix("file:"))) if uri.startswith("file:") else Path(_ARCHIVES, name)
-            for uri, name in re.findall(r"^'(\S+)' (\S+)", listed, re.MULTILINE)
-        ]
+                module_prebuild.build_ahead(new, lambda: self._apt.downloaded(new), build_for, keep_old)
 
     @property
     def _is_staged(self) -> bool:
@@ -164,17 +155,12 @@ class Apt:
     @contextlib.contextmanager
     def _trial(self) -> Iterator[list[str]]:
         """Points apt at temporary copies of the new sources and pins, and yields the arguments for the install."""
-        with self._release_preferred(), self._trial_sources(), self._new_pins() as (scratch, archives):
+        with self._release_preferred(), self._trial_sources(), contextlib.ExitStack() as stack:
+            scratch, archives = stack.enter_context(self._new_pins())
             if archives or self._rival_pins:
                 preferences = apt_families.trial_preferences(scratch, archives, self._rival_pins)
-                self.options = [*self.options, "-o", f"Dir::Etc::PreferencesParts={preferences}"]
+                stack.enter_context(self._apt.configured("Dir::Etc::PreferencesParts", preferences))
             yield self._request([*self.unwanted, *self._rival_pins])
-
-    def _download(self, packages: list[str], folder: str, purpose: str = "") -> None:
-        command = ["env", "--chdir", folder, "apt-get", "download", *self.options, *packages]
-        code, _, err = attempt(command, _HOUR, self._environment)
-        if code:
-            raise HostError(f"apt cannot fetch {' '.join(packages[:6])}{purpose}:{last_lines(err, 3)}")
 
     def install(self) -> None:
         with self._release_preferred(), contextlib.ExitStack() as stack:
@@ -187,7 +173,9 @@ class Apt:
                 if dpkg.interrupted():
                     dpkg.wait_for_locks(self.lock_timeout)
                     # If dpkg cannot configure a package here, the install below fixes or reports that.
-                    attempt(["dpkg", "--configure", "--pending", "--force-confold"], _HOUR, self._environment)
+                    attempt(
+                        ["dpkg", "--configure", "--pending", "--force-confold"], HOUR, self._apt.environment
+                    )
                 self._swap_pins()
                 self._change(self._request(self.unwanted))
                 self._settle_leftovers()
@@ -198,7 +186,7 @@ class Apt:
                     f"The packages are installed, but {' and '.join(lacking)} did not come with them. "
                     "Install or reinstall the package that holds it, and run this again."
                 )
-            self._hold()
+            self._apt.hold(self.unheld)
 
     @contextlib.contextmanager
     def _release_preferred(self) -> Iterator[None]:
@@ -206,16 +194,12 @@ class Apt:
 
         Otherwise apt takes the newest release of each dependency, and so cannot install an older driver or roll back.
         """
-        usual = self.options
         unpinned = [each["family"] for each in self.sets if "pin" in each and not each["pin"]["package"]]
-        with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch, contextlib.ExitStack() as stack:
             if unpinned:
                 preferences = apt_families.with_site_preferences(Path(scratch), unpinned)
-                self.options = [*usual, "-o", f"Dir::Etc::Preferences={preferences}"]
-            try:
-                yield
-            finally:
-                self.options = usual
+                stack.enter_context(self._apt.configured("Dir::Etc::Preferences", preferences))
+            yield
 
     @contextlib.contextmanager
     def _new_pins(self) -> Iterator[tuple[Path, list[str]]]:
@@ -225,7 +209,7 @@ class Apt:
         """
         names = [pin["package"] for pin in self.pins if pin["package"] in self.missing]
         with tempfile.TemporaryDirectory(prefix="bootstrap-pin-") as scratch:
-            staged = [path for name in names for path in Path(_ARCHIVES).glob(f"{name}_*.deb")]
+            staged = [path for name in names for path in Path(ARCHIVES).glob(f"{name}_*.deb")]
             if names and self._is_staged and len(staged) == len(names):
                 for path in staged:  # `apt-get download` would contact the mirror even for these.
                     shutil.copy(path, scratch)
@@ -235,7 +219,7 @@ class Apt:
                 for pin in (pin for pin in self.pins if pin["package"] in unoffered):
                     apt_families.build_pin(pin, self.families, Path(scratch))
                 if offered := [name for name in names if name not in unoffered]:
-                    self._download(offered, scratch)
+                    self._apt.download(offered, scratch)
             yield Path(scratch), [str(path) for path in Path(scratch).glob("*.deb")]
 
     def _swap_pins(self) -> None:
@@ -248,7 +232,11 @@ class Apt:
             for action, targets in (("--purge", self._rival_pins), ("--install", archives)):
                 if targets:
                     dpkg.wait_for_locks(self.lock_timeout)
-                    run(["dpkg", "--force-hold,confnew,confmiss", action, *targets], 900, self._environment)
+                    run(
+                        ["dpkg", "--force-hold,confnew,confmiss", action, *targets],
+                        900,
+                        self._apt.environment,
+                    )
                     self.present = dpkg.installed()
 
     def _settle_leftovers(self) -> None:
@@ -261,7 +249,7 @@ class Apt:
         leftovers = {name: version for name, version in found.items() if name not in self.wanted}
         if not leftovers:
             return
-        offered = self._offered([name for name in leftovers if not self.present[name].held])
+        offered = self._apt.offered([name for name in leftovers if not self.present[name].held])
         request = [f"{name}={self.present[name].version}" for name in self.wanted if name in self.present]
         for name, wanted in leftovers.items():
             matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
@@ -272,30 +260,17 @@ class Apt:
             return  # Another package still depends on the leftovers, so they stay.
         self._install("--fix-broken", request)
 
-    def _hold(self) -> None:
-        if self.unheld:
-            dpkg.wait_for_locks(self.lock_timeout)
-            run(["apt-mark", *self.options, "hold", *self.unheld], 300)
-
-    @property
-    def _environment(self) -> dict[str, str]:
-        proxies = {name: value for name, value in self.proxy.items() if value}
-        # needrestart would otherwise restart services of its own choosing.
-        return {**proxies, "DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
-
     @contextlib.contextmanager
     def _trial_sources(self) -> Iterator[dict[str, bytes]]:
         """Points apt at a temporary copy of the sources, and refreshes the indexes. Yields the new keyrings."""
-        usual = self.options
-        with apt_indexes.trial_copy(self.sources, self.proxy) as copy:
-            self.options = [*usual, "-o", f"Dir::Etc::SourceParts={copy.root}/sources.list.d"]
-            try:
-                # The roles of one run share a recent index refresh, unless those indexes lack a wanted version.
-                if not (copy.was_refreshed_recently() and self._offers_wanted_versions()):
-                    copy.refresh(self.options, self._environment, self.lock_timeout)
-                yield copy.keyrings
-            finally:
-                self.options = usual
+        with (
+            apt_indexes.trial_copy(self.sources, self.proxy) as copy,
+            self._apt.configured("Dir::Etc::SourceParts", copy.root / "sources.list.d"),
+        ):
+            # The roles of one run share a recent index refresh, unless those indexes lack a wanted version.
+            if not (copy.was_refreshed_recently() and self._offers_wanted_versions()):
+                copy.refresh(self._apt.options, self._apt.environment, self.lock_timeout)
+            yield copy.keyrings
 
     def _offers_wanted_versions(self) -> bool:
         try:
@@ -304,17 +279,8 @@ class Apt:
             return False
         return True
 
-    def _offered(self, names: list[str]) -> dict[str, dict[str, set[str]]]:
-        """Maps each package to its available versions, newest first, and each version to its repositories."""
-        offered: dict[str, dict[str, set[str]]] = {name: {} for name in names}
-        for line in run(["apt-cache", *self.options, "madison", *names], 300).splitlines() if names else ():
-            name, version, origin = (part.strip() for part in line.split("|"))
-            if name in offered and origin.endswith("Packages"):
-                offered[name].setdefault(version, set()).add(origin)
-        return offered
-
     def _unoffered_pins(self) -> list[str]:
-        offered = self._offered([pin["package"] for pin in self.pins if pin["package"] in self.missing])
+        offered = self._apt.offered([pin["package"] for pin in self.pins if pin["package"] in self.missing])
         return [name for name, versions in offered.items() if not versions]
 
     def _request(self, removed: list[str]) -> list[str]:
@@ -336,7 +302,7 @@ class Apt:
         if not self.uses_dkms:
             return []
         lacking = [name for name in kernel_boot.compilers(os.uname().release) if name not in self.present]
-        return [name for name, versions in self._offered(lacking).items() if versions]
+        return [name for name, versions in self._apt.offered(lacking).items() if versions]
 
     def _program_holders(self) -> Iterator[list[str]]:
         """Yields, for each program that is missing or about to change, the packages that may contain the program."""
@@ -344,16 +310,17 @@ class Apt:
             first, version = next(iter(each["packages"].items()))
             for path, names in each["programs"].items():
                 if first in self.missing or path in self._lacking_programs:
-                    yield apt_families.released_with(first, version, names, self._offered([first, *names]))
+                    yield apt_families.released_with(
+                        first, version, names, self._apt.offered([first, *names])
+                    )
 
     def _resolves(self, request: list[str]) -> bool:
         # The installed packages are named too, so that apt cannot resolve a conflict by removing them.
         kept = [f"{name}={self.present[name].version}" for name in self.wanted if name not in self.missing]
-        command = self._command("--simulate", ["--fix-broken", *kept, *request])
-        return not attempt(command, _HOUR, self._environment).code
+        return not self._apt.install("--simulate", ["--fix-broken", *kept, *request]).code
 
     def _exact_versions(self) -> list[str]:
-        offered = self._offered([name for name, version in self.missing.items() if version])
+        offered = self._apt.offered([name for name, version in self.missing.items() if version])
         chosen, lacking, unoffered = [], [], []
         for name, wanted in self.missing.items():
             matching = [version for version in offered.get(name, ()) if dpkg.satisfies(version, wanted)]
@@ -384,33 +351,17 @@ class Apt:
         if packages:
             self._install("--fix-broken", packages)
 
-    def _command(self, mode: str, packages: list[str]) -> list[str]:
-        command = ["apt-get", "install", mode, "--yes", "--quiet", "--no-install-recommends"]
-        # The packages of one driver (a family) must change version together, even those on hold. So holds are ignored
-        # if there is a family, and `_simulate` checks that no unrelated package is removed, or changed while held.
-        command += ["--ignore-hold" if self.families else "--no-remove"]
-        command += ["--allow-downgrades", "--allow-change-held-packages", *self.options]
-        command += ["-o", f"DPkg::Path={module_cache.search_path()}"]
-        command += ["-o", "Dpkg::Options::=--force-confdef", "-o", "Dpkg::Options::=--force-confold"]
-        return [*command, *packages]
-
     def _install(self, mode: str, packages: list[str]) -> str:
         dpkg.wait_for_locks(self.lock_timeout)
-        code, out, err = attempt(self._command(mode, packages), _HOUR, self._environment)
+        code, out, err = self._apt.install(mode, packages)
         if code:
             # Stale indexes may have caused the failure, so make the next attempt refresh them.
             for record in (apt_indexes.LAST_UPDATE, _STAGED):
                 record.unlink(missing_ok=True)
             named = " ".join(word for word in packages if not word.startswith("-"))
-            raise HostError(f"apt cannot install {named}:{last_lines(_causes(out + err))}")
+            raise HostError(f"apt cannot install {named}:{last_lines(causes(out + err))}")
         self.present = dpkg.installed()
         return out
-
-
-def _causes(output: str) -> str:
-    """Cuts the output after dpkg's first error and its explanation. Later lines would bury the cause."""
-    error = re.search(r"dpkg: error processing.*(\n .*)*", output)
-    return output[: error.end()] if error else output
 
 
 def _removals(names: Sequence[str]) -> list[str]:

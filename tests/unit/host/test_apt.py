@@ -1,6 +1,6 @@
 import pytest
 
-from bootstrap.host.packages import apt, apt_sources, dpkg
+from bootstrap.host.packages import apt_commands, apt_sources, dpkg
 from bootstrap.host.shell import HostError
 
 URI = "https://packages.test/v1.34/deb/"
@@ -99,12 +99,12 @@ def test_versions_are_exact(version, wanted, fits):
 
 def test_a_failed_scripts_own_words_are_quoted_not_the_triggers_after_it():
     output = "Error! Bad return status\ndpkg: error processing package x\n" + "depmod: WARNING\n" * 20
-    assert apt._causes(output) == "Error! Bad return status\ndpkg: error processing package x"
-    assert apt._causes("E: Unable to locate package x") == "E: Unable to locate package x"
+    assert apt_commands.causes(output) == "Error! Bad return status\ndpkg: error processing package x"
+    assert apt_commands.causes("E: Unable to locate package x") == "E: Unable to locate package x"
 
 
 def test_dpkgs_own_reason_is_quoted():
     output = (
         "dpkg: error processing archive x.deb (--unpack):\n failed to write (No space left on device)\nMore\n"
     )
-    assert apt._causes(output).endswith("(No space left on device)")
+    assert apt_commands.causes(output).endswith("(No space left on device)")
