@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, NamedTuple
@@ -67,12 +66,9 @@ def attempt(
             )
         except FileNotFoundError:
             return Output(127, "", f"{argv[0]} is not installed")
-        # `process.wait(timeout)` would poll, and notice the end of each program up to 50 ms late.
-        waiter = threading.Thread(target=process.wait, daemon=True)
-        waiter.start()
-        waiter.join(timeout)
-        code, note = process.returncode, ""
-        if code is None:
+        try:
+            code, note = process.wait(timeout), ""
+        except subprocess.TimeoutExpired:
             # The killed process is not waited for, because a process stuck in a driver survives even SIGKILL.
             os.killpg(process.pid, 9)
             code, note = 124, f"\n{argv[0]} did not finish within {timeout:.0f} s"
