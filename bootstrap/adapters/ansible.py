@@ -152,11 +152,12 @@ class Ansible:
         hosts: Work,
         check_mode: bool = False,
         on_done: OnDone = lambda name, effects: None,
+        is_cancelled: Callable[[], bool] = lambda: False,
     ) -> Effects:
         """Runs the playbook, which applies to each host the roles in that host's variable `bootstrap_roles`.
 
         Returns what each role changed or why it failed, keyed by host and then by role. `on_done` is called once for
-        each host, as soon as the host has finished or failed.
+        each host, as soon as the host has finished or failed. The play ends early once `is_cancelled` returns True.
         """
         if not hosts:
             return {}
@@ -167,7 +168,10 @@ class Ansible:
             ThreadPoolExecutor(len(parts)) as pool,
         ):
             shares = [_Share(hosts[part], count, limits.hosts_at_once, slot_folder) for part, count in parts]
-            plays = [pool.submit(self._play, playbook, share, check_mode, on_done) for share in shares]
+            plays = [
+                pool.submit(self._play, playbook, share, check_mode, on_done, is_cancelled)
+                for share in shares
+            ]
             try:
                 return {name: effects for play in plays for name, effects in play.result().items()}
             except BaseException:
@@ -196,7 +200,14 @@ class Ansible:
 
             yield EventReader(roles, self._journal, begin_task, finish)
 
-    def _play(self, playbook: str, share: _Share, check_mode: bool, on_done: OnDone) -> Effects:
+    def _play(
+        self,
+        playbook: str,
+        share: _Share,
+        check_mode: bool,
+        on_done: OnDone,
+        is_cancelled: Callable[[], bool],
+    ) -> Effects:
         # Imported here because the import is slow, and a run with nothing to do never starts a play.
         from ansible_runner.interface import init_runner
 
@@ -230,7 +241,7 @@ class Ansible:
                     suppress_env_files=True,
                     quiet=True,
                     event_handler=on_event,
-                    cancel_callback=self._stop.is_set,
+                    cancel_callback=lambda: self._stop.is_set() or is_cancelled(),
                 )
                 # Remove the unwanted ANSIBLE_* variables here, because ansible-runner copies this process's whole
                 # environment and has no option to leave a variable out.

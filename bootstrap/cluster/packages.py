@@ -1,13 +1,14 @@
 """Checks that every host can get its packages, before any host is changed."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
-from bootstrap.adapters.ansible import Ansible, Work
+from bootstrap.adapters.ansible import Work
 from bootstrap.adapters.ansible_events import Effects
 from bootstrap.cluster.plan.types import Plan
-from bootstrap.cluster.stragglers import Stragglers
+from bootstrap.cluster.stragglers import Stragglers, open_stragglers
 from bootstrap.errors import Failed, Problem, Refused, grouped
 from bootstrap.host.packages.manager import FULL_DISK
 from bootstrap.observation import RoleEffect
@@ -16,6 +17,7 @@ from bootstrap.run import Run
 
 State = Literal["available", "staged"]
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
+_ONCE_IT_ANSWERS = "Run this again once it answers."
 
 
 def require(run: Run, state: State, hosts: Work) -> None:
@@ -23,7 +25,28 @@ def require(run: Run, state: State, hosts: Work) -> None:
 
     `state` says which of the two. The packages are those of the roles in the host's variable `bootstrap_package_roles`.
     """
-    _refuse_errors(run, _check(run, state, hosts, run.ansible))
+    _refuse_errors(run, _check(run, state, hosts, run.ansible.play))
+
+
+def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
+    """Like `require` with "staged", but goes on without the hosts that hang or lose their SSH connection.
+
+    Returns the problem of each such host.
+    """
+    names = [host.name for host, _ in hosts]
+    with open_stragglers(run, names) as stragglers:
+        effects = _check(run, "staged", hosts, stragglers.play_unless_hung)
+    left_out = {}
+    for name in names:
+        if name not in effects:
+            found = "It made no progress with its packages for minutes, so it was left unchanged."
+            left_out[name] = Problem(
+                found, "Check its disks and any apt or dkms process, and run this again.", (name,)
+            )
+        elif effects[name]["packages"].lost_connection:
+            left_out[name] = Problem(effects.pop(name)["packages"].error, _ONCE_IT_ANSWERS, (name,))
+    _refuse_errors(run, effects)
+    return left_out
 
 
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> Plan:
@@ -60,7 +83,7 @@ def _with_available(
         (host_plan.host, {**host_plan.variables, "bootstrap_package_roles": host_plan.needs_packages})
         for host_plan in needs
     ]
-    effects = _check(run, "available", work, stragglers or run.ansible)
+    effects = _check(run, "available", work, (stragglers or run.ansible).play)
     expendable = stragglers.expendable.intersection(effects) if stragglers else ()
     lost = {name: step for name in expendable if (step := _remedy_for_host(effects[name]["packages"]))}
     skipped = [
@@ -74,11 +97,11 @@ def _with_available(
 def _remedy_for_host(effect: RoleEffect) -> str | None:
     """Returns the next step if the host lost its SSH connection or has a full disk, and otherwise None."""
     if effect.lost_connection:
-        return "Run this again once it answers."
+        return _ONCE_IT_ANSWERS
     return "Free some space, and run this again." if FULL_DISK in effect.error else None
 
 
-def _check(run: Run, state: State, hosts: Work, runner: Ansible | Stragglers) -> Effects:
+def _check(run: Run, state: State, hosts: Work, play: Callable[[str, Work], Effects]) -> Effects:
     if not hosts:
         return {}
     if run.inventory.settings["offline_bundle"]:
@@ -86,9 +109,7 @@ def _check(run: Run, state: State, hosts: Work, runner: Ansible | Stragglers) ->
         state = "staged"
     run.phase(_TITLES[state])
     step = {"bootstrap_roles": ["packages"], "bootstrap_package_state": state}
-    effects = runner.play(
-        "require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts]
-    )
+    effects = play("require_packages.yml", [(host, {**variables, **step}) for host, variables in hosts])
     run.check_running()
     return effects
 

@@ -1,22 +1,28 @@
-"""Lets a run continue without the hosts that take far longer than their peers, and finish those hosts later."""
+"""Lets a run continue without the hosts that take far longer than their peers, or that hang."""
 
 import contextlib
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from bootstrap.adapters.ansible import Work
 from bootstrap.adapters.ansible_events import Effects
-from bootstrap.errors import name_hosts
+from bootstrap.errors import Failed, name_hosts
+from bootstrap.host.os import activity
+from bootstrap.model import Host
 from bootstrap.observation import RoleEffect
 from bootstrap.run import Run
 
 # How long to wait for a slow host before continuing without it, counted from when another host last finished. The slow
-# host's play is never stopped, because a host that hangs looks the same as a host that is compiling a driver.
+# host's play goes on, because the host may only be compiling a driver.
 PATIENCE_SECONDS = 45
 # The same wait, for a play that joins workers. It is shorter because workers finish joining within seconds of each
 # other, and a late worker loses little: this run plans again and finishes that worker afterwards.
 JOIN_PATIENCE_SECONDS = 10
+# Hosts count as hung once this many looks in a row, PATIENCE_SECONDS apart, have shown no progress. That is longer than
+# the two minutes for which apt waits for a silent mirror.
+_QUIET_LOOKS = 3
+_LOOK_SECONDS = 30
 
 
 class Stragglers:
@@ -58,6 +64,45 @@ class Stragglers:
             slow = name_hosts(sorted(waiting))
             self._run.phase(f"Going on without {slow}, still at work {patience} s after the others")
         return effects
+
+    def play_unless_hung(self, playbook: str, work: Work) -> Effects:
+        """Runs a play, and waits for its slow hosts for as long as any of them makes progress. Then ends the play.
+
+        The hosts that hang are missing from the result. Every host must be expendable, and the play must be safe to
+        cut short.
+        """
+        hosts = {host.name: host for host, _ in work}
+        waiting, cancel = set(hosts), threading.Event()
+        self._patience.update(dict.fromkeys(waiting, PATIENCE_SECONDS))
+        # Each host is judged by its own progress, so no peer has to succeed first.
+        self.note_ready_worker()
+        self._pool.submit(
+            self._run.ansible.play, playbook, work, on_done=self._on_host_done, is_cancelled=cancel.is_set
+        ).add_done_callback(self._on_play_done)
+        effects = self._collect(waiting)
+        seen: dict[str, str] = {}
+        quiet_looks = 0
+        # No host is given up while another still works, because a quiet host may only be waiting for a fork.
+        while waiting and quiet_looks < _QUIET_LOOKS * self._run.inventory.timeout_factor:
+            earlier, seen = seen, seen | self._look_at([hosts[name] for name in waiting])
+            finished = self._collect(waiting)
+            effects |= finished
+            quiet_looks = 0 if finished or seen != earlier else quiet_looks + 1
+        if waiting:
+            cancel.set()
+            self._run.phase(f"Going on without {name_hosts(sorted(waiting))}, where nothing makes progress")
+        return effects
+
+    def _look_at(self, hosts: Sequence[Host]) -> dict[str, str]:
+        """Returns a snapshot of the activity on each host that answers."""
+        snapshots = {}
+
+        def look(host: Host) -> None:
+            with contextlib.suppress(Failed):
+                snapshots[host.name] = self._run.fleet.call(host, _LOOK_SECONDS, activity.snapshot)
+
+        self._run.fleet.each_passing_slow(hosts, look)
+        return snapshots
 
     def postpone(self, names: Collection[str]) -> None:
         """Leaves behind hosts whose roles have finished, but whose nodes are not Ready yet."""

@@ -21,7 +21,7 @@ from bootstrap.state import cluster_checks
 from bootstrap.state.rollout_record import UNPARK
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.change import UpgradeChange
-from bootstrap.upgrade.command import download_packages
+from bootstrap.upgrade.downloads import download_packages
 from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradePlan, plan_catch_up
 
 _OPTIONS = PlanOptions(max_absent=None, for_rollout=UNPARK, addons=True)

@@ -2,16 +2,14 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from bootstrap.adapters import role_sources
 from bootstrap.adapters.control_planes import RESTART_SECONDS, ControlPlanes
 from bootstrap.adapters.run_lock import RunLock
-from bootstrap.cluster import packages
-from bootstrap.cluster.plan.role_work import ROLES
 from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.cluster.planning import plan_for
-from bootstrap.errors import Failed, Refused, grouped, name_hosts
+from bootstrap.errors import Failed, Problem, Refused, grouped, name_hosts
 from bootstrap.host import probe
 from bootstrap.host.api import cluster_records
 from bootstrap.host.kubernetes import etcd
@@ -32,7 +30,7 @@ from bootstrap.state import adoption, cluster_checks, parked
 from bootstrap.state.rollout_record import UPGRADE
 from bootstrap.state.rollout_steps import Step
 from bootstrap.state.survey import Survey
-from bootstrap.upgrade import upgrade_load, upgrade_preview
+from bootstrap.upgrade import downloads, upgrade_load, upgrade_preview
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
 from bootstrap.upgrade.change import UpgradeChange
 from bootstrap.upgrade.plan import version_skew
@@ -74,7 +72,7 @@ def upgrade(
                 upgrade_load.require(run, survey, list(plan.nodes.values()))
             delivery.deliver(run, bundle)
             with delivery.after_delivery(bundle):
-                download_packages(run, plan, build_modules=True)
+                plan = _leave_out(downloads.download_and_compile(run, plan), plan, outcome)
                 addons.wait_for_jobs(policy)
             _keep_adopted_settings(survey, api)
             _snapshot_etcd(run, survey, plan, outcome)
@@ -163,24 +161,12 @@ def _outcome(survey: Survey, plan: UpgradePlan) -> Outcome:
     return Outcome({name: hosts[name] for name in survey.inventory.hosts if name in hosts}, plan.warnings)
 
 
-def download_packages(run: Run, plan: UpgradePlan, build_modules: bool = False) -> None:
-    """With `build_modules`, the nodes also compile their NVIDIA modules, at low priority while their jobs run."""
-    work = [
-        (
-            node.host,
-            {
-                **node.plan.variables,
-                "bootstrap_package_roles": roles,
-                "bootstrap_keep_old": node.is_reversible,
-                "bootstrap_build_modules": build_modules,
-            },
-        )
-        for node in plan.nodes.values()
-        # Skip a node that an earlier run left half changed, unless it is stuck. That run downloaded its packages.
-        if not (node.earlier and node.earlier.state.touched and not node.earlier.is_stuck)
-        and (roles := [role for role in node.roles if role in ROLES and ROLES[role].installs_packages])
-    ]
-    packages.require(run, "staged", work)
+def _leave_out(problems: Mapping[str, Problem], plan: UpgradePlan, outcome: Outcome) -> UpgradePlan:
+    """Reports the hosts in `problems` as set aside, and returns the plan without them."""
+    for name, problem in problems.items():
+        pending = [*plan.nodes[name].changes, *outcome.hosts[name].pending]
+        outcome.hosts[name] = HostOutcome(pending=pending, error=problem.detail, set_aside=True)
+    return plan.without_hosts(problems)
 
 
 def _keep_adopted_settings(survey: Survey, api: ControlPlanes) -> None:

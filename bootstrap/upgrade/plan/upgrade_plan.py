@@ -1,6 +1,6 @@
 """Which nodes `upgrade` takes out of service, and what it does to each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from bootstrap.addons.plan.addon_nodes import DRIVER_PODS, GPU_SHARING, NETWORK_PODS, SITE_CHARTS
@@ -162,6 +162,19 @@ class UpgradePlan:
             elif parts.keys() - node.plan.roles.keys():
                 nodes[name] = replace(node, parts=parts)
         return replace(self, nodes=nodes)
+
+    def without_hosts(self, problems: Mapping[str, Problem]) -> "UpgradePlan":
+        """Returns the plan without the hosts in `problems`. Raises `Refused` if the others must not go without them."""
+        dropped = [self.nodes[name] for name in problems]
+        if behind := [n.host.name for n in dropped if n.host.control_plane and KUBERNETES_UPGRADE in n.parts]:
+            found = (
+                "Kubernetes is upgraded only when every control plane has its packages. No node was drained."
+            )
+            raise Refused(Problem(found), *grouped(problems[name] for name in behind))
+        # No run works on these any more. Unless they are marked as stuck, their records would block other commands.
+        lost = [node.host.node_name for node in dropped if node.earlier and not node.earlier.is_stuck]
+        nodes = {name: node for name, node in self.nodes.items() if name not in problems}
+        return replace(self, nodes=nodes, lost=[*self.lost, *lost])
 
     @property
     def upgrades_kubernetes(self) -> bool:

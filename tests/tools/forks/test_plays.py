@@ -39,7 +39,7 @@ def playing(mock_hosts, hosts, script, asked_forks=None):
     tasks = [{"name": "Work", "shell": script}, {"set_fact": {"bootstrap_done": True}}]
     playbook = mock_hosts.folder / "play.yml"
     playbook.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
-    stop, done = threading.Event(), {}
+    stop, cancel, done = threading.Event(), threading.Event(), {}
     with (
         contextlib.closing(Journal("cluster", [])) as journal,
         open_fleet([], asked_forks) as fleet,
@@ -48,9 +48,17 @@ def playing(mock_hosts, hosts, script, asked_forks=None):
         fleet.uses_sudo = {host.name: False for host in hosts}
         work = [(host, {"bootstrap_roles": ["role"]}) for host in hosts]
         ansible = Ansible(fleet, journal, lambda *step: None, stop)
-        play = pool.submit(ansible.play, str(playbook), work, on_done=done.__setitem__)
+        play = pool.submit(
+            ansible.play, str(playbook), work, on_done=done.__setitem__, is_cancelled=cancel.is_set
+        )
         try:
-            yield SimpleNamespace(done=done, stop=stop.set, result=lambda: play.result(GIVE_UP_SECONDS))
+            yield SimpleNamespace(
+                done=done,
+                stop=stop.set,
+                cancel=cancel.set,
+                is_stopped=stop.is_set,
+                result=lambda: play.result(GIVE_UP_SECONDS),
+            )
         finally:
             stop.set()
 
@@ -72,6 +80,17 @@ def test_hosts_finish_while_more_hang_in_a_task_than_there_are_forks(mock_hosts,
         assert play.done == worked(sound)
         mock_hosts.release()
         assert play.result() == worked(stuck + sound)
+
+
+def test_a_cancelled_play_ends_without_its_hung_host_and_the_run_goes_on(mock_hosts, either_strategy):
+    stuck, sound = mock_hosts.make("stuck", 1, RUN_HERE), mock_hosts.make("sound", 1, RUN_HERE)
+
+    with playing(mock_hosts, stuck + sound, hang_the_stuck(mock_hosts)) as play:
+        assert happens(lambda: play.done == worked(sound))
+        play.cancel()
+        effects = play.result()
+        assert effects[sound[0].name] == WORKED and "stopped early" in effects[stuck[0].name]["role"].error
+        assert not play.is_stopped()
 
 
 def test_hosts_finish_while_more_hang_at_the_login_than_mitogen_has_threads_by_default(mock_hosts):

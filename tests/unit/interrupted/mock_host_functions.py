@@ -15,6 +15,7 @@ from bootstrap.host.kubernetes import (
     teardown,
 )
 from bootstrap.host.os import (
+    activity,
     bug_report,
     disk_layout,
     dmi,
@@ -213,6 +214,7 @@ def _clear(cluster, host, folders):
 READS = {
     probe.probe: _probe,
     probe.clock: lambda cluster, host: cluster.now,
+    activity.snapshot: lambda cluster, host: "",
     kube.is_ready: _is_api_ready,
     rollback_point.load: lambda cluster, host: host.rollback_point,
     repair_copy.load: lambda cluster, host: host.repair_copy,

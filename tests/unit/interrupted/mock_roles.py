@@ -1,6 +1,7 @@
 """What the roles do to the mock cluster. Joins and restarts take several changes, so a kill can fall between them."""
 
 import json
+import time
 
 from bootstrap.host.shell import HostError
 from bootstrap.observation import RoleEffect
@@ -12,15 +13,30 @@ RESTART_SECONDS = 30
 _DISTURBING_ROLES = ("containerd", "kubernetes_packages", "control_plane")
 
 
+class StillAtWork(Exception):
+    """Raised by a role's hook. The other hosts of the play go on, and the hook is then called again."""
+
+
 class MockAnsible:
     def __init__(self, cluster, hooks):
         self._cluster, self._hooks = cluster, hooks
 
-    def play(self, playbook, work, check_mode=False):
-        return {
-            host.name: dict(self._run_roles(self._cluster.hosts[host.name], variables, check_mode))
-            for host, variables in work
-        }
+    def play(self, playbook, work, check_mode=False, on_done=lambda name, effects: None, is_cancelled=None):
+        effects, unfinished = {}, list(work)
+        while unfinished:
+            host, variables = unfinished.pop(0)
+            try:
+                effects[host.name] = dict(
+                    self._run_roles(self._cluster.hosts[host.name], variables, check_mode)
+                )
+            except StillAtWork:
+                if is_cancelled():
+                    break
+                unfinished.append((host, variables))
+                time.sleep(0.001)
+            else:
+                on_done(host.name, effects[host.name])
+        return effects
 
     def _run_roles(self, host, variables, check_mode):
         cluster, variables = self._cluster, json.loads(json.dumps(variables))
@@ -37,7 +53,7 @@ class MockAnsible:
                     _run_role(cluster, host, role, variables)
                 yield role, RoleEffect(changes=("Run it",))
             except HostError as error:
-                yield role, RoleEffect(error=str(error))
+                yield role, RoleEffect(error=str(error), lost_connection=not cluster.is_up(host))
                 return
 
 

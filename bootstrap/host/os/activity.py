@@ -1,0 +1,32 @@
+"""Tells a host that is slow from one that hangs."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+from ..files import read
+from ..shell import TIMEOUT_FACTOR
+
+
+def snapshot() -> str:
+    """Returns a text that keeps changing for as long as the programs that bootstrap has started here make progress.
+
+    Reading, writing, starting and ending all count. So does waiting for a CPU, which is what a compiler with a low
+    priority does on a busy host.
+    """
+    # A process's name, which is in brackets, may hold spaces and brackets itself.
+    stats = {
+        pid: read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        for pid in os.listdir("/proc")
+        if pid.isdigit()
+    }
+    sessions = {pid: fields[3] for pid, fields in stats.items() if fields}
+    # `shell.attempt` gives each program a session of its own, and passes this variable on to it.
+    ours = {pid for pid in set(sessions.values()) if f"{TIMEOUT_FACTOR}=" in read(f"/proc/{pid}/environ")}
+    lines = []
+    for pid in sorted(pid for pid, session in sessions.items() if session in ours):
+        moved = re.findall(r"[rw]char: (\d+)", read(f"/proc/{pid}/io"))
+        lines.append(f"{pid} {moved} {time.monotonic() if stats[pid][0] == 'R' else ''}")
+    return "\n".join(lines)
