@@ -33,7 +33,7 @@ from bootstrap.state.survey import Survey
 from bootstrap.upgrade import downloads, upgrade_load, upgrade_preview
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
 from bootstrap.upgrade.change import UpgradeChange
-from bootstrap.upgrade.plan import version_skew
+from bootstrap.upgrade.plan import certificates, version_skew
 from bootstrap.upgrade.plan.upgrade_plan import (
     KUBERNETES_UPGRADE,
     NodeUpgrade,
@@ -51,6 +51,7 @@ def upgrade(
     # max_absent is off here. `upgrade` checks that limit itself, because it also counts cordoned nodes as absent.
     cluster_plan = plan_for(run, survey, PlanOptions(max_absent=None, for_rollout=UPGRADE, addons=True))
     plan = make_upgrade_plan(survey, cluster_plan, options)
+    certificates.refuse_expiry_under_lock(survey, plan, options.when_idle, policy)
     with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
         outcome = _outcome(survey, plan)
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)

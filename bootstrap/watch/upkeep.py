@@ -17,6 +17,7 @@ from bootstrap.repair.events import Event, Kind
 from bootstrap.run import Run
 from bootstrap.state.rollout_record import UPGRADE
 from bootstrap.state.survey import Survey
+from bootstrap.upgrade.plan import certificates
 from bootstrap.watch import upkeep_jobs
 from bootstrap.watch.upkeep_jobs import JobResult
 from bootstrap.watch.window_record import WindowRecord
@@ -197,7 +198,7 @@ class Upkeep:
                         self._window.save(api)
 
     def _note_expiry(self, survey: Survey) -> Survey:
-        expiries = upkeep_jobs.certificate_expiries(survey).values()
+        expiries = certificates.expiries(survey).values()
         self.certificates_expire = min(expiries, default=self.certificates_expire)
         return survey
 

@@ -25,6 +25,7 @@ from bootstrap.state.share import Share
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.addon_upgrade import RestartRefused
 from bootstrap.upgrade.command import upgrade
+from bootstrap.upgrade.plan import certificates
 from bootstrap.upgrade.plan.upgrade_plan import SCOPES, UpgradeOptions
 
 # A rollout ends after this long, even if the window is still open. Other commands can then take the cluster's lock, and
@@ -62,15 +63,6 @@ class _Declined(Exception):
         self.plan = plan
 
 
-def certificate_expiries(survey: Survey) -> dict[str, float]:
-    """Maps each control plane that answered to the time at which its first certificate expires."""
-    return {
-        host.name: expiry
-        for host in survey.control_planes
-        if survey.is_member(host) and (expiry := survey.probe(host)["membership"]["certificates_expire"])
-    }
-
-
 def renew_certificates(run: Run, survey: Survey, dry_run: bool) -> JobResult:
     """Renews the due certificates of the control planes that run no GPU job, and finishes a killed run's renewal.
 
@@ -78,7 +70,7 @@ def renew_certificates(run: Run, survey: Survey, dry_run: bool) -> JobResult:
     """
     due = [
         run.inventory.hosts[name]
-        for name, expiry in certificate_expiries(survey).items()
+        for name, expiry in certificates.expiries(survey).items()
         if expiry - survey.observation.time < RENEW_WITHIN_DAYS * 86400
     ]
     # `upgrade` would finish whatever an earlier run began on a chosen host, but only a renewal may run outside the

@@ -3,20 +3,25 @@
 import pytest
 from typer.testing import CliRunner
 
+from bootstrap.cli import upgrade as cli
 from bootstrap.cli.main import app
-from bootstrap.errors import Exit, Failed
+from bootstrap.cluster.plan.planner import RENEW_WITHIN_DAYS
+from bootstrap.errors import Exit, Failed, Refused
 from bootstrap.host import rollback_point
 from bootstrap.host.api import cluster_view, workloads
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.idle_order import WhenIdle
 from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL
 from bootstrap.maintenance.idle_marks import TAINT, tainted
+from bootstrap.watch.upkeep import CERTIFICATE_CHECK_SECONDS
 from tests.unit.interrupted import commands
 from tests.unit.interrupted.commands import assert_in_order, errors, fail, kill_everywhere
 from tests.unit.interrupted.mock_cluster import pod
 from tests.unit.interrupted.test_upgrade import TWO_AT_ONCE, due_for_containerd, upgraded
 
 DEADLINE, NEVER = 1000, 10**9
+DAY = 86400
+DEFAULT_DEADLINE = cli.seconds(cli._DEADLINE, "--deadline")
 
 
 def busy(control_planes=1, **jobs):
@@ -228,6 +233,43 @@ def test_a_plain_upgrade_with_nothing_to_do_lifts_the_taint_of_a_killed_run():
     outcome = commands.upgrade(cluster, only=("driver",))
     assert TAINT in " ".join(outcome.warnings) and upgraded(cluster) == set()
     assert_in_order(cluster)
+
+
+def expiring_in(seconds):
+    cluster = busy(w1=[])
+    cluster.hosts["cp1"].membership["certificates_expire"] = cluster.now + seconds
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("days_left", "deadline", "wait", "only"),
+    [(20, DEFAULT_DEADLINE, 0, ("runtime",)), (70, 90 * DAY, 0, ()), (70, DEFAULT_DEADLINE, 60 * DAY, ())],
+    ids=["--only leaves the renewal out", "long deadline", "long wait"],
+)
+def test_a_rollout_that_could_block_the_renewal_of_certificates_is_refused(days_left, deadline, wait, only):
+    cluster = expiring_in((days_left + 0.5) * DAY)
+    with pytest.raises(
+        Refused, match=f"cp1: Its certificates expire in {days_left} days.*--renew-certificates"
+    ):
+        upgrade(cluster, deadline, policy=DrainPolicy(wait_for_jobs=wait), only=only)
+    assert cluster.changes == []
+
+
+def test_the_default_deadline_fits_any_certificates_that_the_watcher_has_not_renewed_yet():
+    cluster = expiring_in(RENEW_WITHIN_DAYS * DAY - CERTIFICATE_CHECK_SECONDS)
+    upgrade(cluster, DEFAULT_DEADLINE, only=("runtime",))
+    assert upgraded(cluster) == {"w1"}
+
+
+def test_a_rollout_that_renews_the_certificates_itself_goes_ahead():
+    cluster = expiring_in(3 * DAY)
+    outcome = upgrade(cluster, DEFAULT_DEADLINE)
+    assert outcome.hosts["cp1"].changes[0].startswith("certificates") and upgraded(cluster) == {"w1"}
+
+
+def test_the_watchers_own_short_rollout_is_not_refused_for_certificates():
+    cluster = expiring_in(3 * DAY)
+    assert list(commands.upkeep(cluster, "w1").changes) == ["w1"]
 
 
 def test_the_plan_tells_what_happens_before_the_deadline_from_what_happens_after_it():
