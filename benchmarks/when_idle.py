@@ -44,6 +44,7 @@ class Scenario:
     mix: str = "seren"
     demand: float = 0.9
     seed: int = 1
+    racks: int = 1
 
 
 class Cost(NamedTuple):
@@ -61,6 +62,8 @@ class Cost(NamedTuple):
 
 def simulate(scenario: Scenario, way: Way) -> Cost:
     cluster = Cluster(scenario.nodes, MIXES[scenario.mix], scenario.demand, scenario.seed)
+    for number, node in enumerate(cluster.nodes.values()):
+        node.rack = f"rack{number * scenario.racks // scenario.nodes:03}"
     size = scenario.nodes // 10
     clock, nodes = cluster.clock, cluster.nodes.values()
     clock.run_until(_WARM_UP_SECONDS)
@@ -92,7 +95,7 @@ def compare(scenario: Scenario) -> dict[str, Cost]:
 
 def _table(scenario: Scenario, costs: Mapping[str, Cost]) -> Table:
     columns = ("GPU-hours lost", "x the least", "Jobs killed", "Nodes left", "Days to 90%", "Days", "GPU use")
-    title = f"{scenario.nodes} nodes, {scenario.mix}, demand {scenario.demand:.0%}, seed {scenario.seed}"
+    title = f"{scenario.nodes} nodes, racks {scenario.racks}, {scenario.mix}, demand {scenario.demand:.0%}, seed {scenario.seed}"
     table = Table("", *columns, title=title, box=None)
     for name, cost in costs.items():
         table.add_row(name, *map(format, cost, (",.0f", ".2f", "d", "d", ".1f", ".1f", ".0%")))
@@ -107,6 +110,8 @@ def when_idle(runs: int) -> Iterator[dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=Scenario.nodes)
+    parser.add_argument("--racks", type=int, default=Scenario.racks)
     parser.add_argument("--mix", choices=MIXES, default=Scenario.mix)
     parser.add_argument(
         "--demand", type=float, default=Scenario.demand, help="above 1, jobs are always pending"

@@ -23,6 +23,7 @@ _BEST_FIRST = sorted(
 @dataclass(eq=False)
 class Node:
     name: str
+    rack: str = ""
     # Maps each job on the node to the GPUs that it has there.
     jobs: dict[str, int] = field(default_factory=dict)
     free: int = GPUS

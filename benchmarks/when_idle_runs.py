@@ -56,11 +56,12 @@ class EngineRun:
         self._cluster, self._clock, self._policy = cluster, cluster.clock, policy
         self._deadline = self._clock.now + deadline
         self._rollout = Rollout(Limits(size), self if deadline else None)
-        self._rollout.add(map(Target, cluster.nodes))
+        self._rollout.add(Target(name, rack=node.rack) for name, node in cluster.nodes.items())
         self._results: dict[str, Result] = {}
         # The product polls a node that waits for its jobs. To save time, such an attempt here sleeps until something
         # happens that could change its result. This has the names of those nodes.
         self._asleep: set[str] = set()
+        self._drained: set[str] = set()
         self._waiting_since: dict[str, float] = {}
         self._uses: dict[str, Use] = {}
         self._jobs: dict[str, frozenset[str]] = {}
@@ -158,6 +159,8 @@ class EngineRun:
             yield _BASELINE_SECONDS
             self._cluster.set_cordon(node, True)
         elif step is Step.DRAIN:
+            self._drained.add(node.name)
+            assert {self._cluster.nodes[name].rack for name in self._drained} == {node.rack}
             self._cluster.evict(node)
             yield DRAIN_SECONDS
         elif step is Step.APPLY:
@@ -166,6 +169,7 @@ class EngineRun:
         elif step is Step.GATE:
             yield GATE_SECONDS
         elif step is Step.RETURN:
+            self._drained.discard(node.name)
             self._cluster.set_cordon(node, False)
         self._report(node.name, None)
 

@@ -230,12 +230,18 @@ class Rollout:
         """Returns the nodes to start. If reserved nodes have to give way, sends those back first and returns none."""
         if self.postponing:
             return []
-        reserved: list[Target] = []
-        working: list[Target] = []
+        begun, idle, reserved = [], [], []
         for name in self._active:
             state, target = self.states[name], self.targets[name]
-            is_unchanged = state.step in (Step.CORDON, Step.WAIT) and not (state.touched or target.retried)
-            (reserved if is_unchanged and uses[name].kind is not Kind.IDLE else working).append(target)
+            if state.step not in (Step.CORDON, Step.WAIT) or state.touched or target.retried:
+                begun.append(target)
+            elif uses[name].kind is Kind.IDLE:
+                idle.append(target)
+            else:
+                reserved.append(target)
+        # An idle node that has to wait for another rack gives way like a reserved one, or its GPUs would do nothing.
+        working = begun + [target for target in idle if target.rack == (begun or idle)[0].rack]
+        reserved += [target for target in idle if target not in working]
         room = 0 if self.halted_by else max(0, self._room + len(reserved))
         waiting, first = self._eligible(reserved), self.limits.control_planes_first
         wanted = idle_order.wanted_nodes(reserved, waiting, working, uses, self._proven_pools, room, first)
@@ -251,6 +257,8 @@ class Rollout:
 
     def _settle(self, nodes: Nodes, name: str, result: Result, now: float) -> None:
         state = self.states[name]
+        if self._job_watch and state.step is Step.WAIT and result is None:
+            result = self._wait_for_rack(name)
         if isinstance(result, Waiting):
             # The pauses between attempts grow, up to _LONGEST_PAUSE seconds, since a wait for jobs can take days and
             # should not load the API.
@@ -269,6 +277,15 @@ class Rollout:
             result = self._obstacle(nodes, name)
         reversible = self.targets[name].reversible
         self._move(nodes, name, state.failed(result.reason, reversible) if result else state.succeeded())
+
+    def _wait_for_rack(self, name: str) -> Waiting | None:
+        """Nodes are reserved in any rack, but those that are drained at the same time must share one."""
+        for other in self._active:
+            state = self.states[other]
+            is_drained = state.step is Step.DRAIN or (state.touched and state.step not in BEFORE_CHANGE)
+            if is_drained and self.targets[other].rack != self.targets[name].rack:
+                return Waiting("It waits until the nodes of another rack are back in service.")
+        return None
 
     def _move(self, nodes: Nodes, name: str, state: NodeState) -> None:
         if state == self.states.get(name):

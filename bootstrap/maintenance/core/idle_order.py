@@ -3,8 +3,11 @@
 In a busy cluster, a pending pod takes a freed node before any poll can see it idle. So a node whose GPUs all belong to
 one job is *reserved*: it is cordoned while that job runs, which keeps no GPU from work. Any other busy node would
 strand GPUs behind a cordon. It stays in service, and the scheduler is only asked to put new pods elsewhere.
+
+A reserved node still runs its pods, so nodes of any rack may be reserved together. Only one rack is drained at a time.
 """
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -86,12 +89,28 @@ def wanted_nodes(
     if not has_canary and (control_planes := [target for target in idle if target.control_plane]):
         return [] if working else control_planes[:1]
     workers = []
-    for target in ready:
+    for target in _for_one_rack(ready, working, reserved, uses):
         if not target.control_plane and target.pool not in on_trial:
             workers.append(target)
             if target.pool not in proven_pools:
                 on_trial.add(target.pool)
     return workers[:room]
+
+
+def _for_one_rack(
+    ready: Sequence[Target], working: Sequence[Target], reserved: Sequence[Target], uses: Mapping[str, Use]
+) -> Sequence[Target]:
+    """Returns the `ready` nodes of the rack whose turn it is, and then the busy nodes that other racks have reserved.
+
+    The turn stays with the rack of the `working` nodes, and then passes to the rack with the most idle workers.
+    """
+    idle = [target for target in ready if _is_idle(target, uses) and not target.control_plane]
+    racks = Counter(target.rack for target in working or idle)
+    if not racks:
+        return ready
+    ((rack, _),) = racks.most_common(1)
+    kept = {target.name for target in reserved if not _is_idle(target, uses)}
+    return [t for t in ready if t.rack == rack] + [t for t in ready if t.rack != rack and t.name in kept]
 
 
 def _is_idle(target: Target, uses: Mapping[str, Use]) -> bool:

@@ -11,8 +11,9 @@ from bootstrap.host import rollback_point
 from bootstrap.host.api import cluster_view, workloads
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.idle_order import WhenIdle
-from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL
+from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL, Budgets
 from bootstrap.maintenance.idle_marks import TAINT, tainted
+from bootstrap.state.share import Share
 from bootstrap.watch.upkeep import CERTIFICATE_CHECK_SECONDS
 from tests.unit.interrupted import commands
 from tests.unit.interrupted.commands import assert_in_order, errors, fail, kill_everywhere
@@ -233,6 +234,45 @@ def test_a_plain_upgrade_with_nothing_to_do_lifts_the_taint_of_a_killed_run():
     outcome = commands.upgrade(cluster, only=("driver",))
     assert TAINT in " ".join(outcome.warnings) and upgraded(cluster) == set()
     assert_in_order(cluster)
+
+
+def changes_in_racks(cluster, racks, **options):
+    """Returns the nodes that were cordoned at the end of each change, and those being changed then."""
+    for name, rack in racks.items():
+        cluster.site.set(name, rack=rack)
+    seen = []
+
+    def change(call):
+        if call.host.name in cordoned(cluster):
+            call.clock.take(100)
+            records = cluster.data["rollout"]
+            seen.append(({name for name in records if records[name]["touched"]}, cordoned(cluster)))
+
+    outcome = upgrade(cluster, budgets=Budgets(Share(4)), on={"containerd": change}, **options)
+    assert outcome.exit_code is Exit.DONE and upgraded(cluster) == set(racks)
+    assert all(len({racks[name] for name in changing}) == 1 for changing, _ in seen)
+    return seen
+
+
+@pytest.mark.parametrize("jobs", [[], [(8, 300)]], ids=["idle", "reserved"])
+def test_one_rack_is_drained_at_a_time_and_the_other_racks_idle_nodes_stay_in_service(jobs):
+    cluster = busy(w1=[], w2=jobs, w3=jobs, w4=jobs, w5=jobs)
+    seen = changes_in_racks(cluster, {"w1": "a", "w2": "a", "w3": "b", "w4": "a", "w5": "b"})
+    assert all(changing == out for changing, out in seen[1:])
+    assert max(len(changing) for changing, _ in seen) == 2
+
+
+def test_a_busy_rack_holds_up_no_idle_node_of_another_rack():
+    cluster = busy(w1=[], w2=[(8, 800)], w3=[(4, 300)])
+    seen = changes_in_racks(cluster, {"w1": "a", "w2": "a", "w3": "b"})
+    assert seen[1:] == [({"w3"}, {"w2", "w3"}), ({"w2"}, {"w2"})]
+
+
+def test_the_nodes_that_are_reserved_at_the_deadline_are_drained_rack_by_rack():
+    cluster = busy(w1=[], w2=[(8, NEVER)], w3=[(8, NEVER)])
+    racks, policy = {"w1": "a", "w2": "a", "w3": "b"}, DrainPolicy(evict_jobs=True)
+    seen = changes_in_racks(cluster, racks, deadline=400, policy=policy)
+    assert seen[1][1] == {"w2", "w3"}
 
 
 def expiring_in(seconds):

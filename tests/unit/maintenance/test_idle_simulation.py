@@ -16,6 +16,12 @@ def test_between_jobs_loses_little_more_than_the_outages_where_the_usual_wait_lo
     assert 1 <= idle.times_least <= 1.5 < usual.times_least
 
 
+def test_draining_one_rack_at_a_time_keeps_the_loss_low():
+    """The simulation itself asserts that the drained nodes share a rack."""
+    cost = simulate(Scenario(nodes=40, racks=4), WAYS["--when-idle, then waits for every job"])
+    assert (cost.jobs_killed, cost.nodes_left) == (0, 0) and cost.times_least <= 1.5
+
+
 def test_batches_lose_exactly_the_outages_and_kill_jobs():
     cost = simulate(SMALL, WAYS["cordon and drain in batches"])
     assert cost.times_least == pytest.approx(1) and cost.jobs_killed > 0 and cost.nodes_left == 0
