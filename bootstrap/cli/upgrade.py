@@ -87,7 +87,7 @@ def upgrade(
     from bootstrap.cli.terminal import Terminal
     from bootstrap.maintenance.core.idle_order import WhenIdle
     from bootstrap.upgrade.command import upgrade
-    from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+    from bootstrap.upgrade.plan.options import UpgradeOptions
 
     if deadline is not None and not when_idle:
         raise Refused("--deadline says how long --when-idle lasts. Add --when-idle, or drop --deadline.")

@@ -22,7 +22,8 @@ from bootstrap.state.rollout_record import UNPARK
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.change import UpgradeChange
 from bootstrap.upgrade.downloads import download_packages
-from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradePlan, plan_catch_up
+from bootstrap.upgrade.plan.node_parts import plan_catch_up
+from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradePlan
 
 _OPTIONS = PlanOptions(max_absent=None, for_rollout=UNPARK, addons=True)
 

@@ -17,7 +17,8 @@ from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run
 from bootstrap.state import parked
 from bootstrap.state.survey import Survey
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, UpgradePlan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.upgrade_plan import UpgradePlan
 
 
 class RestartRefused(Refused):

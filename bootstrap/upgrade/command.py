@@ -34,13 +34,9 @@ from bootstrap.upgrade import downloads, upgrade_load, upgrade_preview
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
 from bootstrap.upgrade.change import UpgradeChange
 from bootstrap.upgrade.plan import certificates, version_skew
-from bootstrap.upgrade.plan.upgrade_plan import (
-    KUBERNETES_UPGRADE,
-    NodeUpgrade,
-    UpgradeOptions,
-    UpgradePlan,
-    make_upgrade_plan,
-)
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
+from bootstrap.upgrade.plan.upgrade_plan import KUBERNETES_UPGRADE, NodeUpgrade, UpgradePlan
 
 
 def upgrade(

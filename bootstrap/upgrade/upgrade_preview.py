@@ -12,7 +12,9 @@ from bootstrap.maintenance.scheduler import occupants
 from bootstrap.outcome import Outcome
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey
-from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradeOptions, UpgradePlan, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
+from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade, UpgradePlan
 
 
 def disturbances(

@@ -26,7 +26,7 @@ from bootstrap.state.survey import Survey
 from bootstrap.upgrade.addon_upgrade import RestartRefused
 from bootstrap.upgrade.command import upgrade
 from bootstrap.upgrade.plan import certificates
-from bootstrap.upgrade.plan.upgrade_plan import SCOPES, UpgradeOptions
+from bootstrap.upgrade.plan.options import SCOPES, UpgradeOptions
 
 # A rollout ends after this long, even if the window is still open. Other commands can then take the cluster's lock, and
 # the next rollout has the latest inventory.

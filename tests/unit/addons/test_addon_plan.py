@@ -1,7 +1,8 @@
 import pytest
 
 from bootstrap.addons.secrets import masked
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
 from tests.unit.addons.sites import gpu_site, installed, rendered, work
 from tests.unit.builders import Site, busy
 

@@ -7,7 +7,7 @@ import pytest
 from bootstrap.errors import Refused
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from bootstrap.upgrade.plan.options import UpgradeOptions
 from tests.unit.addons.sites import gpu_site, installed
 
 JOB = {

@@ -6,7 +6,7 @@ import pytest
 
 from bootstrap.addons.installer import describe
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from bootstrap.upgrade.plan.options import UpgradeOptions
 from tests.unit.addons.sites import installed, work
 from tests.unit.builders import Site, busy
 

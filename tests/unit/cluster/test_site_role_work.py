@@ -7,7 +7,8 @@ import pytest
 from bootstrap.cluster.plan.role_work import may_reboot
 from bootstrap.model import SiteRole
 from bootstrap.status import pending
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
 from tests.unit.builders import RESTARTS, Site, busy
 
 

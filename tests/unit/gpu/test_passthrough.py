@@ -22,7 +22,8 @@ from bootstrap.state import gpu, hardware, passthrough
 from bootstrap.state.rollout_record import UPGRADE, Record
 from bootstrap.status.command import host_status
 from bootstrap.upgrade.change import UpgradeChange
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
 from bootstrap.validate.evidence_folder import Evidence
 from tests.unit.addons.sites import DRIVER, facts_of, gpu_site, installed, refusals, rendered
 from tests.unit.builders import Site, busy

@@ -53,7 +53,7 @@ from bootstrap.run import Run
 from bootstrap.state.survey import UNVERIFIED
 from bootstrap.status import command as status_command
 from bootstrap.upgrade import command as upgrade_command
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from bootstrap.upgrade.plan.options import UpgradeOptions
 from bootstrap.watch import upkeep_jobs
 from tests.unit.builders import CA
 from tests.unit.interrupted.mock_clock import MockClock, MockEvent, MockThreadPool

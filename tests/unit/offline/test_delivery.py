@@ -18,7 +18,8 @@ from bootstrap.inventory import offline_settings
 from bootstrap.offline.plan import deliveries
 from bootstrap.offline.plan.systems import System
 from bootstrap.state.survey import Survey
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
 from tests.unit.builders import Site
 
 SMALL, LARGE = b"a chart", bytes(range(256)) * 10_000

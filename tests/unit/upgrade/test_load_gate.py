@@ -23,7 +23,7 @@ from bootstrap.maintenance.gate import Gate
 from bootstrap.observation import Observation
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.upgrade import command, upgrade_load
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions
+from bootstrap.upgrade.plan.options import UpgradeOptions
 from tests.unit.load import outputs
 from tests.unit.upgrade.test_upgrade_plan import NEW, WORKERS, built, leave, upgrade_plan
 

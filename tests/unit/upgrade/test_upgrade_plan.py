@@ -6,7 +6,8 @@ from bootstrap.maintenance.core.rollout_rules import SKIP_LABEL, Budgets
 from bootstrap.state.share import Share
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.plan import version_skew
-from bootstrap.upgrade.plan.upgrade_plan import UpgradeOptions, make_upgrade_plan
+from bootstrap.upgrade.plan.options import UpgradeOptions
+from bootstrap.upgrade.plan.planner import make_upgrade_plan
 from tests.unit.addons.sites import gpu_site, installed
 from tests.unit.builders import RESTARTS, VERSION, Site
 from tests.unit.gpu.hardware import board, state
