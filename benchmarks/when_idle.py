@@ -95,7 +95,8 @@ def compare(scenario: Scenario) -> dict[str, Cost]:
 
 def _table(scenario: Scenario, costs: Mapping[str, Cost]) -> Table:
     columns = ("GPU-hours lost", "x the least", "Jobs killed", "Nodes left", "Days to 90%", "Days", "GPU use")
-    title = f"{scenario.nodes} nodes, racks {scenario.racks}, {scenario.mix}, demand {scenario.demand:.0%}, seed {scenario.seed}"
+    size = f"{scenario.nodes} nodes" + (f" in {scenario.racks} racks" if scenario.racks > 1 else "")
+    title = f"{size}, {scenario.mix}, demand {scenario.demand:.0%}, seed {scenario.seed}"
     table = Table("", *columns, title=title, box=None)
     for name, cost in costs.items():
         table.add_row(name, *map(format, cost, (",.0f", ".2f", "d", "d", ".1f", ".1f", ".0%")))

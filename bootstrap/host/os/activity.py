@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 import time
+from pathlib import Path
 
 from ..files import read
 from ..shell import TIMEOUT_FACTOR
@@ -18,9 +18,7 @@ def snapshot() -> str:
     """
     # A process's name, which is in brackets, may hold spaces and brackets itself.
     stats = {
-        pid: read(f"/proc/{pid}/stat").rpartition(")")[2].split()
-        for pid in os.listdir("/proc")
-        if pid.isdigit()
+        path.name: read(path / "stat").rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*")
     }
     sessions = {pid: fields[3] for pid, fields in stats.items() if fields}
     # `shell.attempt` gives each program a session of its own, and passes this variable on to it.

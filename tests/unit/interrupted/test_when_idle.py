@@ -276,7 +276,7 @@ def test_the_nodes_that_are_reserved_at_the_deadline_are_drained_rack_by_rack():
 
 
 def expiring_in(seconds):
-    cluster = busy(w1=[])
+    cluster = busy(3, w1=[])
     cluster.hosts["cp1"].membership["certificates_expire"] = cluster.now + seconds
     return cluster
 
