@@ -19,9 +19,12 @@ VM_PROGRAMS = (qemu.PROGRAM, "mke2fs", "debugfs")
 SECCOMP_PROFILE = Path("/usr/share/containers/seccomp.json")
 TUN = Path("/dev/net/tun")
 DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-INOTIFY_LIMIT = Path("/proc/sys/fs/inotify/max_user_instances")
-# A container host's systemd and services take this many inotify instances as it boots. A kubelet takes more.
-_INOTIFY_PER_HOST = 6
+SYSCTLS = Path("/proc/sys")
+# What each container host takes, as it boots, from limits that all the hosts share. A kubelet takes more inotify
+# instances later. runc gives each host a keyring.
+_PER_HOST = {"fs.inotify.max_user_instances": 6, "kernel.keys.maxkeys": 1}
+# Room for what else uses those limits, counted in hosts.
+_SPARE_HOSTS = 2
 
 
 def missing_package(name: str) -> str | None:
@@ -51,13 +54,15 @@ def missing(vms: bool = False) -> str | None:
 
 def missing_room(containers: int) -> str | None:
     """Returns one line that says why this many container hosts cannot all boot, or None."""
-    needed, limit = containers * _INOTIFY_PER_HOST, int(INOTIFY_LIMIT.read_text())
-    if limit >= needed:
+    needed = {name: (containers + _SPARE_HOSTS) * each for name, each in _PER_HOST.items()}
+    raised = [
+        f"{name}={max(1024, 2 * least)}"
+        for name, least in needed.items()
+        if int((SYSCTLS / name.replace(".", "/")).read_text()) < least
+    ]
+    if not raised:
         return None
-    return (
-        f"{containers} container hosts need {needed} inotify instances, and this machine allows {limit}: "
-        f"run `sysctl fs.inotify.max_user_instances={max(1024, 2 * needed)}`."
-    )
+    return f"This machine's limits are too low for {containers} container hosts: run `sysctl {' '.join(raised)}`."
 
 
 def _missing_for_containers() -> str | None:

@@ -10,12 +10,19 @@ from bootstrap.lab.standins.hardware import Hardware
 GPUS = equipment.order(8, None, None)
 
 
+def set_limit(name, value):
+    path = requirements.SYSCTLS / name.replace(".", "/")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"{value}\n")
+
+
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "STATE", tmp_path / "state")
     monkeypatch.setattr(requirements, "missing", lambda vms: None)
-    monkeypatch.setattr(requirements, "INOTIFY_LIMIT", tmp_path / "max_user_instances")
-    requirements.INOTIFY_LIMIT.write_text("128\n")
+    monkeypatch.setattr(requirements, "SYSCTLS", tmp_path / "sys")
+    for name in ("fs.inotify.max_user_instances", "kernel.keys.maxkeys"):
+        set_limit(name, 128)
     monkeypatch.setattr(lifecycle.os, "umask", lambda mask: 0)
     return Lab(tmp_path / "lab")
 
@@ -40,10 +47,13 @@ def test_an_impossible_new_lab(lab, order, saying):
     assert_refused(lab, saying, **order)
 
 
-def test_more_hosts_than_the_workstation_has_inotify_instances_for(lab):
-    requirements.INOTIFY_LIMIT.write_text("29\n")
+@pytest.mark.parametrize(
+    ("name", "limit"), [("fs.inotify.max_user_instances", 30), ("kernel.keys.maxkeys", 5)]
+)
+def test_more_hosts_than_the_workstations_limits_allow(lab, name, limit):
+    set_limit(name, limit)
 
-    assert_refused(lab, "5 container hosts need 30 inotify instances.*max_user_instances=1024")
+    assert_refused(lab, f"too low for 5 container hosts: run `sysctl {name}=1024`")
 
 
 def test_an_option_that_the_existing_hosts_contradict(lab):
