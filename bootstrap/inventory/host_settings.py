@@ -1,6 +1,6 @@
 """Converts and checks each host's settings. A value that many hosts share is processed only once."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bootstrap.inventory import kubespray, value_checks
@@ -8,6 +8,27 @@ from bootstrap.inventory.coerce import coerce, password, secrets_in
 from bootstrap.inventory.findings import Invalid, Report
 from bootstrap.inventory.settings import Setting
 from bootstrap.inventory.variables import Scope, Variables
+
+
+class OverDefaults(Mapping[str, Any]):
+    """A host's settings, without a copy of the defaults. Such copies would take 6 kB for each host.
+
+    Every key of `given` is a key of `defaults`. ChainMap would do the same, but is several times slower.
+    """
+
+    __slots__ = ("_defaults", "_given")
+
+    def __init__(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        self._defaults, self._given = defaults, given
+
+    def __getitem__(self, name: str) -> Any:
+        return self._given[name] if name in self._given else self._defaults[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._defaults)
+
+    def __len__(self) -> int:
+        return len(self._defaults)
 
 
 class HostSettings:
@@ -47,7 +68,7 @@ class HostSettings:
         self.rejected |= faulty
         key = (*given, *map(id, given.values()))
         if key not in self._mappings:
-            self._mappings[key] = self._defaults | given
+            self._mappings[key] = OverDefaults(self._defaults, given)
         return self._mappings[key]
 
     def _read(self, scope: Scope, setting: Setting) -> tuple[Any, list[str]]:

@@ -18,6 +18,7 @@ from bootstrap.cluster.plan.planner import make_plan
 from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.errors import Problem, Refused
 from bootstrap.inventory import settings
+from bootstrap.inventory.host_settings import OverDefaults
 from bootstrap.model import Connection, Host, Inventory
 from bootstrap.observation import Absence, Observation, RoleEffect, UnreachableReason
 from bootstrap.state import node_marks
@@ -34,7 +35,8 @@ RESTARTS = RoleEffect(changes=("Run it",), disturbs=("restarts it",))
 def make_host(name, address="192.0.2.11", **overrides):
     """A control plane if its name starts with cp, else a worker."""
     defaults = {key: setting.default for key, setting in settings.catalog().items()}
-    values = {**defaults, "kubernetes_version": VERSION, "api_vip": VIP, "cni": "bridge", **overrides}
+    given = {"kubernetes_version": VERSION, "api_vip": VIP, "cni": "bridge", **overrides}
+    values = OverDefaults(defaults | given, given)
     control_plane = name.startswith("cp")
     return Host(name, name, control_plane, not control_plane, Connection(address), values)
 

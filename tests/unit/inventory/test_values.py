@@ -56,7 +56,7 @@ def test_yaml_numbers_follow_the_settings_type_and_are_plain(site):
         kubelet_config: {memoryThrottlingFactor: 0.90, maxPods: 60, name: "{{ inventory_hostname }}"}
         """,
     )
-    values = yaml.safe_load(yaml.safe_dump(site.cluster().settings))
+    values = yaml.safe_load(yaml.safe_dump(dict(site.cluster().settings)))
     assert values["rack"] == "r1.30"
     assert values["node_labels"] == {"version": "1.30", "gpu": "true", "slot": "010", "day": "2026-01-02"}
     assert values["kubelet_config"] == {"memoryThrottlingFactor": 0.9, "maxPods": 60, "name": "cp1"}
