@@ -50,6 +50,13 @@ class _Share:
         return min(len(self.hosts), self.slots)
 
 
+@dataclass(frozen=True)
+class _Callbacks:
+    on_done: OnDone
+    on_news: Callable[[], None]
+    is_cancelled: Callable[[], bool]
+
+
 def _strategy() -> str:
     core = tuple(map(int, importlib.metadata.version("ansible-core").split(".")[:2]))
     mitogen = importlib.util.find_spec("ansible_mitogen")
@@ -153,11 +160,13 @@ class Ansible:
         check_mode: bool = False,
         on_done: OnDone = lambda name, effects: None,
         is_cancelled: Callable[[], bool] = lambda: False,
+        on_news: Callable[[], None] = lambda: None,
     ) -> Effects:
         """Runs the playbook, which applies to each host the roles in that host's variable `bootstrap_roles`.
 
         Returns what each role changed or why it failed, keyed by host and then by role. `on_done` is called once for
-        each host, as soon as the host has finished or failed. The play ends early once `is_cancelled` returns True.
+        each host, as soon as the host has finished or failed. `on_news` is called whenever Ansible reports anything,
+        such as the start or the end of a task. The play ends early once `is_cancelled` returns True.
         """
         if not hosts:
             return {}
@@ -168,10 +177,8 @@ class Ansible:
             ThreadPoolExecutor(len(parts)) as pool,
         ):
             shares = [_Share(hosts[part], count, limits.hosts_at_once, slot_folder) for part, count in parts]
-            plays = [
-                pool.submit(self._play, playbook, share, check_mode, on_done, is_cancelled)
-                for share in shares
-            ]
+            callbacks = _Callbacks(on_done, on_news, is_cancelled)
+            plays = [pool.submit(self._play, playbook, share, check_mode, callbacks) for share in shares]
             try:
                 return {name: effects for play in plays for name, effects in play.result().items()}
             except BaseException:
@@ -200,22 +207,16 @@ class Ansible:
 
             yield EventReader(roles, self._journal, begin_task, finish)
 
-    def _play(
-        self,
-        playbook: str,
-        share: _Share,
-        check_mode: bool,
-        on_done: OnDone,
-        is_cancelled: Callable[[], bool],
-    ) -> Effects:
+    def _play(self, playbook: str, share: _Share, check_mode: bool, callbacks: _Callbacks) -> Effects:
         # Imported here because the import is slow, and a run with nothing to do never starts a play.
         from ansible_runner.interface import init_runner
 
         dropped = {name: "" for name in os.environ if name.startswith("ANSIBLE_") and name not in _INHERITED}
 
         inventory = {host.name: {**variables, **self._connection(host)} for host, variables in share.hosts}
+        roles = {name: variables["bootstrap_roles"] for name, variables in inventory.items()}
         with (
-            self._reading({name: v["bootstrap_roles"] for name, v in inventory.items()}, on_done) as reader,
+            self._reading(roles, callbacks.on_done) as reader,
             tempfile.TemporaryDirectory(dir=self._fleet.folder) as scratch,
         ):
             folder = Path(scratch)
@@ -224,6 +225,7 @@ class Ansible:
                 # Delete ansible-runner's `command` file at the first event. That file holds all environment variables,
                 # and those may hold the user's secrets.
                 (folder / "artifacts/run/command").unlink(missing_ok=True)
+                callbacks.on_news()
                 reader.read(event)
                 return False
 
@@ -241,7 +243,7 @@ class Ansible:
                     suppress_env_files=True,
                     quiet=True,
                     event_handler=on_event,
-                    cancel_callback=lambda: self._stop.is_set() or is_cancelled(),
+                    cancel_callback=lambda: self._stop.is_set() or callbacks.is_cancelled(),
                 )
                 # Remove the unwanted ANSIBLE_* variables here, because ansible-runner copies this process's whole
                 # environment and has no option to leave a variable out.

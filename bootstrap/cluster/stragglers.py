@@ -72,22 +72,28 @@ class Stragglers:
         cut short.
         """
         hosts = {host.name: host for host, _ in work}
-        waiting, cancel = set(hosts), threading.Event()
+        waiting, cancel, ansible_moved = set(hosts), threading.Event(), threading.Event()
         self._patience.update(dict.fromkeys(waiting, PATIENCE_SECONDS))
         # Each host is judged by its own progress, so no peer has to succeed first.
         self.note_ready_worker()
         self._pool.submit(
-            self._run.ansible.play, playbook, work, on_done=self._on_host_done, is_cancelled=cancel.is_set
+            self._run.ansible.play,
+            playbook,
+            work,
+            on_done=self._on_host_done,
+            is_cancelled=cancel.is_set,
+            on_news=ansible_moved.set,
         ).add_done_callback(self._on_play_done)
         effects = self._collect(waiting)
         seen: dict[str, str] = {}
         quiet_looks = 0
         # No host is given up while another still works, because a quiet host may only be waiting for a fork.
         while waiting and quiet_looks < _QUIET_LOOKS * self._run.inventory.timeout_factor:
+            ansible_moved.clear()
             earlier, seen = seen, seen | self._look_at([hosts[name] for name in waiting])
-            finished = self._collect(waiting)
-            effects |= finished
-            quiet_looks = 0 if finished or seen != earlier else quiet_looks + 1
+            effects |= self._collect(waiting)
+            # On a large fleet, Ansible needs minutes for the first tasks, which leave nothing to see on the hosts.
+            quiet_looks = 0 if ansible_moved.is_set() or seen != earlier else quiet_looks + 1
         if waiting:
             cancel.set()
             self._run.phase(f"Going on without {name_hosts(sorted(waiting))}, where nothing makes progress")

@@ -39,7 +39,7 @@ def playing(mock_hosts, hosts, script, asked_forks=None):
     tasks = [{"name": "Work", "shell": script}, {"set_fact": {"bootstrap_done": True}}]
     playbook = mock_hosts.folder / "play.yml"
     playbook.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
-    stop, cancel, done = threading.Event(), threading.Event(), {}
+    stop, cancel, news, done = threading.Event(), threading.Event(), threading.Event(), {}
     with (
         contextlib.closing(Journal("cluster", [])) as journal,
         open_fleet([], asked_forks) as fleet,
@@ -49,13 +49,19 @@ def playing(mock_hosts, hosts, script, asked_forks=None):
         work = [(host, {"bootstrap_roles": ["role"]}) for host in hosts]
         ansible = Ansible(fleet, journal, lambda *step: None, stop)
         play = pool.submit(
-            ansible.play, str(playbook), work, on_done=done.__setitem__, is_cancelled=cancel.is_set
+            ansible.play,
+            str(playbook),
+            work,
+            on_done=done.__setitem__,
+            is_cancelled=cancel.is_set,
+            on_news=news.set,
         )
         try:
             yield SimpleNamespace(
                 done=done,
                 stop=stop.set,
                 cancel=cancel.set,
+                news=news,
                 is_stopped=stop.is_set,
                 result=lambda: play.result(GIVE_UP_SECONDS),
             )
@@ -91,6 +97,15 @@ def test_a_cancelled_play_ends_without_its_hung_host_and_the_run_goes_on(mock_ho
         effects = play.result()
         assert effects[sound[0].name] == WORKED and "stopped early" in effects[stuck[0].name]["role"].error
         assert not play.is_stopped()
+
+
+def test_a_play_has_news_before_any_host_is_done_and_none_while_its_task_hangs(mock_hosts, either_strategy):
+    def falls_silent():
+        play.news.clear()
+        return not play.news.wait(2)
+
+    with playing(mock_hosts, mock_hosts.make("stuck", 1, RUN_HERE), hang_the_stuck(mock_hosts)) as play:
+        assert happens(play.news.is_set) and happens(falls_silent) and not play.done
 
 
 def test_hosts_finish_while_more_hang_at_the_login_than_mitogen_has_threads_by_default(mock_hosts):

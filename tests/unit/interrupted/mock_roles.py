@@ -17,11 +17,23 @@ class StillAtWork(Exception):
     """Raised by a role's hook. The other hosts of the play go on, and the hook is then called again."""
 
 
+class InEarlyTask(StillAtWork):
+    """Like `StillAtWork`, but Ansible has reported a task that starts no program on the host."""
+
+
 class MockAnsible:
     def __init__(self, cluster, hooks):
         self._cluster, self._hooks = cluster, hooks
 
-    def play(self, playbook, work, check_mode=False, on_done=lambda name, effects: None, is_cancelled=None):
+    def play(
+        self,
+        playbook,
+        work,
+        check_mode=False,
+        on_done=lambda *_: None,
+        is_cancelled=None,
+        on_news=lambda: None,
+    ):
         effects, unfinished = {}, list(work)
         while unfinished:
             host, variables = unfinished.pop(0)
@@ -29,12 +41,15 @@ class MockAnsible:
                 effects[host.name] = dict(
                     self._run_roles(self._cluster.hosts[host.name], variables, check_mode)
                 )
-            except StillAtWork:
+            except StillAtWork as pause:
+                if isinstance(pause, InEarlyTask):
+                    on_news()
                 if is_cancelled():
                     break
                 unfinished.append((host, variables))
                 time.sleep(0.001)
             else:
+                on_news()
                 on_done(host.name, effects[host.name])
         return effects
 

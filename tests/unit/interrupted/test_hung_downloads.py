@@ -9,7 +9,7 @@ from bootstrap.host.shell import HostError
 from tests.unit.interrupted import commands
 from tests.unit.interrupted.commands import assert_in_order, errors, fail, only_on
 from tests.unit.interrupted.mock_cluster import MockCluster
-from tests.unit.interrupted.mock_roles import StillAtWork
+from tests.unit.interrupted.mock_roles import InEarlyTask, StillAtWork
 from tests.unit.interrupted.test_upgrade import NEW, OLD, due_for_containerd, upgraded
 
 
@@ -67,6 +67,17 @@ def test_a_slow_build_is_waited_for_and_so_is_a_host_that_waits_for_its_fork():
     cluster = due_for_containerd(3)
     assert commands.upgrade(cluster, on=compiling("w2", others=["w3"])).exit_code is Exit.DONE
     assert upgraded(cluster) == {"w1", "w2", "w3"}
+
+
+def test_hosts_are_waited_for_while_ansible_is_still_busy_with_their_first_tasks():
+    cluster, looks = due_for_containerd(), []
+
+    def prepare(call):
+        if len(looks) < 20:
+            raise InEarlyTask
+
+    outcome = commands.upgrade(cluster, on={"packages": prepare, activity.snapshot: looks.append})
+    assert outcome.exit_code is Exit.DONE and upgraded(cluster) == {"w1", "w2"}
 
 
 def test_a_slow_build_that_fails_stops_the_rollout_before_any_drain():
