@@ -257,7 +257,7 @@ class Rollout:
 
     def _settle(self, nodes: Nodes, name: str, result: Result, now: float) -> None:
         state = self.states[name]
-        if self._job_watch and state.step is Step.WAIT and result is None:
+        if state.step is Step.WAIT and result is None:
             result = self._wait_for_rack(name)
         if isinstance(result, Waiting):
             # The pauses between attempts grow, up to _LONGEST_PAUSE seconds, since a wait for jobs can take days and
@@ -279,10 +279,15 @@ class Rollout:
         self._move(nodes, name, state.failed(result.reason, reversible) if result else state.succeeded())
 
     def _wait_for_rack(self, name: str) -> Waiting | None:
-        """Nodes are reserved in any rack, but those that are drained at the same time must share one."""
+        """Nodes are reserved in any rack, but those that are drained at the same time must share one.
+
+        A rollout without a `job_watch` needs this too, for the nodes that a killed run had reserved.
+        """
+        if self.limits.all_at_once or self.states[name].touched:
+            return None
         for other in self._active:
             state = self.states[other]
-            is_drained = state.step is Step.DRAIN or (state.touched and state.step not in BEFORE_CHANGE)
+            is_drained = state.step is Step.DRAIN or state.touched
             if is_drained and self.targets[other].rack != self.targets[name].rack:
                 return Waiting("It waits until the nodes of another rack are back in service.")
         return None

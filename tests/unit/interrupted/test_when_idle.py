@@ -236,10 +236,14 @@ def test_a_plain_upgrade_with_nothing_to_do_lifts_the_taint_of_a_killed_run():
     assert_in_order(cluster)
 
 
-def changes_in_racks(cluster, racks, **options):
-    """Returns the nodes that were cordoned at the end of each change, and those being changed then."""
+def put_in_racks(cluster, racks):
     for name, rack in racks.items():
         cluster.site.set(name, rack=rack)
+
+
+def changes_in_racks(cluster, racks, command=upgrade, **options):
+    """Returns, for the end of each change, the nodes that were being changed and those that were cordoned."""
+    put_in_racks(cluster, racks)
     seen = []
 
     def change(call):
@@ -248,7 +252,7 @@ def changes_in_racks(cluster, racks, **options):
             records = cluster.data["rollout"]
             seen.append(({name for name in records if records[name]["touched"]}, cordoned(cluster)))
 
-    outcome = upgrade(cluster, budgets=Budgets(Share(4)), on={"containerd": change}, **options)
+    outcome = command(cluster, budgets=Budgets(Share(4)), on={"containerd": change}, **options)
     assert outcome.exit_code is Exit.DONE and upgraded(cluster) == set(racks)
     assert all(len({racks[name] for name in changing}) == 1 for changing, _ in seen)
     return seen
@@ -273,6 +277,19 @@ def test_the_nodes_that_are_reserved_at_the_deadline_are_drained_rack_by_rack():
     racks, policy = {"w1": "a", "w2": "a", "w3": "b"}, DrainPolicy(evict_jobs=True)
     seen = changes_in_racks(cluster, racks, deadline=400, policy=policy)
     assert seen[1][1] == {"w2", "w3"}
+
+
+def test_a_plain_upgrade_drains_the_nodes_that_an_earlier_run_reserved_rack_by_rack():
+    cluster, racks = busy(w1=[], w2=[(8, NEVER)], w3=[(8, NEVER)]), {"w1": "a", "w2": "a", "w3": "b"}
+    put_in_racks(cluster, racks)
+    with pytest.raises(Failed, match="It broke"):
+        upgrade(cluster, budgets=Budgets(Share(4)), on={workloads.pods: after_both_are_reserved(cluster)})
+    assert cordoned(cluster) == {"w2", "w3"}
+    changes_in_racks(cluster, racks, commands.upgrade, policy=DrainPolicy(evict_jobs=True))
+
+
+def after_both_are_reserved(cluster):
+    return lambda call: fail(call) if cordoned(cluster) == {"w2", "w3"} else None
 
 
 def expiring_in(seconds):
