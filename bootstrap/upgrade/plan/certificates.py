@@ -1,6 +1,5 @@
 """Keeps a long rollout from holding the cluster's lock until the certificates expire. A renewal needs that lock."""
 
-from bootstrap.cluster.plan.types import CERTIFICATES
 from bootstrap.errors import Problem, Refused
 from bootstrap.maintenance.core.drain import DrainPolicy
 from bootstrap.maintenance.core.idle_order import WhenIdle
@@ -28,11 +27,11 @@ def refuse_expiry_under_lock(
     if not plan.nodes or not when_idle or when_idle.ends_rollout:
         return
     locked_days = (when_idle.deadline + policy.wait_for_jobs) / _DAY
+    # A renewal in this plan does not count. A job may hold it up until the deadline, or its node may be set aside.
     days_left = {
         name: days
         for name, expiry in expiries(survey).items()
         if (days := (expiry - survey.observation.time) / _DAY) < locked_days + _SPARE_DAYS
-        and not (name in plan.nodes and CERTIFICATES in plan.nodes[name].parts)
     }
     if days_left:
         found = (

@@ -211,6 +211,11 @@ def _clear(cluster, host, folders):
 
 
 # Each mock takes the cluster and the host, and then the arguments of the real function.
+def _renew_certificates(cluster, host):
+    host.membership["certificates_expire"] = cluster.now + 365 * 86400
+    mock_roles.restart(cluster, host)
+
+
 READS = {
     probe.probe: _probe,
     probe.clock: lambda cluster, host: cluster.now,
@@ -251,7 +256,7 @@ READS = {
 }
 WRITES = {
     rollback_point.save: _save_rollback_point,
-    control_plane_pods.renew_certificates: lambda cluster, host: mock_roles.restart(cluster, host),
+    control_plane_pods.renew_certificates: _renew_certificates,
     units.control: _control_unit,
     gpu_reset.reset: _reset_gpus,
     reboot.request: _reboot,

@@ -318,10 +318,13 @@ def test_the_default_deadline_fits_any_certificates_that_the_watcher_has_not_ren
     assert upgraded(cluster) == {"w1"}
 
 
-def test_a_rollout_that_renews_the_certificates_itself_goes_ahead():
+def test_a_planned_renewal_that_a_job_could_hold_up_is_no_excuse_and_the_advice_works():
     cluster = expiring_in(3 * DAY)
-    outcome = upgrade(cluster, DEFAULT_DEADLINE)
-    assert outcome.hosts["cp1"].changes[0].startswith("certificates") and upgraded(cluster) == {"w1"}
+    cluster.pods_on("cp1").append(pod("job", gpus=1, ends_at=cluster.now + 500))
+    with pytest.raises(Refused, match="cp1: Its certificates expire"):
+        upgrade(cluster, DEFAULT_DEADLINE)
+    commands.upgrade(cluster, only=("certificates",), renew_certificates=True, policy=commands.WAITS_FOR_JOBS)
+    assert upgrade(cluster, DEFAULT_DEADLINE).exit_code is Exit.DONE and upgraded(cluster) == {"w1"}
 
 
 def test_the_watchers_own_short_rollout_is_not_refused_for_certificates():
