@@ -100,7 +100,7 @@ def wanted_nodes(
 def _for_one_rack(
     ready: Sequence[Target], working: Sequence[Target], reserved: Sequence[Target], uses: Mapping[str, Use]
 ) -> Sequence[Target]:
-    """Returns the `ready` nodes of the rack whose turn it is, and then the busy nodes that other racks have reserved.
+    """Returns the `ready` nodes that are in the rack whose turn it is, or are busy and reserved already.
 
     The turn stays with the rack of the `working` nodes, and then passes to the rack with the most idle workers.
     """
@@ -110,7 +110,7 @@ def _for_one_rack(
         return ready
     ((rack, _),) = racks.most_common(1)
     kept = {target.name for target in reserved if not _is_idle(target, uses)}
-    return [t for t in ready if t.rack == rack] + [t for t in ready if t.rack != rack and t.name in kept]
+    return [target for target in ready if target.rack == rack or target.name in kept]
 
 
 def _is_idle(target: Target, uses: Mapping[str, Use]) -> bool:

@@ -272,6 +272,20 @@ def test_a_busy_rack_holds_up_no_idle_node_of_another_rack():
     assert seen[1:] == [({"w3"}, {"w2", "w3"}), ({"w2"}, {"w2"})]
 
 
+def test_the_node_with_the_newer_job_stays_reserved_while_another_rack_has_its_turn():
+    cluster, seen = busy(w1=[], w2=[(4, 500)], w3=[(4, NEVER)], w4=[(8, 900)]), {}
+    put_in_racks(cluster, {"w1": "a", "w2": "a", "w3": "b", "w4": "a"})
+
+    def fill_w3(call):
+        cluster.pods_on("w3")[:] = [pod("whole", gpus=8, ends_at=cluster.now + 500)]
+
+    def change(call):
+        seen[call.host.name] = cordoned(cluster)
+
+    upgrade(cluster, budgets=TWO_AT_ONCE, on={"containerd": change} | after(cluster, 300, fill_w3))
+    assert seen["w2"] == {"w2", "w3"}
+
+
 def test_the_nodes_that_are_reserved_at_the_deadline_are_drained_rack_by_rack():
     cluster = busy(w1=[], w2=[(8, NEVER)], w3=[(8, NEVER)])
     racks, policy = {"w1": "a", "w2": "a", "w3": "b"}, DrainPolicy(evict_jobs=True)
