@@ -10,7 +10,7 @@ from bootstrap.adapters.ansible_events import Effects
 from bootstrap.cluster.plan.types import Plan
 from bootstrap.cluster.stragglers import Stragglers, open_stragglers
 from bootstrap.errors import Failed, Problem, Refused, grouped
-from bootstrap.host.packages.manager import FULL_DISK
+from bootstrap.host.packages.manager import FULL_DISK, STILL_LOCKED
 from bootstrap.observation import RoleEffect
 from bootstrap.offline import delivery
 from bootstrap.run import Run
@@ -29,9 +29,9 @@ def require(run: Run, state: State, hosts: Work) -> None:
 
 
 def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
-    """Like `require` with "staged", but goes on without the hosts that hang or lose their SSH connection.
+    """Like `require` with "staged", but goes on without some hosts, and returns the problem of each.
 
-    Returns the problem of each such host.
+    Those are the hosts that hang, that lose their SSH connection, or whose package manager stays locked.
     """
     names = [host.name for host, _ in hosts]
     with open_stragglers(run, names) as stragglers:
@@ -40,11 +40,14 @@ def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
     for name in names:
         if name not in effects:
             found = "It made no progress with its packages for minutes, so it was left unchanged."
-            left_out[name] = Problem(
-                found, "Check its disks and any apt or dkms process, and run this again.", (name,)
-            )
+            step = "Check its disks, end any apt or dkms process that hangs, and run this again."
+            left_out[name] = Problem(found, step, (name,))
         elif effects[name]["packages"].lost_connection:
             left_out[name] = Problem(effects.pop(name)["packages"].error, _ONCE_IT_ANSWERS, (name,))
+        # The apt that hung in an earlier run may still hold its lock, and must not block every later run.
+        elif STILL_LOCKED in effects[name]["packages"].error:
+            effect = effects.pop(name)["packages"]
+            left_out[name] = Problem(effect.message or effect.error, hosts=(name,))
     _refuse_errors(run, effects)
     return left_out
 

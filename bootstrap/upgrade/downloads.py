@@ -16,7 +16,7 @@ def download_packages(run: Run, plan: UpgradePlan) -> None:
 def download_and_compile(run: Run, plan: UpgradePlan) -> dict[str, Problem]:
     """The nodes also compile their NVIDIA modules, at low priority while their jobs run.
 
-    Returns the problem of each node that hung or lost its connection. The rollout has to leave those out.
+    Returns the problem of each node that the rollout has to leave out, such as one that hung.
     """
     return packages.stage_unless_hung(run, _work(plan, build_modules=True))
 

@@ -19,6 +19,7 @@ _LOCKS = (
     "/var/lib/apt/lists/lock",
     "/var/cache/apt/archives/lock",
 )
+STILL_LOCKED = "Let it finish, or raise dpkg_lock_timeout"
 _FLOCK = "hhqqi4x"
 _FIELD = re.compile(r"^([\w-]+):[ \t]*(.*(?:\n[ \t].*)*)", re.MULTILINE)
 
@@ -60,19 +61,21 @@ def satisfies(version: str, wanted: str) -> bool:
     return wanted in ("", version, upstream(version))
 
 
-def lock_holder() -> str | None:
+def lock_holders() -> Iterator[tuple[int, Path]]:
+    """Yields each lock of apt's and dpkg's that is held, after the pid of its holder."""
     for path in map(Path, _LOCKS):
         if path.exists():
             with path.open() as file:
                 answer = fcntl.fcntl(file, fcntl.F_GETLK, struct.pack(_FLOCK, fcntl.F_WRLCK, 0, 0, 0, 0))
             kind, *_, pid = struct.unpack(_FLOCK, answer)
             if kind != fcntl.F_UNLCK:
-                return f"{processes.describe(pid)} holds {path}"
-    return None
+                yield pid, path
+
+
+def lock_holder() -> str | None:
+    return next((f"{processes.describe(pid)} holds {path}" for pid, path in lock_holders()), None)
 
 
 def wait_for_locks(timeout: int) -> None:
     if not wait_until(lambda: not lock_holder(), timeout, exact=True):
-        raise HostError(
-            f"After {timeout} s, {lock_holder()}. Let it finish, or raise dpkg_lock_timeout, and run this again."
-        )
+        raise HostError(f"After {timeout} s, {lock_holder()}. {STILL_LOCKED}, and run this again.")

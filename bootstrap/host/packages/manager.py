@@ -8,16 +8,18 @@ from .apt_families import Family
 from .apt_indexes import FULL_DISK
 from .apt_sources import Source
 from .apt_sources import entries as repositories
-from .dpkg import Package, installed, stanzas, upstream
+from .dpkg import STILL_LOCKED, Package, installed, lock_holders, stanzas, upstream
 
 __all__ = [
     "FULL_DISK",
+    "STILL_LOCKED",
     "Family",
     "Package",
     "PackageSet",
     "Source",
     "Transaction",
     "installed",
+    "lock_holders",
     "repositories",
     "stanzas",
     "upstream",

@@ -4,12 +4,20 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
 from bootstrap.host import files
 from bootstrap.host.os import activity
+from bootstrap.host.packages import dpkg
 from bootstrap.host.shell import TIMEOUT_FACTOR, wait_until
+
+
+@pytest.fixture(autouse=True)
+def lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(dpkg, "_LOCKS", [tmp_path / "lock"])
+    return tmp_path / "lock"
 
 
 @contextlib.contextmanager
@@ -47,3 +55,9 @@ def test_a_program_that_waits_shows_progress_only_when_data_arrives():
 def test_a_child_that_only_computes_shows_progress_if_bootstrap_started_its_parent(is_ours):
     with program("env -i nice -n 19 sh -c 'echo $$; while :; do :; done'; true", is_ours) as (_, pid):
         assert (seen(pid) != seen(pid)) == is_ours
+
+
+def test_another_program_shows_progress_while_it_has_the_package_managers_lock(lock):
+    work = f"import fcntl, os; f = open('{lock}', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(os.getpid())\nwhile 1: 0"
+    with program(f'{sys.executable} -uc "{work}"; true', is_ours=False) as (_, pid):
+        assert seen(pid) != seen(pid)

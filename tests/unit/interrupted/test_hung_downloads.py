@@ -5,6 +5,7 @@ import pytest
 from bootstrap.cluster import stragglers
 from bootstrap.errors import Exit, Refused
 from bootstrap.host.os import activity
+from bootstrap.host.packages import dpkg
 from bootstrap.host.shell import HostError
 from tests.unit.interrupted import commands
 from tests.unit.interrupted.commands import assert_in_order, errors, fail, only_on
@@ -60,6 +61,14 @@ def test_a_host_that_dies_in_its_download_is_set_aside():
     cluster = due_for_containerd()
     outcome = commands.upgrade(cluster, on={"packages": only_on("w1", lambda call: cluster.switch_off("w1"))})
     assert outcome.exit_code is Exit.SET_ASIDE and "once it answers" in errors(outcome)["w1"]
+    assert upgraded(cluster) == {"w2"}
+
+
+def test_a_host_whose_hung_apt_still_holds_its_lock_is_set_aside(monkeypatch):
+    monkeypatch.setattr(dpkg, "lock_holder", lambda: "apt-get (pid 7) holds its lock")
+    cluster = due_for_containerd()
+    outcome = commands.upgrade(cluster, on={"packages": only_on("w1", lambda call: dpkg.wait_for_locks(0))})
+    assert outcome.exit_code is Exit.SET_ASIDE and "apt-get (pid 7)" in errors(outcome)["w1"]
     assert upgraded(cluster) == {"w2"}
 
 
