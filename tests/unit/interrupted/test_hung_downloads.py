@@ -5,11 +5,12 @@ import pytest
 from bootstrap.cluster import stragglers
 from bootstrap.errors import Exit, Refused
 from bootstrap.host.os import activity
+from bootstrap.host.packages import dpkg
 from bootstrap.host.shell import HostError
 from tests.unit.interrupted import commands
 from tests.unit.interrupted.commands import assert_in_order, errors, fail, only_on
 from tests.unit.interrupted.mock_cluster import MockCluster
-from tests.unit.interrupted.mock_roles import StillAtWork
+from tests.unit.interrupted.mock_roles import InEarlyTask, StillAtWork
 from tests.unit.interrupted.test_upgrade import NEW, OLD, due_for_containerd, upgraded
 
 
@@ -63,10 +64,29 @@ def test_a_host_that_dies_in_its_download_is_set_aside():
     assert upgraded(cluster) == {"w2"}
 
 
+def test_a_host_whose_hung_apt_still_holds_its_lock_is_set_aside(monkeypatch):
+    monkeypatch.setattr(dpkg, "lock_holder", lambda: "apt-get (pid 7) holds its lock")
+    cluster = due_for_containerd()
+    outcome = commands.upgrade(cluster, on={"packages": only_on("w1", lambda call: dpkg.wait_for_locks(0))})
+    assert outcome.exit_code is Exit.SET_ASIDE and "apt-get (pid 7)" in errors(outcome)["w1"]
+    assert upgraded(cluster) == {"w2"}
+
+
 def test_a_slow_build_is_waited_for_and_so_is_a_host_that_waits_for_its_fork():
     cluster = due_for_containerd(3)
     assert commands.upgrade(cluster, on=compiling("w2", others=["w3"])).exit_code is Exit.DONE
     assert upgraded(cluster) == {"w1", "w2", "w3"}
+
+
+def test_hosts_are_waited_for_while_ansible_is_still_busy_with_their_first_tasks():
+    cluster, looks = due_for_containerd(), []
+
+    def prepare(call):
+        if len(looks) < 20:
+            raise InEarlyTask
+
+    outcome = commands.upgrade(cluster, on={"packages": prepare, activity.snapshot: looks.append})
+    assert outcome.exit_code is Exit.DONE and upgraded(cluster) == {"w1", "w2"}
 
 
 def test_a_slow_build_that_fails_stops_the_rollout_before_any_drain():

@@ -236,10 +236,14 @@ def test_a_plain_upgrade_with_nothing_to_do_lifts_the_taint_of_a_killed_run():
     assert_in_order(cluster)
 
 
-def changes_in_racks(cluster, racks, **options):
-    """Returns the nodes that were cordoned at the end of each change, and those being changed then."""
+def put_in_racks(cluster, racks):
     for name, rack in racks.items():
         cluster.site.set(name, rack=rack)
+
+
+def changes_in_racks(cluster, racks, command=upgrade, **options):
+    """Returns, for the end of each change, the nodes that were being changed and those that were cordoned."""
+    put_in_racks(cluster, racks)
     seen = []
 
     def change(call):
@@ -248,7 +252,7 @@ def changes_in_racks(cluster, racks, **options):
             records = cluster.data["rollout"]
             seen.append(({name for name in records if records[name]["touched"]}, cordoned(cluster)))
 
-    outcome = upgrade(cluster, budgets=Budgets(Share(4)), on={"containerd": change}, **options)
+    outcome = command(cluster, budgets=Budgets(Share(4)), on={"containerd": change}, **options)
     assert outcome.exit_code is Exit.DONE and upgraded(cluster) == set(racks)
     assert all(len({racks[name] for name in changing}) == 1 for changing, _ in seen)
     return seen
@@ -268,11 +272,38 @@ def test_a_busy_rack_holds_up_no_idle_node_of_another_rack():
     assert seen[1:] == [({"w3"}, {"w2", "w3"}), ({"w2"}, {"w2"})]
 
 
+def test_the_node_with_the_newer_job_stays_reserved_while_another_rack_has_its_turn():
+    cluster, seen = busy(w1=[], w2=[(4, 500)], w3=[(4, NEVER)], w4=[(8, 900)]), {}
+    put_in_racks(cluster, {"w1": "a", "w2": "a", "w3": "b", "w4": "a"})
+
+    def fill_w3(call):
+        cluster.pods_on("w3")[:] = [pod("whole", gpus=8, ends_at=cluster.now + 500)]
+
+    def change(call):
+        seen[call.host.name] = cordoned(cluster)
+
+    upgrade(cluster, budgets=TWO_AT_ONCE, on={"containerd": change} | after(cluster, 300, fill_w3))
+    assert seen["w2"] == {"w2", "w3"}
+
+
 def test_the_nodes_that_are_reserved_at_the_deadline_are_drained_rack_by_rack():
     cluster = busy(w1=[], w2=[(8, NEVER)], w3=[(8, NEVER)])
     racks, policy = {"w1": "a", "w2": "a", "w3": "b"}, DrainPolicy(evict_jobs=True)
     seen = changes_in_racks(cluster, racks, deadline=400, policy=policy)
     assert seen[1][1] == {"w2", "w3"}
+
+
+def test_a_plain_upgrade_drains_the_nodes_that_an_earlier_run_reserved_rack_by_rack():
+    cluster, racks = busy(w1=[], w2=[(8, NEVER)], w3=[(8, NEVER)]), {"w1": "a", "w2": "a", "w3": "b"}
+    put_in_racks(cluster, racks)
+    with pytest.raises(Failed, match="It broke"):
+        upgrade(cluster, budgets=Budgets(Share(4)), on={workloads.pods: after_both_are_reserved(cluster)})
+    assert cordoned(cluster) == {"w2", "w3"}
+    changes_in_racks(cluster, racks, commands.upgrade, policy=DrainPolicy(evict_jobs=True))
+
+
+def after_both_are_reserved(cluster):
+    return lambda call: fail(call) if cordoned(cluster) == {"w2", "w3"} else None
 
 
 def expiring_in(seconds):
@@ -301,10 +332,13 @@ def test_the_default_deadline_fits_any_certificates_that_the_watcher_has_not_ren
     assert upgraded(cluster) == {"w1"}
 
 
-def test_a_rollout_that_renews_the_certificates_itself_goes_ahead():
+def test_a_planned_renewal_that_a_job_could_hold_up_is_no_excuse_and_the_advice_works():
     cluster = expiring_in(3 * DAY)
-    outcome = upgrade(cluster, DEFAULT_DEADLINE)
-    assert outcome.hosts["cp1"].changes[0].startswith("certificates") and upgraded(cluster) == {"w1"}
+    cluster.pods_on("cp1").append(pod("job", gpus=1, ends_at=cluster.now + 500))
+    with pytest.raises(Refused, match="cp1: Its certificates expire"):
+        upgrade(cluster, DEFAULT_DEADLINE)
+    commands.upgrade(cluster, only=("certificates",), renew_certificates=True, policy=commands.WAITS_FOR_JOBS)
+    assert upgrade(cluster, DEFAULT_DEADLINE).exit_code is Exit.DONE and upgraded(cluster) == {"w1"}
 
 
 def test_the_watchers_own_short_rollout_is_not_refused_for_certificates():
