@@ -31,6 +31,14 @@ def _lab(workers: int) -> Iterator[Lab]:
         yield lab
 
 
+def _log_in_as_root(lab: Lab, workers: int) -> None:
+    """With sudo, a play needs twice the Python processes on each host, and 200 lab hosts would not fit in 24 GiB."""
+    for host in ("cp1", *(f"w{number + 1}" for number in range(workers))):
+        copy = "sudo install -D -m 600 -t /root/.ssh .ssh/authorized_keys"
+        subprocess.run(["ssh", "-n", "-F", lab.dir / "ssh_config", host, copy], check=True)
+    lab.set(ansible_user="root")
+
+
 def _finish(lab: Lab, process: "subprocess.Popen[str]") -> tuple[str, float]:
     """Returns the process's output, and its peak memory in MiB."""
     with process, memory.sampling(process.pid) as samples:
@@ -66,8 +74,10 @@ def _plan(lab: Lab, workers: int) -> tuple[float, float]:
 def fleet(runs: int) -> Iterator[dict[str, float]]:
     for workers in (FEW, MANY):
         with _lab(workers) as lab:
+            _log_in_as_root(lab, workers)
             for _ in range(runs):
-                for name, (seconds, mib) in {"plan": _plan(lab, workers), "role": _run_role(lab)}.items():
+                for name in ("plan", "role"):
+                    seconds, mib = _plan(lab, workers) if name == "plan" else _run_role(lab)
                     print(f"{name}, {workers} workers: {seconds:.1f} s, {mib:.0f} MiB", file=sys.stderr)
                     yield {f"fleet: {name} {workers}": seconds, f"fleet: {name} {workers} MiB": mib}
 
