@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.fleet import Fleet
-from bootstrap.errors import Failed, Problem
+from bootstrap.errors import Failed, Problem, Stopped
 from bootstrap.model import Host
 
 P = ParamSpec("P")
@@ -61,6 +61,8 @@ class HedgedCalls:
                 answering = running.pop(ended)
                 try:
                     answer = ended.result()
+                except Stopped:
+                    raise
                 except Failed as failure:
                     error = failure
                 else:

@@ -17,7 +17,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from bootstrap.adapters.ssh import Ssh, explain
 from bootstrap.content_paths import HOST_CODE
-from bootstrap.errors import Failed, Problem
+from bootstrap.errors import Failed, Problem, Stopped
 from bootstrap.host.agent import ANSWER
 from bootstrap.model import Host
 from bootstrap.observation import Absence, UnreachableReason
@@ -47,10 +47,16 @@ _LOADER = ";".join(
 )
 
 _running: "set[subprocess.Popen[bytes]]" = set()
+_is_ending = False
 
 
 def end_all() -> None:
-    """Kills every ssh process that a `Session` started. Ctrl-C does not reach those processes by itself."""
+    """Kills the ssh process of every `Session`, and makes every later `Session` raise `Stopped`.
+
+    Call it only when this process is about to exit. Ctrl-C does not reach the ssh processes by itself.
+    """
+    global _is_ending
+    _is_ending = True
     for process in _running.copy():
         process.kill()
 
@@ -113,6 +119,10 @@ class Session:
             self._process.stdout,
             self._process.stderr,
         )
+        # Checked after the process is in `_running`. Otherwise an `end_all` in another thread could miss it.
+        if _is_ending:
+            self.close()
+            raise Stopped("bootstrap is exiting, so it logs in to no more hosts.")
         os.set_blocking(self._stdin.fileno(), False)
         self._partial_line = bytearray()
         self._stderr_text = ""

@@ -82,9 +82,12 @@ class Watcher:
 
     def stop(self) -> None:
         """Asks `watch` to end once the repair and upgrade steps that have begun are over. Does not wait for that."""
+        # Read before `_stopping` is set. A leader stops leading as soon as it sees that, and then still needs a session
+        # to release its Lease.
+        was_leading = self._leading is not None
         self._stopping.set()
         self._upkeep.wind_down()
-        if self._leading or self._upkeep.is_busy:
+        if was_leading or self._leading or self._upkeep.is_busy:
             self._reporter.say(
                 "Stopping once the steps that have begun have ended. A second signal stops now."
             )

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import os
+import signal
+import subprocess
 import sys
 import time
 
@@ -11,6 +13,7 @@ import pytest
 from bootstrap.adapters import session as session_module
 from bootstrap.adapters.session import HostFailed, Session, Unreachable
 from bootstrap.adapters.ssh import Ssh
+from bootstrap.errors import Stopped
 from bootstrap.host import files, probe, shell
 from bootstrap.host.packages import dpkg
 from bootstrap.model import Connection
@@ -143,3 +146,23 @@ def test_a_slow_sites_timeout_factor_reaches_ssh_and_the_host(connect, tmp_path)
     assert {"ConnectTimeout=100", "ServerAliveCountMax=60"} <= set(
         (tmp_path / "stand-in-ssh.argv").read_text().split()
     )
+
+
+@pytest.mark.parametrize("moment", ["before", "while"])
+def test_a_login_that_starts_as_the_process_ends_is_killed_too(connect, monkeypatch, moment):
+    logins, start = [], subprocess.Popen
+
+    def start_and_end(command, **options):
+        process = start(command, **options)
+        if "-G" not in command:
+            logins.append(process)
+            if moment == "while":
+                session_module.end_all()
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_end)
+    if moment == "before":
+        session_module.end_all()
+    with pytest.raises(Stopped):
+        connect()
+    assert [login.returncode for login in logins] == [-signal.SIGKILL]

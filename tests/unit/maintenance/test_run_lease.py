@@ -5,12 +5,13 @@ import itertools
 import threading
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from bootstrap.adapters import hedged_calls
 from bootstrap.adapters.session import HostFailed
-from bootstrap.errors import Failed, Refused
+from bootstrap.errors import Failed, Refused, Stopped
 from bootstrap.host.api import kube, run_leases
 from bootstrap.maintenance import run_lease
 from bootstrap.maintenance.run_lease import RunLease
@@ -168,6 +169,13 @@ def test_renewals_go_on_when_the_control_plane_in_use_is_lost(api, run, never_ex
         getattr(run.fleet, trouble).add("cp1")
         assert all(run.fleet.renewals.acquire(timeout=30) for _ in range(3))
     assert api.leases == {} and not run.stop.is_set()
+
+
+def test_a_process_that_is_exiting_does_not_keep_asking_for_the_lease(run):
+    run.fleet.connect = Mock(side_effect=Stopped("bootstrap is exiting."))
+    with pytest.raises(Stopped):
+        lease(run).try_take()
+    assert run.fleet.connect.call_count <= 3
 
 
 def test_the_run_stops_when_its_lease_is_gone(api, run, never_expires):

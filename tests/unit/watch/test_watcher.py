@@ -147,6 +147,16 @@ def test_the_leader_repairs_and_gives_its_lease_up_when_it_is_stopped(rig):
     assert rig.upkeep.close.called and not rig.end_all.called
 
 
+def test_a_leader_that_stops_leading_at_once_keeps_its_sessions_to_release_the_lease(rig):
+    def script():
+        yield
+        # `stop` runs in a thread of its own, which the leader's thread may overtake.
+        rig.upkeep.wind_down.side_effect = lambda: setattr(rig.watcher, "_leading", None)
+
+    rig.watch(script())
+    assert rig.api.leases == {} and not rig.end_all.called
+
+
 def test_a_standby_does_nothing_until_it_takes_over_the_leaders_repair(rig):
     rig.api.leases[LEASE], rig.api.records["w1"] = "twin", Record("repair", holder="twin")
 
