@@ -10,14 +10,13 @@ from bootstrap.adapters.ansible_events import Effects
 from bootstrap.cluster.plan.types import Plan
 from bootstrap.cluster.stragglers import Stragglers, open_stragglers
 from bootstrap.errors import Failed, Problem, Refused, grouped
-from bootstrap.host.packages.manager import FULL_DISK, STILL_LOCKED
+from bootstrap.host.packages.manager import FULL_DISK_SIGNS, STILL_LOCKED
 from bootstrap.observation import RoleEffect
 from bootstrap.offline import delivery
 from bootstrap.run import Run
 
 State = Literal["available", "staged"]
 _TITLES = {"available": "Checking that the packages can be installed", "staged": "Downloading the packages"}
-_ONCE_IT_ANSWERS = "Run this again once it answers."
 
 
 def require(run: Run, state: State, hosts: Work) -> None:
@@ -31,7 +30,7 @@ def require(run: Run, state: State, hosts: Work) -> None:
 def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
     """Like `require` with "staged", but goes on without some hosts, and returns the problem of each.
 
-    Those are the hosts that hang, that lose their SSH connection, or whose package manager stays locked.
+    Those are the hosts that hang, and those for which `_fault_of_host` finds a problem.
     """
     names = [host.name for host, _ in hosts]
     with open_stragglers(run, names) as stragglers:
@@ -42,12 +41,9 @@ def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
             found = "It made no progress with its packages for minutes, so it was left unchanged."
             step = "Check its disks, end any apt or dkms process that hangs, and run this again."
             left_out[name] = Problem(found, step, (name,))
-        elif effects[name]["packages"].lost_connection:
-            left_out[name] = Problem(effects.pop(name)["packages"].error, _ONCE_IT_ANSWERS, (name,))
-        # The apt that hung in an earlier run may still hold its lock, and must not block every later run.
-        elif STILL_LOCKED in effects[name]["packages"].error:
-            effect = effects.pop(name)["packages"]
-            left_out[name] = Problem(effect.message or effect.error, hosts=(name,))
+        elif problem := _fault_of_host(name, effects[name]["packages"]):
+            left_out[name] = problem
+            del effects[name]
     _refuse_errors(run, effects)
     return left_out
 
@@ -55,9 +51,8 @@ def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> Plan:
     """Refuses unless every host's packages can be installed, and returns the plan to go on with.
 
-    There is one exception, if `stragglers` is given. Workers and joining control planes that lose their SSH connection
-    or run out of disk space during the check are set aside in the returned plan, if there are at most `most_lost` of
-    them.
+    There is one exception, if `stragglers` is given. Workers and joining control planes for which `_fault_of_host`
+    finds a problem are set aside in the returned plan, if there are at most `most_lost` of them.
 
     The plan's offline bundle is delivered first, since the packages come from there. Workers on which that fails count
     towards `most_lost` too.
@@ -88,20 +83,27 @@ def _with_available(
     ]
     effects = _check(run, "available", work, (stragglers or run.ansible).play)
     expendable = stragglers.expendable.intersection(effects) if stragglers else ()
-    lost = {name: step for name in expendable if (step := _remedy_for_host(effects[name]["packages"]))}
-    skipped = [
-        replace(plan.hosts[name], set_aside=Problem(effects.pop(name)["packages"].error, step, (name,)))
-        for name, step in (lost.items() if len(lost) <= most_lost else ())
-    ]
-    _refuse_errors(run, effects)
-    return plan.with_hosts(skipped)
+    faults = {
+        name: fault for name in expendable if (fault := _fault_of_host(name, effects[name]["packages"]))
+    }
+    lost = faults if len(faults) <= most_lost else {}
+    _refuse_errors(run, {name: roles for name, roles in effects.items() if name not in lost})
+    return plan.with_hosts(replace(plan.hosts[name], set_aside=problem) for name, problem in lost.items())
 
 
-def _remedy_for_host(effect: RoleEffect) -> str | None:
-    """Returns the next step if the host lost its SSH connection or has a full disk, and otherwise None."""
+def _fault_of_host(name: str, effect: RoleEffect) -> Problem | None:
+    """Returns the problem if the host lost its SSH connection, has a full disk, or its package manager stays locked.
+
+    Such a failure says nothing about the packages, so a run may go on with the other hosts.
+    """
     if effect.lost_connection:
-        return _ONCE_IT_ANSWERS
-    return "Free some space, and run this again." if FULL_DISK in effect.error else None
+        return Problem(effect.error, "Run this again once it answers.", (name,))
+    if any(sign in effect.error for sign in FULL_DISK_SIGNS):
+        return Problem(effect.error, "Free some space, and run this again.", (name,))
+    # An apt that hung in an earlier run may still hold its lock, and must not block every later run.
+    if STILL_LOCKED in effect.error:
+        return Problem(effect.message or effect.error, hosts=(name,))
+    return None
 
 
 def _check(run: Run, state: State, hosts: Work, play: Callable[[str, Work], Effects]) -> Effects:

@@ -174,7 +174,9 @@ def _keep_adopted_settings(survey: Survey, api: ControlPlanes) -> None:
 def _snapshot_etcd(run: Run, survey: Survey, plan: UpgradePlan, outcome: Outcome) -> None:
     if plan.needs_snapshot:
         run.phase("Taking a snapshot of etcd")
-        host = survey.serving[0]
+        # A control plane that was set aside in its download may hang, or have no room for the snapshot.
+        set_aside = {name for name, result in outcome.hosts.items() if result.set_aside}
+        host = min(survey.serving, key=lambda each: each.name in set_aside)
         path = run.fleet.call(host, 900, etcd.snapshot)
         outcome.warnings.append(f"An etcd snapshot from before the upgrade is on {host.name}: {path}")
 

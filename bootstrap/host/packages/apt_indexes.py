@@ -16,7 +16,9 @@ from ..shell import HostError, attempt, last_lines
 from . import apt_keys, apt_sources, dpkg
 from .apt_sources import Source
 
-FULL_DISK = "No space left on device"
+_FULL_DISK = "No space left on device"
+# The second is what apt says when it finds too little room before it begins to download.
+FULL_DISK_SIGNS = (_FULL_DISK, "You don't have enough free space in")
 LAST_UPDATE = Path("/run/bootstrap/apt-update.json")
 _RECENT_SECONDS = 600
 _LISTS = "/var/lib/apt/lists"
@@ -53,7 +55,9 @@ class SourcesCopy:
             # After a failed write, apt tries another compression and reports only that file's 404.
             # So a full disk has to be detected here.
             if (free := shutil.disk_usage(_LISTS).free >> 20) < _ROOM_FOR_LISTS_MIB:
-                raise HostError(f"apt cannot refresh its indexes. {FULL_DISK}: {_LISTS} has {free} MiB free.")
+                raise HostError(
+                    f"apt cannot refresh its indexes. {_FULL_DISK}: {_LISTS} has {free} MiB free."
+                )
             if pause is None or (_SIGNATURE_FAILURE.search(err) and not self._fix_keys()):
                 break
             time.sleep(pause)

@@ -4,6 +4,7 @@ import pytest
 
 from bootstrap.cluster import stragglers
 from bootstrap.errors import Exit, Refused
+from bootstrap.host.kubernetes import etcd
 from bootstrap.host.os import activity
 from bootstrap.host.packages import dpkg
 from bootstrap.host.shell import HostError
@@ -72,6 +73,20 @@ def test_a_host_whose_hung_apt_still_holds_its_lock_is_set_aside(monkeypatch):
     assert upgraded(cluster) == {"w2"}
 
 
+@pytest.mark.parametrize(
+    "said",
+    ["E: You don't have enough free space in /var/cache/apt/archives/.", "(28: No space left on device)"],
+)
+def test_a_host_with_no_room_for_its_download_is_set_aside(said):
+    def download(call):
+        raise HostError(said)
+
+    cluster = due_for_containerd()
+    outcome = commands.upgrade(cluster, on={"packages": only_on("w1", download)})
+    assert outcome.exit_code is Exit.SET_ASIDE and "Free some space" in errors(outcome)["w1"]
+    assert upgraded(cluster) == {"w2"} and cluster.hosts["w1"].restarts == 0
+
+
 def test_a_slow_build_is_waited_for_and_so_is_a_host_that_waits_for_its_fork():
     cluster = due_for_containerd(3)
     assert commands.upgrade(cluster, on=compiling("w2", others=["w3"])).exit_code is Exit.DONE
@@ -109,6 +124,15 @@ def test_a_hung_control_plane_holds_up_no_other_change():
     cluster.site.set(containerd_version=NEW)
     assert list(errors(commands.upgrade(cluster, on=hanging("cp2")))) == ["cp2"]
     assert upgraded(cluster) == {"cp1", "cp3", "w1"}
+
+
+def test_the_etcd_snapshot_is_not_taken_on_a_hung_control_plane():
+    cluster, asked = MockCluster(2, 1, containerd_version=OLD), []
+    cluster.site.set(containerd_version=NEW)
+    # With two members, etcd has no quorum while either restarts. That is why `upgrade` takes the snapshot.
+    cluster.may_lose_quorum = True
+    commands.upgrade(cluster, on=hanging("cp1") | {etcd.snapshot: lambda call: asked.append(call.host.name)})
+    assert asked == ["cp2"]
 
 
 def test_a_hung_node_that_a_killed_run_was_draining_ends_as_stuck_and_a_later_run_finishes_it():
