@@ -321,7 +321,7 @@ class Repairs(_Run):
             return None
         data.highest = data.cure or data.highest
         data.cure, data.stage, data.failure = None, CureStage.NOT_BEGUN, "It is not healthy."
-        node.forget_waits()
+        node.start_afresh()
         return Again(data.failure)
 
     def _return(self, node: _Node) -> Failure | None:

@@ -139,7 +139,7 @@ class KubernetesScheduler:
         host = node.host
         if host.name not in self._first_seen:
             self._first_seen[host.name] = {pod["uid"] for pod in present.evicted}
-            node.forget_waits()
+            node.start_afresh()
         newcomers = present.newcomers(self._first_seen[host.name])
         # A job may have started since the wait for jobs, because a cordon does not stop a pod that sets nodeName.
         if blocker := present.job_blocker(self._policy):

@@ -72,7 +72,7 @@ class RolloutNode:
         """Returns the seconds since the first call with this `what` for this node, in this run. The first gives 0."""
         return time.monotonic() - self._since.setdefault(what, time.monotonic())
 
-    def forget_waits(self) -> None:
-        """Makes every `waited` count from zero again, and the gate start again."""
+    def start_afresh(self) -> None:
+        """Makes every `waited` count from zero again, and the gate run its test pod again."""
         self._since.clear()
         self.passed_pod_check = False

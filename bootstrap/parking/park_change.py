@@ -191,7 +191,7 @@ class ParkChange(Change):
                 return Failure(error.detail)
         self._run.fleet.ssh.disconnect(host)
         self._shutting_down[host.name] = 0
-        node.forget_waits()
+        node.start_afresh()
         return None
 
     def _end_hung_shutdown(self, host: Host) -> Failure | None:

@@ -135,7 +135,7 @@ class WakeChange(Change):
             return Failure(error.detail)
         self._run.journal.write(host.name, "its BMC has switched it on")
         self._switched_on.add(host.name)
-        node.forget_waits()
+        node.start_afresh()
         return None
 
     def _is_ready(self, node: RolloutNode) -> bool:

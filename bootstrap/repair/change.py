@@ -290,7 +290,7 @@ class RepairChange(Change):
             return self._next_round(node, repair, result.reason)
         if result is None:
             data.stage = CureStage.DONE
-            node.forget_waits()
+            node.start_afresh()
         return result
 
     def _gate(self, node: RolloutNode, step: Step) -> Result:
@@ -332,4 +332,4 @@ class RepairChange(Change):
     def _end_step(self, node: RolloutNode) -> None:
         self._cures.end(node)
         self._gates.pop(node.name, None)
-        node.forget_waits()
+        node.start_afresh()

@@ -108,7 +108,7 @@ class Restarts:
             set_off()
             self._run.fleet.ssh.disconnect(host)
             self._awaited.add(host.name)
-            node.forget_waits()
+            node.start_afresh()
         boot, timeout = self.boot(host), host.settings["reboot_timeout"]
         has_restarted = boot and boot["id"] != node.record.repair.boot_id
         is_late = node.waited("its next boot") > timeout

@@ -71,7 +71,7 @@ def pass_the_gate(scene):
     scene.check()
 
 
-@pytest.mark.parametrize("event", [reboot, pass_the_gate, lambda scene: scene.in_rollout.forget_waits()])
+@pytest.mark.parametrize("event", [reboot, pass_the_gate, lambda scene: scene.in_rollout.start_afresh()])
 def test_an_earlier_test_pod_does_not_count_after_another_fault_or_in_another_gate(scene, event):
     scene.check()
     event(scene)
