@@ -10,6 +10,7 @@ from typing import Protocol
 
 from bootstrap.adapters import host_keys, private_folders, run_lock
 from bootstrap.adapters.ansible import Ansible
+from bootstrap.adapters.control_planes import PATIENCE_SECONDS, ControlPlanes
 from bootstrap.adapters.fleet import Fleet, open_fleet
 from bootstrap.adapters.journal import Journal
 from bootstrap.errors import Failed, LockedOut, Problem, Refused, Stopped, name_hosts
@@ -73,6 +74,14 @@ class Run:
         if self.stop.is_set():
             found = "This run could not renew its lock on most control planes, so it stopped."
             raise Stopped(Problem(found, "Check that the control planes answer, and run this again."))
+
+    def open_api(self, hosts: Sequence[Host], patience: float = PATIENCE_SECONDS) -> ControlPlanes:
+        """Returns the way to the API for a command that changes the cluster. The caller must close it.
+
+        Once the run has stopped, a call that fails is not retried, because another run may by then hold the lock or
+        Lease. The first attempt is still made, so that a run that stops can tidy up.
+        """
+        return ControlPlanes(self.fleet, hosts, patience, before_retry=self.check_running)
 
     def wait_until(
         self,

@@ -15,6 +15,8 @@ from bootstrap.waits import waiting
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# How long a call to the API is retried by default. That outlasts an etcd election and the restart of an API server.
+PATIENCE_SECONDS = 90
 # How long `upgrade`, `reimage`, `reboot` and `repair` keep retrying a call to the API. It is long because the cluster's
 # only control plane may be restarting.
 RESTART_SECONDS = 420
@@ -30,11 +32,16 @@ class ControlPlanes:
         self,
         fleet: Fleet,
         hosts: Sequence[Host],
-        patience: float = 90,
+        patience: float = PATIENCE_SECONDS,
         call_seconds: float = 120,
         stop: threading.Event | None = None,
+        before_retry: Callable[[], None] = lambda: None,
     ) -> None:
-        """Once `stop` is set, no call is begun or retried, and `call` raises `Stopped`."""
+        """Once `stop` is set, no call is begun or retried, and `call` raises `Stopped`.
+
+        `before_retry` may raise an error to end a call's retries. It does not prevent a call's first attempt.
+        """
+        self._before_retry = before_retry
         self._stop = stop or threading.Event()
         self._call_seconds = call_seconds
         self.patience = patience
@@ -64,6 +71,7 @@ class ControlPlanes:
                 self.close()
                 self._hosts.append(self._hosts.pop(0))
                 time.sleep(1)
+                self._before_retry()
 
     def drop(self, host: Host) -> None:
         """Stops using a control plane that is about to leave the cluster."""

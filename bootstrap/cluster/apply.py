@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.addons.installer import Installer
 from bootstrap.cluster.plan.types import HostPlan, Plan
 from bootstrap.cluster.planning import as_outcome
@@ -26,7 +25,7 @@ class ClusterApply:
         self.stragglers = stragglers
         # The plan of the control plane that runs `kubeadm init`. None if the cluster exists already.
         self.founder = next((each for each in plan.hosts.values() if each.enters_by == "init"), None)
-        self.api = ControlPlanes(run.fleet, [self.founder.host] if self.founder else plan.serving)
+        self.api = run.open_api([self.founder.host] if self.founder else plan.serving)
         self.has_cluster = not self.founder
         self.outcome = as_outcome(plan)
         for result in (*self.outcome.hosts.values(), *self.outcome.addons.values()):

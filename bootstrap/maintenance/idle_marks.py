@@ -43,7 +43,7 @@ def marked(survey: Survey) -> set[str]:
 def release(run: Run, survey: Survey) -> None:
     """Puts the `marked` nodes back into service, as Ctrl-C would have. Raises `LockedOut` if the upgrade still runs."""
     assert survey.view
-    with run.locked(survey), contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+    with run.locked(survey), contextlib.closing(run.open_api(survey.serving)) as api:
         store = ClusterStore(api)
         for name, record in _unchanged(survey).items():
             run.check_running()

@@ -37,7 +37,7 @@ _HANDED_OVER = (
 def park(run: Run, policy: DrainPolicy, confirm: Callable[[Outcome], None]) -> Outcome:
     refuse_blockers(run)
     survey = usable(run.look_when_free(False))
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+    with contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api:
         outcome, hosts = selection.select(survey, PARK, _live_runs(run, survey, api))
         if not hosts:
             return outcome
@@ -60,7 +60,7 @@ def unpark(run: Run, confirm: Callable[[Outcome], None]) -> Outcome:
     refuse_blockers(run)
     # The parked hosts are not probed, since each probe would only run into SSH's timeout.
     survey = usable(run.look_at_control_planes())
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+    with contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api:
         outcome, hosts = selection.select(survey, UNPARK, _live_runs(run, survey, api))
         selected = map(run.inventory.hosts.__getitem__, outcome.hosts)
         outdated = [host for host in selected if parked.has_outdated_mark(survey.node(host))]

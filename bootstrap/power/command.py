@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bootstrap.adapters.bmc import Power, open_bmc
-from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import Failed, Problem, Refused
 from bootstrap.host.api import workloads
 from bootstrap.maintenance.bmc_guard import check_bmcs
@@ -116,7 +115,7 @@ def _harms(run: Run, survey: Survey, hosts: Sequence[Host]) -> list[Problem]:
     cordoned = [host for host in hosts if (node := survey.node(host)) and node["cordoned"]]
     to_evict = {}
     if cordoned:
-        with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+        with contextlib.closing(run.open_api(survey.serving)) as api:
             pods = api.call(workloads.pods, [host.node_name for host in cordoned])
         to_evict = {host.name: Occupants(pods[host.node_name], []).evicted for host in cordoned}
     return objections(survey, hosts, to_evict)

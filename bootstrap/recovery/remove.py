@@ -50,7 +50,7 @@ def remove(
     )
     outcome = Outcome({host.name: HostOutcome() for host in (*hosts, *plan.balancers)}, list(plan.warnings))
     removed = plan.removals
-    with contextlib.closing(ControlPlanes(run.fleet, plan.serving)) as api:
+    with contextlib.closing(run.open_api(plan.serving)) as api:
         guards = RemoveGuards(survey, api, plan, erase_local_volumes)
         if plan.balancers or any(removal.changes for removal in plan.removals):
             confirm(_shown(survey, api, plan, policy, guards.volumes))
@@ -78,7 +78,7 @@ def _nodes_with_heartbeat(run: Run, survey: Survey, hosts: Sequence[Host]) -> se
     if not unsure:
         return set()
     run.phase("Checking for kubelet heartbeats from unreachable nodes")
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+    with contextlib.closing(run.open_api(survey.serving)) as api:
         first = api.call(heartbeats.latest)
 
         def heard() -> set[str]:

@@ -199,7 +199,7 @@ def _rejoin_nodes(run: Run, before: Survey, seed: Host, outcome: Outcome) -> Non
 
     Then waits for the workers, and tests a pod on each.
     """
-    with contextlib.closing(ControlPlanes(run.fleet, [seed], 180)) as api:
+    with contextlib.closing(run.open_api([seed], 180)) as api:
         old_beats = api.call(heartbeats.latest)
         nodes = api.call(cluster_view.nodes)
         joined = {member["name"] for member in api.call(etcd.members) if member["voting"]}

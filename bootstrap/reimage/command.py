@@ -45,7 +45,7 @@ def reimage(
     survey = run.look_when_free(False)
     reimage_checks.refuse_unusable_cluster(survey)
     with (
-        contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api,
+        contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api,
         InstallMedia(run.inventory, run.fleet.ssh, checked_bundle(run.inventory, survey)) as media,
     ):
         progress = api.call(cluster_records.load, cluster_records.PROGRESS)

@@ -60,7 +60,7 @@ def repair(
 ) -> Outcome:
     refuse_blockers(run)
     survey = usable(run.look())
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+    with contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api:
         if not options.dry_run and _outwait_killed_runs(run, api):
             survey = usable(run.look())
         state = cluster_state.read(run, api)
@@ -113,7 +113,7 @@ def reset_breaker(run: Run, dry_run: bool, confirm: Callable[[Outcome], None]) -
     """
     refuse_blockers(run)
     survey = usable(run.look())
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+    with contextlib.closing(run.open_api(survey.serving)) as api:
         state = cluster_state.read(run, api)
         outcome, faulty = _examine(run, survey, state, is_limited=False)
         if not state.breaker.reason:

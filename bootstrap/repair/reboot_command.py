@@ -38,7 +38,7 @@ def reboot(run: Run, budgets: Budgets, policy: DrainPolicy, confirm: Callable[[O
     survey = usable(run.look_when_free(False))
     if problems := rollout_rules.left_by_another(survey, REBOOT):
         raise Refused(*problems)
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+    with contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api:
         rebooted = api.call(cluster_records.load, cluster_records.REBOOTED)
         outcome, hosts = _plan(survey, api, rebooted)
         if hosts:

@@ -48,7 +48,7 @@ def upgrade(
     cluster_plan = plan_for(run, survey, PlanOptions(max_absent=None, for_rollout=UPGRADE, addons=True))
     plan = make_upgrade_plan(survey, cluster_plan, options)
     certificates.refuse_expiry_under_lock(survey, plan, options.when_idle, policy)
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving, RESTART_SECONDS)) as api:
+    with contextlib.closing(run.open_api(survey.serving, RESTART_SECONDS)) as api:
         outcome = _outcome(survey, plan)
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)
         outcome.addons = addons.left()

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import date
 
-from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.errors import BootstrapError, Failed, LockedOut, Problem, Refused, name_hosts
 from bootstrap.inventory import window
 from bootstrap.maintenance import idle_marks
@@ -176,7 +175,7 @@ class Upkeep:
         # Only a probe of every node shows the GPU processes that Kubernetes does not know of.
         survey = run.look()
         upkeep_jobs.require_api(survey)
-        with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+        with contextlib.closing(run.open_api(survey.serving)) as api:
             self._window.load(api)
             try:
                 if self._window.has_failed:

@@ -7,7 +7,6 @@ import contextlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.cluster.plan.planner import RENEW_WITHIN_DAYS
 from bootstrap.cluster.plan.types import CERTIFICATES
 from bootstrap.errors import Failed, Problem, Refused, name_hosts
@@ -163,7 +162,7 @@ def _available(run: Run, survey: Survey, hosts: Sequence[Host]) -> list[tuple[Ho
 
 
 def _occupants(run: Run, survey: Survey, hosts: Sequence[Host]) -> dict[str, Occupants]:
-    with contextlib.closing(ControlPlanes(run.fleet, survey.serving)) as api:
+    with contextlib.closing(run.open_api(survey.serving)) as api:
         return occupants(survey, api, hosts)
 
 

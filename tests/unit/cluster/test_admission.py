@@ -2,7 +2,7 @@
 
 from unittest.mock import MagicMock, Mock
 
-from bootstrap.cluster import apply, verify
+from bootstrap.cluster import verify
 from bootstrap.cluster.phases import apply_plan
 from bootstrap.health import pod_check
 from bootstrap.host.api import node_edits
@@ -27,8 +27,9 @@ def test_only_a_node_that_passes_loses_its_taint_and_none_in_service_gains_one(m
     monkeypatch.setattr(verify, "wait_for_nodes", lambda *_: {})
     monkeypatch.setattr(verify, "wait_for_services", lambda *_: None)
     api = Mock()
-    monkeypatch.setattr(apply, "ControlPlanes", lambda *_: api)
-    outcome = apply_plan(MagicMock(**{"journal.scrub": str}), site.survey(), site.plan())
+    outcome = apply_plan(
+        MagicMock(open_api=lambda *_: api, **{"journal.scrub": str}), site.survey(), site.plan()
+    )
 
     assert checked == ["w1", "w2", "w3", "w4"]
     results = [outcome.hosts[f"w{number}"].result for number in range(1, 6)]

@@ -8,7 +8,7 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
-from bootstrap.cluster import apply, phases, stragglers, verify
+from bootstrap.cluster import phases, stragglers, verify
 from bootstrap.observation import RoleEffect
 from bootstrap.state.survey import UNVERIFIED
 from tests.unit.builders import CA, Site
@@ -39,13 +39,12 @@ def applied(monkeypatch):
     monkeypatch.setattr(stragglers, "PATIENCE_SECONDS", 0.5)
     monkeypatch.setattr(stragglers, "JOIN_PATIENCE_SECONDS", 0.5)
     api = Mock(**{"call.return_value": {"token": "", "files": {}}})
-    monkeypatch.setattr(apply, "ControlPlanes", Mock(return_value=api))
     verified = []
     note = phases.Phase(lambda state: verified.extend(each.host.name for each in state.to_verify()))
     monkeypatch.setattr(phases, "PHASES", [*(phase for phase in phases.PHASES if not phase.needs_api), note])
 
     def apply_plan(site, hangs):
-        run, plan = Mock(ansible=StandInAnsible(hangs)), site.plan()
+        run, plan = Mock(ansible=StandInAnsible(hangs), open_api=lambda *_: api), site.plan()
         pool = stack.enter_context(ThreadPoolExecutor())
         behind = stack.enter_context(stragglers.open_stragglers(run, set(plan.hosts) - {"cp1"}))
         stack.callback(run.ansible.released.set)

@@ -5,7 +5,7 @@ from unittest.mock import MagicMock, Mock, patch
 
 import pytest
 
-from bootstrap.cluster import apply, verify
+from bootstrap.cluster import verify
 from bootstrap.cluster.phases import apply_plan
 from bootstrap.cluster.plan.types import HostPlan
 from bootstrap.health import pod_check
@@ -71,8 +71,7 @@ class Scene:
         monkeypatch.setattr(pod_check, "check", check_pods)
         monkeypatch.setattr(verify, "wait_for_nodes", lambda *_: {})
         monkeypatch.setattr(verify, "wait_for_services", lambda *_: None)
-        api = Mock()
-        monkeypatch.setattr(apply, "ControlPlanes", lambda *_: api)
+        api = self.run.open_api.return_value = Mock()
         error = apply_plan(self.run, self.site.survey(), self.site.plan()).hosts["w1"].error
         edits = [call.args for call in api.call.call_args_list]
         return error, (node_edits.edit, "w1", {"remove_taints": [UNVERIFIED]}) in edits

@@ -37,16 +37,15 @@ class Rack:
         run.look.return_value = run.look_when_free.return_value = survey
         run.fleet.each = lambda hosts, work: list(map(work, hosts))
         run.journal.scrub = str
+        run.open_api.return_value.call = lambda *_: self.pods
         return operation.power(run, action, force, lambda plan: setattr(self, "plan", plan))
 
 
 @pytest.fixture
 def rack(monkeypatch):
     rack = Rack()
-    api = SimpleNamespace(call=lambda *_: rack.pods, close=lambda: None)
     monkeypatch.setattr(operation, "open_bmc", rack.bmc)
     monkeypatch.setattr(operation, "check_bmcs", lambda *_: [])
-    monkeypatch.setattr(operation, "ControlPlanes", lambda *_: api)
     return rack
 
 

@@ -402,9 +402,7 @@ def test_an_addon_change_that_needs_every_node_idle_holds_up_no_other_change(mon
         raise Refused("This test ends here.")
 
     monkeypatch.setattr(upkeep_jobs, "upgrade", upgrade)
-    monkeypatch.setattr(upkeep_jobs, "ControlPlanes", lambda *_: api)
+    run = Mock(inventory=survey.inventory, open_api=lambda *_: api, **{"winding_down.is_set": bool})
     with pytest.raises(Refused, match="ends here"):
-        upkeep_jobs.roll_out(
-            Mock(inventory=survey.inventory, **{"winding_down.is_set": bool}), survey, (), False
-        )
+        upkeep_jobs.roll_out(run, survey, (), False)
     assert "containerd" in scopes[0] and "nvidia_driver" not in scopes[0]
