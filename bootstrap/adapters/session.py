@@ -6,6 +6,7 @@ import json
 import os
 import selectors
 import shlex
+import signal
 import subprocess
 import sys
 import threading
@@ -58,7 +59,10 @@ def end_all() -> None:
     global _is_ending
     _is_ending = True
     for process in _running.copy():
-        process.kill()
+        # The whole process group, because ansible_ssh_executable may be a script whose child holds the pipes open.
+        with contextlib.suppress(ProcessLookupError):
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 class HostFailed(Failed):

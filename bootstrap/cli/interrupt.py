@@ -16,14 +16,35 @@ _SECONDS_TO_TIDY_UP = 1
 _SECONDS_TO_CANCEL = 20
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# The longest that a signal can go unnoticed.
+_WAKE_SECONDS = 1
+
+
+def _keep_waking_main_thread(done: threading.Event) -> None:
+    """Interrupts the main thread's waits now and then, with a signal that has no other effect.
+
+    Python runs signal handlers only in the main thread. A signal that arrives just as that thread begins to wait for
+    another thread does not wake it, so the handler would run only when the wait ends. That can take hours.
+    """
+    main_thread = threading.get_ident()
+    signal.signal(signal.SIGURG, lambda *_: None)
+
+    def wake() -> None:
+        while not done.wait(_WAKE_SECONDS):
+            signal.pthread_kill(main_thread, signal.SIGURG)
+
+    threading.Thread(target=wake, daemon=True).start()
 
 
 @contextlib.contextmanager
 def _handling(handler: Callable[[], None]) -> Iterator[None]:
     usual = {number: signal.signal(number, lambda *_: handler()) for number in _SIGNALS}
+    done = threading.Event()
     try:
+        _keep_waking_main_thread(done)
         yield
     finally:
+        done.set()
         for number, earlier in usual.items():
             signal.signal(number, earlier)
 

@@ -72,9 +72,12 @@ def test_a_refused_login_ends_the_command(cli, folder):
     assert code == 2 and "SSH refuses the login" in error
 
 
-def test_retries_share_one_log_and_sigterm_ends_a_login_that_hangs(folder):
+@pytest.mark.parametrize(
+    "hang", ["exec cat 3>&1 >/dev/null", "cat 3>&1 >/dev/null; exit"], ids=["ssh", "a wrapper of ssh"]
+)
+def test_retries_share_one_log_and_sigterm_ends_a_login_that_hangs(folder, hang):
     os.mkfifo(folder / "hanging")
-    script = f"[ -e {folder}/hang ] || exit 255; echo >{folder}/hanging; exec cat 3>&1 >/dev/null"
+    script = f"[ -e {folder}/hang ] || exit 255; echo >{folder}/hanging; {hang}"
     command = [sys.executable, "-m", "bootstrap", "watch", "hosts.ini", *mock_ssh(folder, script)]
     # A login is given more time than this test, so only the signal can end the login.
     with subprocess.Popen(
