@@ -124,7 +124,7 @@ def test_a_pod_that_cannot_pull_fails_only_the_nodes_that_need_it(monkeypatch, p
     run = SimpleNamespace(
         inventory=site.survey().inventory, journal=quiet, progress=quiet, phase=print, wait_until=wait_until
     )
-    run.fleet = None
+    run.open_api = lambda _: None
     state = ClusterApply(run, site.survey(), site.plan(["w1", "w2", "cp1"], addons=True), None)
     state.api, outcome = SimpleNamespace(call=lambda _: nodes), state.outcome
     nodes["cp1"] = {"ready": True, "reason": ""}
