@@ -72,6 +72,7 @@ def _carry_out(
             options.max_absent.of(len(run.inventory.workers)) - len(absent) if options.max_absent else 0
         )
         plan = packages.require_available(run, plan, stragglers, may_lose)
+        still_checking = set(stragglers.names)
         # Hosts that are not yet in service may reboot during this run, for a driver, a kernel or a site's role. A
         # rebooting control plane cannot renew the run's lock, so `excusing` keeps the run from losing the lock
         # meanwhile.
@@ -79,16 +80,25 @@ def _carry_out(
         excuses.enter_context(lock.excusing(rebooting))
         outcome = apply_plan(run, survey, plan, stragglers)
         while stragglers.names:
-            _finish_stragglers(run, options, stragglers, outcome)
+            _finish_stragglers(run, options, stragglers, still_checking, outcome)
+            still_checking &= stragglers.names
         return outcome
 
 
-def _finish_stragglers(run: Run, options: PlanOptions, stragglers: Stragglers, outcome: Outcome) -> None:
-    """Waits for slow hosts to finish their roles, then plans and applies their remaining work as a new run would."""
+def _finish_stragglers(
+    run: Run, options: PlanOptions, stragglers: Stragglers, still_checking: set[str], outcome: Outcome
+) -> None:
+    """Waits for slow hosts to finish their roles, then plans and applies their remaining work as a new run would.
+
+    `still_checking` names those of the slow hosts that are still in the check of their packages, and so are unchanged.
+    """
     late = stragglers.catch_up()
     run.check_running()
     for name, effects in late.items():
-        outcome.hosts[name].record(effects)
+        if name in still_checking and (fault := packages.fault_of_host(name, effects["packages"])):
+            outcome.hosts[name].error, outcome.hosts[name].set_aside = fault.detail, True
+        else:
+            outcome.hosts[name].record(effects)
         run.progress.idle(name)
     without_error = {name for name, host in outcome.hosts.items() if not host.error} - stragglers.names
     # Plan for the slow hosts and the control planes, except any that failed or are still behind. The control planes are

@@ -30,7 +30,7 @@ def require(run: Run, state: State, hosts: Work) -> None:
 def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
     """Like `require` with "staged", but goes on without some hosts, and returns the problem of each.
 
-    Those are the hosts that hang, and those for which `_fault_of_host` finds a problem.
+    Those are the hosts that hang, and those for which `fault_of_host` finds a problem.
     """
     names = [host.name for host, _ in hosts]
     with open_stragglers(run, names) as stragglers:
@@ -41,7 +41,7 @@ def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
             found = "It made no progress with its packages for minutes, so it was left unchanged."
             step = "Check its disks, end any apt or dkms process that hangs, and run this again."
             left_out[name] = Problem(found, step, (name,))
-        elif problem := _fault_of_host(name, effects[name]["packages"]):
+        elif problem := fault_of_host(name, effects[name]["packages"]):
             left_out[name] = problem
             del effects[name]
     _refuse_errors(run, effects)
@@ -51,7 +51,7 @@ def stage_unless_hung(run: Run, hosts: Work) -> dict[str, Problem]:
 def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None, most_lost: int = 0) -> Plan:
     """Refuses unless every host's packages can be installed, and returns the plan to go on with.
 
-    There is one exception, if `stragglers` is given. Workers and joining control planes for which `_fault_of_host`
+    There is one exception, if `stragglers` is given. Workers and joining control planes for which `fault_of_host`
     finds a problem are set aside in the returned plan, if there are at most `most_lost` of them.
 
     The plan's offline bundle is delivered first, since the packages come from there. Workers on which that fails count
@@ -83,15 +83,13 @@ def _with_available(
     ]
     effects = _check(run, "available", work, (stragglers or run.ansible).play)
     expendable = stragglers.expendable.intersection(effects) if stragglers else ()
-    faults = {
-        name: fault for name in expendable if (fault := _fault_of_host(name, effects[name]["packages"]))
-    }
+    faults = {name: fault for name in expendable if (fault := fault_of_host(name, effects[name]["packages"]))}
     lost = faults if len(faults) <= most_lost else {}
     _refuse_errors(run, {name: roles for name, roles in effects.items() if name not in lost})
     return plan.with_hosts(replace(plan.hosts[name], set_aside=problem) for name, problem in lost.items())
 
 
-def _fault_of_host(name: str, effect: RoleEffect) -> Problem | None:
+def fault_of_host(name: str, effect: RoleEffect) -> Problem | None:
     """Returns the problem if the host lost its SSH connection, has a full disk, or its package manager stays locked.
 
     Such a failure says nothing about the packages, so a run may go on with the other hosts.

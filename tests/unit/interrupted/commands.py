@@ -25,6 +25,7 @@ import pytest
 from bootstrap.adapters import run_lock
 from bootstrap.adapters.control_planes import ControlPlanes
 from bootstrap.adapters.journal import Journal
+from bootstrap.cluster import command as cluster_command
 from bootstrap.cluster.plan.types import PlanOptions
 from bootstrap.cluster.planning import plan_for
 from bootstrap.host.api import cluster_records, node_records
@@ -229,6 +230,12 @@ def scale(cluster, seconds, on=None, dry_run=False):
             if not scaler.tick():
                 cluster.now += 1
     return events, lines
+
+
+def build(cluster, options, on):
+    """Runs `cluster`."""
+    with _process(cluster, "cluster", (), on) as run:
+        return cluster_command.cluster(run, options, list(cluster.hosts), _agree)
 
 
 def plan_cluster(cluster):

@@ -31,7 +31,7 @@ class MockAnsible:
         work,
         check_mode=False,
         on_done=lambda *_: None,
-        is_cancelled=None,
+        is_cancelled=lambda: False,
         on_news=lambda: None,
     ):
         effects, unfinished = {}, list(work)
