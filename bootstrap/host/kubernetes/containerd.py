@@ -15,22 +15,10 @@ def version_of(binary: str) -> str:
     return found[1] if found else ""
 
 
-def _own_config() -> str:
-    """Returns containerd's configuration file, or "" unless bootstrap wrote it."""
-    config = files.read("/etc/containerd/config.toml")
-    return config if "# Managed by bootstrap" in config else ""
-
-
 def has_deprecated_keys() -> bool:
     """Whether bootstrap wrote the present configuration with the keys that containerd 2 deprecates."""
-    config = _own_config()
-    return "\nenable_cdi = " in config and "\nbin_dir = " in config
-
-
-def has_unsynced_pulls() -> bool:
-    """Whether bootstrap wrote the present configuration without the key that flushes pulled images to disk."""
-    config = _own_config()
-    return bool(config) and "\nimage_pull_with_sync_fs = " not in config
+    config = files.read("/etc/containerd/config.toml")
+    return "# Managed by bootstrap" in config and "\nenable_cdi = " in config and "\nbin_dir = " in config
 
 
 def parse_dump(dump: str) -> dict[str, str]:

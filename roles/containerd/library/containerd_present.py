@@ -32,10 +32,6 @@ keeps_deprecated_keys:
   description: Whether the version stays the same and the configuration has keys that containerd 2 deprecates.
   type: bool
   returned: success
-keeps_unsynced_pulls:
-  description: Whether the version stays the same and bootstrap's configuration lacks C(image_pull_with_sync_fs).
-  type: bool
-  returned: success
 """
 
 ARGUMENTS = {
@@ -51,11 +47,7 @@ def work(params: dict[str, Any], check_mode: bool) -> dict[str, Any]:
     ):
         raise shell.HostError(" ".join(conflict))
     stays = containerd.version_of(params["binary"]) == manager.upstream(params["version"])
-    return {
-        "changed": False,
-        "keeps_deprecated_keys": stays and containerd.has_deprecated_keys(),
-        "keeps_unsynced_pulls": stays and containerd.has_unsynced_pulls(),
-    }
+    return {"changed": False, "keeps_deprecated_keys": stays and containerd.has_deprecated_keys()}
 
 
 if __name__ == "__main__":

@@ -63,11 +63,6 @@ _containerd_old_keys:
 _containerd_new_keys:
   cni:
     bin_dirs: [/opt/cni/bin]
-# By default containerd records an image as complete before its files are on disk. A power cut in the next 30 s then
-# leaves empty files, and containerd never pulls the image again. containerd 1.6.20 does not have this key. A host that
-# runs without it gets it with its next containerd version, so that no node has to be drained for this alone.
-_containerd_synced_pulls:
-  image_pull_with_sync_fs: true
 _containerd_cri:
   cni:
     conf_dir: /etc/cni/net.d

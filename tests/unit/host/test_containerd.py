@@ -15,14 +15,12 @@ PAUSE = "registry.k8s.io/pause:3.10.1"
 ODD_FOLDER = '/data/a "b" \\c'
 
 
-def rendered(
-    version, options=None, data_dir="/var/lib/containerd", gpu=False, keeps_keys=False, unsynced=False
-):
+def rendered(version, options=None, data_dir="/var/lib/containerd", gpu=False, keeps_keys=False):
     role = ROLES / "containerd"
     variables = yaml.safe_load((role / "vars/main.yml").read_text()) | {
         "_containerd_version": version,
         "_containerd_pause_image": PAUSE,
-        "containerd_present": {"keeps_deprecated_keys": keeps_keys, "keeps_unsynced_pulls": unsynced},
+        "containerd_present": {"keeps_deprecated_keys": keeps_keys},
         "bootstrap_gpu": gpu,
         "containerd_data_dir": data_dir,
         "containerd_cri_options": options or {},
@@ -43,7 +41,6 @@ def test_the_template_has_each_versions_layout(version, schema, runtime, images)
     config = tomllib.loads(rendered(version, options, ODD_FOLDER, gpu=True))
     assert (config["version"], config["root"]) == (schema, ODD_FOLDER)
     assert config["plugins"][images]["registry"]["config_path"] == "/etc/containerd/certs.d"
-    assert config["plugins"][images]["image_pull_with_sync_fs"] is True
     assert config["plugins"][runtime]["disable_apparmor"] is True
     runtimes = config["plugins"][runtime]["containerd"]["runtimes"]
     assert runtimes["runc"]["options"]["SystemdCgroup"] is True
@@ -90,25 +87,6 @@ def test_containerd_2_gets_no_deprecated_keys_unless_it_runs_with_them(
     assert ('bin_dirs = ["/opt/cni/bin"]' in config) is not has_keys
     monkeypatch.setattr(containerd.files, "read", lambda path: config)
     assert containerd.has_deprecated_keys() is has_keys
-
-
-@pytest.mark.parametrize(
-    ("version", "unsynced", "has_key"),
-    [("1.6.20", False, False), ("1.7.24", False, True), ("1.7.24", True, False), ("2.3.7", True, False)],
-)
-def test_pulled_images_are_flushed_to_disk_unless_that_alone_would_restart_containerd(
-    monkeypatch, version, unsynced, has_key
-):
-    config = rendered(version, unsynced=unsynced)
-    assert ("image_pull_with_sync_fs = true" in config) is has_key
-    monkeypatch.setattr(containerd.files, "read", lambda path: config)
-    assert containerd.has_unsynced_pulls() is not has_key
-
-
-@pytest.mark.parametrize("config", ["", 'disabled_plugins = ["cri"]\n'])
-def test_a_configuration_that_is_replaced_anyway_gets_flushed_pulls(monkeypatch, config):
-    monkeypatch.setattr(containerd.files, "read", lambda path: config)
-    assert not containerd.has_unsynced_pulls()
 
 
 def test_the_sites_own_bin_dir_is_not_joined_by_bin_dirs():
