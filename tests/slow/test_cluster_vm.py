@@ -94,8 +94,8 @@ def test_the_cluster_runs_on_cgroup_v2_and_containerd_2(lab):
 
 
 def test_pods_on_the_two_nodes_reach_each_other_by_name(lab):
-    # Until the power cut below, the kernel writes nothing to disk unasked. The cut then finds these pods' image as it
-    # would in the first seconds after a pull, however slow this machine is.
+    # Until the power cut below, the kernel writes nothing to disk unasked. The cut then finds these pods' files as it
+    # would in the first seconds after their start, however slow this machine is.
     for host in HOSTS:
         lab.sh(host, "sync; sysctl vm.dirty_writeback_centisecs=0 vm.dirty_expire_centisecs=360000")
     lab.serve("near", node="cp1")

@@ -9,6 +9,7 @@
     mode: "0755"
   loop:
     - /etc/systemd/system/containerd.service.d
+    - /etc/tmpfiles.d
     - "{{ _containerd_hosts_dir }}"
 
 # The configuration is written before the package is installed. The package's own configuration would start
@@ -22,6 +23,12 @@
   loop: "{{ _containerd_config_files | dict2items }}"
   diff: false
   register: containerd_config
+
+- name: Clear the CNI's cache at each boot
+  ansible.builtin.copy:
+    src: cni-cache.conf
+    dest: "{{ _containerd_boot_cleanup }}"
+    mode: "0644"
 
 # containerd starts the CNI plugins, so they inherit its proxy variables. Calico's plugin calls the Kubernetes API, and
 # that call must not go through a proxy.
@@ -69,7 +76,7 @@
     role: containerd
     stamps: "{{ bootstrap_receipts }}"
     files: >-
-      {{ _containerd_config_files.values() | list + [_containerd_binary, containerd_no_proxy.path]
+      {{ _containerd_config_files.values() | list + [_containerd_binary, _containerd_boot_cleanup, containerd_no_proxy.path]
          + containerd_registries.paths + containerd_installed.source_files }}
     packages: "{{ containerd_package_set.packages }}"
     units: [containerd.service]

@@ -53,6 +53,7 @@ _containerd_config_files:
   drop-in.conf.j2: /etc/systemd/system/containerd.service.d/bootstrap.conf
   environment.j2: /etc/containerd/environment
 _containerd_hosts_dir: /etc/containerd/certs.d
+_containerd_boot_cleanup: /etc/tmpfiles.d/bootstrap-cni-cache.conf
 # containerd 2.1 and 2.2 deprecate these keys. A host that has them keeps them until its containerd version changes,
 # because dropping them would restart containerd for nothing.
 _containerd_old_keys:
