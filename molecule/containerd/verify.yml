@@ -14,6 +14,16 @@
         grep disabled_plugins /etc/containerd/config.toml.*~
       changed_when: false
 
+    - name: An empty file in the CNI's cache is removed at boot, and at no other time
+      ansible.builtin.shell: |
+        set -ex
+        install -D /dev/null /var/lib/cni/results/pods-cut-short
+        systemd-tmpfiles --remove --prefix /var/lib/cni
+        test -e /var/lib/cni/results/pods-cut-short
+        systemd-tmpfiles --remove --boot --prefix /var/lib/cni
+        test ! -e /var/lib/cni/results/pods-cut-short
+      changed_when: true
+
     - name: An image comes through the mirror, the only way there is
       ansible.builtin.command: ctr images pull --hosts-dir /etc/containerd/certs.d registry.k8s.io/busybox:lab
       changed_when: true
