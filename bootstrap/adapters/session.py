@@ -59,7 +59,7 @@ def end_all() -> None:
     global _is_ending
     _is_ending = True
     for process in _running.copy():
-        # The whole process group, because ansible_ssh_executable may be a script whose child holds the pipes open.
+        # Kill the process group, because ansible_ssh_executable may be a script whose child holds the pipes open.
         with contextlib.suppress(ProcessLookupError):
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)

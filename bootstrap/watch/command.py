@@ -82,8 +82,8 @@ class Watcher:
 
     def stop(self) -> None:
         """Asks `watch` to end once the repair and upgrade steps that have begun are over. Does not wait for that."""
-        # Read before `_stopping` is set. A leader stops leading as soon as it sees that, and then still needs a session
-        # to release its Lease.
+        # `_leading` is read first, because the leader clears it as soon as `_stopping` is set. The leader then still
+        # needs an SSH session to release its Lease.
         was_leading = self._leading is not None
         self._stopping.set()
         self._upkeep.wind_down()

@@ -17,7 +17,7 @@ from . import apt_keys, apt_sources, dpkg
 from .apt_sources import Source
 
 _FULL_DISK = "No space left on device"
-# The second is what apt says when it finds too little room before it begins to download.
+# The texts by which an error shows a full disk. apt prints the second if it lacks the room to begin a download.
 FULL_DISK_SIGNS = (_FULL_DISK, "You don't have enough free space in")
 LAST_UPDATE = Path("/run/bootstrap/apt-update.json")
 _RECENT_SECONDS = 600
