@@ -7,7 +7,7 @@ from typing import Literal
 
 from bootstrap.adapters.ansible import Work
 from bootstrap.adapters.ansible_events import Effects
-from bootstrap.cluster.plan.types import Plan
+from bootstrap.cluster.plan.types import HostPlan, Plan
 from bootstrap.cluster.stragglers import Stragglers, open_stragglers
 from bootstrap.errors import Failed, Problem, Refused, grouped
 from bootstrap.host.packages.manager import FULL_DISK_SIGNS, STILL_LOCKED
@@ -66,7 +66,10 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
             raise
         run.check_running()
         raise Refused(*error.problems) from None
-    plan = plan.with_hosts(replace(plan.hosts[problem.hosts[0]], set_aside=problem) for problem in failed)
+    for problem in failed:
+        # A worker outside --limit has no plan of its own.
+        host = plan.bundle.hosts[problem.hosts[0]].host
+        plan = plan.with_hosts([replace(plan.hosts.get(host.name, HostPlan(host)), set_aside=problem)])
     with delivery.after_delivery(plan.bundle) if stragglers else contextlib.nullcontext():
         return _with_available(
             run, plan, stragglers, most_lost - len(failed), {each.hosts[0] for each in failed}

@@ -55,6 +55,13 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
             run.progress.idle(name)
 
 
+def with_bundle_for_addons(survey: Survey, plan: Plan) -> Plan:
+    """If the plan changes an add-on, whose pods may start on any node, has every node get the offline bundle."""
+    if not any(addon.changes for addon in plan.addons.values()):
+        return plan
+    return replace(plan, bundle=delivery.for_every_node(survey, plan.bundle))
+
+
 def as_outcome(plan: Plan) -> Outcome:
     hosts = {
         name: HostOutcome(
@@ -70,5 +77,8 @@ def as_outcome(plan: Plan) -> Outcome:
     addons = {name: HostOutcome(addon.changes, addon.pending) for name, addon in plan.addons.items()}
     warnings = [*plan.warnings, *map(str, plan.api_down)]
     if others := [name for name in plan.bundle.hosts if name not in plan.hosts]:
-        warnings.append(f"{name_hosts(others)}: Control planes get the offline bundle whatever --limit says.")
+        warnings.append(
+            f"{name_hosts(others)}: Control planes get the offline bundle whatever --limit says. "
+            "So do workers, if an add-on changes."
+        )
     return Outcome(hosts, warnings, addons=addons)

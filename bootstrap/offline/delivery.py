@@ -14,7 +14,7 @@ from bootstrap.offline.plan import deliveries, manifest
 from bootstrap.offline.plan.deliveries import BundleWork, Delivery
 from bootstrap.offline.stored_bundle import StoredBundle
 from bootstrap.run import Run
-from bootstrap.state import support
+from bootstrap.state import parked, support
 from bootstrap.state.survey import Survey
 
 _BYTES_PER_CALL = 1 << 20
@@ -26,12 +26,33 @@ _READ_COPY_SECONDS = 3600
 def plan_delivery(survey: Survey, chosen: Collection[str]) -> BundleWork:
     """Checks the bundle, and returns what the `chosen` hosts and the control planes need. May raise `Refused`."""
     if bundle := checked_bundle(survey.inventory, survey):
-        program = Path(bundle_service.__file__).read_text()
-        bundle_digest = manifest.digest(manifest.index_for_hosts(bundle.manifest))
-        due = deliveries.with_bundle(survey, chosen, bundle_digest, program)
+        due = _due(survey, chosen, bundle)
     else:
         due = deliveries.without_bundle(survey, chosen)
     return BundleWork(bundle, {each.host.name: each for each in due})
+
+
+def for_every_node(survey: Survey, work: BundleWork) -> BundleWork:
+    """Adds the deliveries to the other nodes that use the bundle, even those outside --limit or in a repair.
+
+    A run that starts new pods on every node needs this, since a node finds an image only if its own index lists it.
+    Parked nodes are left out, because they get the bundle when they wake.
+    """
+    if not work.bundle:
+        return work
+    users = {
+        host.name
+        for host in survey.answered
+        if survey.node(host) and bundle_setup.RECEIPT in survey.probe(host)["receipts"]
+    }
+    due = _due(survey, (users - parked.hosts(survey)) | work.hosts.keys(), work.bundle)
+    return BundleWork(work.bundle, {each.host.name: each for each in due})
+
+
+def _due(survey: Survey, chosen: Collection[str], bundle: StoredBundle) -> list[Delivery]:
+    program = Path(bundle_service.__file__).read_text()
+    bundle_digest = manifest.digest(manifest.index_for_hosts(bundle.manifest))
+    return deliveries.with_bundle(survey, chosen, bundle_digest, program)
 
 
 def batches(bundle: StoredBundle, sizes: Mapping[str, int]) -> Iterator[list[tuple[str, int, str, bool]]]:

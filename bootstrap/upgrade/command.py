@@ -23,7 +23,6 @@ from bootstrap.maintenance.scheduler import KubernetesScheduler, occupants
 from bootstrap.maintenance.store import ClusterStore, Store
 from bootstrap.model import Host
 from bootstrap.offline import delivery
-from bootstrap.offline.plan.deliveries import BundleWork
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run, refuse_blockers
 from bootstrap.state import adoption, cluster_checks, parked
@@ -33,6 +32,7 @@ from bootstrap.state.survey import Survey
 from bootstrap.upgrade import downloads, upgrade_load, upgrade_preview
 from bootstrap.upgrade.addon_upgrade import AddonUpgrade
 from bootstrap.upgrade.change import UpgradeChange
+from bootstrap.upgrade.offline_bundle import BundleDelivery
 from bootstrap.upgrade.plan import certificates, version_skew
 from bootstrap.upgrade.plan.options import UpgradeOptions
 from bootstrap.upgrade.plan.planner import make_upgrade_plan
@@ -52,9 +52,10 @@ def upgrade(
         outcome = _outcome(survey, plan)
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)
         outcome.addons = addons.left()
-        bundle = cluster_plan.bundle
+        bundle = BundleDelivery(survey, cluster_plan.bundle, plan, bool(addons.due))
+        outcome.warnings += bundle.warnings()
         left_tainted = idle_marks.tainted(survey.view["nodes"] if survey.view else {})
-        if not (plan.nodes or plan.forget or plan.lost or addons.due or bundle.hosts or left_tainted):
+        if not (plan.nodes or plan.forget or plan.lost or addons.due or bundle.work.hosts or left_tainted):
             return outcome
         if left_tainted:
             outcome.warnings.append(
@@ -63,12 +64,14 @@ def upgrade(
             )
         present = occupants(survey, api, [node.host for node in plan.nodes.values()])
         shown = upgrade_preview.shown(outcome, survey, plan, present, policy, options.when_idle)
-        confirm(dataclasses.replace(shown, hosts=_with_bundle(shown, bundle), addons=addons.shown(policy)))
+        confirm(dataclasses.replace(bundle.added_to(shown), addons=addons.shown(policy)))
         with run.locked(survey) as lock:
-            if options.gate == "load":
-                upgrade_load.require(run, survey, list(plan.nodes.values()))
-            delivery.deliver(run, bundle)
-            with delivery.after_delivery(bundle):
+            undelivered = bundle.deliver(run)
+            with delivery.after_delivery(bundle.work):
+                plan = _leave_out(undelivered, plan, outcome)
+                # The load checks' images may be new in the bundle, so they are pulled after the delivery.
+                if options.gate == "load":
+                    upgrade_load.require(run, survey, list(plan.nodes.values()))
                 plan = _leave_out(downloads.download_and_compile(run, plan), plan, outcome)
                 addons.wait_for_jobs(policy)
             _keep_adopted_settings(survey, api)
@@ -78,21 +81,12 @@ def upgrade(
             if not addons.apply(policy, outcome):
                 for name, node in plan.nodes.items():
                     outcome.hosts[name].pending[:0] = node.changes
-                return dataclasses.replace(outcome, hosts=_with_bundle(outcome, bundle))
+                return bundle.added_to(outcome)
             plan = addons.without_current_nodes(plan)
             _roll_out(run, survey, api, lock, plan, options, policy, outcome)
             if not outcome.interrupted:
                 addons.follow_kubernetes(plan, outcome)
-    return dataclasses.replace(outcome, hosts=_with_bundle(outcome, bundle))
-
-
-def _with_bundle(outcome: Outcome, bundle: BundleWork) -> dict[str, HostOutcome]:
-    """Returns the hosts' results, with the delivery of the offline bundle as their first change."""
-    hosts = {name: HostOutcome() for name in bundle.hosts} | outcome.hosts
-    return {
-        name: dataclasses.replace(result, changes=[*bundle.changes_on(name), *result.changes])
-        for name, result in hosts.items()
-    }
+    return bundle.added_to(outcome)
 
 
 def _look(run: Run, options: UpgradeOptions) -> Survey:
@@ -161,7 +155,8 @@ def _outcome(survey: Survey, plan: UpgradePlan) -> Outcome:
 def _leave_out(problems: Mapping[str, Problem], plan: UpgradePlan, outcome: Outcome) -> UpgradePlan:
     """Reports the hosts in `problems` as set aside, and returns the plan without them."""
     for name, problem in problems.items():
-        pending = [*plan.nodes[name].changes, *outcome.hosts[name].pending]
+        changes = plan.nodes[name].changes if name in plan.nodes else []
+        pending = [*changes, *outcome.hosts.get(name, HostOutcome()).pending]
         outcome.hosts[name] = HostOutcome(pending=pending, error=problem.detail, set_aside=True)
     return plan.without_hosts(problems)
 

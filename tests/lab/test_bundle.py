@@ -1,12 +1,8 @@
 """A GPU cluster is built, upgraded and reimaged from a bundle, while the lab's mirrors are off."""
 
-import json
-import os
-import subprocess
-
 import pytest
 
-from bootstrap.lab.layout import Lab as Layout
+from tests.lab.bundles import gather, go_offline
 from tests.lab.driver import IMAGE, eventually, pod, results
 from tests.lab.workloads import advertised_gpus, assert_serves_on
 
@@ -19,31 +15,9 @@ OWN_API_IS_READY = (
 )
 
 
-def gather(lab):
-    """Runs `bootstrap bundle` in the lab's network, where the mirrors are, and then switches the mirrors off."""
-    lab.lab("mirrors", "on")
-    inside = ["nsenter", f"--net={Layout.at(lab.dir).namespace}"]
-    # The lab has no Python package index.
-    command = [lab.executable, "bundle", lab.inventory, "-o", lab.folder / "bundle", "--no-wheels", "--json"]
-    done = subprocess.run(
-        [*inside, *command], env=lab.environment, capture_output=True, text=True, timeout=1500
-    )
-    assert not done.returncode, done.stderr
-    lab.lab("mirrors", "off")
-    return json.loads(done.stdout)
-
-
 @pytest.fixture(scope="module")
 def bare_lab(shared_lab):
-    shared_lab.set(
-        offline_bundle=shared_lab.folder / "bundle",
-        bundle_os="debian13",
-        bundle_kernels=os.uname().release,
-        reimage_mirror_url=f"http://{Layout.at(shared_lab.dir).gateway}/debian",
-        load_nccl_image=IMAGE,
-        load_dcgm_image=IMAGE,
-    )
-    gather(shared_lab)
+    go_offline(shared_lab)
     return shared_lab
 
 

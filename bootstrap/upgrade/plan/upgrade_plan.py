@@ -110,7 +110,7 @@ class UpgradePlan:
 
     def without_hosts(self, problems: Mapping[str, Problem]) -> "UpgradePlan":
         """Returns the plan without the hosts in `problems`. Raises `Refused` if the others must not go without them."""
-        dropped = [self.nodes[name] for name in problems]
+        dropped = [node for name, node in self.nodes.items() if name in problems]
         if behind := [n.host.name for n in dropped if n.host.control_plane and KUBERNETES_UPGRADE in n.parts]:
             found = (
                 "Kubernetes is upgraded only when every control plane has its packages. No node was drained."

@@ -232,9 +232,9 @@ def scale(cluster, seconds, on=None, dry_run=False):
     return events, lines
 
 
-def build(cluster, options, on):
+def build(cluster, options, on, limit=()):
     """Runs `cluster`."""
-    with _process(cluster, "cluster", (), on) as run:
+    with _process(cluster, "cluster", limit, on) as run:
         return cluster_command.cluster(run, options, list(cluster.hosts), _agree)
 
 

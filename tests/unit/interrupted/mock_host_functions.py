@@ -5,6 +5,7 @@ import hashlib
 
 from bootstrap.host import download, evidence, files, lock, probe, repair_copy, rollback_point, site_gate
 from bootstrap.host.api import kube
+from bootstrap.host.bundle import bundle_copy, bundle_setup
 from bootstrap.host.gpu import device_users, gpu_identities, gpu_pods, gpu_reset, gpu_state
 from bootstrap.host.kubernetes import (
     control_plane_pods,
@@ -210,12 +211,16 @@ def _clear(cluster, host, folders):
     return "/var/backups/bootstrap/before-restore" if has_own_data else ""
 
 
-# Each mock takes the cluster and the host, and then the arguments of the real function.
 def _renew_certificates(cluster, host):
     host.membership["certificates_expire"] = cluster.now + 365 * 86400
     mock_roles.restart(cluster, host)
 
 
+def _switch_bundle_on(cluster, host, setup, index, stamp):
+    host.receipts[bundle_setup.RECEIPT] = {"digest": stamp, "inputs": {}}
+
+
+# Each mock takes the cluster and the host, and then the arguments of the real function.
 READS = {
     probe.probe: _probe,
     probe.clock: lambda cluster, host: cluster.now,
@@ -247,6 +252,8 @@ READS = {
     etcd_image.containerd_answers: lambda cluster, host: True,
     etcd_image.objection: lambda cluster, host, documents: "",
     images.pull: lambda cluster, host, documents: [],
+    bundle_copy.lacking: lambda cluster, host, digests: [],
+    bundle_copy.free_bytes: lambda cluster, host: 1 << 40,
     teardown.flush: lambda cluster, host: None,
     # The lock needs no kill points of its own: every other kill point leaves it held.
     lock.read: _read_lock,
@@ -255,6 +262,8 @@ READS = {
     lock.release: _release_lock,
 }
 WRITES = {
+    bundle_setup.begin_copy: lambda cluster, host: None,
+    bundle_setup.switch_on: _switch_bundle_on,
     rollback_point.save: _save_rollback_point,
     control_plane_pods.renew_certificates: _renew_certificates,
     units.control: _control_unit,

@@ -44,7 +44,7 @@ def test_a_job_that_starts_during_the_delivery_of_the_bundle_fails_the_upgrade(c
     monkeypatch.setattr(
         delivery, "plan_delivery", lambda *_: BundleWork(hosts={"w1": Mock(change="deliver")})
     )
-    monkeypatch.setattr(delivery, "deliver", lambda *_: start_job(cluster))
+    monkeypatch.setattr(delivery, "deliver", lambda *_, most_lost: start_job(cluster) or [])
     with pytest.raises(Failed, match=r"(?s)default/train.*Apart from the offline bundle"):
         commands.upgrade(cluster)
 
