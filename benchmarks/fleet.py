@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks import memory
@@ -39,19 +40,22 @@ def _log_in_as_root(lab: Lab, workers: int) -> None:
     lab.set(ansible_user="root")
 
 
-def _finish(lab: Lab, process: "subprocess.Popen[str]") -> tuple[str, float]:
-    """Returns the process's output, and its peak memory in MiB."""
-    with process, memory.sampling(process.pid) as samples:
+def _finish(lab: Lab, process: "subprocess.Popen[str]", memory_samples: list[float] | None) -> str:
+    """Returns the process's output. If `memory_samples` is given, this adds the process's MiB to it."""
+    sampling = (
+        contextlib.nullcontext() if memory_samples is None else memory.sampling(process.pid, memory_samples)
+    )
+    with process, sampling:
         try:
             out, err = process.communicate(timeout=lab.command_seconds)
         finally:
             process.kill()
     assert not process.returncode, f"{err}\n{out}"
-    return out, max(samples)
+    return out
 
 
-def _run_role(lab: Lab, *hanging: str) -> tuple[float, float]:
-    """Returns the seconds until the hosts that do not hang have finished the role, and the peak memory in MiB."""
+def _run_role(lab: Lab, *hanging: str, memory_samples: list[float] | None = None) -> float:
+    """Returns the seconds until the hosts that do not hang have finished the role."""
     process = subprocess.Popen(
         [sys.executable, "-m", "benchmarks.role_run", lab.inventory, *hanging],
         env=lab.environment,
@@ -60,33 +64,39 @@ def _run_role(lab: Lab, *hanging: str) -> tuple[float, float]:
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
-    out, mib = _finish(lab, process)
-    return float(out), mib
+    return float(_finish(lab, process, memory_samples))
 
 
-def _plan(lab: Lab, workers: int) -> tuple[float, float]:
+def _plan(lab: Lab, workers: int, memory_samples: list[float] | None = None) -> float:
     started = time.monotonic()
-    out, mib = _finish(lab, lab.start("plan", lab.inventory, "--json"))
+    out = _finish(lab, lab.start("plan", lab.inventory, "--json"), memory_samples)
     assert list(results(json.loads(out)).values()) == ["changed"] * (workers + 1)
-    return time.monotonic() - started, mib
+    return time.monotonic() - started
+
+
+def _peak_mib(command: Callable[..., float]) -> float:
+    """Runs the command once, untimed. Sampling takes CPU time, and the more the larger the lab is."""
+    samples: list[float] = []
+    command(memory_samples=samples)
+    return max(samples)
 
 
 def fleet(runs: int) -> Iterator[dict[str, float]]:
     for workers in (FEW, MANY):
         with _lab(workers) as lab:
             _log_in_as_root(lab, workers)
-            for _ in range(runs):
-                for name in ("plan", "role"):
-                    seconds, mib = _plan(lab, workers) if name == "plan" else _run_role(lab)
-                    print(f"{name}, {workers} workers: {seconds:.1f} s, {mib:.0f} MiB", file=sys.stderr)
-                    yield {f"fleet: {name} {workers}": seconds, f"fleet: {name} {workers} MiB": mib}
+            for name, command in ("plan", partial(_plan, lab, workers)), ("role", partial(_run_role, lab)):
+                yield {f"fleet: {name} {workers} MiB": _peak_mib(command)}
+                for _ in range(runs):
+                    seconds = command()
+                    print(f"{name}, {workers} workers: {seconds:.1f} s", file=sys.stderr)
+                    yield {f"fleet: {name} {workers}": seconds}
 
 
 def hang(runs: int) -> Iterator[dict[str, float]]:
     # Every other worker hangs, so that each Ansible process has more hung hosts than forks.
     hanging = [f"w{number}" for number in range(1, 2 * HANGING, 2)]
     with _lab(2 * HANGING) as lab:
+        yield {"hang: MiB": _peak_mib(partial(_run_role, lab, *hanging))}
         for _ in range(runs):
-            usual, _ = _run_role(lab)
-            seconds, mib = _run_role(lab, *hanging)
-            yield {"hang: none": usual, "hang": seconds, "hang: MiB": mib}
+            yield {"hang: none": _run_role(lab), "hang": _run_role(lab, *hanging)}

@@ -37,12 +37,11 @@ def _mib(pid: int) -> float:
 
 
 @contextlib.contextmanager
-def sampling(pid: int) -> Iterator[list[float]]:
-    """Yields a growing list of the MiB that the process, its descendants and its SSH connections take together.
+def sampling(pid: int, samples: list[float]) -> Iterator[None]:
+    """Keeps adding to `samples` the MiB that the process, its descendants and its SSH connections take together.
 
     The measure is PSS, so memory that those processes share counts once.
     """
-    samples: list[float] = []
     is_over = threading.Event()
 
     def sample() -> None:
@@ -53,7 +52,7 @@ def sampling(pid: int) -> Iterator[list[float]]:
     sampler = threading.Thread(target=sample)
     sampler.start()
     try:
-        yield samples
+        yield
     finally:
         is_over.set()
         sampler.join()
