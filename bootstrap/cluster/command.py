@@ -8,7 +8,7 @@ from bootstrap.cluster import packages
 from bootstrap.cluster.phases import apply_plan
 from bootstrap.cluster.plan.role_work import may_reboot
 from bootstrap.cluster.plan.types import Plan, PlanOptions
-from bootstrap.cluster.planning import as_outcome, plan_for, with_bundle_for_addons
+from bootstrap.cluster.planning import as_outcome, plan_for, with_final_deliveries
 from bootstrap.cluster.stragglers import Stragglers, open_stragglers
 from bootstrap.errors import Failed, Problem, Refused, grouped
 from bootstrap.host.api import kube
@@ -56,7 +56,7 @@ def _carry_out(
 ) -> Outcome:
     if not plan.has_changes:
         return apply_plan(run, survey, plan)
-    plan = with_bundle_for_addons(survey, plan)
+    plan = with_final_deliveries(survey, plan)
     confirm(as_outcome(plan))
     expendable = [
         name

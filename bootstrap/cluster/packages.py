@@ -69,7 +69,8 @@ def require_available(run: Run, plan: Plan, stragglers: Stragglers | None = None
     for problem in failed:
         # A worker outside --limit has no plan of its own.
         host = plan.bundle.hosts[problem.hosts[0]].host
-        plan = plan.with_hosts([replace(plan.hosts.get(host.name, HostPlan(host)), set_aside=problem)])
+        host_plan = plan.hosts.get(host.name, HostPlan(host))
+        plan = plan.with_hosts([replace(host_plan, set_aside=host_plan.set_aside or problem)])
     with delivery.after_delivery(plan.bundle) if stragglers else contextlib.nullcontext():
         return _with_available(
             run, plan, stragglers, most_lost - len(failed), {each.hosts[0] for each in failed}

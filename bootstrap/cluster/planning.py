@@ -55,11 +55,20 @@ def plan_for(run: Run, survey: Survey, options: PlanOptions) -> Plan:
             run.progress.idle(name)
 
 
-def with_bundle_for_addons(survey: Survey, plan: Plan) -> Plan:
-    """If the plan changes an add-on, whose pods may start on any node, has every node get the offline bundle."""
-    if not any(addon.changes for addon in plan.addons.values()):
-        return plan
-    return replace(plan, bundle=delivery.for_every_node(survey, plan.bundle))
+def with_final_deliveries(survey: Survey, plan: Plan) -> Plan:
+    """Returns the plan with every delivery of the offline bundle that `cluster` makes, and with warnings about those.
+
+    If the plan changes an add-on, every node needs the bundle, because the add-on's pods may start on any node.
+    """
+    bundle, warnings = plan.bundle, list(plan.warnings)
+    if bundle.bundle and any(addon.changes for addon in plan.addons.values()):
+        bundle = delivery.for_every_node(survey, bundle)
+        warnings += delivery.unreached_warnings(survey)
+    if others := [name for name in bundle.hosts if name not in plan.hosts or plan.hosts[name].set_aside]:
+        warnings.append(
+            f"{name_hosts(others)}: These hosts are outside --limit or set aside, but get the offline bundle."
+        )
+    return replace(plan, bundle=bundle, warnings=warnings)
 
 
 def as_outcome(plan: Plan) -> Outcome:
@@ -75,10 +84,4 @@ def as_outcome(plan: Plan) -> Outcome:
     }
     hosts |= {name: HostOutcome() for name in plan.parked}
     addons = {name: HostOutcome(addon.changes, addon.pending) for name, addon in plan.addons.items()}
-    warnings = [*plan.warnings, *map(str, plan.api_down)]
-    if others := [name for name in plan.bundle.hosts if name not in plan.hosts]:
-        warnings.append(
-            f"{name_hosts(others)}: Control planes get the offline bundle whatever --limit says. "
-            "So do workers, if an add-on changes."
-        )
-    return Outcome(hosts, warnings, addons=addons)
+    return Outcome(hosts, [*plan.warnings, *map(str, plan.api_down)], addons=addons)

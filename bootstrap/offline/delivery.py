@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from bootstrap.errors import Failed, Problem, Refused, grouped
+from bootstrap.errors import Failed, Problem, Refused, grouped, name_hosts
 from bootstrap.host.bundle import bundle_copy, bundle_service, bundle_setup
 from bootstrap.host.bundle.bundle_service import Index
 from bootstrap.model import Host
@@ -17,6 +17,9 @@ from bootstrap.run import Run
 from bootstrap.state import parked, support
 from bootstrap.state.survey import Survey
 
+MAY_LACK_IMAGES = (
+    "Its new pods may be unable to pull their images until `cluster` has delivered the bundle there."
+)
 _BYTES_PER_CALL = 1 << 20
 _CALL_SECONDS = 600
 # A control plane reads its whole copy to find damage.
@@ -47,6 +50,18 @@ def for_every_node(survey: Survey, work: BundleWork) -> BundleWork:
     }
     due = _due(survey, (users - parked.hosts(survey)) | work.hosts.keys(), work.bundle)
     return BundleWork(work.bundle, {each.host.name: each for each in due})
+
+
+def unreached_warnings(survey: Survey) -> list[str]:
+    """Returns the warning of the nodes in service that `for_every_node` cannot reach, if there are any."""
+    names = [name for name in survey.observation.absent if is_in_service(survey, name)]
+    found = "A node that does not answer on SSH does not get the offline bundle."
+    return [f"{name_hosts(names)}: {found} {MAY_LACK_IMAGES}"] if names else []
+
+
+def is_in_service(survey: Survey, host_name: str) -> bool:
+    node = survey.node(survey.inventory.hosts[host_name])
+    return bool(node and node["ready"] and not node["cordoned"])
 
 
 def _due(survey: Survey, chosen: Collection[str], bundle: StoredBundle) -> list[Delivery]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bootstrap.cluster.plan.types import PlanOptions
-from bootstrap.cluster.planning import as_outcome, plan_for, with_bundle_for_addons
+from bootstrap.cluster.planning import as_outcome, plan_for, with_final_deliveries
 from bootstrap.host.api import pod_faults
 from bootstrap.outcome import Outcome
 from bootstrap.run import Run, refuse_blockers
@@ -15,7 +15,7 @@ def plan(run: Run, options: PlanOptions) -> Outcome:
     refuse_blockers(run)
     survey = run.look(preflight=True)
     cluster_plan = plan_for(run, survey, replace(options, addons=True))
-    outcome = as_outcome(with_bundle_for_addons(survey, cluster_plan))
+    outcome = as_outcome(with_final_deliveries(survey, cluster_plan))
     if survey.view and any(host_plan.pending for host_plan in cluster_plan.hosts.values()):
         upgrade_preview.add_to(outcome, run, survey, cluster_plan)
     outcome.warnings += survey.other_runs

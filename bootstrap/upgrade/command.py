@@ -66,12 +66,14 @@ def upgrade(
         shown = upgrade_preview.shown(outcome, survey, plan, present, policy, options.when_idle)
         confirm(dataclasses.replace(bundle.added_to(shown), addons=addons.shown(policy)))
         with run.locked(survey) as lock:
-            undelivered = bundle.deliver(run)
+            if options.gate == "load":
+                upgrade_load.require_node_to_measure(list(plan.nodes.values()))
+            undelivered = bundle.deliver(run, outcome)
             with delivery.after_delivery(bundle.work):
                 plan = _leave_out(undelivered, plan, outcome)
                 # The load checks' images may be new in the bundle, so they are pulled after the delivery.
                 if options.gate == "load":
-                    upgrade_load.require(run, survey, list(plan.nodes.values()))
+                    upgrade_load.prepare(run, survey, list(plan.nodes.values()))
                 plan = _leave_out(downloads.download_and_compile(run, plan), plan, outcome)
                 addons.wait_for_jobs(policy)
             _keep_adopted_settings(survey, api)
@@ -156,8 +158,9 @@ def _leave_out(problems: Mapping[str, Problem], plan: UpgradePlan, outcome: Outc
     """Reports the hosts in `problems` as set aside, and returns the plan without them."""
     for name, problem in problems.items():
         changes = plan.nodes[name].changes if name in plan.nodes else []
-        pending = [*changes, *outcome.hosts.get(name, HostOutcome()).pending]
-        outcome.hosts[name] = HostOutcome(pending=pending, error=problem.detail, set_aside=True)
+        earlier = outcome.hosts.get(name, HostOutcome())
+        error = " ".join(filter(None, [earlier.error, problem.detail]))
+        outcome.hosts[name] = HostOutcome(pending=[*changes, *earlier.pending], error=error, set_aside=True)
     return plan.without_hosts(problems)
 
 
@@ -179,7 +182,7 @@ def _snapshot_etcd(run: Run, survey: Survey, plan: UpgradePlan, outcome: Outcome
 def _tidy_records(survey: Survey, plan: UpgradePlan, store: Store) -> None:
     for node_name in plan.lost:
         record = survey.rollout_records[node_name]
-        reason = "It stopped answering in the middle of an upgrade."
+        reason = "An upgrade was interrupted on it, and the next run could not finish that."
         stuck = dataclasses.replace(record.state, step=Step.STUCK, reason=reason)
         store.save(node_name, dataclasses.replace(record, state=stuck))
     for node_name in plan.forget:

@@ -8,7 +8,7 @@ from bootstrap.offline.plan.deliveries import BundleWork
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey
-from bootstrap.upgrade.plan.upgrade_plan import UpgradePlan
+from bootstrap.upgrade.plan.upgrade_plan import KUBERNETES_UPGRADE, UpgradePlan
 
 
 class BundleDelivery:
@@ -16,34 +16,35 @@ class BundleDelivery:
         self._survey = survey
         # A new Kubernetes version replaces kube-proxy on every node, and an add-on's pods may start on any node.
         self._needs_every_node = bool(work.bundle) and (plan.upgrades_kubernetes or changes_addons)
-        self._resumes = any(node.earlier and not node.earlier.is_stuck for node in plan.nodes.values())
+        self._resumes_kubernetes = any(
+            (earlier := node.earlier)
+            and earlier.state.touched
+            and not earlier.is_stuck
+            and KUBERNETES_UPGRADE in earlier.upgrade.parts
+            for node in plan.nodes.values()
+        )
         self._failed: dict[str, Problem] = {}
         self.work = delivery.for_every_node(survey, work) if self._needs_every_node else work
 
-    def _is_in_service(self, name: str) -> bool:
-        node = self._survey.node(self._survey.inventory.hosts[name])
-        return bool(node and node["ready"] and not node["cordoned"])
-
     def warnings(self) -> list[str]:
-        unreachable = list(filter(self._is_in_service, self._survey.observation.absent))
-        if not (self._needs_every_node and unreachable):
-            return []
-        return [
-            f"{name_hosts(unreachable)}: A node that does not answer on SSH does not get the offline bundle. "
-            "It may be unable to pull this upgrade's images until `cluster` reaches it."
-        ]
+        return delivery.unreached_warnings(self._survey) if self._needs_every_node else []
 
-    def deliver(self, run: Run) -> dict[str, Problem]:
+    def deliver(self, run: Run, outcome: Outcome) -> dict[str, Problem]:
         """Returns the problem of each worker that could not take the bundle, and that the upgrade has to leave out."""
         problems = delivery.deliver(run, self.work, most_lost=len(self.work.hosts))
         self._failed = {problem.hosts[0]: problem for problem in problems}
+        if not (problems and self._needs_every_node):
+            return self._failed
+        in_service = tuple(name for name in self._failed if delivery.is_in_service(self._survey, name))
         # A run that was killed must still be able to finish its nodes.
-        if self._needs_every_node and not self._resumes and any(map(self._is_in_service, self._failed)):
-            found = (
-                "This upgrade starts new pods on every node, so every node in service needs the offline bundle. "
-                "No node was drained."
-            )
-            raise Failed(*grouped(problems), Problem(found, "Fix or cordon those nodes, and run this again."))
+        if in_service and not self._resumes_kubernetes:
+            found = "This upgrade starts new pods on every node, so a node in service must have the offline bundle."
+            step = "Fix it or drain it, and run this again. A drained node counts towards --max-absent."
+            done = "The other hosts have the bundle now, and nothing else was changed."
+            raise Failed(*grouped(problems), Problem(found, step, in_service), done)
+        outcome.warnings.append(
+            f"{name_hosts(list(self._failed))}: It could not take the offline bundle. {delivery.MAY_LACK_IMAGES}"
+        )
         return self._failed
 
     def added_to(self, outcome: Outcome) -> Outcome:

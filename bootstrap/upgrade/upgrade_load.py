@@ -16,15 +16,18 @@ from bootstrap.state.survey import Survey
 from bootstrap.upgrade.plan.upgrade_plan import NodeUpgrade
 
 
-def require(run: Run, survey: Survey, nodes: Sequence[NodeUpgrade]) -> None:
-    """Raises `Refused` if none of `nodes` is to be measured, or if no load check can run on one that is.
-
-    This also pulls the checks' images, so that no drained node has to wait for a download.
-    """
-    measured = [node for node in nodes if node.is_load_gated]
-    if nodes and not measured:
+def require_node_to_measure(nodes: Sequence[NodeUpgrade]) -> None:
+    if nodes and not any(node.is_load_gated for node in nodes):
         found = "No load check can run, since no node to upgrade is a worker with GPUs or load_storage_path."
         raise Refused(Problem(found, "Set load_storage_path, or leave out --gate load."))
+
+
+def prepare(run: Run, survey: Survey, nodes: Sequence[NodeUpgrade]) -> None:
+    """Pulls the checks' images, so that no drained node has to wait for a download.
+
+    Raises `Refused` if no load check can run on a node that is to be measured.
+    """
+    measured = [node for node in nodes if node.is_load_gated]
     # Skip a node that an earlier run left half changed. Such a node may have no working driver, and its upgrade must be
     # finished anyway.
     hosts = [node.host for node in measured if not (node.earlier and node.earlier.state.touched)]

@@ -83,7 +83,7 @@ class UpgradePlan:
     # The names of the nodes whose records are to be deleted: stuck nodes that someone has since uncordoned, and nodes
     # that are no longer in the cluster or the inventory.
     forget: list[str] = field(default_factory=list)
-    # The nodes that a killed upgrade left out of service, and that hang or no longer answer. They are marked as stuck.
+    # The nodes that a killed upgrade left out of service, and that this run cannot finish. They are marked as stuck.
     lost: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     etcd_members: int = 0

@@ -6,7 +6,7 @@ import pytest
 
 from bootstrap.addons.installer import Installer
 from bootstrap.cluster.plan.types import PlanOptions
-from bootstrap.errors import Exit, Failed, Problem
+from bootstrap.errors import Exit, Failed, Problem, Refused
 from bootstrap.host.bundle import bundle_setup
 from bootstrap.load import runner
 from bootstrap.offline import delivery
@@ -115,9 +115,9 @@ def test_a_node_in_repair_gets_the_bundle(outdated_at_addon_change):
     assert not outdated(cluster) and with_new_kubernetes(cluster) == {*CONTROL_PLANES, "w2"}
 
 
-def test_kubernetes_is_upgraded_without_a_worker_only_once_that_is_cordoned():
+def test_kubernetes_is_upgraded_without_a_worker_only_once_that_is_drained():
     cluster = due_for_kubernetes()
-    with pytest.raises(Failed, match=r"(?s)w1: It broke.*Fix or cordon"):
+    with pytest.raises(Failed, match=r"(?s)w1: It broke.*Fix it or drain it.*other hosts have the bundle"):
         commands.upgrade(cluster, *CONTROL_PLANES, on=W1_CANNOT_TAKE_IT)
     assert all("bundle_setup" in change for change in cluster.changes)
 
@@ -125,7 +125,18 @@ def test_kubernetes_is_upgraded_without_a_worker_only_once_that_is_cordoned():
     outcome = commands.upgrade(cluster, *CONTROL_PLANES, on=W1_CANNOT_TAKE_IT)
 
     assert outcome.exit_code is Exit.SET_ASIDE and outcome.hosts["w1"].pending == [NEW_INDEX]
+    assert any(each.startswith("w1: It could not take") for each in outcome.warnings)
     assert with_new_kubernetes(cluster) == set(CONTROL_PLANES)
+
+
+def test_a_killed_upgrade_of_something_else_does_not_let_kubernetes_go_without_a_worker():
+    cluster = MockCluster(containerd_version=OLD, kubernetes_version="1.34.3")
+    cluster.site.set("w2", containerd_version=NEW)
+    cluster = due_for_kubernetes(killed_at(offline(cluster), commands.upgrade, "after the role containerd"))
+
+    with pytest.raises(Failed, match="Fix it or drain it"):
+        commands.upgrade(cluster, on=W1_CANNOT_TAKE_IT)
+    assert not with_new_kubernetes(cluster)
 
 
 def test_a_killed_upgrade_of_kubernetes_is_finished_without_a_worker():
@@ -171,6 +182,14 @@ def test_the_workers_get_the_bundle_before_cluster_installs_an_addon(on, left, o
     outcome = commands.build(cluster, PlanOptions(max_absent=Share(1)), on, limit=CONTROL_PLANES)
 
     assert seen[0] == left == errors(outcome).keys()
+    assert any(each.startswith("w1, w2: These hosts are outside --limit") for each in outcome.warnings)
+
+
+def test_a_load_gate_with_no_node_to_measure_is_refused_before_the_delivery():
+    cluster = offline(due_for_containerd())
+    with pytest.raises(Refused, match="No load check can run"):
+        commands.upgrade(cluster, gate="load")
+    assert not cluster.changes
 
 
 def test_the_load_checks_pull_their_images_from_the_new_bundle(monkeypatch):

@@ -242,7 +242,7 @@ def test_a_change_begun_without_the_load_gate_is_held_to_thresholds_only(scene):
 
 def test_it_refuses_unless_each_node_to_measure_can_be(scene, monkeypatch):
     def require():
-        upgrade_load.require(
+        upgrade_load.prepare(
             scene.run, scene.site.survey(), list(upgrade_plan(scene.site, gate="load").nodes.values())
         )
 
@@ -268,6 +268,6 @@ def test_only_workers_with_gpus_or_a_storage_path_are_measured(scene):
 
     assert [name for name, node in nodes.items() if node.is_load_gated] == ["w1", "w3"]
     with pytest.raises(Refused, match="No load check can run"):
-        upgrade_load.require(scene.run, site.survey(), [nodes["cp1"], nodes["w2"]])
+        upgrade_load.require_node_to_measure([nodes["cp1"], nodes["w2"]])
     with pytest.raises(Refused, match="it takes quick or load"):
         UpgradeOptions(gate="heavy")
