@@ -75,7 +75,7 @@ def _plan(lab: Lab, workers: int, memory_samples: list[float] | None = None) -> 
 
 
 def _peak_mib(command: Callable[..., float]) -> float:
-    """Runs the command once, untimed. Sampling takes CPU time, and the more the larger the lab is."""
+    """Runs the command once, untimed. Sampling takes more CPU time in a larger lab, which would skew a time."""
     samples: list[float] = []
     command(memory_samples=samples)
     return max(samples)

@@ -53,7 +53,7 @@ def for_every_node(survey: Survey, work: BundleWork) -> BundleWork:
 
 
 def unreached_warnings(survey: Survey) -> list[str]:
-    """Returns the warning of the nodes in service that `for_every_node` cannot reach, if there are any."""
+    """Returns a warning that names the nodes in service that do not answer on SSH, if there are any."""
     names = [name for name in survey.observation.absent if is_in_service(survey, name)]
     found = "A node that does not answer on SSH does not get the offline bundle."
     return [f"{name_hosts(names)}: {found} {MAY_LACK_IMAGES}"] if names else []
