@@ -52,9 +52,13 @@ def for_every_node(survey: Survey, work: BundleWork) -> BundleWork:
     return BundleWork(work.bundle, {each.host.name: each for each in due})
 
 
+def unreached(survey: Survey) -> list[str]:
+    """Names the nodes in service that do not answer on SSH."""
+    return [name for name in survey.observation.absent if is_in_service(survey, name)]
+
+
 def unreached_warnings(survey: Survey) -> list[str]:
-    """Returns a warning that names the nodes in service that do not answer on SSH, if there are any."""
-    names = [name for name in survey.observation.absent if is_in_service(survey, name)]
+    names = unreached(survey)
     found = "A node that does not answer on SSH does not get the offline bundle."
     return [f"{name_hosts(names)}: {found} {MAY_LACK_IMAGES}"] if names else []
 

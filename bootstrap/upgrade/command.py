@@ -53,7 +53,7 @@ def upgrade(
         addons = AddonUpgrade(run, api, survey, cluster_plan, options)
         outcome.addons = addons.left()
         bundle = BundleDelivery(survey, cluster_plan.bundle, plan, bool(addons.due))
-        outcome.warnings += bundle.warnings()
+        outcome.warnings += bundle.check_reach()
         left_tainted = idle_marks.tainted(survey.view["nodes"] if survey.view else {})
         if not (plan.nodes or plan.forget or plan.lost or addons.due or bundle.work.hosts or left_tainted):
             return outcome

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
-from bootstrap.errors import Failed, Problem, grouped, name_hosts
+from bootstrap.errors import Failed, Problem, Refused, grouped, name_hosts
 from bootstrap.offline import delivery
 from bootstrap.offline.plan.deliveries import BundleWork
 from bootstrap.outcome import HostOutcome, Outcome
 from bootstrap.run import Run
 from bootstrap.state.survey import Survey
 from bootstrap.upgrade.plan.upgrade_plan import KUBERNETES_UPGRADE, UpgradePlan
+
+_NEEDED = "This upgrade starts new pods on every node, so a node in service must have the offline bundle."
+_STEP = "Fix it or drain it, and run this again. A drained node counts towards --max-absent."
 
 
 class BundleDelivery:
@@ -26,8 +29,13 @@ class BundleDelivery:
         self._failed: dict[str, Problem] = {}
         self.work = delivery.for_every_node(survey, work) if self._needs_every_node else work
 
-    def warnings(self) -> list[str]:
-        return delivery.unreached_warnings(self._survey) if self._needs_every_node else []
+    def check_reach(self) -> list[str]:
+        """Refuses if a node that needs the bundle does not answer. A run that resumes Kubernetes gets a warning."""
+        if not self._needs_every_node:
+            return []
+        if (names := delivery.unreached(self._survey)) and not self._resumes_kubernetes:
+            raise Refused(Problem(f"It does not answer on SSH. {_NEEDED}", _STEP, tuple(names)))
+        return delivery.unreached_warnings(self._survey)
 
     def deliver(self, run: Run, outcome: Outcome) -> dict[str, Problem]:
         """Returns the problem of each worker that could not take the bundle, and that the upgrade has to leave out."""
@@ -38,10 +46,8 @@ class BundleDelivery:
         in_service = tuple(name for name in self._failed if delivery.is_in_service(self._survey, name))
         # A run that was killed must still be able to finish its nodes.
         if in_service and not self._resumes_kubernetes:
-            found = "This upgrade starts new pods on every node, so a node in service must have the offline bundle."
-            step = "Fix it or drain it, and run this again. A drained node counts towards --max-absent."
             done = "The other hosts have the bundle now, and nothing else was changed."
-            raise Failed(*grouped(problems), Problem(found, step, in_service), done)
+            raise Failed(*grouped(problems), Problem(_NEEDED, _STEP, in_service), done)
         outcome.warnings.append(
             f"{name_hosts(list(self._failed))}: It could not take the offline bundle. {delivery.MAY_LACK_IMAGES}"
         )

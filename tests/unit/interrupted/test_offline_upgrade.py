@@ -148,9 +148,21 @@ def test_a_killed_upgrade_of_kubernetes_is_finished_without_a_worker():
     assert_in_order(cluster)
 
 
-def test_a_node_in_service_that_does_not_answer_is_named_before_the_upgrade():
-    cluster, shown = due_for_kubernetes(), []
+def test_a_node_in_service_that_does_not_answer_must_be_drained_before_the_upgrade():
+    cluster = due_for_kubernetes()
     cluster.hosts["w1"].ssh_works = False
+    with pytest.raises(Refused, match=r"w1: It does not answer on SSH\. This upgrade starts new pods"):
+        commands.upgrade(cluster, *CONTROL_PLANES)
+    assert not cluster.changes
+
+    cluster.nodes["w1"]["cordoned"] = True
+    commands.upgrade(cluster, *CONTROL_PLANES)
+    assert with_new_kubernetes(cluster) == set(CONTROL_PLANES)
+
+
+def test_a_run_that_finishes_a_killed_upgrade_names_a_node_that_does_not_answer():
+    cluster = killed_at(due_for_kubernetes(), commands.upgrade, "after the role kubernetes_upgrade on cp2")
+    cluster.hosts["w1"].ssh_works, shown = False, []
 
     commands.upgrade(cluster, *CONTROL_PLANES, confirm=shown.append)
 
